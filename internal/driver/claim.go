@@ -1,0 +1,101 @@
+package driver
+
+import "time"
+
+// Mode says whom a holder tolerates beside itself. The values are stored.
+type Mode string
+
+// The three modes.
+const (
+	Exclusive Mode = "exclusive"
+	Shared    Mode = "shared"
+	Permit    Mode = "permit"
+)
+
+// TurnBits is how far the client shifts a store's token to the left, to number
+// the turns of one grant. A store's token is therefore below 2^57.
+const TurnBits = 6
+
+// Owner tells an operator who made a claim. The JSON form is stored.
+type Owner struct {
+	Host  string `json:"host"` // at most MaxLabel bytes of UTF-8
+	PID   int    `json:"pid"`
+	Label string `json:"label,omitempty"` // likewise; no control characters in either
+}
+
+// Request describes a claim. Only Stamp differs between the calls for one ID.
+type Request struct {
+	Name  string // at most MaxStoredName bytes of UTF-8, no NUL; compared byte for byte
+	ID    string // IDLength characters of [0-9a-f]
+	Mode  Mode
+	Limit int // for Permit, otherwise 0
+	TTL   time.Duration
+	Owner Owner
+
+	Wait    bool // take a place in the queue if the lock is busy
+	Renewed bool // false under WithoutRenewal
+
+	// Stamp says when the client sent this call, on the client's own clock. The
+	// store keeps it with the deadline that the call set and echoes it in a
+	// HandOff, which thereby proves its own validity however late it arrives.
+	// It is below 2^53.
+	Stamp int64
+}
+
+// PlaceTTL is how long the claim's place in the queue lasts after a heartbeat.
+func (r Request) PlaceTTL() time.Duration { return min(r.TTL, MaxPlaceTTL) }
+
+// Reply is the outcome of Acquire.
+type Reply struct {
+	Granted bool
+
+	// Token, for an exclusive grant, is positive and above that of every earlier
+	// grant of the name, even one that was cleaned away. Otherwise it is 0.
+	Token int64
+
+	// TTL is set by a store that imposes its own in place of the request's.
+	TTL time.Duration
+
+	// Holder is one of those in the way, where that is free to learn.
+	Holder *Owner
+
+	// RetryIn, if positive, is when the lock may come free without a signal: a
+	// holder expires, or this driver has to poll. It can only bring the next
+	// heartbeat forward.
+	RetryIn time.Duration
+}
+
+// Renewal is the outcome of renewing one claim. With no error and Held false,
+// the claim is surely gone.
+type Renewal struct {
+	Held bool
+	TTL  time.Duration // as in Reply
+	Err  error
+}
+
+// HandOff tells a waiter that it now holds the lock, until the deadline that
+// its place had.
+type HandOff struct {
+	ID    string
+	Token int64
+	Stamp int64
+}
+
+// Status is the live claims on one name.
+type Status struct {
+	Name    string
+	Holders []Entry
+	Waiters []Entry // in the order of service
+}
+
+// Entry is a claim as an operator sees it. Durations are by the store's clock.
+type Entry struct {
+	ID        string // empty for a foreign claim
+	Mode      Mode
+	Limit     int
+	Token     int64
+	Owner     Owner
+	Age       time.Duration // since the grant, or since it joined the queue; 0 if unknown
+	Remaining time.Duration // 0 if unknown or unlimited
+	Foreign   bool          // written by something other than dibs
+}

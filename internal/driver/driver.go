@@ -1,0 +1,116 @@
+// Package driver is the contract between the dibs client and a backend.
+//
+// A backend stores claims and signals. Renewal, loss, re-entry, retries,
+// rollback and local passing are the client's.
+//
+// A claim is one request for one name, known by a random ID. The store keeps
+// it either as a holder or as a place in the name's queue, each with a
+// deadline on the store's own clock. Past its deadline a claim is gone, whether
+// or not anything has cleaned it away. Package lockstate is the executable form
+// of these rules.
+package driver
+
+import (
+	"context"
+	"iter"
+	"time"
+)
+
+const (
+	// CallTimeout bounds every Driver call, and each page of List. The client
+	// passes contexts without a deadline, so that a driver needs one timer for a
+	// batch rather than one for each call.
+	CallTimeout = 3 * time.Second
+
+	// MaxPlaceTTL caps how long a place in a queue lasts without a heartbeat.
+	MaxPlaceTTL = 15 * time.Second
+
+	// MaxRenewals is the most requests that one Renew call carries.
+	MaxRenewals = 500
+
+	// MaxRecord is the longest value, in bytes, that Record is given.
+	MaxRecord = 512<<10 + 1
+)
+
+// Driver is one client's connection to a store. Its methods are called
+// concurrently, but Acquire and Release never overlap for one ID, unless the
+// earlier call failed. Calls made after Close fail and do no harm.
+//
+// An error means "may have happened". The client repeats the call, or undoes it
+// with Release, so each method has to be safe to replay. Only errors that match
+// ErrInvalid or errors.ErrUnsupported promise that nothing was stored; the
+// client reports every other one as ErrUnavailable. No error holds a password.
+type Driver interface {
+	// Acquire makes, or keeps alive, the claim req.ID. In one atomic step it
+	// drops expired claims, hands the lock to the waiters who can now have it,
+	// and then:
+	//
+	//   - if the claim holds the lock, gives it a full TTL and returns its token;
+	//   - if the claim waits, keeps its position, gives it a full PlaceTTL, and
+	//     stores req.Stamp with it;
+	//   - if nobody waits and the holders admit it, grants it;
+	//   - otherwise appends it to the queue if req.Wait, or stores nothing.
+	//
+	// A waiting client calls it again as its heartbeat.
+	Acquire(ctx context.Context, req Request) (Reply, error)
+
+	// Renew gives a full TTL to each claim that still holds its lock, in as few
+	// round trips as it can, and never revives one that does not. The results
+	// match reqs by index. It must not queue behind other calls for long: the
+	// client repeats a slow one and counts on that taking another route.
+	//
+	// A claim that is not renewed has to expire even while its client lives.
+	Renew(ctx context.Context, reqs []Request) []Renewal
+
+	// Release removes the claim, holder or waiter, and hands the lock on in the
+	// same step. It reports missing only when it is sure that the claim was gone
+	// before this call: after a resend of its own it cannot be.
+	Release(ctx context.Context, req Request) (missing bool, err error)
+
+	// Record stores value under req.Name for keep, if the claim holds that lock
+	// and no live record is there, checked and written atomically. It reports
+	// whether the stored record is this claim's, also on a replay. Records have
+	// their own name space, and expired ones are cleaned away in time.
+	Record(ctx context.Context, req Request, value []byte, keep time.Duration) (recorded bool, err error)
+
+	// Recall returns the live record under name, or nil. Called by a holder of
+	// that lock, it sees every Record that an earlier holder had confirmed.
+	Recall(ctx context.Context, name string) ([]byte, error)
+
+	// Inspect returns the live claims on name and changes nothing.
+	Inspect(ctx context.Context, name string) (Status, error)
+
+	// List streams, once each and in any order, the names that begin with the
+	// literal prefix and have a live claim. It leaves out the names of OnceName,
+	// holds nothing while it yields, and stops after yielding an error.
+	List(ctx context.Context, prefix string) iter.Seq2[Status, error]
+
+	// Break removes the holder with this ID, if there is one, and hands the lock
+	// on. It touches neither waiters nor anything that dibs did not write.
+	Break(ctx context.Context, name, id string) (broken bool, err error)
+
+	// Diagnose looks for whatever in the store's set-up could void a guarantee.
+	Diagnose(ctx context.Context) []Finding
+
+	// Close stops the driver's goroutines, waits for them, and closes what the
+	// driver itself opened.
+	Close() error
+}
+
+// Listener is the client as its driver sees it. Its methods never block and
+// may be called from any goroutine, also from inside a Driver call. Signals may
+// be lost, late or repeated: heartbeats make up for that, within a second.
+type Listener interface {
+	// ID is the client's random identity: ClientOf gives it for all its claims.
+	ID() string
+
+	// Granted says that a waiting claim was handed the lock.
+	Granted(HandOff)
+
+	// Wake asks the client to call Acquire for this claim now. A driver uses it
+	// in place of Granted when a grant needs confirming.
+	Wake(id string)
+
+	// WakeAll wakes every waiting claim, after signals may have been missed.
+	WakeAll()
+}

@@ -1,0 +1,78 @@
+package driver
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Limits on text, in bytes.
+const (
+	MaxName       = 512
+	MaxStoredName = MaxName + len(OncePrefix)
+	MaxLabel      = 255
+
+	ClientIDLength = 16
+	IDLength       = 2 * ClientIDLength
+)
+
+// OncePrefix sets the locks behind Once apart: no user's name can hold its
+// control character. It is stored.
+const OncePrefix = "\x1eonce:"
+
+// OnceName is the name under which a Once key is locked and recorded.
+func OnceName(key string) string { return OncePrefix + key }
+
+// CheckName returns an ErrInvalid unless name is fit to be a lock's name. The
+// message calls it what.
+func CheckName(what, name string) error {
+	if name == "" {
+		return Invalidf("the %s is empty", what)
+	}
+	return CheckText(what, name, MaxName)
+}
+
+// CheckText returns an ErrInvalid unless text is at most limit bytes of UTF-8
+// without control characters.
+func CheckText(what, text string, limit int) error {
+	switch {
+	case len(text) > limit:
+		return Invalidf("the %s has %d bytes, and the limit is %d", what, len(text), limit)
+	case !utf8.ValidString(text):
+		return Invalidf("the %s %q is not valid UTF-8", what, text)
+	case strings.ContainsFunc(text, unicode.IsControl):
+		return Invalidf("the %s %q has a control character", what, text)
+	}
+	return nil
+}
+
+// NewClientID returns a random identity for a client.
+func NewClientID() string { return NewID("") }
+
+// NewID returns a random identity for a claim of this client.
+func NewID(clientID string) string {
+	var random [ClientIDLength / 2]byte
+	var id [IDLength]byte
+	rand.Read(random[:])
+	return string(hex.AppendEncode(append(id[:0], clientID...), random[:]))
+}
+
+// ValidID reports whether NewID could have made id.
+func ValidID(id string) bool {
+	return len(id) == IDLength && strings.Trim(id, "0123456789abcdef") == ""
+}
+
+// ClientOf returns the client that made a claim, which is whom to signal.
+func ClientOf(id string) string { return id[:min(len(id), ClientIDLength)] }
+
+// HolderIDKey is the context key under which a lease's context gives its claim's ID.
+type HolderIDKey struct{}
+
+// HolderID returns the ID of the innermost lease in ctx, as Inspect shows it.
+func HolderID(ctx context.Context) string {
+	id, _ := ctx.Value(HolderIDKey{}).(string)
+	return id
+}

@@ -1,0 +1,128 @@
+// Package storeurl parses the URLs of networked stores. Unlike net/url it takes
+// lists of hosts, and none of its errors repeats text that could be a password.
+package storeurl
+
+import (
+	"maps"
+	"net"
+	"net/netip"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/dibs/dibs/internal/driver"
+)
+
+// URL is scheme://[user[:password]@]host[:port][,host[:port]...][/path][?query].
+type URL struct {
+	Scheme   string
+	User     string
+	Password string
+	Hosts    []string // each host:port; empty if the URL names none
+	Path     string   // unescaped, with its leading slash
+	Query    url.Values
+}
+
+const escapeHint = "percent-encode any of / ? # @ %% in a password, as in %%2F"
+
+// Parse splits raw, and gives defaultPort to the hosts that have none.
+func Parse(raw string, defaultPort int) (*URL, error) {
+	scheme, rest, ok := strings.Cut(raw, "://")
+	if !ok {
+		return nil, driver.Invalidf("the URL has no ://")
+	}
+	rest, query, _ := strings.Cut(rest, "?")
+	authority, path := rest, ""
+	if i := strings.IndexByte(rest, '/'); i >= 0 {
+		authority, path = rest[:i], rest[i:]
+	}
+	if strings.Contains(raw, "#") || strings.Contains(path, "@") || strings.Contains(query, "@") && !plainQuery.MatchString(query) {
+		return nil, driver.Invalidf("the URL is ambiguous: " + escapeHint)
+	}
+	var userinfo string
+	if i := strings.LastIndexByte(authority, '@'); i >= 0 {
+		userinfo, authority = authority[:i], authority[i+1:]
+	}
+	user, password, _ := strings.Cut(userinfo, ":")
+
+	u := &URL{Scheme: scheme, User: user, Password: password, Path: path}
+	var err error
+	for _, part := range []*string{&u.User, &u.Password, &u.Path} {
+		if *part, err = url.PathUnescape(*part); err != nil {
+			return nil, driver.Invalidf("the URL has a bad %% escape: " + escapeHint)
+		}
+	}
+	if u.Query, err = url.ParseQuery(query); err != nil {
+		return nil, driver.Invalidf("the URL's parameters are malformed: join them with &, and percent-encode any of ; & %% in a value")
+	}
+	if authority == "" {
+		return u, nil
+	}
+	for host := range strings.SplitSeq(authority, ",") {
+		address, err := hostPort(strings.TrimSpace(host), defaultPort)
+		if err != nil {
+			return nil, err
+		}
+		u.Hosts = append(u.Hosts, address)
+	}
+	return u, nil
+}
+
+var (
+	// A query with an @ outside its values is the tail of a password.
+	plainQuery = regexp.MustCompile(`^(\w+=[^&]*(&|$))*$`)
+	hostName   = regexp.MustCompile(`^[\pL\pN_.-]+$`)
+)
+
+func hostPort(text string, defaultPort int) (string, error) {
+	host, port, err := net.SplitHostPort(text)
+	if err != nil {
+		host, port = strings.TrimSuffix(strings.TrimPrefix(text, "["), "]"), strconv.Itoa(defaultPort)
+	}
+	if host == "" && text != "" {
+		host = "localhost"
+	}
+	host = strings.Replace(host, "%25", "%", 1) // an IPv6 zone
+	if _, err := netip.ParseAddr(host); err != nil && !hostName.MatchString(host) {
+		return "", driver.Invalidf("a host in the URL is empty or malformed: write host, host:port or [IPv6]:port")
+	}
+	if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 {
+		return "", driver.Invalidf("a port in the URL is not a number from 1 to 65535")
+	}
+	return net.JoinHostPort(host, port), nil
+}
+
+// Take removes a parameter and returns its last value.
+func (u *URL) Take(name string) (value string, present bool) {
+	values := u.Query[name]
+	if len(values) == 0 {
+		return "", false
+	}
+	delete(u.Query, name)
+	return values[len(values)-1], true
+}
+
+// TakeBool is Take for a switch. An absent one has the value otherwise.
+func (u *URL) TakeBool(name string, otherwise bool) (bool, error) {
+	value, present := u.Take(name)
+	if !present {
+		return otherwise, nil
+	}
+	switch strings.ToLower(value) {
+	case "true", "on", "yes", "1":
+		return true, nil
+	case "false", "off", "no", "0":
+		return false, nil
+	}
+	return false, driver.Invalidf("the URL parameter %s must be on or off, not %q", name, value)
+}
+
+// RefuseRest names a parameter that nothing has taken.
+func (u *URL) RefuseRest() error {
+	if len(u.Query) == 0 {
+		return nil
+	}
+	return driver.Invalidf("unknown URL parameter %q", slices.Min(slices.Collect(maps.Keys(u.Query))))
+}
