@@ -1,0 +1,123 @@
+package dibs
+
+import (
+	"cmp"
+	"context"
+	"iter"
+	"time"
+
+	"github.com/dibs/dibs/internal/driver"
+)
+
+// Mode is how a lock is held or wanted.
+type Mode string
+
+// The modes, of which different ones conflict.
+const (
+	Exclusive Mode = "exclusive"
+	Shared    Mode = "shared" // see [WithShared]
+	Permit    Mode = "permit" // see [WithLimit]
+)
+
+// Status is a snapshot of a lock. A free lock has no holders and no waiters.
+type Status struct {
+	Name    string
+	Holders []Claim
+
+	// Waiters are in the order in which they will be served. Goroutines of one
+	// client that wait for an exclusive lock on the same terms appear as one.
+	Waiters []Claim
+}
+
+// Claim is a holder or a waiter. Its text comes from the store: quote it before
+// it reaches a terminal.
+type Claim struct {
+	ID    string // for [Client.Break]; empty if Foreign
+	Mode  Mode
+	Limit int   // for a Permit
+	Token int64 // for an exclusive holder; a lease that was passed on within its client has up to 63 more
+
+	Host  string
+	PID   int
+	Label string
+
+	Age       time.Duration // since it was granted, or began to wait; 0 if unknown
+	Remaining time.Duration // until it expires unless renewed; 0 if unknown or never
+
+	Foreign bool // taken by a program other than dibs, so little is known of it
+}
+
+// Inspect returns who holds the lock and who waits for it.
+func (c *Client) Inspect(ctx context.Context, name string) (Status, error) {
+	if err := c.checkTarget(name); err != nil {
+		return Status{}, err
+	}
+	status, err := await(ctx, c, func(ctx context.Context) (driver.Status, error) { return c.store.Inspect(ctx, name) })
+	return exportStatus(status), err
+}
+
+// List streams the locks that are held or waited for and whose names begin with
+// prefix, which is literal text and may be empty. The order is unspecified, and a
+// lock that comes or goes meanwhile may be missed. An error ends the sequence.
+func (c *Client) List(ctx context.Context, prefix string) iter.Seq2[Status, error] {
+	return func(yield func(Status, error) bool) {
+		interrupted := func() error {
+			switch {
+			case c.unusable != nil:
+				return c.unusable
+			case c.open.Err() != nil:
+				return ErrClosed
+			case ctx.Err() != nil:
+				return contextError(ctx)
+			}
+			return nil
+		}
+		if err := cmp.Or(interrupted(), driver.CheckText("prefix", prefix, driver.MaxName)); err != nil {
+			yield(Status{}, err)
+			return
+		}
+		for status, err := range c.store.List(ctx, prefix) {
+			if err = cmp.Or(interrupted(), driver.Classify(err)); err != nil {
+				yield(Status{}, err)
+				return
+			}
+			if !yield(exportStatus(status), nil) {
+				return
+			}
+		}
+	}
+}
+
+// Break forces out the holder with the ID that [Client.Inspect] showed, and
+// reports whether it did. The next waiter proceeds at once, while the old holder
+// hears of it only at its next renewal, and until then works on unprotected. A
+// stale ID does nothing, and a lock that dibs did not write is never deleted.
+func (c *Client) Break(ctx context.Context, name, holderID string) (bool, error) {
+	if err := c.checkTarget(name); err != nil {
+		return false, err
+	}
+	if !driver.ValidID(holderID) {
+		return false, nil
+	}
+	return await(ctx, c, func(ctx context.Context) (bool, error) { return c.store.Break(ctx, name, holderID) })
+}
+
+func (c *Client) checkTarget(name string) error {
+	name, _ = splitOnce(name) // the command shows who runs a Once key
+	return cmp.Or(c.unusable, driver.CheckName("name", name))
+}
+
+func exportStatus(s driver.Status) Status {
+	return Status{Name: s.Name, Holders: exportClaims(s.Holders), Waiters: exportClaims(s.Waiters)}
+}
+
+func exportClaims(entries []driver.Entry) (claims []Claim) {
+	for _, e := range entries {
+		claims = append(claims, Claim{
+			ID: e.ID, Mode: Mode(e.Mode), Limit: e.Limit, Token: e.Token << driver.TurnBits,
+			Host: e.Owner.Host, PID: e.Owner.PID, Label: e.Owner.Label,
+			Age: e.Age, Remaining: e.Remaining, Foreign: e.Foreign,
+		})
+	}
+	return claims
+}
