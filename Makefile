@@ -1,0 +1,28 @@
+LINTER_VERSION := v2.15.0
+LINTER := $(CURDIR)/.tools/$(LINTER_VERSION)/golangci-lint
+MODULES := . bench
+
+# Most tests wait rather than compute, so they run wider than the cores.
+GOTEST := DIBS_REQUIRE_SERVERS=1 go test -race -parallel 8
+
+.PHONY: test lint cross bench servers
+
+test: servers
+	$(GOTEST) ./...
+	cd bench && $(GOTEST) ./...
+
+servers:
+	@scripts/install-servers
+
+lint: $(LINTER)
+	@unformatted=$$(gofmt -l .); [ -z "$$unformatted" ] || { echo "run gofmt -w on: $$unformatted"; exit 1; }
+	for module in $(MODULES); do (cd $$module && go mod tidy -diff && go vet ./... && $(LINTER) run ./...) || exit 1; done
+
+$(LINTER):
+	GOBIN=$(dir $@) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)
+
+cross:
+	for os in linux darwin windows; do CGO_ENABLED=0 GOOS=$$os go build -o /dev/null ./cmd/dibs || exit 1; done
+
+bench: servers
+	cd bench && go run . $(BENCH)

@@ -1,0 +1,213 @@
+package rig
+
+import (
+	"bytes"
+	"net"
+	"sync"
+	"time"
+)
+
+// Direction is which way bytes flow through a Proxy.
+type Direction int
+
+// The directions, which combine with |.
+const (
+	Requests Direction = 1 << iota
+	Replies
+)
+
+// Proxy is a TCP proxy on loopback that injects network faults.
+type Proxy struct {
+	Addr string
+
+	target string
+	pumps  sync.WaitGroup
+
+	mu      sync.Mutex
+	changed *sync.Cond
+	links   map[*link]struct{}
+	blocked Direction
+	delay   time.Duration
+	trap    *trap
+	turns   int
+	closed  bool
+}
+
+// link is one proxied connection. Its flags are under Proxy.mu.
+type link struct {
+	client, server net.Conn
+	doomed         *trap // its next reply is lost
+	dead           bool  // it passes nothing, for good
+	closed         bool
+	asking         bool // the last bytes were a request's
+}
+
+type trap struct {
+	marker []byte
+	sprung chan struct{}
+}
+
+// NewProxy forwards to target until the test ends.
+func NewProxy(t T, target string) *Proxy {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+	p := &Proxy{Addr: listener.Addr().String(), target: target, links: map[*link]struct{}{}}
+	p.changed = sync.NewCond(&p.mu)
+	p.pumps.Go(func() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			p.pumps.Go(func() { p.serve(client) })
+		}
+	})
+	t.Cleanup(func() {
+		_ = listener.Close()
+		p.update(func() { p.closed = true })
+		p.DropConnections()
+		p.pumps.Wait()
+	})
+	return p
+}
+
+// BlackHole holds back all bytes both ways, as a partition does, until Heal.
+func (p *Proxy) BlackHole() { p.Block(Requests | Replies) }
+
+// Block holds back the bytes that flow one way, until Heal. TCP loses nothing,
+// so they arrive late.
+func (p *Proxy) Block(direction Direction) { p.update(func() { p.blocked = direction }) }
+
+// Delay adds this much to each round trip, half each way.
+func (p *Proxy) Delay(roundTrip time.Duration) { p.update(func() { p.delay = roundTrip / 2 }) }
+
+// Heal ends Block, BlackHole and Delay, and disarms LoseReply.
+func (p *Proxy) Heal() { p.update(func() { p.blocked, p.delay, p.trap = 0, 0, nil }) }
+
+// LoseReply lets the next request that contains marker reach the server, then
+// cuts its connection in place of the reply, and closes the channel.
+func (p *Proxy) LoseReply(marker string) <-chan struct{} {
+	t := &trap{marker: []byte(marker), sprung: make(chan struct{})}
+	p.update(func() { p.trap = t })
+	return t.sprung
+}
+
+// DropConnections resets every open connection.
+func (p *Proxy) DropConnections() {
+	p.update(func() {
+		for l := range p.links {
+			p.cut(l)
+		}
+	})
+}
+
+// SilenceConnections makes every open connection pass nothing from now on, as
+// when a NAT forgets it. New ones work.
+func (p *Proxy) SilenceConnections() {
+	p.update(func() {
+		for l := range p.links {
+			l.dead = true
+		}
+	})
+}
+
+// Connections counts the open connections.
+func (p *Proxy) Connections() (n int) {
+	p.update(func() { n = len(p.links) })
+	return n
+}
+
+// RoundTrips counts the times that a connection turned from asking to being answered.
+func (p *Proxy) RoundTrips() (n int) {
+	p.update(func() { n = p.turns })
+	return n
+}
+
+func (p *Proxy) update(change func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	change()
+	p.changed.Broadcast()
+}
+
+func (p *Proxy) cut(l *link) {
+	l.closed = true
+	delete(p.links, l)
+	_ = l.client.Close()
+	_ = l.server.Close()
+}
+
+func (p *Proxy) serve(client net.Conn) {
+	server, err := net.Dial("tcp", p.target)
+	if err != nil {
+		_ = client.Close()
+		return
+	}
+	l := &link{client: client, server: server}
+	p.update(func() {
+		if p.links[l] = struct{}{}; p.closed {
+			p.cut(l)
+		}
+	})
+	p.pumps.Go(func() { p.pump(l, Requests, client, server) })
+	p.pump(l, Replies, server, client)
+}
+
+type chunk struct {
+	data []byte
+	read time.Time
+}
+
+// pump reads and writes on separate goroutines, so that delays overlap as they
+// do on a wire.
+func (p *Proxy) pump(l *link, direction Direction, from, to net.Conn) {
+	chunks := make(chan chunk, 1024)
+	p.pumps.Go(func() {
+		defer close(chunks)
+		buffer := make([]byte, 32<<10)
+		for {
+			n, err := from.Read(buffer)
+			if err != nil {
+				return
+			}
+			chunks <- chunk{bytes.Clone(buffer[:n]), time.Now()}
+		}
+	})
+	for c := range chunks {
+		if delay, pass := p.admit(l, direction, c.data); pass {
+			sleepUntil(c.read.Add(delay))
+			_, _ = to.Write(c.data) // the other pump's read notices a dead peer
+		}
+	}
+	p.admit(l, direction, nil) // a partition holds back the FIN as well
+	p.update(func() { p.cut(l) })
+}
+
+// admit waits while direction is blocked, and decides the fate of data.
+func (p *Proxy) admit(l *link, direction Direction, data []byte) (delay time.Duration, pass bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for p.blocked&direction != 0 && !l.closed {
+		p.changed.Wait()
+	}
+	switch {
+	case l.closed || l.dead || data == nil:
+		return 0, false
+	case direction == Requests:
+		l.asking = true
+		if p.trap != nil && bytes.Contains(data, p.trap.marker) {
+			l.doomed, p.trap = p.trap, nil
+		}
+	case l.doomed != nil:
+		close(l.doomed.sprung)
+		p.cut(l)
+		return 0, false
+	case l.asking:
+		l.asking = false
+		p.turns++
+	}
+	return p.delay, true
+}
