@@ -28,6 +28,7 @@ type Proxy struct {
 	links   map[*link]struct{}
 	blocked Direction
 	delay   time.Duration
+	linger  time.Duration
 	trap    *trap
 	turns   int
 	closed  bool
@@ -83,6 +84,10 @@ func (p *Proxy) Block(direction Direction) { p.update(func() { p.blocked = direc
 
 // Delay adds this much to each round trip, half each way.
 func (p *Proxy) Delay(roundTrip time.Duration) { p.update(func() { p.delay = roundTrip / 2 }) }
+
+// WaitForTarget keeps a new connection open for this long while the target
+// refuses it, for clients that retry a refusal but not a hang-up.
+func (p *Proxy) WaitForTarget(patience time.Duration) { p.update(func() { p.linger = patience }) }
 
 // Heal ends Block, BlackHole and Delay, and disarms LoseReply.
 func (p *Proxy) Heal() { p.update(func() { p.blocked, p.delay, p.trap = 0, 0, nil }) }
@@ -141,7 +146,13 @@ func (p *Proxy) cut(l *link) {
 }
 
 func (p *Proxy) serve(client net.Conn) {
+	var giveUp time.Time
+	p.update(func() { giveUp = time.Now().Add(p.linger) })
 	server, err := net.Dial("tcp", p.target)
+	for err != nil && time.Now().Before(giveUp) {
+		time.Sleep(10 * time.Millisecond)
+		server, err = net.Dial("tcp", p.target)
+	}
 	if err != nil {
 		_ = client.Close()
 		return
