@@ -1,0 +1,187 @@
+package redisnode
+
+import (
+	"context"
+	_ "embed"
+	"iter"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/dibs/dibs/internal/driver"
+)
+
+//go:embed lua/inspect.lua
+var inspectSource string
+
+var inspectScript = NewScript(inspectSource)
+
+// pageSize keeps each step of a listing to a millisecond or two of the server's time.
+const pageSize = 250
+
+// Inspect is driver.Driver's Inspect.
+func (n *Node) Inspect(ctx context.Context, name string) (driver.Status, error) {
+	statuses, err := n.InspectAll(ctx, []string{name})
+	if err != nil {
+		return driver.Status{}, err
+	}
+	return statuses[0], nil
+}
+
+// InspectAll reads several locks in one round trip.
+func (n *Node) InspectAll(ctx context.Context, names []string) ([]driver.Status, error) {
+	groups := n.Group(len(names), func(i int) string { return names[i] })
+	calls := make([]*Call, len(groups))
+	for g, group := range groups {
+		calls[g] = &Call{Script: inspectScript}
+		for _, i := range group {
+			calls[g].Keys = n.AppendLockKeys(calls[g].Keys, names[i])
+		}
+	}
+	n.Run(ctx, calls...)
+	statuses := make([]driver.Status, len(names))
+	for g, group := range groups {
+		for position, i := range group {
+			reply, err := calls[g].Result(position + 1)
+			if err != nil {
+				return nil, err
+			}
+			now, _ := calls[g].Reply[0].(int64)
+			if statuses[i], err = parseStatus(names[i], now, reply); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return statuses, nil
+}
+
+const absent = -2 // what PTTL says of a key that does not exist
+
+func parseStatus(name string, now int64, reply any) (driver.Status, error) {
+	status := driver.Status{Name: name}
+	parts, ok := reply.([]any)
+	if !ok || len(parts) != 4 {
+		return status, Unexpected(reply)
+	}
+	value, _ := parts[0].(string)
+	left, _ := parts[1].(int64)
+	if err := CheckFormat("the lock "+strconv.Quote(name), value); err != nil {
+		return status, err
+	}
+	if left != absent && !isMarker(value) {
+		holder, ours := ParseHolder(value, now)
+		if !ours {
+			holder = driver.Entry{Mode: driver.Exclusive, Foreign: true}
+		}
+		holder.Remaining = time.Duration(max(left, 0)) * time.Millisecond
+		status.Holders = append(status.Holders, holder)
+	}
+
+	claims := map[string]string{}
+	for id, stored := range pairs(parts[3]) {
+		claims[id] = stored
+	}
+	for id, scoreText := range pairs(parts[2]) {
+		deadlineText, _, entry, ok := parseClaim(claims[id], now)
+		deadline, _ := strconv.ParseFloat(deadlineText, 64)
+		score, _ := strconv.ParseFloat(scoreText, 64)
+		if score < 0 {
+			deadline = -score
+		}
+		entry.ID, entry.Remaining = id, time.Duration(int64(deadline)-now)*time.Millisecond
+		switch {
+		case !ok || entry.Remaining <= 0:
+		case score > 0:
+			status.Waiters = append(status.Waiters, entry)
+		case isMarker(value):
+			status.Holders = append(status.Holders, entry)
+		}
+	}
+	return status, nil
+}
+
+func pairs(reply any) iter.Seq2[string, string] {
+	items, _ := reply.([]any)
+	return func(yield func(string, string) bool) {
+		for i := 0; i+1 < len(items); i += 2 {
+			key, _ := items[i].(string)
+			value, _ := items[i+1].(string)
+			if !yield(key, value) {
+				return
+			}
+		}
+	}
+}
+
+// List is driver.Driver's List.
+func (n *Node) List(ctx context.Context, prefix string) iter.Seq2[driver.Status, error] {
+	return func(yield func(driver.Status, error) bool) {
+		for names, err := range n.Names(ctx, prefix) {
+			var statuses []driver.Status
+			if err == nil {
+				statuses, err = n.InspectAll(ctx, names)
+			}
+			if err != nil {
+				yield(driver.Status{}, err)
+				return
+			}
+			for _, status := range statuses {
+				if len(status.Holders)+len(status.Waiters) > 0 && !yield(status, nil) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Names streams the names that begin with prefix and have a lock key, in pages
+// and once each.
+func (n *Node) Names(ctx context.Context, prefix string) iter.Seq2[[]string, error] {
+	return func(yield func([]string, error) bool) {
+		primaries, err := n.Primaries(ctx)
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		seen := map[string]struct{}{} // SCAN may repeat a key
+		for _, primary := range primaries {
+			for cursor, more := uint64(0), true; more; more = cursor != 0 {
+				var keys []string
+				pageCtx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
+				keys, cursor, err = primary.Scan(pageCtx, cursor, n.pattern(prefix), pageSize).Result()
+				cancel()
+				var names []string
+				for _, key := range keys {
+					_, again := seen[key]
+					if name, ok := n.nameOf(key); ok && !again {
+						seen[key], names = struct{}{}, append(names, name)
+					}
+				}
+				if (err != nil || names != nil) && !yield(names, err) || err != nil {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Primaries returns a client for each server that holds keys.
+func (n *Node) Primaries(ctx context.Context) ([]redis.UniversalClient, error) {
+	cluster, ok := n.Client.(*redis.ClusterClient)
+	if !ok {
+		return []redis.UniversalClient{n.Client}, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
+	defer cancel()
+	var mu sync.Mutex
+	var primaries []redis.UniversalClient
+	err := cluster.ForEachMaster(ctx, func(_ context.Context, primary *redis.Client) error {
+		mu.Lock()
+		defer mu.Unlock()
+		primaries = append(primaries, primary.WithTimeout(driver.CallTimeout))
+		return nil
+	})
+	return primaries, err
+}

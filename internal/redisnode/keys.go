@@ -1,0 +1,90 @@
+// Package redisnode is what the Redis backends share about one Redis, be it a
+// server or a cluster: key names, stored values, running scripts, and the
+// subscription. The locking scripts are each backend's own.
+package redisnode
+
+import (
+	"strings"
+
+	"github.com/dibs/dibs/internal/driver"
+)
+
+// DefaultPrefix begins every key unless the user sets another.
+const DefaultPrefix = "lock:"
+
+// companionMark follows the prefix in every key that is not a lock. No name has
+// a control character, so none can collide with these.
+const companionMark = "\x1f"
+
+const maxPrefix = 256
+
+// Keys names the keys under one prefix.
+type Keys struct {
+	prefix  string
+	sharded bool // a cluster, where a script's keys have to share a slot
+}
+
+// CheckPrefix refuses a prefix under which a lock and its companions could land
+// in different cluster slots.
+func CheckPrefix(prefix string) error {
+	if _, tagged := hashTag(prefix); !tagged && strings.Contains(prefix, "{") {
+		return driver.Invalidf("the prefix %q has a { that begins no hash tag such as {app}", prefix)
+	}
+	return driver.CheckText("prefix", prefix, maxPrefix)
+}
+
+// Lock is the plain string that other SET NX locks would use as well.
+func (k Keys) Lock(name string) string { return k.prefix + name }
+
+// Companion is a further key of a lock, in the same slot.
+func (k Keys) Companion(slot Slot, kind, name string) string {
+	return k.prefix + companionMark + slot.tag() + kind + ":" + name
+}
+
+// Counter is a key that locks share: one for a server, or one for each slot of a cluster.
+func (k Keys) Counter(slot Slot, kind string) string {
+	if !k.sharded {
+		return k.prefix + companionMark + kind
+	}
+	return k.prefix + companionMark + slot.tag() + kind
+}
+
+// ChannelPrefix, followed by a client's ID, is where that client is signalled.
+func (k Keys) ChannelPrefix() string { return k.prefix + companionMark + "client:" }
+
+// Slot returns the cluster slot of a lock.
+func (k Keys) Slot(name string) Slot { return slotOf(k.prefix + name) }
+
+// Group sorts the indexes of n names into groups that one script can serve.
+func (k Keys) Group(n int, name func(i int) string) (groups [][]int) {
+	if !k.sharded {
+		all := make([]int, n)
+		for i := range all {
+			all[i] = i
+		}
+		return [][]int{all}
+	}
+	groupOf := map[Slot]int{}
+	for i := range n {
+		slot := k.Slot(name(i))
+		g, seen := groupOf[slot]
+		if !seen {
+			g, groupOf[slot], groups = len(groups), len(groups), append(groups, nil)
+		}
+		groups[g] = append(groups[g], i)
+	}
+	return groups
+}
+
+var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)
+
+// pattern matches the keys of the names that begin with namePrefix.
+func (k Keys) pattern(namePrefix string) string {
+	return globEscaper.Replace(k.prefix+namePrefix) + "*"
+}
+
+// nameOf is the inverse of Lock, for the names that users can give.
+func (k Keys) nameOf(key string) (string, bool) {
+	name, ok := strings.CutPrefix(key, k.prefix)
+	return name, ok && driver.CheckName("name", name) == nil
+}

@@ -1,0 +1,102 @@
+package redisnode
+
+import (
+	"context"
+	"errors"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/dibs/dibs/internal/driver"
+)
+
+const (
+	pingAfter        = 5 * time.Second
+	resubscribePause = 250 * time.Millisecond
+	deniedPause      = time.Minute
+)
+
+// Subscription carries one client's signals. It connects on first need, so a
+// client that never waits never pays for it.
+type Subscription struct {
+	node     *Node
+	listener driver.Listener
+	ctx      context.Context
+	cancel   context.CancelFunc
+	start    sync.Once
+	running  sync.WaitGroup
+	live     atomic.Bool
+}
+
+// Subscription returns one that is not yet connected.
+func (n *Node) Subscription(listener driver.Listener) *Subscription {
+	s := &Subscription{node: n, listener: listener}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	return s
+}
+
+// Ensure starts the subscription, and reports whether signals arrive by now.
+// Whenever that changes, the listener is told to wake all its waiters.
+func (s *Subscription) Ensure() (live bool) {
+	s.start.Do(func() { s.running.Go(s.run) })
+	return s.live.Load()
+}
+
+// Close ends the subscription and waits for its goroutine.
+func (s *Subscription) Close() {
+	s.start.Do(func() {})
+	s.cancel()
+	s.running.Wait()
+}
+
+func (s *Subscription) run() {
+	for {
+		pause := resubscribePause
+		var refusal redis.Error
+		if err := s.listen(); errors.As(err, &refusal) && !redis.IsLoadingError(err) {
+			pause = deniedPause // an ACL user without channels, most likely
+		}
+		if s.live.Swap(false) {
+			s.listener.WakeAll()
+		}
+		select {
+		case <-s.ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+	}
+}
+
+// listen serves one connection. It does its own health check, because the one
+// in go-redis never waits for the pong.
+func (s *Subscription) listen() error {
+	pubsub := s.node.Client.Subscribe(s.ctx, s.node.ChannelPrefix()+s.listener.ID())
+	defer func() { _ = pubsub.Close() }()
+	defer context.AfterFunc(s.ctx, func() { _ = pubsub.Close() })()
+	for pinged := false; ; {
+		received, err := pubsub.ReceiveTimeout(s.ctx, pingAfter)
+		if errors.Is(err, os.ErrDeadlineExceeded) && !pinged {
+			if err, pinged = pubsub.Ping(s.ctx), true; err == nil {
+				continue
+			}
+		}
+		if err != nil {
+			return err
+		}
+		pinged = false
+		switch received := received.(type) {
+		case *redis.Subscription:
+			s.live.Store(true)
+			s.listener.WakeAll() // anything published until now is lost
+		case *redis.Message:
+			if handOff, granted := parseHandOff(received.Payload); granted {
+				s.listener.Granted(handOff)
+			} else {
+				s.listener.Wake(handOff.ID)
+			}
+		}
+	}
+}
