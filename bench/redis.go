@@ -1,0 +1,160 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"math"
+	"strconv"
+	"sync"
+	"time"
+
+	bsm "github.com/bsm/redislock"
+	"github.com/go-redsync/redsync/v4"
+	redsyncredis "github.com/go-redsync/redsync/v4/redis"
+	"github.com/go-redsync/redsync/v4/redis/goredis/v9"
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/rueidis"
+	"github.com/redis/rueidis/rueidislock"
+
+	_ "github.com/dibs/dibs/backend/redislock"
+	"github.com/dibs/dibs/internal/rig"
+	"github.com/dibs/dibs/internal/rig/redisrig"
+)
+
+// peerTTL is the default of dibs.
+const peerTTL = 15 * time.Second
+
+func init() { suites["redis"] = redisContests }
+
+func redisContests(t rig.T) []contest {
+	server := redisrig.Start(t)
+	field := func(addr string, limit contender) []contender {
+		return []contender{viaDibs("dibs", "redis://"+addr), viaRedsync("redsync", addr), viaBSM(addr), viaRueidis(addr), limit}
+	}
+	libraries := []string{"redsync", "bsm/redislock", "rueidislock"}
+	fairer := target{rivals: []string{"redsync"}, floor: 20, worstWait: true}
+	afar := delayed(t, server.Addr, time.Millisecond)
+	shown := []target{rateOf(0, libraries...), rateOf(0, "sync.Mutex"), {rivals: []string{"redsync"}, worstWait: true}}
+	contests := []contest{
+		{name: "solo", workload: solo, contenders: field(server.Addr, viaBareCommands(server.Addr)),
+			targets: []target{rateOf(0.9, "bsm/redislock"), rateOf(1.1, "redsync"), rateOf(0, "bare commands")}},
+		{name: "spread", workload: spread, contenders: field(server.Addr, viaBareCommands(server.Addr)),
+			targets: []target{rateOf(2, libraries...)}},
+		{name: "hot", workload: hot, contenders: field(server.Addr, viaMutex()),
+			targets: []target{rateOf(2.2, libraries...), rateOf(0.8, "sync.Mutex"), fairer}},
+		{name: "fleet", workload: fleet, contenders: field(server.Addr, viaMutex()),
+			targets: []target{rateOf(0.9, "redsync"), fairer}},
+		{name: "hot, 1 ms away", workload: hot, contenders: field(afar, viaMutex()), targets: shown, workDelay: time.Millisecond},
+		{name: "fleet, 1 ms away", workload: fleet, contenders: field(afar, viaMutex()), targets: shown, workDelay: time.Millisecond},
+	}
+	for i := range contests {
+		contests[i].serverCPU = redisCPU(t, server.Addr)
+	}
+	return contests
+}
+
+// redisCPU reads the CPU time that these servers have used.
+func redisCPU(t rig.T, addrs ...string) func() time.Duration {
+	var clients []*redis.Client
+	for _, addr := range addrs {
+		clients = append(clients, connectRedis(t, addr))
+	}
+	return func() (used time.Duration) {
+		for _, client := range clients {
+			info := client.InfoMap(background, "cpu")
+			for _, item := range []string{"used_cpu_sys", "used_cpu_user"} {
+				seconds, err := strconv.ParseFloat(info.Item("CPU", item), 64)
+				check(t, errors.Join(info.Err(), err))
+				used += time.Duration(seconds * float64(time.Second))
+			}
+		}
+		return used
+	}
+}
+
+// viaRedsync keeps redsync's own retry delays, and lifts its limit of 32 tries.
+func viaRedsync(name string, addrs ...string) contender {
+	return contender{name, func(t rig.T) lockFunc {
+		var pools []redsyncredis.Pool
+		for _, addr := range addrs {
+			pools = append(pools, goredis.NewPool(connectRedis(t, addr)))
+		}
+		locks := redsync.New(pools...)
+		return func(ctx context.Context, name string, inside func()) error {
+			mutex := locks.NewMutex(name, redsync.WithExpiry(peerTTL), redsync.WithTries(math.MaxInt))
+			if err := mutex.LockContext(ctx); err != nil {
+				return err
+			}
+			inside()
+			if released, err := mutex.UnlockContext(ctx); !released {
+				return err
+			}
+			return nil
+		}
+	}}
+}
+
+func viaBSM(addr string) contender {
+	return contender{"bsm/redislock", func(t rig.T) lockFunc {
+		locks := bsm.New(connectRedis(t, addr))
+		options := &bsm.Options{RetryStrategy: bsm.LinearBackoff(time.Millisecond)}
+		return func(ctx context.Context, name string, inside func()) error {
+			lock, err := locks.Obtain(ctx, name, peerTTL, options)
+			if err != nil {
+				return err
+			}
+			inside()
+			return lock.Release(ctx)
+		}
+	}}
+}
+
+func viaRueidis(addr string) contender {
+	return contender{"rueidislock", func(t rig.T) lockFunc {
+		locks, err := rueidislock.NewLocker(rueidislock.LockerOption{
+			ClientOption: rueidis.ClientOption{InitAddress: []string{addr}},
+			KeyMajority:  1, KeyValidity: peerTTL, NoLoopTracking: true,
+		})
+		check(t, err)
+		t.Cleanup(locks.Close)
+		return func(ctx context.Context, name string, inside func()) error {
+			_, unlock, err := locks.WithContext(ctx, name)
+			if err != nil {
+				return err
+			}
+			inside()
+			unlock()
+			return nil
+		}
+	}}
+}
+
+var deleteIfOwn = redis.NewScript(`return redis.call('GET', KEYS[1]) == ARGV[1] and redis.call('DEL', KEYS[1]) or 0`)
+
+// viaBareCommands is the least that a Redis lock can do. It cannot wait.
+func viaBareCommands(addr string) contender {
+	return contender{"bare commands", func(t rig.T) lockFunc {
+		client, owner := connectRedis(t, addr), rand.Text()
+		return func(ctx context.Context, name string, inside func()) error {
+			if err := client.Do(ctx, "set", name, owner, "nx", "px", peerTTL.Milliseconds()).Err(); err != nil {
+				return err
+			}
+			inside()
+			return deleteIfOwn.Run(ctx, client, []string{name}, owner).Err()
+		}
+	}}
+}
+
+// viaMutex is the limit for one name: the work alone, with no network in the lock.
+func viaMutex() contender {
+	var mutex sync.Mutex
+	return contender{"sync.Mutex", func(rig.T) lockFunc {
+		return func(_ context.Context, _ string, inside func()) error {
+			mutex.Lock()
+			defer mutex.Unlock()
+			inside()
+			return nil
+		}
+	}}
+}
