@@ -1,0 +1,45 @@
+package sqlitelock
+
+import (
+	"database/sql"
+	"path/filepath"
+	"testing"
+
+	"github.com/dibs/dibs"
+	"github.com/dibs/dibs/internal/drivertest"
+	"github.com/dibs/dibs/internal/sqlstore"
+	"github.com/dibs/dibs/internal/sqlstore/sqltest"
+)
+
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	sqltest.Conformance(t, false, newStore)
+}
+
+func TestTables(t *testing.T) {
+	t.Parallel()
+	sqltest.Run(t, newStore)
+}
+
+// newStore gives each backend its own connections to one new file.
+func newStore(t *testing.T) sqltest.Store {
+	path := filepath.Join(t.TempDir(), "locks.db")
+	open := func(t *testing.T) *sql.DB {
+		db, err := openFile(t.Context(), path, sqlstore.DefaultTable)
+		sqltest.Must(t, err)
+		t.Cleanup(func() { _ = db.Close() })
+		return db
+	}
+	open(t)
+	return sqltest.Store{
+		DB: openAsApplication(t, path, ""), Table: sqlstore.DefaultTable,
+		Backend: func(t *testing.T, _ drivertest.Route) dibs.Backend { return New(open(t)) },
+	}
+}
+
+func openAsApplication(t *testing.T, path, params string) *sql.DB {
+	db, err := connect(path, "_pragma=busy_timeout(60000)&"+params)
+	sqltest.Must(t, err)
+	t.Cleanup(func() { _ = db.Close() })
+	return db
+}

@@ -1,0 +1,61 @@
+package sqlitelock
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/sqlstore"
+)
+
+func diagnose(ctx context.Context, db sqlstore.Session) []driver.Finding {
+	return []driver.Finding{checkFileSystem(ctx, db), checkDurability(ctx, db)}
+}
+
+func checkFileSystem(ctx context.Context, db sqlstore.Session) driver.Finding {
+	const check = "filesystem"
+	var path string
+	if err := db.Get(ctx, "SELECT file FROM pragma_database_list WHERE name = 'main'", nil, &path); err != nil {
+		return sqlstore.Unchecked(check, err)
+	}
+	if path == "" {
+		return driver.Finding{
+			Check: check, Verdict: driver.Warning,
+			Detail: "the database is in this process's memory and excludes no other process",
+			Cure:   "use a file",
+		}
+	}
+	remote, err := remoteFileSystem(path)
+	if err != nil {
+		return sqlstore.Unchecked(check, err)
+	}
+	return fileSystemFinding(path, remote)
+}
+
+func fileSystemFinding(path, remote string) driver.Finding {
+	if remote == "" {
+		return driver.Finding{Check: "filesystem", Verdict: driver.OK, Detail: fmt.Sprintf("%q is on a local file system", path)}
+	}
+	return driver.Finding{
+		Check: "filesystem", Verdict: driver.Warning,
+		Detail: fmt.Sprintf("%q is on %s, where SQLite's own locking may not work: two holders (G1) and a corrupt file are possible", path, remote),
+		Cure:   "move the file to a local disk; for several hosts, use a server such as Redis or PostgreSQL",
+	}
+}
+
+func checkDurability(ctx context.Context, db sqlstore.Session) driver.Finding {
+	const check, full = "durability", 2
+	var synchronous int
+	var journal string
+	if err := db.Get(ctx, "SELECT synchronous, journal_mode FROM pragma_synchronous, pragma_journal_mode", nil, &synchronous, &journal); err != nil {
+		return sqlstore.Unchecked(check, err)
+	}
+	if synchronous >= full && journal != "off" && journal != "memory" {
+		return driver.Finding{Check: check, Verdict: driver.OK, Detail: "every grant is synced to disk"}
+	}
+	return driver.Finding{
+		Check: check, Verdict: driver.Warning,
+		Detail: fmt.Sprintf("synchronous is %d and journal_mode is %s, so a crash can lose the last tokens (G7) and the results of Once", synchronous, journal),
+		Cure:   "open the database with synchronous=FULL and journal_mode=WAL",
+	}
+}

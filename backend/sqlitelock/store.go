@@ -1,0 +1,48 @@
+package sqlitelock
+
+import (
+	_ "embed"
+	"strings"
+	"time"
+
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/sqlstore"
+)
+
+//go:embed schema.sql
+var schema string
+
+func newDialect(table string) (*sqlstore.Dialect, error) {
+	if strings.Contains(table, ".") {
+		return nil, driver.Invalidf("the table name %q has a dot, and locks have to be in the main database", table)
+	}
+	tables, err := sqlstore.NewTables(table, `"`)
+	return &sqlstore.Dialect{
+		Tables:       tables,
+		Schema:       schema,
+		Now:          "strftime('%Y-%m-%d %H:%M:%f000', 'now')",
+		ReadTime:     "%s",
+		TimeLayout:   sqlstore.ZonelessTime,
+		Begin:        []string{"BEGIN IMMEDIATE"},
+		Commit:       "COMMIT",
+		OnConflict:   sqlstore.OnConflict,
+		Classify:     classify,
+		Diagnose:     diagnose,
+		SingleWriter: true,
+		MaxPollPause: 20 * time.Millisecond,
+	}, err
+}
+
+// classify goes by SQLite's own messages, which every driver passes on, and
+// which alone tell a missing table from other errors.
+func classify(err error) sqlstore.Fault {
+	switch message := err.Error(); {
+	case strings.Contains(message, "database is locked"), strings.Contains(message, "table is locked"):
+		return sqlstore.Contention
+	case strings.Contains(message, "no such table"):
+		return sqlstore.NoTable
+	case strings.Contains(message, "no such column"):
+		return sqlstore.NoColumn
+	}
+	return sqlstore.OtherFault
+}

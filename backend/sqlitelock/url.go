@@ -1,0 +1,72 @@
+package sqlitelock
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/sqlstore"
+	"github.com/dibs/dibs/internal/storeurl"
+)
+
+func init() { driver.Register(open, "sqlite") }
+
+func open(ctx context.Context, rawURL string, client driver.Listener) (driver.Driver, error) {
+	path, table, err := parseURL(rawURL)
+	if err != nil {
+		return nil, err
+	}
+	dialect, err := newDialect(table)
+	if err != nil {
+		return nil, err
+	}
+	// The pool opens connections later, when the working folder may be another.
+	if path, err = filepath.Abs(path); err != nil {
+		return nil, err
+	}
+	db, err := openFile(ctx, path, table)
+	if err != nil {
+		return nil, err
+	}
+	return sqlstore.New(db, dialect, client, db.Close).Connect(ctx)
+}
+
+const escapeHint = "in a path, write %%3F for ? and %%25 for %%"
+
+var drivePath = regexp.MustCompile(`^/{2,3}([A-Za-z]:[/\\].*)`)
+
+func parseURL(rawURL string) (path, table string, err error) {
+	path, query, hasQuery := strings.Cut(strings.TrimPrefix(rawURL, "sqlite:"), "?")
+	if path, err = url.PathUnescape(path); err != nil {
+		return "", "", driver.Invalidf("the URL has a bad %% escape: " + escapeHint)
+	}
+	params := storeurl.URL{}
+	if params.Query, err = url.ParseQuery(query); err != nil || hasQuery && len(params.Query) == 0 {
+		return "", "", driver.Invalidf("the URL's parameters are malformed: " + escapeHint)
+	}
+	table, named := params.Take("table")
+	if !named {
+		table = sqlstore.DefaultTable
+	}
+	if err := params.RefuseRest(); err != nil {
+		return "", "", fmt.Errorf("%w; "+escapeHint, err)
+	}
+
+	switch drive := drivePath.FindStringSubmatch(path); {
+	case strings.Trim(path, "/") == "" || strings.ContainsRune(path, 0):
+		return "", "", driver.Invalidf("the URL names no file: write sqlite:///absolute/locks.db or sqlite:relative.db")
+	case strings.TrimLeft(path, "/") == ":memory:":
+		return "", "", driver.Invalidf("no other process can see a database in memory: name a file, or use mem://")
+	case drive != nil:
+		path = drive[1]
+	case strings.HasPrefix(path, "///"):
+		path = path[2:]
+	case strings.HasPrefix(path, "//"):
+		return "", "", driver.Invalidf("two slashes are ambiguous: write %q for an absolute path or %q for a relative one", "sqlite:/"+path, "sqlite:"+path[2:])
+	}
+	return path, table, nil
+}

@@ -1,0 +1,160 @@
+// Package sqlstore is the driver.Driver that SQLite, PostgreSQL and MySQL share.
+//
+// Each name has one row in the lock table, which holds its last token and its
+// exclusive holder. Waiters and all other holders have a row each in the claim
+// table. A step is one transaction that locks the rows of some names, reads the
+// database's clock, lets package lockstate decide, and writes what changed.
+//
+// A released name keeps its row until the sweeper deletes it, which it does only
+// once the token floor covers the row's token. A new row starts above the floor,
+// so tokens never go back. They also keep up with the clock in microseconds,
+// which covers a row that was deleted by hand or lost with a failover.
+package sqlstore
+
+import (
+	"context"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/dibs/dibs/internal/driver"
+)
+
+const (
+	// Format is the version of the stored format.
+	Format = 1
+
+	// DefaultTable is the lock table's name unless the user gives another.
+	DefaultTable = "dibs_locks"
+
+	// TokenStep is the least distance between two stored tokens. They are stored
+	// as the lease shows them, for the operator's sake.
+	TokenStep = 1 << driver.TurnBits
+
+	// AbandonAfter is how many seconds a server waits for a client in the middle
+	// of a step, so that a frozen or cut-off one cannot keep rows locked (G2).
+	AbandonAfter = "2"
+
+	// ZonelessTime is the layout of a time in UTC where no zone is stored.
+	ZonelessTime = "2006-01-02 15:04:05.000000"
+)
+
+// Dialect is what differs between the databases. Its SQL has ? for a parameter,
+// and may use the placeholders of Tables.
+type Dialect struct {
+	Tables Tables
+	Schema string // statements that end in ";\n" and can be run again
+
+	Now        string // the time at which the statement began
+	ReadTime   string // a format that makes a time column scan as time.Time or as ZonelessTime
+	TimeLayout string // of a time in UTC as a parameter
+
+	Begin  []string // after which each statement sees all that was committed before it
+	Commit string
+	Reset  string // if not empty, undoes what Begin did to the connection
+
+	// OnConflict ends an INSERT so that it locks a row that has the same key, and
+	// overwrites these columns, if any.
+	OnConflict func(key string, columns []string) string
+
+	Classify func(error) Fault
+	Diagnose func(context.Context, Session) []driver.Finding
+
+	SingleWriter bool          // the database has one lock for all rows
+	MaxPollPause time.Duration // where the back-off of polling ends
+
+	// The rest may be nil.
+	Bind      func(query string, args []any) (string, []any) // adapts a statement to the SQL driver
+	Greet     func(context.Context, Session) error           // runs before the first other statement
+	Shortcuts Shortcuts
+	Signals   Signals
+}
+
+// Fault is what an error from the database means to the store.
+type Fault int
+
+// The faults. All but OtherFault promise that the statement changed nothing.
+const (
+	OtherFault Fault = iota
+	Contention       // trying again will help
+	NoTable
+	NoColumn
+	ReadOnly
+	Denied
+)
+
+// Shortcuts do the commonest calls for exclusive claims without a transaction.
+// Each does nothing where a step has to decide, or if the format is not Format.
+type Shortcuts interface {
+	// Take grants a lock that has no live holder and no rows in the claim table.
+	// It returns the token as stored, or 0.
+	Take(ctx context.Context, db Session, req driver.Request) (token int64, err error)
+
+	// Free releases a live holder whose lock has no rows in the claim table.
+	Free(ctx context.Context, db Session, req driver.Request) (freed int64, err error)
+
+	// Extend renews live holders. It locks rows in the order of their names.
+	Extend(ctx context.Context, db Session, ttl time.Duration, names, ids []string) (extended int64, err error)
+}
+
+// Signals carry hand-offs between clients, which otherwise poll for them.
+type Signals interface {
+	// Send has the hand-offs delivered when tx commits.
+	Send(ctx context.Context, tx Session, handOffs []driver.HandOff) error
+
+	// Listen calls ready once it is subscribed, and then granted for each of the
+	// client's hand-offs, until ctx ends or it fails. It returns
+	// errors.ErrUnsupported if it can never work.
+	Listen(ctx context.Context, clientID string, ready func(), granted func(driver.HandOff)) error
+}
+
+// Tables knows the names of the lock table and its companions.
+type Tables struct {
+	Name     string // of the lock table, as the user gave it
+	replacer *strings.Replacer
+}
+
+var tableName = regexp.MustCompile(`^(?:([A-Za-z_]\w{0,62})\.)?([A-Za-z_]\w{0,47})$`)
+
+// NewTables checks a table's name, which may follow a schema's and a dot.
+func NewTables(name, quote string) (Tables, error) {
+	match := tableName.FindStringSubmatch(name)
+	if match == nil {
+		return Tables{}, driver.Invalidf("the table name %q must be up to 48 ASCII letters, digits and underscores, and not begin with a digit", name)
+	}
+	bare := func(suffix string) string { return quote + match[2] + suffix + quote }
+	schema := ""
+	if match[1] != "" {
+		schema = quote + match[1] + quote + "."
+	}
+	return Tables{name, strings.NewReplacer(
+		"{locks}", schema+bare(""),
+		"{claims}", schema+bare("_claims"),
+		"{records}", schema+bare("_records"),
+		"{meta}", schema+bare("_meta"),
+		"{claims_index}", bare("_claims_place"),
+		"{records_index}", bare("_records_expiry"),
+	)}, nil
+}
+
+// Expand replaces {locks}, {claims}, {records}, {meta}, {claims_index} and
+// {records_index} with quoted names.
+func (t Tables) Expand(sql string) string { return t.replacer.Replace(sql) }
+
+// OnConflict is Dialect.OnConflict for PostgreSQL and SQLite.
+func OnConflict(key string, columns []string) string {
+	clause := " ON CONFLICT (" + key + ") DO UPDATE SET "
+	if len(columns) == 0 {
+		return clause + key + " = excluded." + key + " WHERE false"
+	}
+	return clause + Assignments(columns, "excluded.", "")
+}
+
+// Assignments sets each column to its own name between before and after.
+func Assignments(columns []string, before, after string) string {
+	assignments := make([]string, len(columns))
+	for i, column := range columns {
+		assignments[i] = column + " = " + before + column + after
+	}
+	return strings.Join(assignments, ", ")
+}

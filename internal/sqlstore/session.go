@@ -1,0 +1,136 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// maxRows keeps a statement well below every database's limit on parameters.
+const maxRows = 500
+
+// Session runs a dialect's statements on a pool or inside a transaction.
+type Session struct {
+	dialect *Dialect
+	conn    interface {
+		ExecContext(context.Context, string, ...any) (sql.Result, error)
+		QueryContext(context.Context, string, ...any) (*sql.Rows, error)
+	}
+}
+
+func (s Session) bind(query string, args []any) (string, []any) {
+	query = s.dialect.Tables.Expand(query)
+	if s.dialect.Bind == nil {
+		return query, args
+	}
+	return s.dialect.Bind(query, args)
+}
+
+// Exec runs a statement and returns how many rows it affected.
+func (s Session) Exec(ctx context.Context, query string, args ...any) (int64, error) {
+	query, args = s.bind(query, args)
+	result, err := s.conn.ExecContext(ctx, query, args...)
+	if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected()
+}
+
+// Each runs a query, and for each row scans it into dest and calls visit.
+func (s Session) Each(ctx context.Context, query string, args, dest []any, visit func()) error {
+	query, args = s.bind(query, args)
+	rows, err := s.conn.QueryContext(ctx, query, args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := rows.Scan(dest...); err != nil {
+			return err
+		}
+		visit()
+	}
+	return rows.Err()
+}
+
+// Get runs a query for at most one row. Without one it leaves dest alone.
+func (s Session) Get(ctx context.Context, query string, args []any, dest ...any) error {
+	return s.Each(ctx, query, args, dest, func() {})
+}
+
+func (s Session) texts(ctx context.Context, query string, args ...any) (texts []string, err error) {
+	var text string
+	err = s.Each(ctx, query, args, []any{&text}, func() { texts = append(texts, text) })
+	return texts, err
+}
+
+// table describes the columns that an upsert gives. The first is the key.
+type table struct {
+	name    string
+	columns []string
+}
+
+// upsert writes rows, given as one list of values. Of a row that exists, it
+// changes only the columns in overwrite.
+func (s Session) upsert(ctx context.Context, t table, overwrite []string, values []any) error {
+	width := len(t.columns)
+	for chunk := range slices.Chunk(values, maxRows*width) {
+		query := "INSERT INTO " + t.name + " (" + strings.Join(t.columns, ", ") + ") VALUES " +
+			Repeat(Marks(width), len(chunk)/width) + s.dialect.OnConflict(t.columns[0], overwrite)
+		if _, err := s.Exec(ctx, query, chunk...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// deleteIn deletes the rows whose key is among keys.
+func (s Session) deleteIn(ctx context.Context, table, key string, keys []string) error {
+	for chunk := range slices.Chunk(keys, maxRows) {
+		if _, err := s.Exec(ctx, "DELETE FROM "+table+" WHERE "+key+" IN "+Marks(len(chunk)), Args(chunk)...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Repeat makes a list of n items, where n is positive.
+func Repeat(item string, n int) string { return item + strings.Repeat(", "+item, n-1) }
+
+// Marks makes a list of n parameters in parentheses.
+func Marks(n int) string { return "(" + Repeat("?", n) + ")" }
+
+// Args joins lists of text into a list of parameters.
+func Args(lists ...[]string) (args []any) {
+	for _, list := range lists {
+		args = slices.Grow(args, len(list))
+		for _, text := range list {
+			args = append(args, text)
+		}
+	}
+	return args
+}
+
+func (d *Dialect) timeArg(t time.Time) string { return t.UTC().Format(d.TimeLayout) }
+
+func (d *Dialect) timeColumn(column string) string { return fmt.Sprintf(d.ReadTime, column) }
+
+// timeDest scans a timeColumn.
+type timeDest struct{ *time.Time }
+
+func (t timeDest) Scan(value any) (err error) {
+	switch value := value.(type) {
+	case time.Time:
+		*t.Time = value
+	case string:
+		*t.Time, err = time.Parse(time.DateTime, value)
+	case []byte:
+		*t.Time, err = time.Parse(time.DateTime, string(value))
+	default:
+		err = fmt.Errorf("a %T is not a time", value)
+	}
+	return err
+}

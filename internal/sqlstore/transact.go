@@ -1,0 +1,139 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	sqldriver "database/sql/driver"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/dibs/dibs/internal/driver"
+)
+
+// maxRetryPause is short because SQLite has no queue for its write lock: whoever
+// pauses for long starves.
+const maxRetryPause = 4 * time.Millisecond
+
+var errClosed = errors.New("the store is closed")
+
+// call gives work the tables and CallTimeout, and repeats it after contention.
+func (s *Store) call(ctx context.Context, work func(context.Context) error) error {
+	if s.open.Err() != nil {
+		return errClosed
+	}
+	ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
+	defer cancel()
+	err := Retry(ctx, s.dialect.Classify, func() error {
+		if err := s.setUp(ctx); err != nil {
+			return err
+		}
+		return work(ctx)
+	})
+	switch fault := s.fault(err); {
+	case fault == NoTable || errors.Is(err, errNoMeta):
+		s.ready.Store(false) // the next call makes them again
+	case fault == ReadOnly:
+		return fmt.Errorf("the database is read-only, as a standby or replica is, and locks need one that takes writes: %w", err)
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("the database did not answer in time: %w", err)
+	}
+	return err
+}
+
+// Retry repeats try for as long as it meets Contention and ctx lasts.
+func Retry(ctx context.Context, classify func(error) Fault, try func() error) error {
+	var contention error
+	for pause := maxRetryPause / 16; ; pause = min(2*pause, maxRetryPause) {
+		switch err := try(); {
+		case err == nil:
+			return nil
+		case contention != nil && ctx.Err() != nil:
+			return fmt.Errorf("another process keeps the database locked: %w", contention)
+		case classify(err) != Contention:
+			return err
+		default:
+			contention = err
+		}
+		time.Sleep(rand.N(pause))
+	}
+}
+
+func (s *Store) fault(err error) Fault {
+	if err == nil {
+		return OtherFault
+	}
+	return s.dialect.Classify(err)
+}
+
+// transact runs work in a transaction. It does without sql.Tx, which cannot
+// begin one the way that each dialect needs.
+func (s *Store) transact(ctx context.Context, work func(Session) error) error {
+	if s.dialect.SingleWriter {
+		if err := s.writer.enter(ctx); err != nil {
+			return err
+		}
+		defer s.writer.leave()
+	}
+	conn, err := s.db.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+
+	err = s.beginAndCommit(ctx, conn, work)
+	if !s.restore(ctx, conn, err) {
+		_ = conn.Raw(func(any) error { return sqldriver.ErrBadConn })
+	}
+	return err
+}
+
+func (s *Store) beginAndCommit(ctx context.Context, conn *sql.Conn, work func(Session) error) error {
+	for _, statement := range s.dialect.Begin {
+		if _, err := conn.ExecContext(ctx, statement); err != nil {
+			return notBegun{err}
+		}
+	}
+	if err := work(Session{s.dialect, conn}); err != nil {
+		return err
+	}
+	_, err := conn.ExecContext(ctx, s.dialect.Commit)
+	return err
+}
+
+type notBegun struct{ error }
+
+func (e notBegun) Unwrap() error { return e.error }
+
+// restore reports whether conn is fit to return to its pool after this outcome.
+func (s *Store) restore(ctx context.Context, conn *sql.Conn, outcome error) bool {
+	if outcome != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		defer cancel()
+		if _, err := conn.ExecContext(ctx, "ROLLBACK"); err != nil && !errors.As(outcome, &notBegun{}) {
+			return false
+		}
+	}
+	if s.dialect.Reset != "" {
+		if _, err := conn.ExecContext(ctx, s.dialect.Reset); err != nil {
+			return false
+		}
+	}
+	return s.fault(outcome) != ReadOnly // after a failover, a new one may reach the primary
+}
+
+// gate is a mutex whose wait ends with a context.
+type gate chan struct{}
+
+func (g gate) enter(ctx context.Context) error {
+	select {
+	case g <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (g gate) leave() { <-g }
