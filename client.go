@@ -51,6 +51,9 @@ func Open(ctx context.Context, url string, opts ...ClientOption) (*Client, error
 	if c.unusable != nil {
 		return nil, c.unusable
 	}
+	if pid, ok := ctx.Value(driver.OwnerPIDKey{}).(int); ok {
+		c.pid = pid
+	}
 	var err error
 	if c.store, err = driver.Open(ctx, url, listener{c}); err != nil {
 		return nil, err

@@ -68,6 +68,10 @@ func ValidID(id string) bool {
 // ClientOf returns the client that made a claim, which is whom to signal.
 func ClientOf(id string) string { return id[:min(len(id), ClientIDLength)] }
 
+// OwnerPIDKey is the context key under which the command tells dibs.Open the pid
+// to show for its claims: the process that holds them is not the one that users know.
+type OwnerPIDKey struct{}
+
 // HolderIDKey is the context key under which a lease's context gives its claim's ID.
 type HolderIDKey struct{}
 
