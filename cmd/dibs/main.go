@@ -1,0 +1,11 @@
+// Command dibs runs commands under distributed locks, and inspects those locks.
+// See docs/cli.md, or run dibs --help.
+package main
+
+import (
+	"os"
+
+	"github.com/dibs/dibs/internal/cli"
+)
+
+func main() { os.Exit(cli.Main()) }

@@ -1,0 +1,13 @@
+package cli
+
+import (
+	"github.com/redis/go-redis/v9/logging"
+
+	_ "github.com/dibs/dibs/backend/redislock"
+	_ "github.com/dibs/dibs/backend/sqlitelock"
+)
+
+// silenceClients stops the stores' libraries from logging to stderr, which cron would mail.
+func silenceClients() {
+	logging.Disable()
+}

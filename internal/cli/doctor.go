@@ -1,0 +1,119 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/dibs/dibs/internal/driver"
+)
+
+// doctorJSON is what doctor --json prints.
+type doctorJSON struct {
+	Works    bool             `json:"works"` // no finding is a failure
+	Findings []driver.Finding `json:"findings"`
+}
+
+func newDoctor(store *store) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check whether the store is safe for locks",
+		Long: `Take, renew, hand off and release a real lock, then look for whatever in the
+store's set-up could void a guarantee. A check that the store does not allow reads
+"unknown". The exit status is 69 if locking does not work; warnings leave it 0.`,
+		Example: `  dibs doctor --url redis://localhost:6379
+  dibs doctor --json | jq '.findings[] | select(.verdict != "ok")'`,
+		Args: cobra.NoArgs,
+	}
+	asJSON := cmd.Flags().Bool("json", false, "print a JSON object")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		at, err := store.resolve()
+		if err != nil {
+			return err
+		}
+		findings, err := examine(cmd.Context(), at)
+		if err != nil {
+			return err
+		}
+		result := doctorJSON{Works: count(findings, driver.Failed) == 0, Findings: findings}
+		if *asJSON {
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), jsonLine(result))
+		} else {
+			err = printFindings(cmd.OutOrStdout(), result)
+		}
+		if err == nil && !result.Works {
+			return exitStatus(statusUnavailable)
+		}
+		return err
+	}
+	return cmd
+}
+
+// examine returns an error only for a URL that cannot be used at all.
+func examine(ctx context.Context, at address) ([]driver.Finding, error) {
+	findings, err := exercise(ctx, at)
+	if err != nil {
+		return nil, err
+	}
+	if connected := findings[0].Verdict == driver.OK; connected {
+		findings = append(findings, diagnose(ctx, at.url)...)
+	}
+	if at.localPath != "" {
+		findings = append(findings, localFinding(at))
+	}
+	return findings, nil
+}
+
+func diagnose(ctx context.Context, url string) []driver.Finding {
+	store, err := driver.Open(ctx, url, bystander(driver.NewClientID()))
+	if err != nil {
+		return []driver.Finding{{Check: "set-up", Verdict: driver.Unknown, Detail: describe(err)}}
+	}
+	defer store.Close()
+	return store.Diagnose(ctx)
+}
+
+// bystander is a driver.Listener that waits for nothing.
+type bystander string
+
+func (b bystander) ID() string           { return string(b) }
+func (bystander) Granted(driver.HandOff) {}
+func (bystander) Wake(string)            {}
+func (bystander) WakeAll()               {}
+
+func localFinding(at address) driver.Finding {
+	finding := driver.Finding{Check: "local", Verdict: driver.OK, Detail: "locks cover this user on this host only, in " + at.localPath}
+	if at.defaulted {
+		finding.Verdict = driver.Warning
+		finding.Detail = "neither --url nor DIBS_URL is set, so " + finding.Detail
+		finding.Cure = "set DIBS_URL to a store that all hosts reach, or to \"local\" if one host is what you mean"
+	}
+	return finding
+}
+
+func count(findings []driver.Finding, verdict driver.Verdict) (n int) {
+	for _, f := range findings {
+		if f.Verdict == verdict {
+			n++
+		}
+	}
+	return n
+}
+
+func printFindings(out io.Writer, result doctorJSON) error {
+	table := newTable(out)
+	for _, f := range result.Findings {
+		fmt.Fprintf(table, "%s\t%s\t%s\n", f.Verdict, f.Check, oneLine(f.Detail))
+		if f.Cure != "" {
+			fmt.Fprintf(table, "\t\tcure: %s\n", oneLine(f.Cure))
+		}
+	}
+	if result.Works {
+		fmt.Fprintf(table, "\nLocking works. Warnings: %d. Unknown: %d.\n", count(result.Findings, driver.Warning), count(result.Findings, driver.Unknown))
+	} else {
+		fmt.Fprintln(table, "\nLocking does not work.")
+	}
+	return table.Flush()
+}

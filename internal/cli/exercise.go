@@ -1,0 +1,148 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/dibs/dibs"
+	"github.com/dibs/dibs/internal/driver"
+)
+
+const (
+	stepPatience = 10 * time.Second
+	queuePoll    = 10 * time.Millisecond
+	renewals     = 5
+)
+
+// trial is a real lock that passes from one client to another.
+type trial struct {
+	at            address
+	name          string
+	first, second *dibs.Client
+	lease         *dibs.Lease // whichever is held
+}
+
+// exercise gives a finding for each step up to the first that fails.
+func exercise(ctx context.Context, at address) (findings []driver.Finding, _ error) {
+	t := &trial{at: at, name: "dibs-doctor:" + driver.NewClientID()}
+	defer t.cleanUp(ctx)
+	steps := []struct {
+		check string
+		run   func(context.Context) (detail string, _ error)
+	}{{"connect", t.connect}, {"lock", t.lock}, {"renew", t.renew}, {"hand-off", t.handOff}, {"release", t.release}}
+
+	for _, step := range steps {
+		ctx, cancel := context.WithTimeout(ctx, stepPatience)
+		detail, err := step.run(ctx)
+		cancel()
+		if errors.Is(err, dibs.ErrInvalid) && t.first == nil {
+			return nil, err
+		}
+		if err != nil {
+			return append(findings, driver.Finding{Check: step.check, Verdict: driver.Failed, Detail: describe(err)}), nil
+		}
+		findings = append(findings, driver.Finding{Check: step.check, Verdict: driver.OK, Detail: detail})
+	}
+	return findings, nil
+}
+
+func (t *trial) cleanUp(ctx context.Context) {
+	if t.lease != nil {
+		_ = t.lease.Release(ctx)
+	}
+	for _, client := range []*dibs.Client{t.first, t.second} {
+		if client != nil {
+			_ = client.Close()
+		}
+	}
+}
+
+func precise(d time.Duration) time.Duration { return d.Round(10 * time.Microsecond) }
+
+func (t *trial) connect(ctx context.Context) (_ string, err error) {
+	label := dibs.WithLabel("dibs doctor")
+	start := time.Now()
+	if t.first, err = t.at.open(ctx, label); err != nil {
+		return "", err
+	}
+	took := time.Since(start)
+	t.second, err = t.at.open(ctx, label)
+	return fmt.Sprintf("connected in %v", precise(took)), err
+}
+
+func (t *trial) lock(ctx context.Context) (_ string, err error) {
+	start := time.Now()
+	if t.lease, err = t.first.TryAcquire(ctx, t.name); err != nil {
+		return "", err
+	}
+	took := time.Since(start)
+	intruder, err := t.second.TryAcquire(ctx, t.name)
+	if err == nil {
+		_ = intruder.Release(ctx)
+		return "", errors.New("a second client was given the lock while the first held it")
+	}
+	if !errors.Is(err, dibs.ErrBusy) {
+		return "", err
+	}
+	return fmt.Sprintf("taken in %v, and a second client was refused", precise(took)), nil
+}
+
+func (t *trial) renew(ctx context.Context) (string, error) {
+	fastest := stepPatience
+	for range renewals {
+		start := time.Now()
+		if err := t.lease.Extend(ctx); err != nil {
+			return "", err
+		}
+		fastest = min(fastest, time.Since(start))
+	}
+	return fmt.Sprintf("round trip %v, the best of %d", precise(fastest), renewals), nil
+}
+
+func (t *trial) handOff(ctx context.Context) (string, error) {
+	previous := t.lease
+	var waitErr error
+	waited, done := context.WithCancel(ctx)
+	finished := make(chan struct{})
+	go func() {
+		defer close(finished)
+		defer done()
+		t.lease, waitErr = t.second.Acquire(waited, t.name)
+	}()
+	// A store without a queue shows no waiter, so this wait has to be bounded.
+	for giveUp := time.Now().Add(time.Second); time.Now().Before(giveUp) && sleep(waited, queuePoll); {
+		if status, _ := t.first.Inspect(ctx, t.name); len(status.Waiters) > 0 {
+			break
+		}
+	}
+	start := time.Now()
+	err := previous.Release(ctx)
+	if err != nil {
+		done()
+	}
+	<-finished
+	switch {
+	case err != nil:
+		return "", err
+	case waitErr != nil:
+		return "", waitErr
+	case t.lease.Token() <= previous.Token():
+		return "", fmt.Errorf("the token went from %d to %d, and has to rise", previous.Token(), t.lease.Token())
+	}
+	return fmt.Sprintf("a waiting client had the lock %v after its release, with a higher token", precise(time.Since(start))), nil
+}
+
+func (t *trial) release(ctx context.Context) (string, error) {
+	start := time.Now()
+	if err := t.lease.Release(ctx); err != nil {
+		return "", err
+	}
+	took := time.Since(start)
+	status, err := t.first.Inspect(ctx, t.name)
+	if err == nil && len(status.Holders) > 0 {
+		err = errors.New("the lock is still held after its release")
+	}
+	return fmt.Sprintf("released in %v", precise(took)), err
+}

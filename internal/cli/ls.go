@@ -1,0 +1,167 @@
+package cli
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/dibs/dibs"
+	"github.com/dibs/dibs/internal/driver"
+)
+
+// pageSize is how many locks are sorted and aligned together, and so all that ls holds.
+const pageSize = 1000
+
+type locks = iter.Seq2[dibs.Status, error]
+
+func newLs(store *store) *cobra.Command {
+	var asJSON, watch bool
+	cmd := &cobra.Command{
+		Use:     "ls [PREFIX]",
+		Aliases: []string{"list"},
+		Short:   "List the locks that are held or waited for",
+		Long:    "List the locks that are held or waited for, a row for each holder. PREFIX is literal text.",
+		Example: `  dibs ls
+  dibs ls stock: --watch
+  dibs ls --json | jq -r '.[].name'`,
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: store.completeName(cobra.ShellCompDirectiveNoFileComp),
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON array")
+	cmd.Flags().BoolVar(&watch, "watch", false, "list again each second, until interrupted")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		prefix := strings.Join(args, "")
+		if err := driver.CheckText("prefix", prefix, driver.MaxName); err != nil {
+			return err
+		}
+		ctx, out := cmd.Context(), cmd.OutOrStdout()
+		client, err := store.open(ctx, cmd)
+		if err != nil {
+			return err
+		}
+		defer client.Close()
+		render := printTable
+		switch {
+		case asJSON:
+			render = printArray
+		case watch && controllable(os.Stdout):
+			render = printScreen
+		}
+		list := func() error { return render(out, client.List(ctx, prefix)) }
+		if !watch {
+			return list()
+		}
+		return repeat(ctx, cmd, list)
+	}
+	return cmd
+}
+
+// repeat rides out an outage, which is when someone is likely to be watching.
+func repeat(ctx context.Context, cmd *cobra.Command, list func() error) error {
+	for {
+		start := time.Now()
+		if err := list(); errors.Is(err, dibs.ErrUnavailable) {
+			report(cmd, err)
+		} else if err != nil {
+			return err
+		}
+		// A long listing gets as long a rest, to spare the store.
+		if !sleep(ctx, max(refresh, time.Since(start))) {
+			return nil
+		}
+	}
+}
+
+// printArray leaves the array open after an error, so that no script takes it for whole.
+func printArray(out io.Writer, all locks) error {
+	buffer := bufio.NewWriter(out)
+	separator := "["
+	for status, err := range all {
+		if err == nil {
+			_, err = buffer.WriteString(separator + lockAsJSON(status))
+		}
+		if err != nil {
+			if separator != "[" {
+				fmt.Fprintln(buffer)
+			}
+			return cmp.Or(err, buffer.Flush())
+		}
+		separator = ","
+	}
+	fmt.Fprintln(buffer, strings.TrimSuffix(separator, ",")+"]")
+	return buffer.Flush()
+}
+
+func printTable(out io.Writer, all locks) error {
+	var page []dibs.Status
+	first := true
+	for status, err := range all {
+		if err != nil {
+			return cmp.Or(err, printPage(out, page, first && len(page) > 0))
+		}
+		if page = append(page, status); len(page) == pageSize {
+			if err := printPage(out, page, first); err != nil {
+				return err
+			}
+			page, first = page[:0], false
+		}
+	}
+	return printPage(out, page, first)
+}
+
+// printPage puts the name last, where its length and script disturb no column.
+func printPage(out io.Writer, page []dibs.Status, header bool) error {
+	slices.SortFunc(page, func(a, b dibs.Status) int { return strings.Compare(a.Name, b.Name) })
+	buffer := bufio.NewWriter(out)
+	table := newTable(buffer)
+	if header {
+		fmt.Fprintln(table, "MODE\tHOLDER\tAGE\tLEFT\tTOKEN\tWAITERS\tNAME")
+	}
+	for _, status := range page {
+		tail := fmt.Sprintf("%d\t%s", len(status.Waiters), shown(status.Name))
+		for _, c := range status.Holders {
+			fmt.Fprintf(table, "%s\t%s\n", claimCells(c), tail)
+		}
+		if len(status.Holders) == 0 {
+			fmt.Fprintf(table, "-\t-\t-\t-\t-\t%s\n", tail)
+		}
+	}
+	return cmp.Or(table.Flush(), buffer.Flush())
+}
+
+// printScreen redraws the terminal with as many rows as fit.
+func printScreen(out io.Writer, all locks) error {
+	var page []dibs.Status
+	more := ""
+	for status, err := range all {
+		if err != nil {
+			fmt.Fprint(out, eraseScreen)
+			return err
+		}
+		if len(page) == pageSize {
+			more = "over "
+			break
+		}
+		page = append(page, status)
+	}
+	var table strings.Builder
+	_ = printPage(&table, page, true)
+	rows := slices.Collect(strings.Lines(table.String()))
+	if _, height, _ := term.GetSize(int(os.Stdout.Fd())); height > 3 && len(rows) > height-2 {
+		rows = append(rows[:height-3], "... (give a prefix to see the rest)\n")
+	}
+	title := fmt.Sprintf("%s  locks: %s%d\n", time.Now().Format(time.TimeOnly), more, len(page))
+	_, err := fmt.Fprint(out, eraseScreen+wrapOff+title+strings.Join(rows, "")+wrapOn)
+	return err
+}

@@ -1,0 +1,116 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/dibs/dibs"
+)
+
+// heldVariable lists the holders that enclose a command, outermost first. IDs are
+// random, so one that a store shows for a name is on that store and that name.
+const heldVariable = "DIBS_HELD"
+
+type holder struct{ id, token string }
+
+// appendTo adds an entry. The pid sets apart two commands that re-enter one holder.
+func (h holder) appendTo(held string, pid int) string {
+	return strings.TrimSpace(fmt.Sprintf("%s %s:%s:%d", held, h.id, h.token, pid))
+}
+
+// outerLease is the lease of an enclosing dibs, as the store shows it. It lets a
+// nested command be ended even if it outlives that dibs or has left its group.
+type outerLease struct {
+	holder
+	mode dibs.Mode
+	job  *job
+	ctx  context.Context
+	end  context.CancelCauseFunc
+
+	mu         sync.Mutex
+	validUntil time.Time
+}
+
+// findOuter returns the enclosing holder of the job's lock, or nil if the store
+// confirms none.
+func (j *job) findOuter(ctx context.Context) (*outerLease, error) {
+	enclosing := strings.Fields(os.Getenv(heldVariable))
+	if len(enclosing) == 0 {
+		return nil, nil
+	}
+	asked := time.Now()
+	status, err := j.client.Inspect(ctx, j.lockName)
+	for _, entry := range enclosing {
+		id, rest, _ := strings.Cut(entry, ":")
+		token, _, _ := strings.Cut(rest, ":")
+		if claim, ok := findHolder(status, id); ok {
+			outer := &outerLease{holder: holder{id, token}, mode: claim.Mode, job: j}
+			outer.confirm(asked, claim)
+			return outer, nil
+		}
+	}
+	return nil, err
+}
+
+func findHolder(status dibs.Status, id string) (dibs.Claim, bool) {
+	for _, claim := range status.Holders {
+		if claim.ID == id && !claim.Foreign {
+			return claim, true
+		}
+	}
+	return dibs.Claim{}, false
+}
+
+func (o *outerLease) confirm(asked time.Time, claim dibs.Claim) {
+	left := claim.Remaining
+	if left == 0 { // the store cannot say
+		left = time.Duration(o.job.flags.ttl)
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.validUntil = asked.Add(left - left/50)
+}
+
+// follow keeps asking the store until stop is called.
+func (o *outerLease) follow() (stop func()) {
+	const fastest, slowest = 10 * time.Millisecond, time.Second
+	o.ctx, o.end = context.WithCancelCause(context.Background())
+	go func() {
+		for {
+			select {
+			case <-o.ctx.Done():
+				return
+			case <-time.After(min(max(time.Until(o.ValidUntil())/16, fastest), slowest)):
+				_ = o.Extend(o.ctx)
+			}
+		}
+	}()
+	return func() { o.end(nil) }
+}
+
+func (o *outerLease) Context() context.Context { return o.ctx }
+
+func (o *outerLease) ValidUntil() time.Time {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.validUntil
+}
+
+// Extend learns how far the enclosing dibs has renewed the lease.
+func (o *outerLease) Extend(ctx context.Context) error {
+	asked := time.Now()
+	status, err := o.job.client.Inspect(ctx, o.job.lockName)
+	if err != nil {
+		return err
+	}
+	if claim, ok := findHolder(status, o.id); ok {
+		o.confirm(asked, claim)
+	} else {
+		o.end(fmt.Errorf("%w: the enclosing dibs run no longer holds %q", dibs.ErrLost, o.job.name))
+	}
+	return context.Cause(o.ctx)
+}

@@ -1,0 +1,61 @@
+// Package cli is the dibs command.
+package cli
+
+import (
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+)
+
+// Main runs the command line of this process and returns its exit status.
+func Main() int {
+	silenceClients()
+	cmd, err := newRoot().ExecuteC()
+	return report(cmd, err)
+}
+
+func newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "dibs",
+		Short: "Run commands under a lock that several hosts share",
+		Long: `Run commands under a lock that several hosts share.
+
+The store is --url, or else DIBS_URL:
+  local                                 a SQLite file in your state folder; this host only
+  sqlite:///var/lib/app/locks.db        likewise, in a file that you choose
+  redis://host:6379                     also rediss, redis+sentinel and redis+cluster
+  redlock://host1,host2,host3
+  postgres://user:password@host/database
+  mysql://user:password@host/database
+  zk://host1,host2,host3/root
+
+Exit status: 64 usage, 69 store unavailable, 75 busy, 76 lock lost, or else the command's own.`,
+		Example: `  export DIBS_URL=redis://localhost:6379
+  dibs run deploy ./deploy.sh
+  dibs once --for 2d "report:$(date +%F)" ./report.sh
+  dibs ls`,
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	store := &store{flags: root.PersistentFlags()}
+	store.flags.String("url", "", "the store's `URL`, or \"local\" (default $DIBS_URL)")
+	root.AddCommand(newRun(store), newOnce(store), newLs(store), newShow(store), newBreak(store), newDoctor(store))
+
+	// Left alone, cobra answers a missing or unknown subcommand with help and success.
+	root.InitDefaultCompletionCmd()
+	completion, _, _ := root.Find([]string{"completion"})
+	completion.RunE = func(*cobra.Command, []string) error { return usagef("name a shell: bash, zsh, fish or powershell") }
+	root.RunE = func(cmd *cobra.Command, _ []string) error {
+		cmd.PrintErr(cmd.UsageString())
+		return exitStatus(statusUsage)
+	}
+	return root
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(unknown)"
+}

@@ -1,0 +1,66 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/dibs/dibs"
+	"github.com/dibs/dibs/internal/driver"
+)
+
+// target is the lock that show or break is about.
+type target struct {
+	client   *dibs.Client
+	lockName string
+	dibs.Status
+}
+
+// aboutLock makes cmd take a lock's name, and call act on what the store says of it.
+func aboutLock(cmd *cobra.Command, store *store, act func(target) error) *cobra.Command {
+	once := cmd.Flags().Bool("once", false, "NAME is a key of dibs once that is being run")
+	cmd.ValidArgsFunction = store.completeName(cobra.ShellCompDirectiveNoFileComp)
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if len(args) != 1 {
+			return usagef("%s takes the name of one lock, and was given %d", cmd.Name(), len(args))
+		}
+		if err := driver.CheckName("name", args[0]); err != nil {
+			return err
+		}
+		t := target{lockName: args[0]}
+		if *once {
+			t.lockName = driver.OnceName(args[0])
+		}
+		if t.client, err = store.open(cmd.Context(), cmd); err != nil {
+			return err
+		}
+		defer t.client.Close()
+		if t.Status, err = t.client.Inspect(cmd.Context(), t.lockName); err != nil {
+			return err
+		}
+		t.Name = args[0]
+		return act(t)
+	}
+	return cmd
+}
+
+func newShow(store *store) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "show NAME",
+		Short: "Show who holds a lock and who waits for it",
+		Example: `  dibs show deploy
+  dibs show deploy --json | jq -r '.holders[].host'`,
+	}
+	asJSON := cmd.Flags().Bool("json", false, "print a JSON object")
+	return aboutLock(cmd, store, func(t target) (err error) {
+		switch out := cmd.OutOrStdout(); {
+		case *asJSON:
+			_, err = fmt.Fprintln(out, lockAsJSON(t.Status))
+		case len(t.Holders)+len(t.Waiters) == 0:
+			_, err = fmt.Fprintln(out, shown(t.Name), "is free")
+		default:
+			err = printClaims(out, t.Holders, t.Waiters)
+		}
+		return err
+	})
+}

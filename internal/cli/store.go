@@ -1,0 +1,84 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/adrg/xdg"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/dibs/dibs"
+	"github.com/dibs/dibs/internal/driver"
+)
+
+const (
+	urlVariable = "DIBS_URL"
+	localStore  = "local"
+	localNotice = "dibs: neither --url nor DIBS_URL is set, so locks cover this host only (DIBS_URL=local silences this)"
+)
+
+// store is the user's choice of a backend.
+type store struct {
+	flags *pflag.FlagSet
+}
+
+// address is where the locks are.
+type address struct {
+	url       string
+	localPath string // set for the local store
+	defaulted bool   // nobody chose it
+}
+
+func (s *store) resolve() (address, error) {
+	source := urlVariable
+	chosen, set := os.LookupEnv(urlVariable)
+	if flag := s.flags.Lookup("url"); flag.Changed {
+		source, chosen, set = "--url", flag.Value.String(), true
+	}
+	switch chosen = strings.TrimSpace(chosen); {
+	case set && chosen == "":
+		return address{}, driver.Invalidf("%s is empty: give a URL, or %q for this host only", source, localStore)
+	case strings.HasPrefix(strings.ToLower(chosen), "mem:"):
+		return address{}, driver.Invalidf("mem:// lives inside one process, so it would lock nobody out: use %q", localStore)
+	case set && chosen != localStore:
+		return address{url: chosen}, nil
+	}
+	// Not xdg.StateFile, which would create the folder before the input is checked.
+	path := filepath.Join(xdg.StateHome, "dibs", "locks.db")
+	return address{url: sqliteURL(path), localPath: path, defaulted: !set}, nil
+}
+
+func sqliteURL(path string) string {
+	path = filepath.ToSlash(path)
+	if !strings.HasPrefix(path, "/") { // a drive letter
+		path = "/" + path
+	}
+	return (&url.URL{Scheme: "sqlite", Path: path}).String()
+}
+
+func (a address) open(ctx context.Context, opts ...dibs.ClientOption) (*dibs.Client, error) {
+	if a.localPath != "" {
+		if err := os.MkdirAll(filepath.Dir(a.localPath), 0o700); err != nil {
+			return nil, fmt.Errorf("%w: the local store needs a state folder (set XDG_STATE_HOME): %w", dibs.ErrUnavailable, err)
+		}
+	}
+	return dibs.Open(ctx, a.url, opts...)
+}
+
+// open connects, and says so if the store is local by default.
+func (s *store) open(ctx context.Context, cmd *cobra.Command, opts ...dibs.ClientOption) (*dibs.Client, error) {
+	at, err := s.resolve()
+	if err != nil {
+		return nil, err
+	}
+	client, err := at.open(ctx, opts...)
+	if err == nil && at.defaulted {
+		cmd.PrintErrln(localNotice)
+	}
+	return client, err
+}

@@ -1,0 +1,61 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+// hidden is true of control characters, bidi controls and whatever else acts on
+// a terminal or cannot be seen there.
+func hidden(r rune) bool { return !unicode.IsGraphic(r) }
+
+// shown returns stored text as it is if that is safe and unambiguous, or else quoted.
+func shown(text string) string {
+	if !utf8.ValidString(text) || strings.ContainsFunc(text, hidden) || strings.TrimSpace(text) != text || strings.HasPrefix(text, `"`) {
+		return strconv.QuoteToGraphic(text)
+	}
+	return text
+}
+
+// oneLine makes a message safe that may have a server's words in it.
+func oneLine(text string) string {
+	return escapeHidden(strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == '\n' || r == '\t' }), " "))
+}
+
+// escapeHidden writes hidden characters as JSON does.
+func escapeHidden(text string) string {
+	var safe strings.Builder
+	for _, r := range text {
+		if !hidden(r) {
+			safe.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&safe, `\u%04x`, unit)
+		}
+	}
+	return safe.String()
+}
+
+// jsonLine encodes value on one line that is safe on a terminal too.
+func jsonLine[T lockJSON | doctorJSON](value T) string {
+	encoded, _ := json.Marshal(value) // these types cannot fail
+	return escapeHidden(string(encoded))
+}
+
+// brief rounds a duration for people. Zero stands for unknown.
+func brief(d time.Duration) string {
+	switch {
+	case d <= 0:
+		return "-"
+	case d < time.Second:
+		return max(d.Round(time.Millisecond), time.Millisecond).String()
+	}
+	return d.Round(time.Second).String()
+}

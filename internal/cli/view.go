@@ -1,0 +1,88 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/dibs/dibs"
+)
+
+// lockJSON and claimJSON are what --json prints. Scripts rely on the names.
+type lockJSON struct {
+	Name    string      `json:"name"`
+	Holders []claimJSON `json:"holders"`
+	Waiters []claimJSON `json:"waiters"`
+}
+
+type claimJSON struct {
+	ID          string    `json:"id"`
+	Mode        dibs.Mode `json:"mode"`
+	Limit       int       `json:"limit"`
+	Token       int64     `json:"token,string"`
+	Host        string    `json:"host"`
+	PID         int       `json:"pid"`
+	Label       string    `json:"label"`
+	AgeMS       int64     `json:"age_ms"`
+	RemainingMS int64     `json:"remaining_ms"`
+	Foreign     bool      `json:"foreign"`
+}
+
+func lockAsJSON(status dibs.Status) string {
+	return jsonLine(lockJSON{Name: status.Name, Holders: claimsAsJSON(status.Holders), Waiters: claimsAsJSON(status.Waiters)})
+}
+
+func claimsAsJSON(claims []dibs.Claim) []claimJSON {
+	out := make([]claimJSON, len(claims))
+	for i, c := range claims {
+		out[i] = claimJSON{
+			ID: c.ID, Mode: c.Mode, Limit: c.Limit, Token: c.Token, Host: c.Host, PID: c.PID, Label: c.Label,
+			AgeMS: c.Age.Milliseconds(), RemainingMS: c.Remaining.Milliseconds(), Foreign: c.Foreign,
+		}
+	}
+	return out
+}
+
+// who names a holder or a waiter.
+func who(c dibs.Claim) string {
+	switch {
+	case c.Foreign:
+		return "(foreign)"
+	case c.Label == "":
+		return fmt.Sprintf("%s:%d", shown(c.Host), c.PID)
+	}
+	return fmt.Sprintf("%s:%d (%s)", shown(c.Host), c.PID, shown(c.Label))
+}
+
+// claimCells are the columns MODE, HOLDER, AGE, LEFT and TOKEN.
+func claimCells(c dibs.Claim) string {
+	mode, token := cmp.Or(shown(string(c.Mode)), "-"), "-"
+	if c.Limit > 0 {
+		mode += "/" + strconv.Itoa(c.Limit)
+	}
+	if c.Token != 0 {
+		token = strconv.FormatInt(c.Token, 10)
+	}
+	return strings.Join([]string{mode, who(c), brief(c.Age), brief(c.Remaining), token}, "\t")
+}
+
+func newTable(out io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(out, 0, 0, 2, ' ', 0) }
+
+// printClaims prints the holders, and the waiters in order.
+func printClaims(out io.Writer, holders, waiters []dibs.Claim) error {
+	table := newTable(out)
+	fmt.Fprintln(table, "STATE\tMODE\tWHO\tAGE\tLEFT\tTOKEN\tID")
+	row := func(state string, c dibs.Claim) {
+		fmt.Fprintf(table, "%s\t%s\t%s\n", state, claimCells(c), cmp.Or(shown(c.ID), "-"))
+	}
+	for _, c := range holders {
+		row("holding", c)
+	}
+	for i, c := range waiters {
+		row(fmt.Sprintf("waiting #%d", i+1), c)
+	}
+	return table.Flush()
+}

@@ -1,0 +1,95 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/dibs/dibs"
+)
+
+const (
+	quietWait = 300 * time.Millisecond // a shorter wait is not worth a line
+	refresh   = time.Second
+)
+
+// showWaiting keeps one line on the terminal up to date, and erases it on stop.
+func (j *job) showWaiting(ctx context.Context) (stop func()) {
+	if !controllable(os.Stderr) {
+		return func() {}
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	start := time.Now()
+	host, _ := os.Hostname()
+	var drawing sync.WaitGroup
+	drawing.Go(func() {
+		drawn := false
+		for pause := quietWait; sleep(ctx, pause); pause = refresh {
+			if !j.runner.Foreground() {
+				continue
+			}
+			status, err := j.client.Inspect(ctx, j.lockName)
+			detail := describeQueue(status, host, j.runner.PID())
+			if err != nil {
+				detail = describe(err)
+			}
+			if ctx.Err() == nil {
+				line := fmt.Sprintf("dibs: waiting %v for %s: %s", time.Since(start).Round(time.Second), shown(j.name), detail)
+				fmt.Fprint(os.Stderr, eraseLine+wrapOff+line+wrapOn)
+				drawn = true
+			}
+		}
+		if drawn && j.runner.Foreground() {
+			fmt.Fprint(os.Stderr, eraseLine)
+		}
+	})
+	return func() {
+		cancel()
+		drawing.Wait()
+	}
+}
+
+// Without wrapping, the terminal itself cuts a line to its width.
+const (
+	eraseLine   = "\r\x1b[K"
+	eraseScreen = "\x1b[H\x1b[J"
+	wrapOff     = "\x1b[?7l"
+	wrapOn      = "\x1b[?7h"
+)
+
+// controllable reports whether file is a terminal that takes those codes.
+func controllable(file *os.File) bool {
+	return term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"
+}
+
+func describeQueue(status dibs.Status, host string, pid int) string {
+	var parts []string
+	if i := slices.IndexFunc(status.Waiters, func(c dibs.Claim) bool { return c.Host == host && c.PID == pid }); i >= 0 {
+		parts = append(parts, fmt.Sprintf("%d of %d in line", i+1, len(status.Waiters)))
+	}
+	switch holders := status.Holders; len(holders) {
+	case 0:
+		parts = append(parts, "between holders")
+	case 1:
+		parts = append(parts, "held by "+who(holders[0]))
+	default:
+		parts = append(parts, fmt.Sprintf("held by %s and %d more", who(holders[0]), len(holders)-1))
+	}
+	return strings.Join(parts, ", ")
+}
+
+// sleep reports whether ctx lasted through the pause.
+func sleep(ctx context.Context, pause time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(pause):
+		return true
+	}
+}

@@ -1,0 +1,184 @@
+//go:build unix
+
+package supervise
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"strconv"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+var errFrozen = errors.New("dibs was frozen for longer than the lease")
+
+// Main runs command under the lock that hold takes, and returns the exit status.
+// It starts this program again with the same arguments, and expects that copy to
+// call Main too: hold runs only there. An error is one that hold did not report.
+func Main(command Command, hold Hold) (int, error) {
+	front, err := strconv.Atoi(os.Getenv(keeperVariable))
+	if err != nil {
+		return runFront(command)
+	}
+	// The front decides what a signal means, even one sent to every process of a service.
+	signal.Ignore(relayed...)
+	signal.Ignore(syscall.SIGPIPE)
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	return hold(ctx, &Runner{front: front, link: newLink(os.Stdin, os.Stdout, cancel)}), nil
+}
+
+// Shell returns the arguments that run text in the user's shell, as flock -c does.
+func Shell(text string) []string { return []string{cmp.Or(os.Getenv("SHELL"), "/bin/sh"), "-c", text} }
+
+// Runner runs the command once the lock is held.
+type Runner struct {
+	front int
+	link  link
+}
+
+// PID is the process that the user knows as dibs.
+func (r *Runner) PID() int { return r.front }
+
+// Foreground reports whether stderr is a terminal that the user's job has to itself.
+func (r *Runner) Foreground() bool {
+	job, err := unix.Getpgid(r.front)
+	return err == nil && foregroundOf(unix.Stderr) == job
+}
+
+// AwaitFront returns once the front has thawed or died.
+func (r *Runner) AwaitFront() { <-r.link.received }
+
+// Run runs the command to its end. An error means that it did not start.
+func (r *Runner) Run(terms Terms) (Outcome, error) {
+	r.link.send(message{Kind: granted, Env: terms.Env})
+	select {
+	case request, ok := <-r.link.received:
+		if !ok || request.Kind != mayStart {
+			return Outcome{}, context.Canceled
+		}
+		defer r.link.send(message{Kind: finished})
+		k := &keeper{link: r.link, confirmed: make(chan message, 1)}
+		k.warden = warden{Terms: terms, group: &k.pgid}
+		return k.watch(request), nil
+	case <-time.After(time.Until(terms.Lease.ValidUntil())):
+		return Outcome{}, ErrUnattended
+	}
+}
+
+// keeper is the warden of a group that the front started.
+type keeper struct {
+	warden
+	link link
+	pgid processGroup
+
+	promised  time.Time     // the deadline that the front last heard
+	resuming  time.Duration // Asked of the mayResume that is being confirmed
+	confirmed chan message
+}
+
+func (k *keeper) watch(start message) Outcome {
+	k.answer(start)
+	for {
+		now := time.Now()
+		pause, over := k.patrol(now)
+		if over {
+			return k.outcome
+		}
+		// A frozen front would never notice the command's end, and keep the lock for ever.
+		if !k.stopped && k.killAt.IsZero() {
+			if pause = min(pause, k.promised.Sub(now)); pause <= 0 {
+				k.abort(now, errFrozen)
+			}
+		}
+		select {
+		case m, ok := <-k.link.received:
+			if !ok {
+				k.desert()
+			}
+			k.handle(m)
+		case m := <-k.confirmed:
+			if m.Asked == k.resuming {
+				k.answer(m)
+			}
+		case <-k.leaseEnded():
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (k *keeper) handle(m message) {
+	switch m.Kind {
+	case started:
+		k.pgid = processGroup(m.PID)
+		if !k.killAt.IsZero() {
+			k.pgid.kill()
+		}
+	case mayGoOn:
+		k.answer(m)
+	case suspended:
+		k.stopped, k.resuming = true, 0
+	case mayResume:
+		k.resuming = m.Asked
+		go func() { // the lock may have been broken since the last renewal
+			_ = k.Lease.Extend(context.Background())
+			k.confirmed <- m
+		}()
+	case overdue:
+		k.onOverdue(time.Now())
+	case exited:
+		k.noteExit(time.Now(), m.Status, m.Interrupted)
+	}
+}
+
+func (k *keeper) onOverdue(now time.Time) {
+	switch {
+	case !k.killAt.IsZero():
+		k.kill(now)
+	case k.promised.Equal(k.validUntil):
+		k.abort(now, errNotRenewed)
+	default:
+		k.abort(now, errFrozen)
+	}
+}
+
+func (k *keeper) answer(m message) {
+	k.patrol(time.Now())
+	if m.Kind == mayResume {
+		k.stopped = false
+	}
+	k.promised = k.deadline()
+	m.Left = time.Until(k.promised)
+	k.link.send(m)
+}
+
+// desert follows a front that was killed. The lock is left to expire, as after
+// any crash, which gives the killed processes time to go.
+func (k *keeper) desert() {
+	k.pgid.kill()
+	if k.pgid == 0 {
+		killUnreported(k.Env)
+	}
+	os.Exit(StatusLost)
+}
+
+// processGroup is the ID of the command's group, or 0 before it has one.
+type processGroup int
+
+func (g processGroup) signal(sig syscall.Signal) {
+	if g > 0 {
+		_ = syscall.Kill(-int(g), sig)
+	}
+}
+
+func (g processGroup) terminate() { g.signal(syscall.SIGTERM) }
+func (g processGroup) kill()      { g.signal(syscall.SIGKILL) }
+
+func (g processGroup) alive() bool {
+	return g > 0 && !errors.Is(syscall.Kill(-int(g), 0), syscall.ESRCH)
+}

@@ -1,0 +1,190 @@
+//go:build unix
+
+package supervise
+
+import (
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+)
+
+const (
+	// stopPatience is how long a stop signal may take to act. The kernel discards
+	// it if no shell is there to continue the job.
+	stopPatience = 100 * time.Millisecond
+
+	maxFutileStops = 5
+)
+
+var relayed = []os.Signal{
+	syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM,
+	syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGWINCH,
+	syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU,
+}
+
+// listen leaves alone what was ignored on entry, so the command inherits that.
+func (f *front) listen() {
+	if ignored(syscall.SIGINT) {
+		// Shells ignore both for a background job, but Go's runtime has taken QUIT over by now.
+		signal.Ignore(syscall.SIGQUIT)
+	}
+	for _, sig := range relayed {
+		if !ignored(sig.(syscall.Signal)) {
+			signal.Notify(f.signals, sig)
+		}
+	}
+	signal.Notify(f.signals, syscall.SIGCHLD, syscall.SIGCONT)
+}
+
+func (f *front) onSignal(sig syscall.Signal) {
+	switch sig {
+	case syscall.SIGCHLD:
+		f.reap()
+	case syscall.SIGCONT:
+		if !f.suspended {
+			f.pgid.signal(sig)
+		}
+	case syscall.SIGWINCH:
+		f.pgid.signal(sig)
+	case syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU:
+		f.onStopRequest(sig)
+	default:
+		f.passOn(sig)
+	}
+}
+
+// waiting reports whether the command is yet to start.
+func (f *front) waiting() bool { return f.pgid == 0 && !f.finished }
+
+func (f *front) passOn(sig syscall.Signal) {
+	f.received[sig] = true
+	switch {
+	case f.witness.echoes[sig]:
+		delete(f.witness.echoes, sig)
+	case f.waiting() && f.gaveUp != 0:
+		f.signalKeeper(syscall.SIGKILL) // asked twice: let the place in line expire
+	case f.waiting():
+		f.gaveUp = sig
+		f.link.send(message{Kind: exited, Status: 128 + int(sig)})
+		_ = f.link.out.Close()
+	case sig == syscall.SIGUSR1 || sig == syscall.SIGUSR2 || sig == syscall.SIGALRM:
+		if f.child != 0 { // these mean something to one program, and would kill its helpers
+			_ = syscall.Kill(f.child, sig)
+		}
+	default:
+		f.witness.misled = true
+		f.pgid.signal(sig)
+	}
+}
+
+// onStopRequest handles a stop signal that reached the shell's job.
+func (f *front) onStopRequest(sig syscall.Signal) {
+	switch {
+	case f.waiting():
+		f.signalKeeper(syscall.SIGSTOP) // or it would take the lock for a job that cannot use it
+		f.stop(os.Getpid(), sig)
+		f.signalKeeper(syscall.SIGCONT)
+	case sig != syscall.SIGTSTP && f.tty.lent():
+		// A neighbour in the pipeline, such as a pager, needs the terminal back.
+		f.tty.reclaim(false)
+		f.tty.wanted = false
+		_ = syscall.Kill(0, syscall.SIGCONT)
+	case sig != syscall.SIGTSTP && f.tty.ours(): // and has got it since
+	default:
+		f.stopPassedOn = true
+		f.pgid.signal(sig)
+	}
+}
+
+// onStop makes a stop of the command look to the shell like a stop of its job.
+func (f *front) onStop(sig syscall.Signal) {
+	const wholeJob = 0
+	switch {
+	case f.suspended:
+	case (sig == syscall.SIGTTIN || sig == syscall.SIGTTOU) && f.offerTerminal():
+	case f.stopPassedOn:
+		f.suspend(os.Getpid(), sig)
+	case f.tty.lent() || f.tty.exists() && sig != syscall.SIGSTOP:
+		f.suspend(wholeJob, sig) // which is what the terminal would have stopped
+	}
+}
+
+// offerTerminal serves a command that was stopped for using the terminal, unless
+// the job is in the background.
+func (f *front) offerTerminal() bool {
+	f.tty.wanted = true
+	if f.suspended || !f.tty.lend() {
+		return false
+	}
+	f.pgid.signal(syscall.SIGCONT)
+	return true
+}
+
+// suspend returns when the shell has continued the job. The command stays stopped
+// until the keeper confirms the lock.
+func (f *front) suspend(target int, sig syscall.Signal) {
+	if sig == syscall.SIGSTOP {
+		sig = syscall.SIGTSTP
+	}
+	f.suspended, f.stopPassedOn = true, false
+	f.poll.Stop()
+	f.expiry.Stop()
+	f.link.send(message{Kind: suspended})
+	f.tty.reclaim(false)
+	if f.stop(target, sig) || sig == syscall.SIGTSTP {
+		f.futileStops = 0
+	} else if f.futileStops++; f.futileStops == maxFutileStops {
+		f.pgid.signal(syscall.SIGHUP) // it waits for a terminal that no shell will give it
+	}
+	f.wokeAt = time.Since(f.epoch)
+	f.signalKeeper(syscall.SIGCONT)
+	f.ask(mayResume)
+}
+
+func (f *front) resume() {
+	f.suspended = false
+	if f.tty.wanted {
+		f.tty.lend()
+	}
+	f.pgid.signal(syscall.SIGCONT)
+}
+
+// stop sends sig to target, which includes this process, and reports whether it
+// was seen to be continued.
+func (f *front) stop(target int, sig syscall.Signal) bool {
+	continued := make(chan os.Signal, 1)
+	signal.Notify(continued, syscall.SIGCONT)
+	defer signal.Stop(continued)
+	defer signal.Notify(f.signals, sig)
+	raise(target, sig)
+	select {
+	case <-continued:
+		return true
+	case <-time.After(stopPatience):
+		return false
+	}
+}
+
+// raise sends sig to target with its default action restored here, which
+// signal.Reset does not do. A later Notify takes the signal over again.
+func raise(target int, sig syscall.Signal) {
+	signal.Ignore(sig)
+	sigaction(sig, new(action), nil)
+	_ = syscall.Kill(target, sig)
+}
+
+// action has room for any system's struct sigaction. The handler comes first, and
+// all zeros is the default action.
+type action [8]uintptr
+
+// ignored also knows the job-control signals, which signal.Ignored does not.
+func ignored(sig syscall.Signal) bool {
+	const sigIgn = 1
+	var current action
+	sigaction(sig, nil, &current)
+	return current[0] == sigIgn
+}
+
+// stopSignal also reports SIGSTOP on the BSDs, where WaitStatus.StopSignal does not.
+func stopSignal(status syscall.WaitStatus) syscall.Signal { return syscall.Signal(status >> 8 & 0xff) }

@@ -1,0 +1,52 @@
+// Package supervise runs a command for as long as a lease lasts, and no longer.
+//
+// On Unix that takes two processes. The front is the one that the user started.
+// It is the command's parent, gives it a process group, and stands in for it
+// towards the shell: it passes signals on, lends it the terminal, and stops when
+// it stops. The keeper is a second copy of the program, outside the shell's job,
+// that holds the lock, so Ctrl-Z does not stop the renewals. Each kills the
+// command's group if the other dies or freezes.
+//
+// On Windows one process does both, and a job object dies with it.
+package supervise
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// StatusLost is the exit status for a lock that was lost.
+const StatusLost = 76
+
+// ErrUnattended means that the lock came while the front was frozen, so nothing
+// ran. The caller releases it, and tries again after Runner.AwaitFront.
+var ErrUnattended = errors.New("dibs was frozen when its turn came")
+
+// Lease is what the supervisor needs of a *dibs.Lease.
+type Lease interface {
+	ValidUntil() time.Time
+	Context() context.Context
+	Extend(context.Context) error
+}
+
+// Hold takes the lock, calls the runner under it, and returns the program's exit
+// status. ctx ends when the user gives up waiting.
+type Hold func(ctx context.Context, runner *Runner) int
+
+// Terms is what the command runs under.
+type Terms struct {
+	Lease Lease
+	Env   map[string]string // set for the command
+
+	// Grace is the time from TERM to KILL. With Stretch it grows to a third of a
+	// lease that the store made longer than was asked.
+	Grace   time.Duration
+	Stretch bool
+}
+
+// Outcome is how a command ended.
+type Outcome struct {
+	Status int   // as a shell gives it
+	Lost   error // why the command was ended, if it was for want of the lock
+}

@@ -1,0 +1,99 @@
+//go:build unix
+
+package supervise
+
+import (
+	"io/fs"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+)
+
+// terminal is the controlling terminal, if there is one. Only one process group
+// at a time may use it, so the shell's job lends it to the command's.
+type terminal struct {
+	fd       int // -1 without one
+	job      int
+	borrower int
+	wanted   bool        // the command should have it whenever the job does
+	modes    *term.State // from before it was first lent
+	signals  chan<- os.Signal
+}
+
+func openTerminal(signals chan<- os.Signal) *terminal {
+	fd, err := unix.Open("/dev/tty", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
+	if err != nil {
+		fd = -1
+	}
+	job, _ := unix.Getpgid(0)
+	return &terminal{fd: fd, job: job, signals: signals}
+}
+
+// foregroundOf returns the group that may use the terminal at fd, or -1.
+func foregroundOf(fd int) int {
+	pgid, err := unix.IoctlGetInt(fd, unix.TIOCGPGRP)
+	if err != nil {
+		return -1
+	}
+	return pgid
+}
+
+func (t *terminal) exists() bool { return t.fd >= 0 }
+func (t *terminal) ours() bool   { return foregroundOf(t.fd) == t.job }
+func (t *terminal) lent() bool   { return t.borrower != 0 && foregroundOf(t.fd) == t.borrower }
+
+// prepare starts the command in the foreground, unless others in the job may need
+// the terminal. Then the command gets it when it is stopped for using it, which
+// cannot happen while TTIN is ignored, as it is in a shell's $(...).
+func (t *terminal) prepare(attr *syscall.SysProcAttr) {
+	t.wanted = foregroundOf(unix.Stdin) >= 0 && (!piped(os.Stdout) && !piped(os.Stderr) || ignored(syscall.SIGTTIN))
+	if t.wanted && t.ours() {
+		t.saveModes()
+		attr.Foreground, attr.Ctty = true, t.fd
+	}
+}
+
+func piped(file *os.File) bool {
+	info, err := file.Stat()
+	return err == nil && info.Mode()&(fs.ModeNamedPipe|fs.ModeSocket) != 0
+}
+
+func (t *terminal) saveModes() {
+	if t.modes == nil {
+		t.modes, _ = term.GetState(t.fd)
+	}
+}
+
+// lend reports whether the command has the terminal now.
+func (t *terminal) lend() bool {
+	if t.ours() {
+		t.saveModes()
+		t.give(t.borrower)
+	}
+	return t.lent()
+}
+
+// reclaim takes the terminal back from the command or a dead descendant, and
+// never from the shell. A shell resets the modes after a job that was killed, but
+// sees dibs exit normally: hence reset.
+func (t *terminal) reclaim(reset bool) {
+	holder := foregroundOf(t.fd)
+	if t.modes == nil || holder <= 0 || holder != t.borrower && processGroup(holder).alive() {
+		return
+	}
+	t.give(t.job)
+	if reset {
+		_ = term.Restore(t.fd, t.modes)
+	}
+}
+
+func (t *terminal) give(pgid int) {
+	if !ignored(syscall.SIGTTOU) { // from the background the call needs it ignored
+		signal.Ignore(syscall.SIGTTOU)
+		defer signal.Notify(t.signals, syscall.SIGTTOU)
+	}
+	_ = unix.IoctlSetPointerInt(t.fd, unix.TIOCSPGRP, pgid)
+}
