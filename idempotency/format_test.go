@@ -1,0 +1,75 @@
+package idempotency
+
+import (
+	"context"
+	_ "embed"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+)
+
+//go:embed testdata/format1.record
+var format1 string
+
+// The sample's first line is the key of Once, and the rest is the record.
+var sampleKey, sampleRecord, _ = strings.Cut(format1, "\n")
+
+// stored returns what is under the sample's key, after putting value there if nothing was.
+func (a *api) stored(value string) string {
+	a.t.Helper()
+	result, err := a.locks.Once(a.t.Context(), sampleKey, time.Hour, func(context.Context) ([]byte, error) { return []byte(value), nil })
+	if err != nil {
+		a.t.Fatal(err)
+	}
+	return string(result.Value)
+}
+
+func TestFormat1IsReadWhole(t *testing.T) {
+	a := newAPI(t, echo)
+	a.stored(sampleRecord)
+	w := a.want(charge(), 201, true)
+	if w.Body.String() != "{\"id\":7}\n" || w.Header().Get("Location") != "/charges/7" || w.Header().Get("Content-Type") != "application/json" {
+		t.Errorf("got %v %s", w.Header(), w.Body)
+	}
+}
+
+func TestFormat1IsWhatIsWritten(t *testing.T) {
+	a := newAPI(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		w.Header().Set("Location", "/charges/7")
+		w.WriteHeader(http.StatusCreated)
+		_, _ = io.WriteString(w, "{\"id\":7}\n")
+	})
+	a.want(charge(), 201, false)
+	if got := a.stored("nothing"); got != sampleRecord {
+		t.Errorf("wrote\n%s\nwant\n%s", got, sampleRecord)
+	}
+}
+
+func TestAnUnreadableRecordIsNeitherRunAgainNorOverwritten(t *testing.T) {
+	for record, cause := range map[string]string{"2\nanything": "format 2", "1\n{}\n": "damaged", "": "damaged"} {
+		a := newAPI(t, echo)
+		a.stored(record)
+		a.wantProblem(charge(), 503, "Retry")
+		a.wantLog(cause)
+		a.wantRuns(0)
+		if got := a.stored("nothing"); got != record {
+			t.Errorf("%q became %q", record, got)
+		}
+	}
+}
+
+func FuzzARecordSurvivesEncoding(f *testing.F) {
+	for _, seed := range []string{sampleRecord, "1\n{\"status\":200,\"too_large\":true}\n", "1\n", "9"} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, stored []byte) {
+		if first, err := decode(stored); err == nil {
+			if second, err := decode(first.encode()); err != nil || string(second.encode()) != string(first.encode()) {
+				t.Errorf("%+v became %+v, %v", first, second, err)
+			}
+		}
+	})
+}
