@@ -86,7 +86,15 @@ func (c *Client) obtain(ctx context.Context, lease *Lease, s settings, start tim
 		c.mu.Unlock()
 		return err
 	}
-	w := c.arrive(lease, s)
+	w := c.arrive(lease, s, ctx.Done() == nil)
+	if w.driving {
+		c.drive(w)
+	}
+	if w.done {
+		c.mu.Unlock()
+		return w.result()
+	}
+	w.ready = make(chan struct{})
 	c.mu.Unlock()
 
 	var timeout <-chan time.Time

@@ -18,20 +18,23 @@ const (
 )
 
 // claim pursues one request at the store until it is granted or nobody wants it.
-// One goroutine makes all its calls, so a removal never overtakes the request
+// Its calls are made one after another, so a removal never overtakes the request
 // that it undoes, and the waiter is free to leave at any moment (G9).
 type claim struct {
-	req  driver.Request
-	poke chan struct{}
-	done chan struct{} // closed when nothing more will be tried at once
+	req driver.Request
 
 	// Under Client.mu:
-	waiter   *waiter // nil once granted or given up
+	waiter   *waiter       // nil once granted or given up
+	poke     chan struct{} // made before it first sleeps
+	done     chan struct{} // made when it is given up; closed once its removal was tried
+	handOff  *driver.HandOff
+	woken    bool
 	placed   bool
 	refused  bool
 	asked    time.Time // when the call under way was sent
+	beatAt   time.Time // when its place needs the next call
+	pollAt   time.Time // when to call if it heads its line
 	queuedAt int64     // stamp of the last call that found it still waiting
-	handOff  *driver.HandOff
 	failures int
 	stale    int
 
@@ -40,6 +43,7 @@ type claim struct {
 	removalErr error
 }
 
+// startClaim gives w a claim. A waiter that is driving makes the first call itself.
 func (c *Client) startClaim(w *waiter) {
 	cl := &claim{
 		req: driver.Request{
@@ -47,28 +51,69 @@ func (c *Client) startClaim(w *waiter) {
 			Owner: driver.Owner{Host: c.host, PID: c.pid, Label: w.label},
 			Wait:  w.line != nil, Renewed: w.renewed,
 		},
-		poke:   make(chan struct{}, 1),
-		done:   make(chan struct{}),
 		waiter: w,
 	}
 	w.claim, c.claims[cl.req.ID] = cl, cl
-	c.spawn(func() { c.pursue(cl) })
+	if !w.driving {
+		c.spawn(func() { c.pursue(cl) })
+	}
 }
 
+// drive makes the first call for a new waiter's claim on the waiter's own
+// goroutine, which spares the usual, uncontended case two thread wake-ups. That
+// suits only a caller that cannot be cancelled: a store's client library may
+// sleep through a cancellation. The caller holds mu.
+func (c *Client) drive(w *waiter) {
+	cl := w.claim
+	if w.driving = false; cl == nil {
+		return
+	}
+	c.active++
+	c.ask(cl)
+	if cl.waiter != nil || cl.stored {
+		c.spawn(func() { c.pursue(cl) })
+	} else {
+		cl.conclude()
+	}
+	c.retire()
+}
+
+// wake has the claim call the store now, or look at its hand-off.
 func (cl *claim) wake() {
+	cl.woken = true
+	cl.nudge()
+}
+
+// nudge has the claim look at its state again.
+func (cl *claim) nudge() {
 	select {
 	case cl.poke <- struct{}{}:
 	default:
 	}
 }
 
+func (cl *claim) conclude() {
+	if cl.done != nil {
+		close(cl.done)
+	}
+}
+
+// abandon has a claim that lost its waiter removed from the store.
+func (cl *claim) abandon() {
+	cl.done = make(chan struct{})
+	cl.nudge()
+}
+
 func (c *Client) pursue(cl *claim) {
-	defer close(cl.done)
 	c.mu.Lock()
 	for cl.waiter != nil && !c.takeHandOff(cl) {
-		pause := c.ask(cl)
-		if cl.waiter == nil || pause <= 0 {
+		pause := cl.pause()
+		if pause <= 0 {
+			c.ask(cl)
 			continue
+		}
+		if cl.poke == nil {
+			cl.poke = make(chan struct{}, 1)
 		}
 		c.mu.Unlock()
 		closedWithin(cl.poke, pause)
@@ -78,13 +123,26 @@ func (c *Client) pursue(cl *claim) {
 	if cl.stored {
 		_, cl.removalErr = c.remove(cl.req)
 	}
+	cl.conclude()
 }
 
-// ask calls Acquire, without mu, and acts on the reply. It returns the pause
-// before the next heartbeat.
-func (c *Client) ask(cl *claim) time.Duration {
+// pause is the time until the next call. The head of a line calls sooner than
+// its place needs, since each call moves the whole queue along.
+func (cl *claim) pause() time.Duration {
+	switch w := cl.waiter; {
+	case cl.woken || w.line == nil:
+		return 0
+	case w == w.line.head:
+		return time.Until(cl.pollAt)
+	}
+	return time.Until(cl.beatAt)
+}
+
+// ask calls Acquire, without mu, and acts on the reply.
+func (c *Client) ask(cl *claim) {
 	sent := time.Now()
 	cl.asked, cl.req.Stamp = sent, sent.Sub(c.epoch).Microseconds()
+	cl.woken, cl.beatAt, cl.pollAt = false, sent, sent
 	c.mu.Unlock()
 	var reply driver.Reply
 	err := persist(func() (err error) {
@@ -101,20 +159,20 @@ func (c *Client) ask(cl *claim) time.Duration {
 	case w == nil:
 	case err != nil:
 		c.noteFailure(cl, err)
-		return min(backoff(cl.failures), cl.req.PlaceTTL()/6)
 	case reply.Granted:
 		c.takeGrant(cl, reply, sent)
 	case w.line == nil:
 		c.fail(w, busyError(cl.req.Name, reply.Holder))
 	default:
-		return c.notePlace(cl, reply)
+		c.notePlace(cl, reply, sent)
 	}
-	return 0
 }
 
 // noteFailure fails those who are on their first attempt. The rest wait on.
 func (c *Client) noteFailure(cl *claim, err error) {
 	cl.failures++
+	cl.beatAt = time.Now().Add(min(backoff(cl.failures), cl.req.PlaceTTL()/6))
+	cl.pollAt = cl.beatAt
 	cl.refused = driver.Refused(err)
 	w := cl.waiter
 	if l := w.line; l != nil && !cl.refused {
@@ -128,7 +186,7 @@ func (c *Client) noteFailure(cl *claim, err error) {
 	}
 }
 
-func (c *Client) notePlace(cl *claim, reply driver.Reply) (pause time.Duration) {
+func (c *Client) notePlace(cl *claim, reply driver.Reply, sent time.Time) {
 	l := cl.waiter.line
 	if !cl.placed {
 		cl.placed = true
@@ -139,14 +197,11 @@ func (c *Client) notePlace(cl *claim, reply driver.Reply) (pause time.Duration) 
 	l.confirm(c.arrivals)
 	c.advance(l)
 
-	pause = cl.req.PlaceTTL() / 3
-	if cl.waiter == l.head { // its heartbeats move the whole queue along
-		pause = min(pause, pollInterval)
-		if reply.RetryIn > 0 {
-			pause = min(pause, reply.RetryIn+time.Millisecond)
-		}
+	beat := cl.req.PlaceTTL() / 3
+	cl.beatAt, cl.pollAt = sent.Add(beat), sent.Add(min(beat, pollInterval))
+	if hinted := time.Now().Add(reply.RetryIn + time.Millisecond); reply.RetryIn > 0 && hinted.Before(cl.pollAt) {
+		cl.pollAt = hinted
 	}
-	return pause
 }
 
 // takeGrant accepts a grant that the store gave in reply to a call.

@@ -12,12 +12,13 @@ type waiter struct {
 	lease   *Lease
 	arrival uint64
 	claim   *claim // speaks for it at the store
+	driving bool   // while it arrives, if it will make the first call itself
 
 	line       *line // nil for a single attempt, which stands in none
 	prev, next *waiter
 
 	done      bool
-	ready     chan struct{} // closed when done
+	ready     chan struct{} // made if it has to wait; closed when done
 	err       error         // nil if lease now has a grant
 	withdrawn *claim        // the claim that is being removed because it left
 }
@@ -42,9 +43,9 @@ type line struct {
 	trouble error         // of the last call, if it failed
 }
 
-func (c *Client) arrive(lease *Lease, s settings) *waiter {
+func (c *Client) arrive(lease *Lease, s settings, driving bool) *waiter {
 	c.arrivals++
-	w := &waiter{terms: s.terms, lease: lease, arrival: c.arrivals, ready: make(chan struct{})}
+	w := &waiter{terms: s.terms, lease: lease, arrival: c.arrivals, driving: driving}
 	if s.wait == 0 {
 		c.startClaim(w)
 		return w
@@ -114,18 +115,22 @@ func (c *Client) finish(w *waiter) {
 			cl.waiter, heir.claim, l.unclaimed = heir, cl, heir.next
 		} else {
 			c.detach(cl)
-			cl.wake()
+			cl.abandon()
 			w.withdrawn = cl
 		}
 	}
-	w.done = true
-	close(w.ready)
+	if w.done = true; w.ready != nil {
+		close(w.ready)
+	}
 	if l == nil {
 		return
 	}
+	headed := l.head == w
 	l.remove(w)
 	if l.head == nil {
 		delete(c.lines, l.name)
+	} else if cl := l.head.claim; headed && cl != nil && cl.pollAt.Before(cl.beatAt) && w.claim != cl {
+		cl.nudge() // it takes over the polling
 	}
 	c.advance(l)
 }

@@ -45,6 +45,7 @@ func openDibs(t rig.T, url string, opts ...dibs.ClientOption) *dibs.Client {
 
 // workload is who asks for which locks.
 type workload struct {
+	cancellable         bool // the context of each call can end, as it always can with oneName
 	clients, goroutines int  // goroutines of each client
 	oneName             bool // all want one lock, and increment a counter in Redis under it
 }
@@ -130,9 +131,11 @@ var runCount int
 func (c contest) runOnce(t rig.T, who contender, work *counter) result {
 	runCount++
 	prefix := "run" + strconv.Itoa(runCount) + "-"
-	// As in a real request, the context can end: that is the costlier path.
 	ctx, cancel := context.WithTimeout(background, *duration+overtime+rig.Patience)
 	defer cancel()
+	if !c.workload.cancellable && !c.workload.oneName {
+		ctx = background
+	}
 	locks := make([]lockFunc, c.workload.clients)
 	for i := range locks {
 		locks[i] = who.connect(t)

@@ -39,8 +39,12 @@ func redisContests(t rig.T) []contest {
 	contests := []contest{
 		{name: "solo", workload: solo, contenders: field(server.Addr, viaBareCommands(server.Addr)),
 			targets: []target{rateOf(0.9, "bsm/redislock"), rateOf(1.1, "redsync"), rateOf(0, "bare commands")}},
+		{name: "solo, cancellable", workload: cancellable(solo), contenders: field(server.Addr, viaBareCommands(server.Addr)),
+			targets: []target{rateOf(0, "bsm/redislock"), rateOf(0, "redsync")}},
 		{name: "spread", workload: spread, contenders: field(server.Addr, viaBareCommands(server.Addr)),
 			targets: []target{rateOf(2, libraries...)}},
+		{name: "spread, cancellable", workload: cancellable(spread), contenders: field(server.Addr, viaBareCommands(server.Addr)),
+			targets: []target{rateOf(0, libraries...)}},
 		{name: "hot", workload: hot, contenders: field(server.Addr, viaMutex()),
 			targets: []target{rateOf(2.2, libraries...), rateOf(0.8, "sync.Mutex"), fairer}},
 		{name: "fleet", workload: fleet, contenders: field(server.Addr, viaMutex()),
@@ -52,6 +56,11 @@ func redisContests(t rig.T) []contest {
 		contests[i].serverCPU = redisCPU(t, server.Addr)
 	}
 	return contests
+}
+
+func cancellable(w workload) workload {
+	w.cancellable = true
+	return w
 }
 
 // redisCPU reads the CPU time that these servers have used.

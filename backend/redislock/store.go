@@ -2,7 +2,6 @@ package redislock
 
 import (
 	"context"
-	_ "embed"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -11,11 +10,6 @@ import (
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/redisnode"
 )
-
-//go:embed lua/step.lua
-var stepSource string
-
-var stepScript = redisnode.NewScript(stepSource)
 
 const (
 	// With two lanes the client prepares one batch while the server runs another.
@@ -44,46 +38,9 @@ func newStore(client redis.UniversalClient, c config, listener driver.Listener) 
 	return s, nil
 }
 
-// step is one operation of step.lua.
-type step struct {
-	name string
-	args []any
-
-	call     *redisnode.Call
-	position int
-}
-
-func (s *store) do(name string, args ...any) *step {
-	st := &step{name: name, args: args}
-	s.steps.Do(st)
-	return st
-}
-
-func (s *store) send(steps []*step) {
-	groups := s.Group(len(steps), func(i int) string { return steps[i].name })
-	calls := make([]*redisnode.Call, len(groups))
-	for g, group := range groups {
-		call := &redisnode.Call{
-			Script: stepScript,
-			Keys:   append(make([]string, 0, 1+3*len(group)), s.Counter(s.Slot(steps[group[0]].name), "token")),
-			Args:   append(make([]any, 0, 1+5*len(group)), s.ChannelPrefix()),
-		}
-		for position, i := range group {
-			st := steps[i]
-			call.Keys, call.Args = s.AppendLockKeys(call.Keys, st.name), append(call.Args, st.args...)
-			st.call, st.position = call, position
-		}
-		calls[g] = call
-	}
-	s.Run(context.Background(), calls...)
-}
-
 func (s *store) Acquire(_ context.Context, req driver.Request) (driver.Reply, error) {
-	operation := "try"
-	if req.Wait {
-		operation = "wait"
-	}
-	st := s.do(req.Name, operation, req.ID, req.TTL.Milliseconds(), req.Stamp, redisnode.Terms(req))
+	st := s.acquireStep(req)
+	s.steps.Do(st)
 	result, err := st.call.Result(st.position)
 	if err != nil {
 		return driver.Reply{}, err
@@ -108,13 +65,15 @@ func (s *store) Acquire(_ context.Context, req driver.Request) (driver.Reply, er
 }
 
 func (s *store) Release(_ context.Context, req driver.Request) (missing bool, err error) {
-	st := s.do(req.Name, "release", req.ID)
+	st := s.releaseStep(req.Name, req.ID)
+	s.steps.Do(st)
 	found, err := st.call.Flag(st.position)
 	return !found && err == nil, err
 }
 
 func (s *store) Break(_ context.Context, name, id string) (bool, error) {
-	st := s.do(name, "break", id)
+	st := s.releaseStep(name, "!"+id)
+	s.steps.Do(st)
 	return st.call.Flag(st.position)
 }
 

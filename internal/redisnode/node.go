@@ -70,8 +70,9 @@ func (c *Call) command(ctx context.Context, withSource bool) sentOnce {
 	} else {
 		args = append(args, "evalsha", c.Script.digest, len(c.Keys))
 	}
-	for _, key := range c.Keys {
-		args = append(args, key)
+	args = append(args, c.Keys[0]) // a cluster client routes by it
+	for i := 1; i < len(c.Keys); i++ {
+		args = append(args, &c.Keys[i]) // a pointer spares an allocation
 	}
 	cmd := redis.NewSliceCmd(ctx, append(args, c.Args...)...)
 	cmd.SetFirstKeyPos(3)
@@ -81,7 +82,7 @@ func (c *Call) command(ctx context.Context, withSource bool) sentOnce {
 // Run makes the calls in one round trip to each server, or two where the script
 // cache was emptied. It takes at most driver.CallTimeout.
 func (n *Node) Run(ctx context.Context, calls ...*Call) {
-	ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
+	ctx, cancel := bounded(ctx)
 	defer cancel()
 	n.send(ctx, calls, false)
 	var uncached []*Call

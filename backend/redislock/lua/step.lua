@@ -1,321 +1,64 @@
--- Acquires, releases and breaks locks: a whole batch in one run. The rules are
--- those of package lockstate, which a property test holds this script to.
+-- Releases, breaks and acquires locks: a whole batch in one run. It follows
+-- token.lua and contended.lua, and itself serves the usual case, an exclusive lock
+-- that nobody waits for, in as few commands as it can.
 --
--- KEYS: the token counter; then for each operation its lock, queue and claims.
--- ARGV: the prefix of the clients' channels; then for each operation one of
---   'wait' or 'try', ID, TTL in milliseconds, stamp, terms
---   'release' or 'break', ID
+-- KEYS: each operation's lock, then their queues, then their claims, then the token counter.
+-- ARGV: the prefix of the clients' channels, and the number of releases;
+--       for each release its ID, with a '!' before it to break a holder only;
+--       for each acquire its ID, TTL in milliseconds, stamp ('' not to wait) and terms.
 -- Returns for each operation an error, or
---   'wait', 'try':      the token if granted (0 unless exclusive), or else
---                       {milliseconds until a holder expires, or -1 for a foreign
---                       one; the value of an exclusive holder, or ''}
---   'release', 'break': 1 if the claim was there, or else 0
+--   release: 1 if the claim was there, or else 0;
+--   acquire: the token if granted (0 unless exclusive), or else {milliseconds until a
+--            holder expires, or -1 for a foreign one; an exclusive holder's value, or ''}.
 
-local call, sub, match, format = redis.call, string.sub, string.match, string.format
-local MAX_PLACE_TTL = 15000
+local releases = tonumber(ARGV[2])
+local replies, contended = {}
+local queues = call('EXISTS', unpack(KEYS, count + 1, 2 * count))
 
-local lock, queue, claims -- the keys of the operation under way
-local value, mode, limit  -- what its lock key holds; mode is nil while it is free
-local micros, now, now_text, token, token_text, signals
-
-local function read_clock()
-  local time = call('TIME')
-  micros = time[1] * 1000000 + time[2]
-  now = math.floor(micros / 1000)
-  now_text = format('%.0f', now)
+local function unqueued(i)
+  return queues == 0 or queues < count and call('EXISTS', KEYS[count + i]) == 0
 end
 
--- Taking in the clock keeps tokens rising after the counter was flushed, evicted
--- or left behind in a failover.
-local function draw_token()
-  token = math.max((token or tonumber(call('GET', KEYS[1])) or 0) + 1, micros)
-  token_text = format('%.0f', token)
-end
-
-local function refuse_newer(stored)
-  local version = match(stored, '^dibs(%d+) ')
-  if version and version ~= '1' then
-    error('DIBSFORMAT ' .. version, 0)
-  end
-end
-
-local function read_lock()
-  value = redis.pcall('GET', lock)
-  if type(value) == 'table' then
-    if not string.find(value.err, 'WRONGTYPE', 1, true) then
-      error(value)
+if releases > 0 then
+  local values, freed, find = queues < count and call('MGET', unpack(KEYS, 1, releases)), {}, string.find
+  for i = 1, releases do
+    if values and values[i] and find(values[i], ARGV[2 + i], 7, true) == 7 and unqueued(i) then
+      freed[#freed + 1] = KEYS[i]
+      replies[i] = 1
     end
-    value = ''
+  end
+  if #freed > 0 then
+    call('DEL', unpack(freed))
+  end
+  for i = 1, releases do
+    if not replies[i] then
+      contended = contended or load_contended()
+      replies[i] = contended(i, ARGV[2 + i])
+    end
   end
 end
 
-local function holds_exclusively(id)
-  return value and sub(value, 1, 38) == 'dibs1 ' .. id
-end
-
-local function hold_exclusively(id, ttl, terms)
-  value = 'dibs1 ' .. id .. ' ' .. token_text .. ' ' .. now_text .. ' ' .. terms
-  call('SET', lock, value, 'PX', ttl)
-  mode = 'exclusive'
-end
-
--- What follows is needed only where locks are shared or waited for. Lua makes its
--- closures anew on each run, so they are made on demand.
-local contended
-local function load_contended()
-  local function forget(id)
-    call('ZREM', queue, id)
-    call('HDEL', claims, id)
-  end
-
-  -- Returns deadline (0 for a sharer), stamp, and the rest: since and terms.
-  local function read_claim(id)
-    local stored = call('HGET', claims, id)
-    if stored then
-      local deadline, stamp, rest = match(stored, '^dibs1 (%d+) (%d+) (.*)')
-      if not deadline then
-        refuse_newer(stored)
-      end
-      return tonumber(deadline), stamp, rest
+-- Free locks can share a token: it only has to rise for each name.
+local a, shared_token, infix = 3 + releases
+for i = releases + 1, count do
+  local id, ttl, terms = ARGV[a], ARGV[a + 1], ARGV[a + 3]
+  if string.byte(terms) == 101 and unqueued(i) then -- 'e' for exclusive
+    if not infix then
+      read_clock()
+      infix = ' ' .. draw_token() .. ' ' .. now_text .. ' '
+      shared_token = token
     end
+    replies[i] = call('SET', KEYS[i], 'dibs1 ' .. id .. infix .. terms, 'NX', 'PX', ttl) and shared_token
   end
-
-  local function keep_companions(ttl)
-    if call('PTTL', queue) < ttl then
-      call('PEXPIRE', queue, ttl + 1000)
-      call('PEXPIRE', claims, ttl + 1000)
-    end
+  if not replies[i] then
+    contended = contended or load_contended()
+    replies[i] = contended(i, id, ttl, ARGV[a + 2], terms)
   end
-
-  local function drop_sharers(from_score)
-    local ids = call('ZRANGEBYSCORE', queue, from_score, '-1')
-    for _, id in ipairs(ids) do
-      forget(id)
-    end
-    return #ids > 0
-  end
-
-  -- The marker lasts as long as the last sharer.
-  local function mark_sharers()
-    local deadline = -(call('ZRANGE', queue, '0', '0', 'WITHSCORES')[2] or 0)
-    if deadline > now then
-      call('SET', lock, 'dibs1 ' .. mode .. ' ' .. limit, 'PX', deadline - now)
-    else
-      call('DEL', lock)
-      mode = nil
-    end
-  end
-
-  local function classify()
-    if not value then
-      mode = nil
-      drop_sharers('-inf') -- their marker expired or was deleted
-      return
-    end
-    mode, limit = match(value, '^dibs1 (%l+) (%d+)$')
-    if mode then
-      limit = tonumber(limit)
-      if drop_sharers(-now) then
-        mark_sharers()
-      end
-    elseif sub(value, 1, 6) == 'dibs1 ' then
-      mode = 'exclusive'
-    else
-      refuse_newer(value)
-      mode = 'foreign'
-    end
-  end
-
-  local function admits(terms)
-    if not mode then
-      return true
-    elseif mode ~= 'shared' and mode ~= 'permit' or sub(terms, 1, #mode) ~= mode then
-      return false
-    elseif mode == 'shared' then
-      return true
-    end
-    local held = call('ZCOUNT', queue, '-inf', '-1')
-    if held >= tonumber(match(terms, '%d+')) then
-      return false
-    end
-    if held >= limit then -- the marker may still have the limit of a holder that left
-      limit = math.huge
-      for _, id in ipairs(call('ZRANGEBYSCORE', queue, '-inf', '-1')) do
-        local _, _, rest = read_claim(id)
-        limit = math.min(limit, tonumber(match(rest or '', ' permit (%d+)')) or 1)
-      end
-    end
-    return held < limit
-  end
-
-  local function hold(id, ttl, terms)
-    local wanted, wanted_limit = match(terms, '^(%l+) (%d+)')
-    if wanted == 'exclusive' then
-      draw_token()
-      hold_exclusively(id, ttl, terms)
-      return token
-    end
-    limit = math.min(mode and limit or math.huge, tonumber(wanted_limit))
-    mode = wanted
-    call('HSET', claims, id, 'dibs1 0 0 ' .. now_text .. ' ' .. terms)
-    call('ZADD', queue, -(now + ttl), id)
-    keep_companions(ttl)
-    mark_sharers()
-    return 0
-  end
-
-  -- Hands the lock to the waiters who can have it, each until the deadline of its
-  -- place. Returns whether anyone is left waiting, or nil if it did not look.
-  local function hand_on(caller)
-    while mode ~= 'exclusive' and mode ~= 'foreign' do
-      local id = call('ZRANGEBYSCORE', queue, '1', '+inf', 'LIMIT', '0', '1')[1]
-      if not id then
-        return false
-      end
-      local deadline, stamp, rest = read_claim(id)
-      local terms = deadline and deadline > now and match(rest, ' (.*)')
-      if terms and not admits(terms) then
-        return true
-      end
-      forget(id)
-      if terms then
-        local granted = hold(id, deadline - now, terms)
-        if id ~= caller then
-          signals = signals or {}
-          signals[#signals + 1] = id .. ' ' .. (granted == 0 and '0' or token_text) .. ' ' .. stamp
-        end
-      end
-    end
-  end
-
-  local function obstacle()
-    if mode == 'foreign' then
-      return {-1, ''}
-    elseif mode == 'exclusive' then
-      return {math.max(call('PTTL', lock), 1), value}
-    end
-    local first = call('ZREVRANGEBYSCORE', queue, '-1', '-inf', 'WITHSCORES', 'LIMIT', '0', '1')[2]
-    return {first and -first - now or math.max(call('PTTL', lock), 1), ''}
-  end
-
-  -- Tickets need only exceed those in the queue.
-  local function enqueue(id)
-    local last = tonumber(call('ZRANGE', queue, '-1', '-1', 'WITHSCORES')[2]) or 0
-    call('ZADD', queue, math.max(last, 0) + 1, id)
-  end
-
-  local function acquire(waits, id, ttl, stamp, terms)
-    read_lock()
-    classify()
-    local others_wait = hand_on(id)
-    if mode == 'exclusive' and holds_exclusively(id) then
-      call('PEXPIRE', lock, ttl)
-      return tonumber(match(value, '%d+', 39))
-    end
-    ttl = tonumber(ttl)
-    local deadline, _, rest = read_claim(id)
-    if deadline == 0 and (mode == 'shared' or mode == 'permit') then
-      call('ZADD', queue, -(now + ttl), id)
-      keep_companions(ttl)
-      mark_sharers()
-      return 0
-    end
-    if others_wait == false and admits(terms) then
-      return hold(id, ttl, terms)
-    end
-    local placed = deadline and deadline > now
-    if placed or waits then
-      ttl = math.min(ttl, MAX_PLACE_TTL)
-      call('HSET', claims, id, format('dibs1 %.0f ', now + ttl) .. stamp .. ' ' .. (placed and rest or now_text .. ' ' .. terms))
-      if not placed then
-        enqueue(id)
-      end
-      keep_companions(ttl)
-    end
-    return obstacle()
-  end
-
-  -- The lock's value has been read, and is not this claim's.
-  local function release(breaks, id)
-    classify()
-    local deadline = read_claim(id)
-    local holds = deadline == 0 and (mode == 'shared' or mode == 'permit')
-    if breaks and not holds then
-      return 0
-    end
-    if deadline then
-      forget(id)
-    end
-    if holds then
-      mark_sharers()
-    end
-    hand_on()
-    return (holds or deadline and deadline > now) and 1 or 0
-  end
-
-  contended = {acquire = acquire, release = release, hand_on = hand_on}
-  return contended
-end
-
-local reusable -- whether token may serve another name: not if a release came between
-
-local function acquire(waits, id, ttl, stamp, terms)
-  if not now then
-    read_clock()
-  end
-  if sub(terms, 1, 1) ~= 'e' or call('EXISTS', lock, queue) > 0 then
-    return (contended or load_contended()).acquire(waits, id, ttl, stamp, terms)
-  end
-  if not reusable then
-    draw_token()
-    reusable = true
-  end
-  hold_exclusively(id, ttl, terms)
-  return token
-end
-
-local function release(breaks, id)
-  reusable = false
-  read_lock()
-  local own = holds_exclusively(id)
-  if own then
-    call('DEL', lock)
-    if call('EXISTS', queue) == 0 then
-      return 1
-    end
-  end
-  if not now then
-    read_clock()
-  end
-  if not own then
-    return (contended or load_contended()).release(breaks, id)
-  end
-  mode = nil
-  pcall((contended or load_contended()).hand_on) -- the release stands; a waiter's own call will say what is wrong
-  return 1
-end
-
-local replies, a = {}, 2
-for k = 2, #KEYS, 3 do
-  lock, queue, claims = KEYS[k], KEYS[k + 1], KEYS[k + 2]
-  local operation, ok, reply = ARGV[a]
-  if operation == 'wait' or operation == 'try' then
-    ok, reply = pcall(acquire, operation == 'wait', ARGV[a + 1], ARGV[a + 2], ARGV[a + 3], ARGV[a + 4])
-    a = a + 5
-  else
-    ok, reply = pcall(release, operation == 'break', ARGV[a + 1])
-    a = a + 2
-  end
-  replies[#replies + 1] = (ok or type(reply) == 'table') and reply or {err = reply}
+  a = a + 4
 end
 
 -- A script does not roll back, so what may be denied comes last.
-if token then
-  call('SET', KEYS[1], token_text)
-end
-if signals then
-  for _, signal in ipairs(signals) do
-    redis.pcall('PUBLISH', ARGV[1] .. sub(signal, 1, 16), signal)
-  end
+for i = 1, #signals do
+  redis.pcall('PUBLISH', ARGV[1] .. string.sub(signals[i], 1, 16), signals[i])
 end
 return replies

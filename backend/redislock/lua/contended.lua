@@ -1,0 +1,239 @@
+-- The part of step.lua for locks that are shared or waited for. Its rules are
+-- those of package lockstate, which a property test holds it to. Lua makes its
+-- closures anew on each run, so these are made on demand.
+
+local function load_contended()
+  local match, sub = string.match, string.sub
+  local lock, queue, claims -- the keys of the operation under way
+  local value, mode, limit  -- what its lock key holds; mode is nil while it is free
+  read_clock()
+  local now = tonumber(now_text)
+
+  local function refuse_newer(stored)
+    local version = match(stored, '^dibs(%d+) ')
+    if version and version ~= '1' then
+      error('DIBSFORMAT ' .. version, 0)
+    end
+  end
+
+  local function read_lock()
+    value = redis.pcall('GET', lock)
+    if type(value) == 'table' then
+      if not string.find(value.err, 'WRONGTYPE', 1, true) then
+        error(value)
+      end
+      value = ''
+    end
+  end
+
+  local function holds_exclusively(id)
+    return value and string.find(value, id, 7, true) == 7
+  end
+
+  local function forget(id)
+    call('ZREM', queue, id)
+    call('HDEL', claims, id)
+  end
+
+  -- Returns deadline (0 for a sharer), stamp, and the rest: since and terms.
+  local function read_claim(id)
+    local stored = call('HGET', claims, id)
+    if stored then
+      local deadline, stamp, rest = match(stored, '^dibs1 (%d+) (%d+) (.*)')
+      if not deadline then
+        refuse_newer(stored)
+      end
+      return tonumber(deadline), stamp, rest
+    end
+  end
+
+  local function keep_companions(ttl)
+    if call('PTTL', queue) < ttl then
+      call('PEXPIRE', queue, ttl + 1000)
+      call('PEXPIRE', claims, ttl + 1000)
+    end
+  end
+
+  local function drop_sharers(from_score)
+    local ids = call('ZRANGEBYSCORE', queue, from_score, '-1')
+    for _, id in ipairs(ids) do
+      forget(id)
+    end
+    return #ids > 0
+  end
+
+  -- The marker lasts as long as the last sharer.
+  local function mark_sharers()
+    local deadline = -(call('ZRANGE', queue, '0', '0', 'WITHSCORES')[2] or 0)
+    if deadline > now then
+      call('SET', lock, 'dibs1 ' .. mode .. ' ' .. limit, 'PX', deadline - now)
+    else
+      call('DEL', lock)
+      mode = nil
+    end
+  end
+
+  local function classify()
+    if not value then
+      mode = nil
+      drop_sharers('-inf') -- their marker expired or was deleted
+      return
+    end
+    mode, limit = match(value, '^dibs1 (%l+) (%d+)$')
+    if mode then
+      limit = tonumber(limit)
+      if drop_sharers(-now) then
+        mark_sharers()
+      end
+    elseif sub(value, 1, 6) == 'dibs1 ' then
+      mode = 'exclusive'
+    else
+      refuse_newer(value)
+      mode = 'foreign'
+    end
+  end
+
+  local function admits(terms)
+    if not mode then
+      return true
+    elseif mode ~= 'shared' and mode ~= 'permit' or sub(terms, 1, #mode) ~= mode then
+      return false
+    elseif mode == 'shared' then
+      return true
+    end
+    local held = call('ZCOUNT', queue, '-inf', '-1')
+    if held >= tonumber(match(terms, '%d+')) then
+      return false
+    end
+    if held >= limit then -- the marker may still have the limit of a holder that left
+      limit = math.huge
+      for _, id in ipairs(call('ZRANGEBYSCORE', queue, '-inf', '-1')) do
+        local _, _, rest = read_claim(id)
+        limit = math.min(limit, tonumber(match(rest or '', ' permit (%d+)')) or 1)
+      end
+    end
+    return held < limit
+  end
+
+  local function hold(id, ttl, terms)
+    local wanted, wanted_limit = match(terms, '^(%l+) (%d+)')
+    if wanted == 'exclusive' then
+      value = 'dibs1 ' .. id .. ' ' .. draw_token() .. ' ' .. now_text .. ' ' .. terms
+      call('SET', lock, value, 'PX', ttl)
+      mode = wanted
+      return token
+    end
+    limit = math.min(mode and limit or math.huge, tonumber(wanted_limit))
+    mode = wanted
+    call('HSET', claims, id, 'dibs1 0 0 ' .. now_text .. ' ' .. terms)
+    call('ZADD', queue, -(now + ttl), id)
+    keep_companions(ttl)
+    mark_sharers()
+    return 0
+  end
+
+  -- Hands the lock to the waiters who can have it, each until the deadline of its
+  -- place. Returns whether anyone is left waiting, or nil if it did not look.
+  local function hand_on(caller)
+    while mode ~= 'exclusive' and mode ~= 'foreign' do
+      local id = call('ZRANGEBYSCORE', queue, '1', '+inf', 'LIMIT', '0', '1')[1]
+      if not id then
+        return false
+      end
+      local deadline, stamp, rest = read_claim(id)
+      local terms = deadline and deadline > now and match(rest, ' (.*)')
+      if terms and not admits(terms) then
+        return true
+      end
+      forget(id)
+      if terms then
+        local granted = hold(id, deadline - now, terms)
+        if id ~= caller then
+          signals[#signals + 1] = id .. ' ' .. (granted == 0 and '0' or token_text) .. ' ' .. stamp
+        end
+      end
+    end
+  end
+
+  local function obstacle()
+    if mode == 'foreign' then
+      return {-1, ''}
+    elseif mode == 'exclusive' then
+      return {math.max(call('PTTL', lock), 1), value}
+    end
+    local first = call('ZREVRANGEBYSCORE', queue, '-1', '-inf', 'WITHSCORES', 'LIMIT', '0', '1')[2]
+    return {first and -first - now or math.max(call('PTTL', lock), 1), ''}
+  end
+
+  -- Tickets need only exceed those in the queue.
+  local function enqueue(id)
+    local last = tonumber(call('ZRANGE', queue, '-1', '-1', 'WITHSCORES')[2]) or 0
+    call('ZADD', queue, math.max(last, 0) + 1, id)
+  end
+
+  local function acquire(id, ttl, stamp, terms)
+    read_lock()
+    classify()
+    local others_wait = hand_on(id)
+    if mode == 'exclusive' and holds_exclusively(id) then
+      call('PEXPIRE', lock, ttl)
+      return tonumber(match(value, '%d+', 39))
+    end
+    ttl = tonumber(ttl)
+    local deadline, _, rest = read_claim(id)
+    if deadline == 0 and (mode == 'shared' or mode == 'permit') then
+      call('ZADD', queue, -(now + ttl), id)
+      keep_companions(ttl)
+      mark_sharers()
+      return 0
+    end
+    if others_wait == false and admits(terms) then
+      return hold(id, ttl, terms)
+    end
+    local placed = deadline and deadline > now
+    if placed or stamp ~= '' then
+      ttl = math.min(ttl, 15000) -- the most that a place lasts
+      call('HSET', claims, id, string.format('dibs1 %.0f ', now + ttl) .. (stamp == '' and '0' or stamp) .. ' ' .. (placed and rest or now_text .. ' ' .. terms))
+      if not placed then
+        enqueue(id)
+      end
+      keep_companions(ttl)
+    end
+    return obstacle()
+  end
+
+  local function release(id)
+    local breaks = sub(id, 1, 1) == '!'
+    if breaks then
+      id = sub(id, 2)
+    end
+    read_lock()
+    if holds_exclusively(id) then
+      call('DEL', lock)
+      mode = nil
+      pcall(hand_on) -- the release stands; a waiter's own call will say what is wrong
+      return 1
+    end
+    classify()
+    local deadline = read_claim(id)
+    local holds = deadline == 0 and (mode == 'shared' or mode == 'permit')
+    if breaks and not holds then
+      return 0
+    end
+    if deadline then
+      forget(id)
+    end
+    if holds then
+      mark_sharers()
+    end
+    hand_on()
+    return (holds or deadline and deadline > now) and 1 or 0
+  end
+
+  -- Runs the ith operation: an acquire if it has terms.
+  return function(i, id, ttl, stamp, terms)
+    lock, queue, claims = KEYS[i], KEYS[count + i], KEYS[2 * count + i]
+    local ok, reply = pcall(terms and acquire or release, id, ttl, stamp, terms)
+    return (ok or type(reply) == 'table') and reply or {err = reply}
+  end
+end
