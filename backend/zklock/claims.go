@@ -1,0 +1,198 @@
+package zklock
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/zknode"
+	"github.com/dibs/dibs/internal/zksession"
+)
+
+const (
+	// nodeOverhead is what the sequence number and the encoding add to a path.
+	nodeOverhead = 16
+
+	retryPause = 250 * time.Millisecond
+)
+
+// claim is what this client knows of one request's node.
+type claim struct {
+	req    driver.Request
+	conn   *session
+	parent *parent
+	prefix string // the node's path without its sequence number
+	timer  *time.Timer
+
+	// Under store.mu:
+	deadline time.Time // the session outlives a claim that is not kept up, so this ends it
+	asking   int       // calls under way, which put the deadline off
+	held     *node     // set once the grant is confirmed
+	ended    bool      // for good: its node is being removed
+	expired  bool
+	retrying bool
+
+	// turn is held while requests are made for the claim, also by a call whose
+	// caller has given up. So a removal always comes after the creation that it
+	// undoes. It guards the rest.
+	turn     chan struct{}
+	node     node
+	unsure   bool // a node may have been made whose name is not known
+	deleting bool // a deletion may have gone through
+	missing  bool // the node had gone before it was deleted
+	watch    zksession.Watch
+	holder   holder
+}
+
+// node is a claim's node, if path is set.
+type node struct {
+	path      string
+	sessionID int64
+}
+
+// claimFor finds or starts the claim for req.
+func (s *store) claimFor(req driver.Request) (_ *claim, ended bool, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if cl := s.claims[req.ID]; cl != nil {
+		return cl, cl.ended, nil
+	}
+	cl := &claim{req: req, prefix: s.lockPath(req.Name) + "/" + zknode.Prefix(req), turn: make(chan struct{}, 1)}
+	if cl.conn, err = s.sessionFor(req.TTL, cl.load()); err != nil {
+		return nil, false, err
+	}
+	cl.conn.users++
+	cl.conn.load += cl.load()
+	cl.parent = s.enter(req.Name)
+	cl.deadline = time.Now().Add(req.PlaceTTL())
+	cl.timer = time.AfterFunc(req.PlaceTTL(), func() { s.expire(cl) })
+	s.claims[req.ID] = cl
+	return cl, false, nil
+}
+
+func (cl *claim) load() int { return len(cl.prefix) + nodeOverhead }
+
+// extend keeps the claim for at least ttl more. The caller holds mu.
+func (cl *claim) extend(ttl time.Duration) {
+	if ttl = max(ttl, time.Until(cl.deadline)); !cl.ended {
+		cl.deadline = time.Now().Add(ttl)
+		cl.timer.Reset(ttl)
+	}
+}
+
+func (s *store) expire(cl *claim) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !cl.ended && cl.asking == 0 && !time.Now().Before(cl.deadline) {
+		cl.ended, cl.expired = true, true
+		s.keepRemoving(cl)
+	}
+}
+
+// withTurn runs work once no other is running for the claim.
+func (cl *claim) withTurn(ctx context.Context, work func() error) error {
+	select {
+	case cl.turn <- struct{}{}:
+		defer func() { <-cl.turn }()
+		return work()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// keepRemoving tries until the node is gone, however long that takes: it blocks
+// the lock for as long as the session lives. The caller holds mu.
+func (s *store) keepRemoving(cl *claim) {
+	if cl.retrying {
+		return
+	}
+	cl.retrying = s.spawn(func() {
+		for {
+			if _, err := s.remove(s.open, cl); err == nil {
+				return
+			}
+			select {
+			case <-time.After(retryPause):
+			case <-s.open.Done():
+				return
+			}
+		}
+	})
+}
+
+// remove deletes the node of a claim that has ended, and forgets the claim.
+func (s *store) remove(ctx context.Context, cl *claim) (missing bool, err error) {
+	err = cl.withTurn(ctx, func() error {
+		if cl.unsure || cl.node.path != "" {
+			if err := cl.conn.Do(ctx, cl.erase); err != nil {
+				return err
+			}
+		}
+		cl.conn.Unwatch(cl.watch, cl.req.ID)
+		missing = cl.missing
+		s.forget(cl)
+		return nil
+	})
+	return missing, err
+}
+
+func (s *store) forget(cl *claim) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.claims[cl.req.ID] != cl {
+		return
+	}
+	delete(s.claims, cl.req.ID)
+	cl.timer.Stop()
+	cl.conn.users--
+	cl.conn.load -= cl.load()
+	s.leave(cl)
+}
+
+func (cl *claim) erase() error {
+	if err := cl.recover(); err != nil || cl.node.path == "" {
+		return err
+	}
+	err := cl.conn.write(&write{path: cl.node.path})
+	gone := errors.Is(err, zk.ErrNoNode)
+	if err != nil && !gone {
+		cl.deleting = true
+		return err
+	}
+	cl.node, cl.missing, cl.deleting = node{}, gone && !cl.deleting, false
+	return nil
+}
+
+// recover finds out what became of a creation whose reply was lost.
+func (cl *claim) recover() error {
+	if !cl.unsure {
+		return nil
+	}
+	if err := cl.conn.Barrier(); err != nil {
+		return err
+	}
+	children, _, err := cl.conn.Children(cl.parent.path)
+	if err = ignore(err, zk.ErrNoNode); err != nil {
+		return err
+	}
+	for _, child := range children {
+		path := cl.parent.path + "/" + child
+		if !strings.HasPrefix(path, cl.prefix) {
+			continue
+		}
+		exists, stat, err := cl.conn.Exists(path)
+		if err != nil {
+			return err
+		}
+		// There are two only if an earlier session's request came late. That one expires.
+		if exists && (cl.node.path == "" || stat.EphemeralOwner == cl.conn.SessionID()) {
+			cl.node = node{path, stat.EphemeralOwner}
+		}
+	}
+	cl.unsure = false
+	return nil
+}

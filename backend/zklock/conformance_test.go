@@ -1,0 +1,40 @@
+package zklock_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/dibs/dibs"
+	"github.com/dibs/dibs/backend/zklock"
+	"github.com/dibs/dibs/internal/drivertest"
+	"github.com/dibs/dibs/internal/rig/zkrig"
+)
+
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	conform(t, 2*time.Second, zkrig.Start(t).Addr)
+}
+
+func TestConformanceOnAnEnsemble(t *testing.T) {
+	t.Parallel()
+	conform(t, 3*time.Second, zkrig.StartEnsemble(t).Addrs()...)
+}
+
+func conform(t *testing.T, ttl time.Duration, servers ...string) {
+	drivertest.Run(t, drivertest.Harness{
+		TTL: ttl, Networked: true, SessionTTL: true,
+		NewStore: func(*testing.T) drivertest.Store {
+			root := newRoot()
+			var observer raw
+			return drivertest.Store{
+				Backend: func(_ *testing.T, route drivertest.Route) dibs.Backend { return zklock.New(servers, root, via(route)) },
+				Residue: func(t *testing.T) []string {
+					if observer.Conn == nil {
+						observer = dialRaw(t, servers[0])
+					}
+					return observer.children(root)
+				},
+			}
+		},
+	})
+}

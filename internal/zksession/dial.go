@@ -1,0 +1,171 @@
+package zksession
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"time"
+
+	"github.com/dibs/dibs/internal/driver"
+)
+
+const (
+	minPause = 20 * time.Millisecond
+	maxPause = time.Second
+
+	standIn = "zookeeper:2181"
+)
+
+// hosts leaves the choice of a server, and the pauses, to dial. The library's
+// own provider resolves names once, and rests a whole second after each round.
+type hosts struct{ open context.Context }
+
+func (hosts) Init([]string) error { return nil }
+func (hosts) Len() int            { return 1 }
+func (hosts) Connected()          {}
+
+// Next ends a round once closed, which is where the library looks whether to stop.
+func (h hosts) Next() (string, bool) { return standIn, h.open.Err() != nil }
+
+// target is one address of a server.
+type target struct{ host, addr string }
+
+// route is the state of dial, which never runs twice at once.
+type route struct {
+	untried  []target // in this round
+	size     int      // of the round
+	last     target
+	failure  error // the last in this round
+	failures int   // rounds in a row
+	timeout  time.Duration
+	heard    time.Time // from a server in this ZooKeeper session; zero without one
+}
+
+// dial is the library's dialer. It returns only with a connection, or once closed.
+func (s *Session) dial(_, _ string, _ time.Duration) (net.Conn, error) {
+	r := &s.route
+	s.review()
+	for s.open.Err() == nil {
+		if !r.heard.IsZero() && time.Since(r.heard) > r.timeout {
+			// If only the replies are being lost, each new try keeps the session
+			// alive, and with it locks that their holders have long given up.
+			r.heard = time.Time{}
+			return expiredConn(), nil
+		}
+		if len(r.untried) == 0 {
+			s.beginRound()
+			continue
+		}
+		r.last, r.untried = r.untried[0], r.untried[1:]
+		l, err := s.connect(r.last)
+		if err == nil {
+			s.mu.Lock()
+			s.latest = l
+			s.mu.Unlock()
+			return l, nil
+		}
+		r.failure = err
+	}
+	return nil, ErrClosed
+}
+
+// review learns from how the previous link ended.
+func (s *Session) review() {
+	s.mu.Lock()
+	l := s.latest
+	s.latest = nil
+	promoted := l != nil && l.promoted
+	s.mu.Unlock()
+	r := &s.route
+	switch {
+	case l == nil:
+		return
+	case l.sessionID != 0:
+		r.heard, r.timeout = l.heard, l.timeout
+	case l.shaken: // told that the session has expired, by a server that works
+		r.heard = time.Time{}
+		return
+	}
+	if promoted {
+		r.untried, r.failure, r.failures = nil, nil, 0
+	} else {
+		r.failure = fmt.Errorf("%s does not serve ZooKeeper sessions to this client (no quorum, too many connections, or TLS on one side only?): %w", r.last.addr, l.cause())
+	}
+}
+
+// beginRound reports a round that failed and rests, then resolves the names anew.
+func (s *Session) beginRound() {
+	r := &s.route
+	if r.failure != nil {
+		s.mu.Lock()
+		s.failure = r.failure
+		s.announce()
+		s.mu.Unlock()
+		r.failures++
+		s.rest(min(minPause<<min(r.failures, 10), maxPause, max(r.timeout, s.asked)/10))
+	}
+	r.failure = nil
+	for _, server := range s.config.Servers {
+		targets, err := s.resolve(server)
+		if err != nil {
+			r.failure = err
+		}
+		r.untried = append(r.untried, targets...)
+	}
+	r.size = len(r.untried)
+	rand.Shuffle(r.size, func(i, j int) { r.untried[i], r.untried[j] = r.untried[j], r.untried[i] })
+	if r.size > 1 && r.untried[0] == r.last { // it has just let us down
+		r.untried = append(r.untried[1:], r.last)
+	}
+}
+
+// rest pauses between rounds, but only briefly if a call is waiting.
+func (s *Session) rest(pause time.Duration) {
+	time.Sleep(minPause)
+	select {
+	case <-time.After(pause - minPause):
+	case <-s.hurry:
+	case <-s.open.Done():
+	}
+}
+
+func (s *Session) resolve(server string) (targets []target, _ error) {
+	host, port, err := net.SplitHostPort(server)
+	if err != nil || s.config.Lookup == nil {
+		return []target{{host, server}}, nil
+	}
+	ctx, cancel := context.WithTimeout(s.open, driver.CallTimeout)
+	defer cancel()
+	addrs, err := s.config.Lookup(ctx, host)
+	for _, addr := range addrs {
+		targets = append(targets, target{host, net.JoinHostPort(addr, port)})
+	}
+	return targets, err
+}
+
+func (s *Session) connect(to target) (*link, error) {
+	// A silent server must leave time to try the others.
+	patience := max(driver.CallTimeout/time.Duration(s.route.size), time.Second)
+	ctx, cancel := context.WithTimeout(s.open, patience)
+	defer cancel()
+	raw, err := s.config.Dial(ctx, "tcp", to.addr)
+	if err != nil {
+		return nil, err
+	}
+	conn := raw
+	if s.config.TLS != nil {
+		config := s.config.TLS.Clone()
+		if config.ServerName == "" {
+			config.ServerName = to.host
+		}
+		secured := tls.Client(raw, config)
+		if err := secured.HandshakeContext(ctx); err != nil {
+			_ = raw.Close()
+			return nil, fmt.Errorf("TLS with %s: %w", to.addr, err)
+		}
+		conn = secured
+	}
+	return s.newLink(conn, raw, patience), nil
+}
