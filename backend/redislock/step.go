@@ -10,6 +10,8 @@ import (
 )
 
 var (
+	//go:embed lua/lone.lua
+	loneSource string
 	//go:embed lua/token.lua
 	tokenSource string
 	//go:embed lua/contended.lua
@@ -17,7 +19,7 @@ var (
 	//go:embed lua/step.lua
 	stepSource string
 
-	stepScript = redisnode.NewScript(tokenSource, contendedSource, stepSource)
+	stepScript = redisnode.NewScript(loneSource, tokenSource, contendedSource, stepSource)
 )
 
 // step is one operation of step.lua. Its caller prepares it, so that whoever

@@ -3,6 +3,7 @@
 package batch
 
 import (
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -18,9 +19,11 @@ type Batcher[T any] struct {
 	lanes   int
 	maxSize int
 
-	mu      sync.Mutex
-	sending int
-	queue   []*group[T]
+	mu       sync.Mutex
+	sending  int
+	lastSize int
+	open     *group[T]   // the one that new calls join
+	queue    []*group[T] // those waiting for a lane
 }
 
 type group[T any] struct {
@@ -38,27 +41,40 @@ func New[T any](lanes, maxSize int, send func([]T)) *Batcher[T] {
 // Do returns once call has been through send.
 func (b *Batcher[T]) Do(call T) {
 	b.mu.Lock()
-	if b.sending < b.lanes {
-		b.sending++
-		b.mu.Unlock()
-		defer b.freeLane()
-		b.send([]T{call})
-		return
-	}
-	if n := len(b.queue); n > 0 && len(b.queue[n-1].calls) < b.maxSize {
-		open := b.queue[n-1]
+	if open := b.open; open != nil && len(open.calls) < b.maxSize {
 		open.calls = append(open.calls, call)
 		b.mu.Unlock()
 		<-open.done
 		return
 	}
-	own := &group[T]{calls: []T{call}, start: make(chan struct{}), done: make(chan struct{})}
-	b.queue = append(b.queue, own)
+	free := b.sending < b.lanes
+	if free {
+		b.sending++
+	}
+	if free && b.lastSize <= 1 {
+		b.mu.Unlock()
+		defer b.freeLane(1)
+		b.send([]T{call})
+		return
+	}
+	own := &group[T]{calls: append(make([]T, 0, b.lastSize+1), call), done: make(chan struct{})}
+	if b.open = own; !free {
+		own.start = make(chan struct{})
+		b.queue = append(b.queue, own)
+	}
 	b.mu.Unlock()
 
-	b.awaitLane(own)
+	if !free {
+		b.awaitLane(own)
+	}
+	runtime.Gosched() // the callers of the last batch have just woken, and may be back at once
+	b.mu.Lock()
+	if b.open == own {
+		b.open = nil
+	}
+	b.mu.Unlock()
 	defer close(own.done)
-	defer b.freeLane()
+	defer b.freeLane(len(own.calls))
 	b.send(own.calls)
 }
 
@@ -79,9 +95,10 @@ func (b *Batcher[T]) awaitLane(g *group[T]) {
 
 // freeLane passes the lane to the oldest group, even when more than the usual
 // number are in use: the others may be stuck.
-func (b *Batcher[T]) freeLane() {
+func (b *Batcher[T]) freeLane(size int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	b.lastSize = size
 	if len(b.queue) == 0 {
 		b.sending--
 		return
