@@ -65,7 +65,7 @@ const (
 
 // controllable reports whether file is a terminal that takes those codes.
 func controllable(file *os.File) bool {
-	return term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"
+	return term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" && enableEscapes(file)
 }
 
 func describeQueue(status dibs.Status, host string, pid int) string {

@@ -204,8 +204,13 @@ func (f *front) onExit(status syscall.WaitStatus) {
 	f.child, f.childStatus = 0, status
 	f.tty.reclaim(status.Signaled())
 	f.dismissWitness()
-	interrupted := status.Signaled() || f.received[syscall.SIGTERM]
-	f.link.send(message{Kind: exited, Status: shellStatus(status), Interrupted: interrupted})
+	how := byItself
+	if f.received[syscall.SIGTERM] {
+		how = afterTerm
+	} else if status.Signaled() {
+		how = bySignal
+	}
+	f.link.send(message{Kind: exited, Status: shellStatus(status), Ending: how})
 }
 
 func shellStatus(status syscall.WaitStatus) int {

@@ -78,7 +78,11 @@ func (r *Runner) Run(terms Terms) (Outcome, error) {
 		}
 		select {
 		case status := <-exited:
-			w.noteExit(time.Now(), status, r.interrupted() != nil)
+			how := byItself
+			if r.interrupted() != nil {
+				how = bySignal
+			}
+			w.noteExit(time.Now(), status, how)
 		case <-w.leaseEnded():
 		case <-time.After(pause):
 		}

@@ -132,7 +132,7 @@ func (k *keeper) handle(m message) {
 	case overdue:
 		k.onOverdue(time.Now())
 	case exited:
-		k.noteExit(time.Now(), m.Status, m.Interrupted)
+		k.noteExit(time.Now(), m.Status, m.Ending)
 	}
 }
 

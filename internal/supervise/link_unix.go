@@ -28,7 +28,7 @@ const (
 	started   // with PID
 	suspended // the command is stopped, and the front is about to be
 	overdue   // the time that was left ran out, and the front killed the group
-	exited    // with Status and Interrupted
+	exited    // with Status and Ending
 )
 
 // message is what the front and the keeper tell each other.
@@ -41,9 +41,9 @@ type message struct {
 	Asked time.Duration
 	Left  time.Duration
 
-	PID         int
-	Status      int
-	Interrupted bool
+	PID    int
+	Status int
+	Ending ending
 }
 
 // link is one end of the pipes between the two.

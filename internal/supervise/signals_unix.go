@@ -73,7 +73,7 @@ func (f *front) passOn(sig syscall.Signal) {
 			_ = syscall.Kill(f.child, sig)
 		}
 	default:
-		f.witness.misled = true
+		f.witness.misled = f.witness.misled || sig == syscall.SIGINT || sig == syscall.SIGQUIT
 		f.pgid.signal(sig)
 	}
 }

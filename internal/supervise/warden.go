@@ -96,12 +96,24 @@ func (w *warden) patrol(now time.Time) (pause time.Duration, over bool) {
 	return drainPoll, false
 }
 
+// ending is how the command came to exit.
+type ending int
+
+const (
+	byItself ending = iota
+	bySignal
+	afterTerm // which its whole group has had
+)
+
 // noteExit takes the command's status. What an interrupted command leaves behind
 // is unfinished work, and is ended while the lock still covers it.
-func (w *warden) noteExit(now time.Time, status int, interrupted bool) {
+func (w *warden) noteExit(now time.Time, status int, how ending) {
 	w.exited, w.outcome.Status = true, status
-	if interrupted {
+	switch {
+	case how == bySignal:
 		w.terminate(now)
+	case how == afterTerm && w.killAt.IsZero(): // many programs take a second TERM as "skip the clean-up"
+		w.killAt = now.Add(w.grace())
 	}
 }
 

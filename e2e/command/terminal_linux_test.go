@@ -1,0 +1,315 @@
+package command
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/creack/pty"
+
+	"github.com/dibs/dibs"
+	"github.com/dibs/dibs/internal/rig"
+)
+
+const ctrlC, ctrlZ = "\x03", "\x1a"
+
+// console is a program on a pty, as a user sees it.
+type console struct {
+	*world
+	pty *os.File
+
+	mu     sync.Mutex
+	screen string
+	seen   int
+}
+
+func (w *world) onTerminal(args ...string) *console {
+	w.Helper()
+	cmd := w.command(w.Context(), args...)
+	cmd.Env = append(cmd.Env, "TERM=xterm", "PS1=[$?]> ")
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGHUP) } // which a shell passes to its jobs
+	cmd.WaitDelay = time.Second
+	terminal, err := pty.StartWithSize(cmd, &pty.Winsize{Rows: 10, Cols: 200})
+	if err != nil {
+		w.Fatal(err)
+	}
+	c := &console{world: w, pty: terminal}
+	go func() { _, _ = io.Copy(c, terminal) }()
+	w.Cleanup(func() {
+		_ = cmd.Wait()
+		_ = terminal.Close()
+	})
+	return c
+}
+
+// interactive starts a bash with job control, whose prompt shows the last status.
+func interactive(t *testing.T) *console {
+	t.Parallel()
+	c := newWorld(t, "").onTerminal(rig.Need(t, "bash"), "--norc", "--noprofile", "--noediting", "+o", "history", "-ib")
+	c.prompt(0)
+	return c
+}
+
+func (c *console) Write(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.screen += string(p)
+	return len(p), nil
+}
+
+func (c *console) press(keys string) {
+	c.Helper()
+	if _, err := c.pty.WriteString(keys); err != nil {
+		c.Fatal(err)
+	}
+}
+
+func (c *console) enter(line string) { c.press(line + "\n") }
+
+// expect waits for pattern to appear after what was last expected, and returns all up to it.
+func (c *console) expect(pattern string) (passed string) {
+	c.Helper()
+	rig.Eventually(c, "the terminal shows "+pattern, func() error {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		match := regexp.MustCompile(pattern).FindStringIndex(c.screen[c.seen:])
+		if match == nil {
+			return fmt.Errorf("it shows:\n%s", c.screen)
+		}
+		passed = c.screen[c.seen : c.seen+match[1]]
+		c.seen += match[1]
+		return nil
+	})
+	return passed
+}
+
+func (c *console) prompt(status int) string {
+	c.Helper()
+	passed := c.expect(`\[\d+\]> `)
+	if !strings.HasSuffix(passed, fmt.Sprintf("[%d]> ", status)) {
+		c.Fatalf("want status %d after:\n%s", status, passed)
+	}
+	return passed
+}
+
+// asker prompts on /dev/tty without echo, as ssh does.
+const asker = `echo $$ >pid; stty -echo </dev/tty; echo "password?" >/dev/tty; read word </dev/tty; stty echo </dev/tty; echo "got $word"`
+
+func TestAPromptGetsTheTerminalWhereverDibsStands(t *testing.T) {
+	for name, line := range map[string]string{
+		"alone":                `dibs run job sh ask`,
+		"mid-pipeline":         `true | dibs run job sh ask | cat`,
+		"from a script":        `sh -c 'dibs run job sh ask; true'`,
+		"substituted":          `echo "$(dibs run job sh ask)"`,
+		"nested":               `dibs run job dibs run other dibs run job sh ask`,
+		"nested in a pipeline": `dibs run job dibs run other sh ask | cat`,
+		"by a grandchild":      `dibs run job -c 'trap : TTIN TTOU; sh ask; true' | cat`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := interactive(t)
+			c.write("ask", asker)
+			c.enter(line)
+			c.expect(`password\?`)
+			c.enter("sesame")
+			if passed := c.expect("got sesame"); strings.Count(passed, "sesame") != 1 {
+				t.Errorf("the password was echoed: %q", passed)
+			}
+			c.prompt(0)
+		})
+	}
+}
+
+func TestAScriptHasItsTerminalBackAfterDibs(t *testing.T) {
+	c := interactive(t)
+	c.write("ask", asker)
+	c.write("broken", "#!/no/such/shell\n")
+	c.enter(`chmod +x broken; sh -c 'dibs run job true; dibs run job ./broken; . ./ask'`)
+	c.expect(`password\?`)
+	c.enter("sesame")
+	c.expect("got sesame")
+	c.prompt(0)
+}
+
+func TestAPagerKeepsTheTerminalAndSharesItWithAPrompt(t *testing.T) {
+	c := interactive(t)
+	c.write("ask", asker)
+	c.enter(`dibs run job -c 'sh ask; until [ -e go ]; do sleep 0.05; done' | sh -c 'read line; echo "$line"; read key </dev/tty; echo "paged $key"; touch go'`)
+	c.expect(`password\?`)
+	c.enter("sesame")
+	c.expect("got sesame")
+	c.enter("q")
+	c.expect("paged q")
+	c.prompt(0)
+}
+
+func TestCtrlCEndsTheCallersLoop(t *testing.T) {
+	const loop = `for i in 1 2; do dibs run job sh work; echo $i >>went-on; done`
+	for name, c := range map[string]struct{ line, work string }{
+		"typed":                    {loop, `echo >ready; exec sleep 200`},
+		"in a script":              {`bash loop`, `echo >ready; exec sleep 200`},
+		"without stdin":            {`bash loop </dev/null`, `echo >ready; exec sleep 200`},
+		"that the command catches": {`bash -c 'trap "exit 130" INT; . ./loop'`, `trap 'exit 1' INT; sleep 0.5; echo >ready; read line`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			user := interactive(t)
+			user.write("loop", loop)
+			user.write("work", c.work)
+			user.enter(c.line)
+			user.read("ready")
+			user.press(ctrlC)
+			user.prompt(130)
+			user.absent("went-on")
+			user.awaitClaims("job", 0, 0)
+		})
+	}
+}
+
+func TestCtrlCReachesTheCommandOnce(t *testing.T) {
+	for name, tail := range map[string]string{"with the terminal": "", "in a pipeline": " | (trap '' INT; cat)"} {
+		t.Run(name, func(t *testing.T) {
+			c := interactive(t)
+			c.write("work", `trap 'echo int >>ints' INT; echo >ready; until [ -e go ]; do sleep 0.05; done`)
+			c.enter("dibs run job sh work" + tail)
+			c.read("ready")
+			c.press(ctrlC)
+			c.read("ints")
+			time.Sleep(300 * time.Millisecond) // for a second one to show
+			c.write("go", "")
+			c.prompt(0)
+			if ints := c.read("ints"); ints != "int" {
+				t.Errorf("the command got %q", ints)
+			}
+		})
+	}
+}
+
+func TestAStoppedJobKeepsItsLockAndResumes(t *testing.T) {
+	for name, line := range map[string]string{
+		"alone":         `dibs run --ttl %v job sh ask`,
+		"from a script": `sh -c 'dibs run --ttl %v job sh ask; true'`,
+		"in a pipeline": `dibs run --ttl %v job sh ask | cat`,
+		"nested":        `dibs run --ttl %v job dibs run job sh ask`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := interactive(t)
+			c.write("ask", asker)
+			c.enter(fmt.Sprintf(line, shortTTL))
+			c.expect(`password\?`)
+			before := c.awaitClaims("job", 1, 0).Holders[0]
+			c.press(ctrlZ)
+			c.prompt(148)
+			c.await(c.number("pid"), stopped)
+			time.Sleep(shortTTL)
+			if after := c.awaitClaims("job", 1, 0).Holders[0]; after.ID != before.ID {
+				t.Fatalf("the holder went from %+v to %+v", before, after)
+			}
+			c.enter("bg") // where it cannot read
+			c.expect("Stopped")
+			c.enter("fg")
+			c.await(c.number("pid"), running)
+			c.enter("sesame")
+			c.expect("got sesame")
+			c.prompt(0)
+		})
+	}
+}
+
+func TestAStoppedJobNeverResumesWithoutItsLock(t *testing.T) {
+	c := interactive(t)
+	// With this TTL no renewal comes by to notice the break.
+	c.enter(`dibs run --ttl 1h job -c 'trap "echo >resumed" CONT TERM; echo $$ >pid; read line'`)
+	pid := c.number("pid")
+	c.press(ctrlZ)
+	c.prompt(148)
+	c.breakLock("job")
+	c.enter("fg")
+	c.prompt(76)
+	c.is(pid, dead)
+	c.absent("resumed")
+}
+
+func TestABackgroundJobLeavesTheTerminalAloneUntilFg(t *testing.T) {
+	c := interactive(t)
+	c.write("ask", asker)
+	c.enter("dibs run job sh ask &")
+	c.expect("Stopped")
+	c.enter("echo $((6*7))")
+	c.expect("42\r")
+	c.enter("fg")
+	c.expect(`password\?`)
+	c.enter("sesame")
+	c.expect("got sesame")
+	c.prompt(0)
+}
+
+func TestAStoppedJobCanBeKilled(t *testing.T) {
+	c := interactive(t)
+	c.enter(`dibs run --ttl 1h job -c 'echo >ready; read line'`)
+	c.read("ready")
+	c.press(ctrlZ)
+	c.prompt(148)
+	c.enter("kill %1")
+	c.expect("Exit 143")
+	c.awaitClaims("job", 0, 0)
+}
+
+func TestCtrlZDoesNothingWithoutAShell(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "")
+	w.write("ask", asker)
+	c := w.onTerminal("dibs", "run", "job", "sh", "ask") // as under ssh -t
+	c.expect(`password\?`)
+	c.press(ctrlZ)
+	c.enter("sesame")
+	c.expect("got sesame")
+}
+
+func TestTheModesOfAKilledEditorAreReset(t *testing.T) {
+	c := interactive(t)
+	c.enter(`stty -g >before; dibs run job -c 'stty raw -echo; kill -9 $$'; stty -g >after`)
+	if before, after := c.read("before"), c.read("after"); before != after {
+		t.Errorf("the modes went from %s to %s", before, after)
+	}
+}
+
+func TestAWaiterShowsTheHolderAndItsPlace(t *testing.T) {
+	c := interactive(t)
+	lease := c.hold("job", dibs.WithLabel("back\u202eup"))
+	c.start("dibs", "run", "job", "true")
+	c.awaitClaims("job", 1, 1)
+	c.enter("dibs run job echo ran")
+	c.expect(fmt.Sprintf(`waiting \d+s for job: 2 of 2 in line, held by \S+:%d \("back\\u202eup"\)`, os.Getpid()))
+	c.press(ctrlZ)
+	c.prompt(148)
+	c.enter("fg")
+	c.expect("2 of 2 in line")
+	c.press(ctrlC)
+	c.prompt(130)
+
+	c.enter("dibs run job echo ran")
+	c.expect("2 of 2 in line")
+	c.release(lease)
+	c.expect("\r\x1b\\[Kran\r\n")
+	c.prompt(0)
+}
+
+func TestWatchFollowsTheLocksAndFitsTheScreen(t *testing.T) {
+	c := interactive(t)
+	c.enter("dibs ls --watch")
+	c.expect("locks: 0")
+	for i := range 12 {
+		c.hold(fmt.Sprintf("lock-%02d", i))
+	}
+	c.expect("locks: 12")
+	if frame := c.expect("see the rest"); !strings.Contains(frame, "lock-05") || strings.Contains(frame, "lock-06") {
+		t.Errorf("ten rows show %q", frame)
+	}
+	c.press(ctrlC)
+	c.prompt(130)
+}
