@@ -5,6 +5,7 @@ import (
 
 	_ "github.com/dibs/dibs/backend/redislock"
 	_ "github.com/dibs/dibs/backend/sqlitelock"
+	_ "github.com/dibs/dibs/backend/zklock"
 )
 
 // silenceClients stops the stores' libraries from logging to stderr, which cron would mail.
