@@ -139,6 +139,11 @@ func (n *Node) List(ctx context.Context, prefix string) iter.Seq2[driver.Status,
 // Names streams the names that begin with prefix and have a lock key, in pages
 // and once each.
 func (n *Node) Names(ctx context.Context, prefix string) iter.Seq2[[]string, error] {
+	return n.ScanKeys(ctx, prefix, n.nameOf)
+}
+
+// ScanKeys is Names for any keys: nameOf picks among those that begin with Lock(prefix).
+func (n *Node) ScanKeys(ctx context.Context, prefix string, nameOf func(key string) (string, bool)) iter.Seq2[[]string, error] {
 	return func(yield func([]string, error) bool) {
 		primaries, err := n.Primaries(ctx)
 		if err != nil {
@@ -155,7 +160,7 @@ func (n *Node) Names(ctx context.Context, prefix string) iter.Seq2[[]string, err
 				var names []string
 				for _, key := range keys {
 					_, again := seen[key]
-					if name, ok := n.nameOf(key); ok && !again {
+					if name, ok := nameOf(key); ok && !again {
 						seen[key], names = struct{}{}, append(names, name)
 					}
 				}

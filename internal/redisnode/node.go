@@ -53,6 +53,10 @@ type Call struct {
 	Keys   []string
 	Args   []any
 
+	// TellUncached adds "uncached" to Args if the server lacks the script, as it
+	// does after every restart.
+	TellUncached bool
+
 	Reply []any // scripts return an array
 	Err   error
 }
@@ -74,7 +78,10 @@ func (c *Call) command(ctx context.Context, withSource bool) sentOnce {
 	for i := 1; i < len(c.Keys); i++ {
 		args = append(args, &c.Keys[i]) // a pointer spares an allocation
 	}
-	cmd := redis.NewSliceCmd(ctx, append(args, c.Args...)...)
+	if args = append(args, c.Args...); withSource && c.TellUncached {
+		args = append(args, "uncached")
+	}
+	cmd := redis.NewSliceCmd(ctx, args...)
 	cmd.SetFirstKeyPos(3)
 	return sentOnce{cmd}
 }

@@ -76,9 +76,10 @@ func ParseHolder(value string, now int64) (driver.Entry, bool) {
 }
 
 // isMarker reports whether value stands in for shared holders or permits:
-// "dibs1 shared 0" or "dibs1 permit LIMIT".
+// "dibs1 shared 0" or "dibs1 permit LIMIT". On a Redlock node, "dibs1 disputed 0"
+// stands in for claims of which any one may be the holder.
 func isMarker(value string) bool {
-	return strings.HasPrefix(value, "dibs1 shared ") || strings.HasPrefix(value, "dibs1 permit ")
+	return strings.HasPrefix(value, "dibs1 shared ") || strings.HasPrefix(value, "dibs1 permit ") || value == "dibs1 disputed 0"
 }
 
 // parseHandOff reads a signal: "ID TOKEN STAMP", or a bare "ID" that only wakes.
