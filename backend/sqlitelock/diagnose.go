@@ -29,15 +29,11 @@ func checkFileSystem(ctx context.Context, db sqlstore.Session) driver.Finding {
 	if err != nil {
 		return sqlstore.Unchecked(check, err)
 	}
-	return fileSystemFinding(path, remote)
-}
-
-func fileSystemFinding(path, remote string) driver.Finding {
 	if remote == "" {
-		return driver.Finding{Check: "filesystem", Verdict: driver.OK, Detail: fmt.Sprintf("%q is on a local file system", path)}
+		return driver.Finding{Check: check, Verdict: driver.OK, Detail: fmt.Sprintf("%q is on a local file system", path)}
 	}
 	return driver.Finding{
-		Check: "filesystem", Verdict: driver.Warning,
+		Check: check, Verdict: driver.Warning,
 		Detail: fmt.Sprintf("%q is on %s, where SQLite's own locking may not work: two holders (G1) and a corrupt file are possible", path, remote),
 		Cure:   "move the file to a local disk; for several hosts, use a server such as Redis or PostgreSQL",
 	}
@@ -51,11 +47,8 @@ func checkDurability(ctx context.Context, db sqlstore.Session) driver.Finding {
 		return sqlstore.Unchecked(check, err)
 	}
 	if synchronous >= full && journal != "off" && journal != "memory" {
-		return driver.Finding{Check: check, Verdict: driver.OK, Detail: "every grant is synced to disk"}
+		return sqlstore.Durable
 	}
-	return driver.Finding{
-		Check: check, Verdict: driver.Warning,
-		Detail: fmt.Sprintf("synchronous is %d and journal_mode is %s, so a crash can lose the last tokens (G7) and the results of Once", synchronous, journal),
-		Cure:   "open the database with synchronous=FULL and journal_mode=WAL",
-	}
+	return sqlstore.NotDurable(fmt.Sprintf("synchronous is %d and journal_mode is %s", synchronous, journal),
+		"open the database with synchronous=FULL and journal_mode=WAL")
 }

@@ -33,8 +33,7 @@ func openFile(ctx context.Context, path, table string) (*sql.DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	db.SetMaxOpenConns(4)
-	db.SetMaxIdleConns(4)
+	sqlstore.LimitPool(db, 4)
 	err = sqlstore.Retry(ctx, classify, func() error {
 		own, err := checkFile(ctx, path, table)
 		if err != nil || !own {

@@ -3,12 +3,11 @@ package sqlitelock
 import (
 	"testing"
 
-	"github.com/dibs/dibs/internal/sqlstore"
 	"github.com/dibs/dibs/internal/sqlstore/sqltest"
 )
 
 func TestFormat1IsReadAndWritten(t *testing.T) {
-	dialect, err := newDialect(sqlstore.DefaultTable)
+	dialect, err := newDialect()
 	sqltest.Must(t, err)
-	sqltest.Format(t, dialect.Tables.Expand(schema), newStore(t), newStore(t))
+	sqltest.Format(t, dialect.Tables.Expand(schema), func() sqltest.Store { return newStore(t) })
 }

@@ -15,26 +15,20 @@ import (
 )
 
 // Option adjusts the backend.
-type Option func(*config)
-
-type config struct{ table string }
+type Option func(*sqlstore.Options)
 
 // WithTable names the lock table, which is dibs_locks by default. Three more
 // tables have that name and a suffix.
-func WithTable(name string) Option { return func(c *config) { c.table = name } }
+func WithTable(name string) Option { return func(o *sqlstore.Options) { o.Table = name } }
 
 // New keeps locks in the caller's database, beside its other tables, and makes
 // its own on first use. It changes none of db's settings, and does not close it.
 func New(db *sql.DB, opts ...Option) dibs.Backend {
-	c := config{table: sqlstore.DefaultTable}
-	for _, opt := range opts {
-		opt(&c)
-	}
 	return driver.NewBackend(func(client driver.Listener) (driver.Driver, error) {
 		if db == nil {
 			return nil, driver.Invalidf("sqlitelock.New was given a nil database")
 		}
-		dialect, err := newDialect(c.table)
+		dialect, err := newDialect(opts...)
 		if err != nil {
 			return nil, err
 		}

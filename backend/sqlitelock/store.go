@@ -12,17 +12,18 @@ import (
 //go:embed schema.sql
 var schema string
 
-func newDialect(table string) (*sqlstore.Dialect, error) {
-	if strings.Contains(table, ".") {
-		return nil, driver.Invalidf("the table name %q has a dot, and locks have to be in the main database", table)
+func newDialect(opts ...Option) (*sqlstore.Dialect, error) {
+	tables, err := sqlstore.TablesFor(`"`, opts...)
+	if strings.Contains(tables.Name, ".") {
+		return nil, driver.Invalidf("the table name %q has a dot, and locks have to be in the main database", tables.Name)
 	}
-	tables, err := sqlstore.NewTables(table, `"`)
 	return &sqlstore.Dialect{
 		Tables:       tables,
 		Schema:       schema,
 		Now:          "strftime('%Y-%m-%d %H:%M:%f000', 'now')",
 		ReadTime:     "%s",
 		TimeLayout:   sqlstore.ZonelessTime,
+		Writable:     "true",
 		Begin:        []string{"BEGIN IMMEDIATE"},
 		Commit:       "COMMIT",
 		OnConflict:   sqlstore.OnConflict,

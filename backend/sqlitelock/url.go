@@ -20,7 +20,7 @@ func open(ctx context.Context, rawURL string, client driver.Listener) (driver.Dr
 	if err != nil {
 		return nil, err
 	}
-	dialect, err := newDialect(table)
+	dialect, err := newDialect(WithTable(table))
 	if err != nil {
 		return nil, err
 	}

@@ -13,7 +13,6 @@ package sqlstore
 
 import (
 	"context"
-	"regexp"
 	"strings"
 	"time"
 
@@ -23,9 +22,6 @@ import (
 const (
 	// Format is the version of the stored format.
 	Format = 1
-
-	// DefaultTable is the lock table's name unless the user gives another.
-	DefaultTable = "dibs_locks"
 
 	// TokenStep is the least distance between two stored tokens. They are stored
 	// as the lease shows them, for the operator's sake.
@@ -48,6 +44,8 @@ type Dialect struct {
 	Now        string // the time at which the statement began
 	ReadTime   string // a format that makes a time column scan as time.Time or as ZonelessTime
 	TimeLayout string // of a time in UTC as a parameter
+
+	Writable string // a condition that is false where the server would let a write through to a replica
 
 	Begin  []string // after which each statement sees all that was committed before it
 	Commit string
@@ -107,39 +105,6 @@ type Signals interface {
 	// errors.ErrUnsupported if it can never work.
 	Listen(ctx context.Context, clientID string, ready func(), granted func(driver.HandOff)) error
 }
-
-// Tables knows the names of the lock table and its companions.
-type Tables struct {
-	Name     string // of the lock table, as the user gave it
-	replacer *strings.Replacer
-}
-
-var tableName = regexp.MustCompile(`^(?:([A-Za-z_]\w{0,62})\.)?([A-Za-z_]\w{0,47})$`)
-
-// NewTables checks a table's name, which may follow a schema's and a dot.
-func NewTables(name, quote string) (Tables, error) {
-	match := tableName.FindStringSubmatch(name)
-	if match == nil {
-		return Tables{}, driver.Invalidf("the table name %q must be up to 48 ASCII letters, digits and underscores, and not begin with a digit", name)
-	}
-	bare := func(suffix string) string { return quote + match[2] + suffix + quote }
-	schema := ""
-	if match[1] != "" {
-		schema = quote + match[1] + quote + "."
-	}
-	return Tables{name, strings.NewReplacer(
-		"{locks}", schema+bare(""),
-		"{claims}", schema+bare("_claims"),
-		"{records}", schema+bare("_records"),
-		"{meta}", schema+bare("_meta"),
-		"{claims_index}", bare("_claims_place"),
-		"{records_index}", bare("_records_expiry"),
-	)}, nil
-}
-
-// Expand replaces {locks}, {claims}, {records}, {meta}, {claims_index} and
-// {records_index} with quoted names.
-func (t Tables) Expand(sql string) string { return t.replacer.Replace(sql) }
 
 // OnConflict is Dialect.OnConflict for PostgreSQL and SQLite.
 func OnConflict(key string, columns []string) string {

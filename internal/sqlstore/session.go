@@ -39,7 +39,7 @@ func (s Session) Exec(ctx context.Context, query string, args ...any) (int64, er
 	return result.RowsAffected()
 }
 
-// Each runs a query, and for each row scans it into dest and calls visit.
+// Each runs a query, and for each row scans it into dest, if any, and calls visit.
 func (s Session) Each(ctx context.Context, query string, args, dest []any, visit func()) error {
 	query, args = s.bind(query, args)
 	rows, err := s.conn.QueryContext(ctx, query, args...)
@@ -48,8 +48,10 @@ func (s Session) Each(ctx context.Context, query string, args, dest []any, visit
 	}
 	defer rows.Close()
 	for rows.Next() {
-		if err := rows.Scan(dest...); err != nil {
-			return err
+		if len(dest) > 0 {
+			if err := rows.Scan(dest...); err != nil {
+				return err
+			}
 		}
 		visit()
 	}

@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,18 +11,25 @@ import (
 	"github.com/dibs/dibs/internal/driver"
 )
 
-var errNoMeta = errors.New("the row that holds the format of the lock tables is missing")
+var (
+	errNoMeta   = errors.New("the row that holds the format of the lock tables is missing")
+	errReadOnly = errors.New("the server has read_only set")
+)
 
 // meta is the one row of the meta table, and the time at which it was read.
 type meta struct {
 	format int
 	floor  int64 // no deleted row had a higher token
 	now    time.Time
+
+	writable bool
 }
 
-func (d *Dialect) metaColumns() string { return "format, token_floor, " + d.timeColumn(d.Now) }
+func (d *Dialect) metaColumns() string {
+	return "format, token_floor, " + d.timeColumn(d.Now) + ", " + d.Writable
+}
 
-func (m *meta) dest() []any { return []any{&m.format, &m.floor, timeDest{&m.now}} }
+func (m *meta) dest() []any { return []any{&m.format, &m.floor, timeDest{&m.now}, &m.writable} }
 
 func (s Session) checkFormat(format int) error {
 	switch {
@@ -85,6 +93,10 @@ func (s *Store) createTables(ctx context.Context) error {
 		}
 	}
 	err := s.transact(ctx, func(tx Session) error {
+		var writable bool
+		if err := tx.Get(ctx, "SELECT "+s.dialect.Writable, nil, &writable); err != nil || !writable {
+			return cmp.Or(err, errReadOnly)
+		}
 		for statement := range strings.SplitSeq(strings.TrimSuffix(s.dialect.Schema, ";\n"), ";\n") {
 			if _, err := tx.Exec(ctx, strings.TrimSpace(statement)); err != nil {
 				return err

@@ -111,6 +111,9 @@ func (st *step) lockRows(ctx context.Context) error {
 	if err := st.tx.checkFormat(st.meta.format); err != nil {
 		return err
 	}
+	if !st.meta.writable {
+		return errReadOnly
+	}
 	for _, name := range st.names {
 		if st.locks[name] == nil {
 			return driver.Invalidf("the table %s does not keep the name %q byte for byte: make it from the published schema", d.Tables.Name, name)

@@ -13,7 +13,19 @@ import (
 	"github.com/dibs/dibs/internal/lockstate"
 )
 
-const maxBatch = 128
+const (
+	maxBatch = 128
+
+	// MaxConnections is enough for a client's batches, renewals and polls.
+	MaxConnections = 8
+)
+
+// LimitPool sizes a pool that a backend opened for itself.
+func LimitPool(db *sql.DB, limit int) {
+	db.SetMaxOpenConns(min(limit, MaxConnections))
+	db.SetMaxIdleConns(MaxConnections)
+	db.SetConnMaxIdleTime(time.Minute)
+}
 
 // Store is one client's driver.Driver.
 type Store struct {
@@ -197,31 +209,6 @@ func (s *Store) Break(ctx context.Context, name, id string) (broken bool, err er
 		}}))
 	})
 	return broken && err == nil, err
-}
-
-// Diagnose implements driver.Driver.
-func (s *Store) Diagnose(ctx context.Context) (findings []driver.Finding) {
-	err := s.call(ctx, func(ctx context.Context) error {
-		findings = s.dialect.Diagnose(ctx, s.pool)
-		return nil
-	})
-	if err != nil {
-		return []driver.Finding{{Check: "tables", Verdict: driver.Failed, Detail: err.Error()}}
-	}
-	return findings
-}
-
-// CheckClock compares the database's clock with this host's.
-func (s Session) CheckClock(ctx context.Context) driver.Finding {
-	return driver.CheckClock(func() (time.Time, error) {
-		m, err := s.meta(ctx)
-		return m.now, err
-	})
-}
-
-// Unchecked is the finding for a check that the database did not allow.
-func Unchecked(check string, err error) driver.Finding {
-	return driver.Finding{Check: check, Verdict: driver.Unknown, Detail: "cannot check: " + err.Error()}
 }
 
 // spawn runs work on a goroutine that Close waits for.

@@ -54,7 +54,7 @@ func (s *Store) sweep(ctx context.Context) (found int, err error) {
 	defer cancel()
 	err = Retry(ctx, s.dialect.Classify, func() error {
 		m, err := s.pool.meta(ctx)
-		if err != nil {
+		if err != nil || !m.writable {
 			return err
 		}
 		locks, err := s.sweepLocks(ctx, m)

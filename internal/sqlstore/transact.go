@@ -61,8 +61,11 @@ func Retry(ctx context.Context, classify func(error) Fault, try func() error) er
 }
 
 func (s *Store) fault(err error) Fault {
-	if err == nil {
+	switch {
+	case err == nil:
 		return OtherFault
+	case errors.Is(err, errReadOnly):
+		return ReadOnly
 	}
 	return s.dialect.Classify(err)
 }

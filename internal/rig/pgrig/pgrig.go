@@ -33,11 +33,26 @@ type Server struct {
 func Start(t rig.T, settings ...string) *Server {
 	t.Helper()
 	s := newServer(t)
+	s.initialize(t)
+	s.start(t, settings)
+	return s
+}
+
+// StartTLS runs a server that also speaks TLS, and returns its certificate's file.
+func StartTLS(t rig.T) (s *Server, certFile string) {
+	t.Helper()
+	s = newServer(t)
+	s.initialize(t)
+	certFile, keyFile := rig.Certificate(t, s.Dir)
+	s.start(t, []string{"ssl=on", "ssl_cert_file=" + certFile, "ssl_key_file=" + keyFile})
+	return s, certFile
+}
+
+func (s *Server) initialize(t rig.T) {
+	t.Helper()
 	s.run(t, "initdb", "--pgdata=data", "--username=postgres", "--encoding=UTF8", "--locale=C", "--auth=trust", "--no-sync")
 	const access = "local all all trust\nhost all,replication postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
 	write(t, filepath.Join(s.Dir, "data", "pg_hba.conf"), access)
-	s.start(t, settings)
-	return s
 }
 
 // Standby runs a read-only copy that streams from s under the name "standby".

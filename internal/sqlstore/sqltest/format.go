@@ -11,9 +11,10 @@ import (
 )
 
 // Format loads testdata/format1.sql, which is a schema, a comment and some rows,
-// into sample. It checks that they are read whole, and that today's schema and
-// the same claims made in fresh give the same. Both have the default table name.
-func Format(t *testing.T, schema string, sample, fresh Store) {
+// and checks that they are read whole, and that today's schema and the same claims
+// give the same. newStore returns an empty database and the default table name.
+func Format(t *testing.T, schema string, newStore func() Store) {
+	sample, fresh := newStore(), newStore()
 	text, err := os.ReadFile("testdata/format1.sql")
 	Must(t, err)
 	if sampleSchema, _, _ := strings.Cut(string(text), "-- Rows\n"); schema != sampleSchema {

@@ -1,7 +1,7 @@
 package sqltest
 
 import (
-	"slices"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -112,11 +112,22 @@ func (p *Probe) Await(req driver.Request) Signal {
 // WantFinding checks one line of the diagnosis.
 func (p *Probe) WantFinding(check string, verdict driver.Verdict, text string) {
 	p.t.Helper()
+	Must(p.t, p.find(check, verdict, text))
+}
+
+// AwaitFinding is WantFinding for a server that is still changing.
+func (p *Probe) AwaitFinding(check string, verdict driver.Verdict, text string) {
+	p.t.Helper()
+	rig.Eventually(p.t, "the diagnosis changes", func() error { return p.find(check, verdict, text) })
+}
+
+func (p *Probe) find(check string, verdict driver.Verdict, text string) error {
 	findings := p.Diagnose(p.t.Context())
-	if !slices.ContainsFunc(findings, func(f driver.Finding) bool {
-		needsCure := verdict == driver.Warning || verdict == driver.Failed
-		return f.Check == check && f.Verdict == verdict && strings.Contains(f.Detail, text) && needsCure == (f.Cure != "")
-	}) {
-		p.t.Fatalf("want %s to be %s with %q, got %+v", check, verdict, text, findings)
+	needsCure := verdict == driver.Warning || verdict == driver.Failed
+	for _, f := range findings {
+		if f.Check == check && f.Verdict == verdict && strings.Contains(f.Detail, text) && needsCure == (f.Cure != "") {
+			return nil
+		}
 	}
+	return fmt.Errorf("want %s to be %s with %q, got %+v", check, verdict, text, findings)
 }

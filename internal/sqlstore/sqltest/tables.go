@@ -157,45 +157,50 @@ var tableTests = map[string]func(*testing.T, Store){
 		wantRows(t, s.Rows(t, "SELECT claims FROM $t"), "401")
 	},
 
-	"ListGoesThroughManyPages": func(t *testing.T, s Store) {
-		client := s.Client(t)
-		for _, name := range []string{"a", "c"} {
-			Hold(t, client, name)
-		}
-		s.insertLocks(t, "b", 2100, "2100-01-01")
-		for prefix, want := range map[string]int{"": 2102, "b": 2100, "b1": 1111, "b_": 0} {
-			var names []string
-			for status, err := range client.List(t.Context(), prefix) {
-				Must(t, err)
-				names = append(names, status.Name)
-			}
-			if listed := len(names); listed != want || len(slices.Compact(names)) != want {
-				t.Errorf("the prefix %q gave %d locks, want %d different ones", prefix, listed, want)
-			}
-		}
-	},
+	"ListGoesThroughManyPages":                 ListPages,
+	"G1_ContentionOverManyNamesIsNeverAnError": Contend,
+}
 
-	"ContentionOverManyNamesIsNeverAnError": func(t *testing.T, s Store) {
-		clients := []*dibs.Client{s.Client(t), s.Client(t), s.Client(t)}
-		var inside [5]atomic.Int32
-		Together(t, 18, func(i int) error {
-			for round := range 10 {
-				n := (i*7 + round*3) % len(inside)
-				err := clients[i%3].Do(t.Context(), strconv.Itoa(n), func(context.Context) error {
-					defer inside[n].Add(-1)
-					if inside[n].Add(1) > 1 {
-						return errors.New("two holders at once")
-					}
-					time.Sleep(time.Millisecond)
-					return nil
-				})
-				if err != nil {
-					return err
+// ListPages lists more locks than one query returns.
+func ListPages(t *testing.T, s Store) {
+	client := s.Client(t)
+	for _, name := range []string{"a", "B1", "c"} {
+		Hold(t, client, name)
+	}
+	s.insertLocks(t, "b", 2100, "2100-01-01")
+	for prefix, want := range map[string]int{"": 2103, "b": 2100, "b1": 1111, "b_": 0} {
+		var names []string
+		for status, err := range client.List(t.Context(), prefix) {
+			Must(t, err)
+			names = append(names, status.Name)
+		}
+		if listed := len(names); listed != want || len(slices.Compact(names)) != want {
+			t.Errorf("the prefix %q gave %d locks, want %d different ones", prefix, listed, want)
+		}
+	}
+}
+
+// Contend has clients fight over a few names, alone and in batches.
+func Contend(t *testing.T, s Store) {
+	clients := []*dibs.Client{s.Client(t), s.Client(t), s.Client(t)}
+	var inside [5]atomic.Int32
+	Together(t, 18, func(i int) error {
+		for round := range 10 {
+			n := (i*7 + round*3) % len(inside)
+			err := clients[i%3].Do(t.Context(), strconv.Itoa(n), func(context.Context) error {
+				defer inside[n].Add(-1)
+				if inside[n].Add(1) > 1 {
+					return errors.New("two holders at once")
 				}
+				time.Sleep(time.Millisecond)
+				return nil
+			})
+			if err != nil {
+				return err
 			}
-			return nil
-		})
-	},
+		}
+		return nil
+	})
 }
 
 func (s Store) insertLocks(t *testing.T, prefix string, n int, expires string) {

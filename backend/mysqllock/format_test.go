@@ -1,0 +1,16 @@
+package mysqllock
+
+import (
+	"testing"
+
+	"github.com/dibs/dibs/internal/rig/mysqlrig"
+	"github.com/dibs/dibs/internal/sqlstore/sqltest"
+)
+
+func testFormat(t *testing.T, server *mysqlrig.Server, params string) {
+	published, err := Schema()
+	sqltest.Must(t, err)
+	sqltest.Format(t, published, func() sqltest.Store {
+		return storeAt(t, server.DatabaseDSN(server.NewDatabase(t)), params, "dibs_locks")
+	})
+}

@@ -1,0 +1,166 @@
+package pglock
+
+import (
+	"context"
+	"database/sql"
+	sqldriver "database/sql/driver"
+	"errors"
+	"net"
+	"strings"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/dibs/dibs"
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/drivertest"
+	"github.com/dibs/dibs/internal/rig"
+	"github.com/dibs/dibs/internal/rig/pgrig"
+	"github.com/dibs/dibs/internal/sqlstore/sqltest"
+)
+
+// oddDefaults are settings that must make no difference.
+var oddDefaults = []string{"default_transaction_isolation=serializable", "timezone=Pacific/Chatham", "datestyle=German", "intervalstyle=iso_8601"}
+
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	sqltest.Conformance(t, true, storesAt(pgrig.Start(t).URL(), onPool))
+}
+
+func TestThroughPgBouncerWithOddDefaults(t *testing.T) {
+	t.Parallel()
+	url := pgrig.Start(t, oddDefaults...).Bouncer(t)
+	sqltest.Conformance(t, false, storesAt(url, onDB))
+	sqltest.OpenProbe(t, url).WantFinding("notifications", driver.Warning, "pooler")
+}
+
+func TestOnOneServer(t *testing.T) {
+	t.Parallel()
+	server := pgrig.Start(t)
+	stores := storesAt(server.URL(), onPool)
+	sqltest.Run(t, stores)
+	for name, test := range map[string]func(*testing.T){
+		"Format1IsReadAndWritten":         func(t *testing.T) { testFormat(t, server) },
+		"URLsAsPeoplePasteThemWork":       func(t *testing.T) { testURLs(t, server) },
+		"DiagnoseFindsWhatIsNotDurable":   func(t *testing.T) { testDurability(t, server) },
+		"WithoutDDLRightsTheSchemaServes": func(t *testing.T) { testWithoutDDL(t, server) },
+		"HandOffsAreNotified":             func(t *testing.T) { testNotifications(t, server) },
+
+		"G2_AClientCutOffMidStepKeepsNoRow": func(t *testing.T) {
+			sqltest.CutOffMidStep(t, stores(t), server.Addr, `SELECT pid FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE '%"$t"%'`)
+		},
+		"APoolOfTwoIsEnough": func(t *testing.T) {
+			store, pool := stores(t), newPool(t, server.URL()+"?pool_max_conns=2", sqltest.Direct)
+			sqltest.ShareSmallPool(t, store, New(pool, WithTable(store.Table)), pool.Ping)
+		},
+		"G1_AnyIsolationLevelAndCollationWillDo": func(t *testing.T) {
+			server.SQL(t, "CREATE DATABASE icu TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en-u-ks-level1'")
+			for _, level := range []string{"repeatable%20read", "serializable"} {
+				store := storesAt(server.DatabaseURL("icu")+"?default_transaction_isolation="+level, onDB)(t)
+				sqltest.Contend(t, store)
+				sqltest.ListPages(t, store)
+			}
+		},
+		"AWrappedDriverPolls": func(t *testing.T) {
+			sqltest.PollCheaply(t, storesAt(server.URL(), onWrappedDriver)(t), server.Addr)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t)
+		})
+	}
+}
+
+// constructor is one of the ways to make a backend.
+type constructor func(t *testing.T, url string, route drivertest.Route, table Option) dibs.Backend
+
+func storesAt(url string, construct constructor) sqltest.NewStore {
+	return func(t *testing.T) sqltest.Store { return storeAt(t, url, sqltest.NewTable(), construct) }
+}
+
+func storeAt(t *testing.T, url, table string, construct constructor) sqltest.Store {
+	admin := poolConfig(t, url, sqltest.Direct).ConnConfig
+	admin.DefaultQueryExecMode = pgx.QueryExecModeExec
+	return sqltest.Store{
+		DB: closing(t, stdlib.OpenDB(*admin)), Table: table,
+		Backend: func(t *testing.T, route drivertest.Route) dibs.Backend {
+			return construct(t, url, route, WithTable(table))
+		},
+	}
+}
+
+func onPool(t *testing.T, url string, route drivertest.Route, table Option) dibs.Backend {
+	return New(newPool(t, url, route), table)
+}
+
+func onDB(t *testing.T, url string, route drivertest.Route, table Option) dibs.Backend {
+	return NewDB(closing(t, stdlib.OpenDB(*poolConfig(t, url, route).ConnConfig)), table)
+}
+
+// wrapped hides pgx, as tracing libraries do.
+type wrapped struct{ sqldriver.Connector }
+
+func (w wrapped) Driver() sqldriver.Driver { return struct{ sqldriver.Driver }{w.Connector.Driver()} }
+
+func onWrappedDriver(t *testing.T, url string, route drivertest.Route, table Option) dibs.Backend {
+	return NewDB(closing(t, sql.OpenDB(wrapped{stdlib.GetConnector(*poolConfig(t, url, route).ConnConfig)})), table)
+}
+
+func poolConfig(t *testing.T, url string, route drivertest.Route) *pgxpool.Config {
+	config, err := pgxpool.ParseConfig(url)
+	sqltest.Must(t, err)
+	config.MaxConns = min(config.MaxConns, 4)
+	config.ConnConfig.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, route(addr))
+	}
+	return config
+}
+
+func newPool(t *testing.T, url string, route drivertest.Route) *pgxpool.Pool {
+	pool, err := pgxpool.NewWithConfig(context.Background(), poolConfig(t, url, route))
+	sqltest.Must(t, err)
+	t.Cleanup(pool.Close)
+	return pool
+}
+
+func closing(t *testing.T, db *sql.DB) *sql.DB {
+	t.Cleanup(func() { _ = db.Close() })
+	return db
+}
+
+func testWithoutDDL(t *testing.T, server *pgrig.Server) {
+	server.SQL(t, "CREATE ROLE app LOGIN PASSWORD 'pw'", "CREATE SCHEMA ops", "GRANT USAGE ON SCHEMA ops TO app")
+	url := strings.Replace(server.URL(), "postgres@", "app:pw@", 1) + "?table=ops.Locks"
+	_, err := dibs.Open(t.Context(), url)
+	sqltest.WantError(t, err, dibs.ErrUnavailable, "Schema function")
+
+	published, err := Schema(WithTable("ops.Locks"))
+	sqltest.Must(t, err)
+	server.SQL(t, published, published, "GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA ops TO app")
+	sqltest.HandOff(t, url)
+}
+
+func testNotifications(t *testing.T, server *pgrig.Server) {
+	url := server.URL() + "?table=notified"
+	holder, waiter := sqltest.OpenProbe(t, url), sqltest.OpenProbe(t, url+"&application_name=waiter")
+	holder.WantFinding("notifications", driver.OK, "LISTEN")
+	for range 2 {
+		rig.Eventually(t, "a hand-off arrives complete with its token", func() error {
+			held := holder.Claim("n", driver.Exclusive, true)
+			wanted := waiter.Claim("n", driver.Exclusive, false)
+			holder.Drop(held)
+			defer waiter.Drop(wanted)
+			if !waiter.Await(wanted).Granted {
+				return errors.New("it was found by a poll")
+			}
+			return nil
+		})
+		const listeners = "FROM pg_stat_activity WHERE application_name = 'waiter' AND query LIKE 'LISTEN%'"
+		if ended := server.SQL(t, "SELECT pg_terminate_backend(pid, 60000) "+listeners); ended != "t" {
+			t.Fatalf("want one listening connection, got %q", ended)
+		}
+	}
+}

@@ -1,0 +1,16 @@
+package pglock
+
+import (
+	"testing"
+
+	"github.com/dibs/dibs/internal/rig/pgrig"
+	"github.com/dibs/dibs/internal/sqlstore/sqltest"
+)
+
+func testFormat(t *testing.T, server *pgrig.Server) {
+	published, err := Schema()
+	sqltest.Must(t, err)
+	sqltest.Format(t, published, func() sqltest.Store {
+		return storeAt(t, server.DatabaseURL(server.NewDatabase(t)), "dibs_locks", onPool)
+	})
+}

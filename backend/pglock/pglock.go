@@ -1,0 +1,65 @@
+// Package pglock keeps locks in PostgreSQL tables. Leases expire by the server's
+// clock. A failover to an asynchronous standby, or a crash with
+// synchronous_commit=off, can lose a grant and so admit a second holder.
+//
+// No connection is tied to a holder or a waiter. A client that has had to wait
+// opens one connection outside the pool, to LISTEN; behind a pooler it polls.
+//
+// Importing it registers the URLs postgres:// and postgresql://.
+package pglock
+
+import (
+	"database/sql"
+	_ "embed"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/dibs/dibs"
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/sqlstore"
+)
+
+// Option adjusts the backend.
+type Option func(*sqlstore.Options)
+
+// WithTable names the lock table, as "name" or "schema.name". The default is
+// dibs_locks. Three more tables have that name and a suffix.
+func WithTable(name string) Option { return func(o *sqlstore.Options) { o.Table = name } }
+
+// New keeps locks in the database of the caller's pool, which it does not close.
+// It makes its tables on first use.
+func New(pool *pgxpool.Pool, opts ...Option) dibs.Backend {
+	return driver.NewBackend(func(client driver.Listener) (driver.Driver, error) {
+		if pool == nil {
+			return nil, driver.Invalidf("pglock.New was given a nil pool")
+		}
+		tables, err := sqlstore.TablesFor(quote, opts...)
+		if err != nil {
+			return nil, err
+		}
+		db := stdlib.OpenDBFromPool(pool)
+		return newStore(db, tables, client, db.Close), nil
+	})
+}
+
+// NewDB is [New] for database/sql. With any driver but pgx's own, waiters poll.
+func NewDB(db *sql.DB, opts ...Option) dibs.Backend {
+	return driver.NewBackend(func(client driver.Listener) (driver.Driver, error) {
+		if db == nil {
+			return nil, driver.Invalidf("pglock.NewDB was given a nil database")
+		}
+		tables, err := sqlstore.TablesFor(quote, opts...)
+		if err != nil {
+			return nil, err
+		}
+		return newStore(db, tables, client, nil), nil
+	})
+}
+
+//go:embed schema.sql
+var schema string
+
+// Schema returns the statements that make the tables, for a migration or for a
+// user who may not create them. They can be run again.
+func Schema(opts ...Option) (string, error) { return sqlstore.Schema(schema, quote, opts...) }

@@ -1,0 +1,56 @@
+package sqlstore
+
+import (
+	"context"
+	"time"
+
+	"github.com/dibs/dibs/internal/driver"
+)
+
+// Diagnose implements driver.Driver.
+func (s *Store) Diagnose(ctx context.Context) (findings []driver.Finding) {
+	err := s.call(ctx, func(ctx context.Context) error {
+		findings = s.dialect.Diagnose(ctx, s.pool)
+		return nil
+	})
+	if err != nil {
+		return []driver.Finding{{Check: "tables", Verdict: driver.Failed, Detail: err.Error(), Cure: "make the lock tables reachable"}}
+	}
+	return findings
+}
+
+// CheckClock compares the database's clock with this host's.
+func (s Session) CheckClock(ctx context.Context) driver.Finding {
+	return driver.CheckClock(func() (time.Time, error) {
+		m, err := s.meta(ctx)
+		return m.now, err
+	})
+}
+
+// NotWritable is the finding for a standby or replica, or for the failure to tell.
+func NotWritable(err error) driver.Finding {
+	if err != nil {
+		return Unchecked("writable", err)
+	}
+	return driver.Finding{
+		Check: "writable", Verdict: driver.Failed,
+		Detail: "the database is read-only, as a standby or replica is",
+		Cure:   "connect to the primary",
+	}
+}
+
+// Durable is the finding for a database that syncs each commit.
+var Durable = driver.Finding{Check: "durability", Verdict: driver.OK, Detail: "every grant is synced to disk"}
+
+// NotDurable is the finding for a database that does not.
+func NotDurable(cause, cure string) driver.Finding {
+	return driver.Finding{
+		Check: "durability", Verdict: driver.Warning, Cure: cure,
+		Detail: cause + ", so a crash can lose a grant (G1), the last token (G7) or a result of Once",
+	}
+}
+
+// Unchecked is the finding for a check that the database did not allow.
+func Unchecked(check string, err error) driver.Finding {
+	return driver.Finding{Check: check, Verdict: driver.Unknown, Detail: "cannot check: " + err.Error()}
+}
