@@ -111,12 +111,11 @@ func (p *process) exits(want int) *process {
 	return p
 }
 
-func (p *process) says(want string) *process {
+func (p *process) says(want string) {
 	p.w.Helper()
 	if got := p.printed(); !strings.Contains(got, want) || want == "" && got != "" {
 		p.w.Fatalf("%q printed %q, want %q", p.cmd.Args, got, want)
 	}
-	return p
 }
 
 func (w *world) signal(pid int, sig syscall.Signal) {

@@ -1,10 +1,10 @@
 package command
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 
 	"github.com/dibs/dibs/internal/rig"
@@ -50,18 +50,25 @@ func (w *world) is(pid int, want state) {
 }
 
 // keeperOf finds the second process of a dibs that this test started.
-func (w *world) keeperOf(front int) int {
+func (w *world) keeperOf(front int) int { return w.childOf(front, "dibs\x00run") }
+
+// childOf waits for a child of parent that has this text in its command line.
+func (w *world) childOf(parent int, text string) (pid int) {
 	w.Helper()
-	paths, _ := filepath.Glob("/proc/[0-9]*/stat")
-	for _, path := range paths {
-		var pid, parent int
-		var name, state string
-		stat, _ := os.ReadFile(path)
-		_, _ = fmt.Sscan(string(stat), &pid, &name, &state, &parent)
-		if parent == front && name == "(dibs)" {
-			return pid
+	rig.Eventually(w, fmt.Sprintf("%d has a child with %q", parent, text), func() error {
+		dirs, _ := filepath.Glob("/proc/[0-9]*")
+		for _, dir := range dirs {
+			var name, state string
+			var ppid int
+			stat, _ := os.ReadFile(dir + "/stat")
+			if _, _ = fmt.Sscan(string(stat), &pid, &name, &state, &ppid); ppid != parent {
+				continue
+			}
+			if line, _ := os.ReadFile(dir + "/cmdline"); strings.Contains(string(line), text) {
+				return nil
+			}
 		}
-	}
-	w.Fatal("no keeper under " + strconv.Itoa(front))
-	return 0
+		return errors.New("it has none")
+	})
+	return pid
 }

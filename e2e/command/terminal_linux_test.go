@@ -89,13 +89,12 @@ func (c *console) expect(pattern string) (passed string) {
 	return passed
 }
 
-func (c *console) prompt(status int) string {
+func (c *console) prompt(status int) {
 	c.Helper()
 	passed := c.expect(`\[\d+\]> `)
 	if !strings.HasSuffix(passed, fmt.Sprintf("[%d]> ", status)) {
 		c.Fatalf("want status %d after:\n%s", status, passed)
 	}
-	return passed
 }
 
 // asker prompts on /dev/tty without echo, as ssh does.
@@ -151,17 +150,17 @@ func TestAPagerKeepsTheTerminalAndSharesItWithAPrompt(t *testing.T) {
 func TestCtrlCEndsTheCallersLoop(t *testing.T) {
 	const loop = `for i in 1 2; do dibs run job sh work; echo $i >>went-on; done`
 	for name, c := range map[string]struct{ line, work string }{
-		"typed":                    {loop, `echo >ready; exec sleep 200`},
-		"in a script":              {`bash loop`, `echo >ready; exec sleep 200`},
-		"without stdin":            {`bash loop </dev/null`, `echo >ready; exec sleep 200`},
-		"that the command catches": {`bash -c 'trap "exit 130" INT; . ./loop'`, `trap 'exit 1' INT; sleep 0.5; echo >ready; read line`},
+		"typed":                    {loop, `echo $PPID >ready; exec sleep 200`},
+		"in a script":              {`bash loop`, `echo $PPID >ready; exec sleep 200`},
+		"without stdin":            {`bash loop </dev/null`, `echo $PPID >ready; exec sleep 200`},
+		"that the command catches": {`bash -c 'trap "exit 130" INT; . ./loop'`, `trap 'exit 1' INT; echo $PPID >ready; read line`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			user := interactive(t)
 			user.write("loop", loop)
 			user.write("work", c.work)
 			user.enter(c.line)
-			user.read("ready")
+			user.childOf(user.number("ready"), "QUIT") // the witness is there
 			user.press(ctrlC)
 			user.prompt(130)
 			user.absent("went-on")

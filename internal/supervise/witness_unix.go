@@ -36,6 +36,9 @@ func (f *front) postWitness() {
 		Files: []uintptr{in.Fd()},
 		Sys:   &syscall.SysProcAttr{Setpgid: true, Pgid: int(f.pgid)},
 	})
+	if !f.tty.lent() && !f.suspended {
+		f.pgid.signal(syscall.SIGCONT) // whoever was stopped for the terminal unseen tries again
+	}
 }
 
 func (f *front) onWitness(status syscall.WaitStatus) {
