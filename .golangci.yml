@@ -14,6 +14,10 @@ linters:
     - unparam
     - usestdlibvars
     - wastedassign
+  settings:
+    errcheck:
+      exclude-functions:
+        - (*github.com/dibs/dibs.Lease).Release # deferred, like Close
   exclusions:
     presets:
       - std-error-handling

@@ -1,0 +1,69 @@
+package batch
+
+import (
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+// record runs calls 0 to n-1 in order, on a store that takes delay(batch) to answer.
+func record(n, lanes, maxSize int, delay func([]int) time.Duration) (batches [][]int, starts []time.Duration) {
+	var mu sync.Mutex
+	began := time.Now()
+	b := New(lanes, maxSize, func(calls []int) {
+		mu.Lock()
+		batches, starts = append(batches, slices.Clone(calls)), append(starts, time.Since(began))
+		mu.Unlock()
+		time.Sleep(delay(calls))
+	})
+	var callers sync.WaitGroup
+	for i := range n {
+		callers.Go(func() { b.Do(i) })
+		synctest.Wait()
+	}
+	callers.Wait()
+	return batches, starts
+}
+
+func TestALoneCallGoesAtOnceAndLaterOnesShareTheNextTrip(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		batches, starts := record(6, 1, 3, func([]int) time.Duration { return time.Millisecond })
+		if !slices.EqualFunc(batches, [][]int{{0}, {1, 2, 3}, {4, 5}}, slices.Equal) || !slices.Equal(starts, []time.Duration{0, time.Millisecond, 2 * time.Millisecond}) {
+			t.Fatalf("sent %v at %v", batches, starts)
+		}
+	})
+}
+
+func TestAStuckLaneHoldsOthersUpOnlyBriefly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		batches, starts := record(3, 1, 10, func(calls []int) time.Duration { return time.Duration(1-min(calls[0], 1)) * time.Hour })
+		if len(batches) != 2 || starts[1] != patience {
+			t.Fatalf("sent %v at %v", batches, starts)
+		}
+	})
+}
+
+func TestEachCallIsSentOnceBeforeItReturns(t *testing.T) {
+	b := New(2, 8, func(calls []*int) {
+		for _, sent := range calls {
+			*sent++
+		}
+	})
+	var callers sync.WaitGroup
+	for range 32 {
+		callers.Go(func() {
+			for range 500 {
+				sent := 0
+				if b.Do(&sent); sent != 1 {
+					t.Errorf("a call was sent %d times", sent)
+				}
+			}
+		})
+	}
+	callers.Wait()
+	if b.sending != 0 || b.open != nil || len(b.queue) > 0 {
+		t.Fatalf("%d lanes are still taken", b.sending)
+	}
+}
