@@ -42,7 +42,7 @@ func newStore(db *sql.DB, tables sqlstore.Tables, client driver.Listener, releas
 		Tables:     tables,
 		Schema:     schema,
 		Now:        "statement_timestamp()",
-		ReadTime:   "%s",
+		ReadTime:   "(date_part('epoch', %s) * 1000000)::bigint", // out of reach of DateStyle
 		TimeLayout: sqlstore.ZonelessTime + "+00",
 		Writable:   "true",
 		Begin: []string{"BEGIN ISOLATION LEVEL READ COMMITTED; " +

@@ -42,7 +42,7 @@ type Dialect struct {
 	Schema string // statements that end in ";\n" and can be run again
 
 	Now        string // the time at which the statement began
-	ReadTime   string // a format that makes a time column scan as time.Time or as ZonelessTime
+	ReadTime   string // a format that makes a time column scan as Unix microseconds or as ZonelessTime
 	TimeLayout string // of a time in UTC as a parameter
 
 	Writable string // a condition that is false where the server would let a write through to a replica

@@ -125,8 +125,8 @@ type timeDest struct{ *time.Time }
 
 func (t timeDest) Scan(value any) (err error) {
 	switch value := value.(type) {
-	case time.Time:
-		*t.Time = value
+	case int64:
+		*t.Time = time.UnixMicro(value)
 	case string:
 		*t.Time, err = time.Parse(time.DateTime, value)
 	case []byte:
