@@ -1,0 +1,70 @@
+package redisguard
+
+import (
+	"context"
+	"errors"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/guarding"
+)
+
+var errChanged = errors.New("a watched key was changed")
+
+type config struct {
+	attempts int
+}
+
+// Option adjusts an [Update].
+type Option func(*config)
+
+// WithAttempts sets how often Update tries before it returns [ErrConflict]. The
+// default is 20. The random pause between attempts grows from 1 ms to 100 ms.
+func WithAttempts(n int) Option { return func(c *config) { c.attempts = n } }
+
+// Update changes keys without a lock. It watches them and calls change, which
+// reads through read and queues commands on write, without calling Exec. They run
+// in one MULTI/EXEC if none of the keys has changed meanwhile. If one has, Update
+// starts over, so change must have no other effects.
+//
+// If change returns an error, nothing is written and Update returns it. After a
+// network error the commands may have run, but never twice.
+func Update(ctx context.Context, client redis.UniversalClient, keys []string, change func(read *redis.Tx, write redis.Pipeliner) error, opts ...Option) error {
+	c := config{attempts: guarding.DefaultAttempts}
+	for _, opt := range opts {
+		opt(&c)
+	}
+	if len(keys) == 0 {
+		return driver.Invalidf("there are no keys to watch")
+	}
+	var conflict bool // this call's own, and not one that change passes on
+	return guarding.Retry(ctx, c.attempts, func(error) bool { return conflict }, func() error {
+		conflict = false
+		return client.Watch(ctx, func(tx *redis.Tx) error {
+			queue := tx.TxPipeline()
+			if err := change(tx, queue); err != nil {
+				return err
+			}
+			err := exec(ctx, queue)
+			if conflict = errors.Is(err, redis.TxFailedErr); conflict {
+				return errChanged
+			}
+			return err
+		}, keys...)
+	})
+}
+
+// exec does not take an empty reply, as LPOP may give, for a failure to commit.
+func exec(ctx context.Context, queue redis.Pipeliner) error {
+	cmds, err := queue.Exec(ctx)
+	if !errors.Is(err, redis.Nil) {
+		return err
+	}
+	for _, cmd := range cmds {
+		if err := cmd.Err(); err != nil && !errors.Is(err, redis.Nil) {
+			return err
+		}
+	}
+	return nil
+}
