@@ -1,0 +1,144 @@
+package redlock
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/redisnode"
+)
+
+// resultsAtOnce keeps a reply to a few megabytes.
+const resultsAtOnce = 16
+
+// copyAll tells the targets of every lease and result that the members have.
+func (s *store) copyAll(c census, targets []answer) error {
+	seen := map[string]bool{}
+	for _, source := range c.members {
+		if source.standing.blank {
+			continue
+		}
+		n, turnTaken := s.nodes[source.node], time.Now()
+		everyKey := func(key string) (string, bool) { return key, true }
+		for keys, err := range n.ScanKeys(s.ctx, "", everyKey) {
+			if err != nil {
+				return fmt.Errorf("%s: %w", n.name, err)
+			}
+			if time.Since(turnTaken) > turnTTL/4 {
+				if turnTaken, err = time.Now(), s.takeTurn(targets[0]); err != nil {
+					return err
+				}
+			}
+			locks, results := s.namesIn(unseen(seen, keys))
+			if err := s.copyLocks(c, targets, locks); err != nil {
+				return err
+			}
+			for names := range slices.Chunk(results, resultsAtOnce) {
+				if err := s.copyResults(c, targets, names); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func (s *store) namesIn(keys []string) (locks, results []string) {
+	for _, key := range keys {
+		name := strings.TrimPrefix(key, s.prefix)
+		if _, once, ok := strings.Cut(name, resultKind+":"+driver.OncePrefix); ok {
+			results = append(results, driver.OnceName(once))
+		} else if driver.CheckName("name", strings.TrimPrefix(name, driver.OncePrefix)) == nil {
+			locks = append(locks, name)
+		}
+	}
+	return locks, results
+}
+
+// copyLocks looks again after copying, since a release that reached a target
+// before the copy would leave it there for its whole TTL.
+func (s *store) copyLocks(c census, targets []answer, names []string) error {
+	for pass := 0; pass < 2 && len(names) > 0; pass++ {
+		views := make([][]driver.Status, len(c.members))
+		for m, a := range c.members {
+			var err error
+			if views[m], err = s.nodes[a.node].InspectAll(s.ctx, names); err != nil {
+				return fmt.Errorf("%s: %w", s.nodes[a.node].name, err)
+			}
+		}
+		var drops, copies []func(incarnation string) *op
+		for i, name := range names {
+			holders := make([][]driver.Entry, len(views))
+			for m := range views {
+				holders[m] = views[m][i].Holders
+			}
+			keys := s.keys.AppendLockKeys(nil, name)
+			for _, seen := range gather(c.Nodes, holders, func(m int) bool { return c.members[m].standing.voting }) {
+				switch {
+				case seen.Foreign:
+				case seen.votes.Lost():
+					drops = append(drops, func(incarnation string) *op { return newOp("drop", name, keys, incarnation, seen.ID) })
+				case pass == 0:
+					ttl, terms := slices.Max(seen.remaining).Milliseconds()+1, redisnode.Terms(driver.Request{Mode: seen.Mode, Owner: seen.Owner})
+					copies = append(copies, func(incarnation string) *op {
+						return newOp("copy", name, keys, incarnation, seen.ID, ttl, seen.Token, seen.Age.Milliseconds(), terms)
+					})
+				}
+			}
+		}
+		if err := s.tell(targets, append(drops, copies...)); err != nil || len(copies) == 0 {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *store) copyResults(c census, targets []answer, names []string) error {
+	recalls := make([]*op, len(names))
+	for i, name := range names {
+		recalls[i] = s.resultOp("recall", name)
+	}
+	views := make([][]answer, len(names))
+	for _, a := range c.members {
+		answers, err := s.nodes[a.node].run(recalls...)
+		if err != nil {
+			return err
+		}
+		for i := range names {
+			views[i] = append(views[i], answers[i])
+		}
+	}
+	var copies []func(incarnation string) *op
+	for i, name := range names {
+		r, err := read(c.Nodes, views[i])
+		if err != nil {
+			return err
+		}
+		if latest := r.latest; latest != nil {
+			// A copy must not be what makes a result chosen: the target may have promised otherwise.
+			latest.accepted = r.chosen != nil && r.chosen.ballot == latest.ballot
+			copies = append(copies, func(incarnation string) *op {
+				return s.resultOp("learn", name, incarnation, latest.ballot, latest.stored(), latest.keep())
+			})
+		}
+	}
+	return s.tell(targets, copies)
+}
+
+// tell runs ops that are bound to each target's incarnation.
+func (s *store) tell(targets []answer, makers []func(incarnation string) *op) error {
+	for _, a := range targets {
+		for some := range slices.Chunk(makers, maxBatch) {
+			ops := make([]*op, len(some))
+			for i, newOp := range some {
+				ops[i] = newOp(a.standing.incarnation)
+			}
+			if _, err := s.nodes[a.node].run(ops...); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,272 @@
+-- Operations on one lock. Its keys are the lock, the queue and the claims, laid out
+-- as on a single server, except that a waiter's score is a ticket of its own
+-- choosing: so all nodes agree on who is next. Nobody is handed the lock.
+
+local lock, queue, claims -- the keys of the operation under way
+local signals
+
+local function read_lock()
+  local value = redis.pcall('GET', lock)
+  if type(value) ~= 'table' then
+    return value
+  elseif not string.find(value.err, 'WRONGTYPE', 1, true) then
+    error(value)
+  end
+  return ''
+end
+
+local function is_own(value, id)
+  return value and sub(value, 1, 38) == 'dibs1 ' .. id
+end
+
+local function refuse_newer(stored)
+  local version = match(stored, '^dibs(%d+) ')
+  if version and version ~= '1' then
+    error('DIBSFORMAT ' .. version, 0)
+  end
+end
+
+local function claim_operations()
+  local MAX_PLACE_TTL = 15000
+  local operations = {}
+  local value, mode -- mode is nil, 'exclusive', 'shared', 'disputed' or 'foreign'
+
+  local function forget(id)
+    call('HDEL', claims, id)
+    return call('ZREM', queue, id)
+  end
+
+  local function store(id, score, text, ttl)
+    call('HSET', claims, id, text)
+    call('ZADD', queue, score, id)
+    if call('PTTL', queue) < ttl then
+      call('PEXPIRE', queue, ttl + 1000)
+      call('PEXPIRE', claims, ttl + 1000)
+    end
+  end
+
+  -- The marker lasts as long as the last of the claims that it stands for.
+  local function mark()
+    local left = -(call('ZRANGE', queue, 0, 0, 'WITHSCORES')[2] or 0) - now
+    if left > 0 then
+      call('PEXPIRE', lock, left) -- first, since a full server allows it
+      call('SET', lock, 'dibs1 ' .. mode .. ' 0', 'PX', left)
+    else
+      call('DEL', lock)
+      mode = nil
+    end
+  end
+
+  local function marked()
+    return mode == 'shared' or mode == 'disputed'
+  end
+
+  local function look()
+    value = read_lock()
+    mode = value and match(value, '^dibs1 (%l+) 0$') or nil
+    if value and not marked() then
+      refuse_newer(value)
+      mode = match(value, '^dibs1 %x+ %d+ %d+ exclusive ') and 'exclusive' or 'foreign'
+    end
+    for _, id in ipairs(call('ZRANGEBYSCORE', queue, marked() and -now or '-inf', -1)) do
+      forget(id)
+    end
+  end
+
+  local function is_shared(terms)
+    return sub(terms, 1, 1) == 's'
+  end
+
+  local function admits(terms)
+    return not mode or mode == 'shared' and is_shared(terms)
+  end
+
+  local function holds(id)
+    return is_own(value, id) or marked() and (tonumber(call('ZSCORE', queue, id)) or 0) < 0
+  end
+
+  local function add_marked(id, ttl, since, terms)
+    store(id, -(now + ttl), 'dibs1 0 0 ' .. since .. ' ' .. terms, ttl)
+    mark()
+  end
+
+  local function hold(id, ttl, token, since, terms)
+    if is_shared(terms) then
+      mode = 'shared'
+      add_marked(id, tonumber(ttl), since, terms)
+    else
+      call('SET', lock, 'dibs1 ' .. id .. ' ' .. token .. ' ' .. since .. ' ' .. terms, 'PX', ttl)
+      forget(id)
+    end
+  end
+
+  local function vacate(id)
+    if not holds(id) then
+      return false
+    elseif marked() then
+      forget(id)
+      mark()
+    else
+      call('DEL', lock)
+      mode = nil
+    end
+    return true
+  end
+
+  local function take_place(id, ttl, ticket, terms)
+    if ticket ~= '0' then
+      ttl = math.min(tonumber(ttl), MAX_PLACE_TTL)
+      store(id, ticket, format('dibs1 %.0f 0 %.0f ', now + ttl, ticket / 1000) .. terms, ttl)
+    end
+  end
+
+  -- Iterates over the live waiters in order: ID, ticket, terms, deadline.
+  local function waiters()
+    local rank = call('ZCOUNT', queue, '-inf', -1)
+    return function()
+      while true do
+        local entry = call('ZRANGE', queue, rank, rank, 'WITHSCORES')
+        if not entry[1] then
+          return nil
+        end
+        local stored = call('HGET', claims, entry[1]) or ''
+        refuse_newer(stored)
+        local deadline, terms = match(stored, '^dibs1 (%d+) %d+ %d+ (.*)')
+        if deadline and tonumber(deadline) > now then
+          rank = rank + 1
+          return entry[1], tonumber(entry[2]), terms, deadline
+        end
+        forget(entry[1])
+      end
+    end
+  end
+
+  -- Returns the deadline of an earlier waiter whom this claim must let pass.
+  local function yields(id, ticket, terms)
+    ticket = ticket == '0' and math.huge or tonumber(ticket)
+    for other, other_ticket, other_terms, deadline in waiters() do
+      if other == id or other_ticket > ticket then
+        return nil
+      elseif not (is_shared(terms) and is_shared(other_terms)) then
+        return deadline
+      end
+    end
+  end
+
+  -- Signals the waiters who would get this node's vote, up to the one given.
+  local function wake(up_to)
+    if mode and mode ~= 'shared' then
+      return
+    end
+    for id, _, terms in waiters() do
+      if id == up_to or not admits(terms) then
+        return
+      end
+      signals = signals or {}
+      signals[#signals + 1] = id
+      if not is_shared(terms) then
+        return
+      end
+      mode = 'shared'
+    end
+  end
+
+  function operations.vote(id, ttl, token, bucket, ticket, terms)
+    look()
+    local kept = mode ~= 'disputed' and holds(id)
+    local deadline = not kept and admits(terms) and yields(id, ticket, terms)
+    if kept or admits(terms) and not deadline then
+      hold(id, ttl, token, now_text, terms)
+      local prior = is_shared(terms) and 0 or count_token(bucket, token)
+      return kept and -1 - prior or prior
+    end
+    vacate(id)
+    take_place(id, ttl, ticket, terms)
+    if mode == 'foreign' then
+      return {-1, ''}
+    end
+    return {deadline and deadline - now or math.max(call('PTTL', lock), 1), mode == 'exclusive' and value or ''}
+  end
+
+  -- Turns a vote that made no majority back into a place.
+  function operations.undo(id, ttl, ticket, terms)
+    look()
+    if vacate(id) then
+      pcall(take_place, id, ttl, ticket, terms)
+      -- Readers who woke each other would never rest.
+      local _, _, first_terms = waiters()()
+      if first_terms and not (is_shared(terms) and is_shared(first_terms)) then
+        wake(id)
+      end
+    end
+    return 1
+  end
+
+  function operations.release(id)
+    look()
+    local found = vacate(id) or forget(id) == 1
+    pcall(wake) -- the release stands; a waiter's own call will say what is wrong
+    return (found or not voting) and 1 or 0
+  end
+
+  function operations.evict(id)
+    look()
+    local found = vacate(id)
+    pcall(wake)
+    return found and 1 or 0
+  end
+
+  function operations.renew(id, ttl)
+    look()
+    if not holds(id) then
+      return 0
+    elseif mode == 'exclusive' then
+      return call('PEXPIRE', lock, ttl)
+    end
+    call('PEXPIRE', lock, math.max(tonumber(ttl), call('PTTL', lock)))
+    add_marked(id, tonumber(ttl), match(call('HGET', claims, id), '^dibs1 0 0 (%d+) (.*)'))
+    return mode == 'shared' and 1 or 0
+  end
+
+  -- Votes for a claim that holds a majority, whoever waits.
+  function operations.restore(id, ttl, token, age, terms)
+    look()
+    if voting and mode == 'disputed' and holds(id) and call('ZCOUNT', queue, '-inf', -1) == 1 then
+      vacate(id)
+    end
+    if voting and admits(terms) then
+      hold(id, ttl, token, format('%.0f', now - age), terms)
+    end
+    return 1
+  end
+
+  -- Tells a node that is being refilled of a claim that may be valid. Claims that
+  -- conflict are all kept, and the node votes for none until they are gone.
+  function operations.copy(incarnation, id, ttl, token, age, terms)
+    look()
+    if not awaits_refill(incarnation) or mode == 'foreign' then
+      return 0
+    end
+    local since = format('%.0f', now - age)
+    if admits(terms) or is_own(value, id) then
+      hold(id, ttl, token, since, terms)
+      return 1
+    end
+    if mode == 'exclusive' then
+      local other, other_since, other_terms = match(value, '^dibs1 (%x+) %d+ (%d+) (.*)')
+      mode = 'disputed'
+      add_marked(other, math.max(call('PTTL', lock), 1), other_since, other_terms)
+    end
+    mode = 'disputed'
+    add_marked(id, tonumber(ttl), since, terms)
+    return 1
+  end
+
+  -- Takes back a copy, or clears away what an old snapshot held.
+  function operations.drop(incarnation, id)
+    look()
+    return awaits_refill(incarnation) and vacate(id) and 1 or 0
+  end
+
+  return operations
+end

@@ -1,0 +1,59 @@
+-- Operations on the result of a run. The node is an acceptor in single-decree Paxos,
+-- with the runner's token as the ballot. The keys are the lock, the result and the
+-- promise. A result is "dibs1 ID BALLOT ACCEPTED VALUE", a promise "dibs1 BALLOT".
+
+local function record_operations()
+  local operations = {}
+
+  local function ballot_in(key, pattern)
+    local head = call('GETRANGE', key, 0, 63)
+    refuse_newer(head)
+    return tonumber(match(head, pattern)) or 0
+  end
+
+  local function accepted_ballot(result)
+    return ballot_in(result, '^dibs1 %x+ (%d+)')
+  end
+
+  local function heeds(result, promise, id, ballot)
+    return voting and is_own(read_lock(), id) and
+      tonumber(ballot) >= math.max(accepted_ballot(result), ballot_in(promise, '^dibs1 (%d+)'))
+  end
+
+  -- Returns the result or '', its PTTL, and 0.
+  function operations.recall(result)
+    return {call('GET', result) or '', call('PTTL', result), 0}
+  end
+
+  -- As recall, but ends in 1 if the claim holds the lock and earlier ones are now barred.
+  function operations.prepare(result, promise, id, ballot)
+    local reply = operations.recall(result)
+    if heeds(result, promise, id, ballot) then
+      if accepted_ballot(result) < tonumber(ballot) then
+        call('SET', promise, 'dibs1 ' .. ballot, 'PX', LATEST_ARRIVAL)
+      end
+      reply[3] = 1
+    end
+    return reply
+  end
+
+  -- A promise from another epoch may have been forgotten by the node that gave it.
+  function operations.accept(result, promise, id, ballot, prepared_in, stored, keep)
+    if tonumber(prepared_in) ~= epoch or not heeds(result, promise, id, ballot) then
+      return 0
+    end
+    call('SET', result, stored, 'PX', keep)
+    call('DEL', promise)
+    return 1
+  end
+
+  -- Tells a node that is being refilled of a result.
+  function operations.learn(result, _, incarnation, ballot, stored, keep)
+    if awaits_refill(incarnation) and tonumber(ballot) > accepted_ballot(result) then
+      call('SET', result, stored, 'PX', keep)
+    end
+    return 1
+  end
+
+  return operations
+end

@@ -1,0 +1,258 @@
+package redlock
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/redisnode"
+)
+
+var (
+	//go:embed lua/node.lua
+	nodeSource string
+	//go:embed lua/claims.lua
+	claimsSource string
+	//go:embed lua/records.lua
+	recordsSource string
+	//go:embed lua/step.lua
+	stepSource string
+)
+
+// node is one of the independent primaries.
+type node struct {
+	*redisnode.Node
+	lane
+	store   *store
+	index   int
+	name    string
+	cluster bool
+	script  *redisnode.Script
+	signals *redisnode.Subscription
+
+	standing    atomic.Pointer[standing] // as last seen
+	clockOffset atomic.Int64             // its microseconds less the store's age
+
+	// failures counts the lane's failed calls. The node refuses a call that carries
+	// a lower count than it has seen, so a late vote cannot outlive its release.
+	failures atomic.Int64
+}
+
+func newNode(s *store, index int, client redis.UniversalClient) (*node, error) {
+	inner, err := redisnode.New(client, s.prefix)
+	if err != nil {
+		return nil, err
+	}
+	n := &node{Node: inner, lane: newLane(), store: s, index: index, name: "node " + strconv.Itoa(index+1), signals: inner.Subscription(s.listener)}
+	database := 0
+	switch client := client.(type) {
+	case *redis.Client:
+		// The clients that go through Sentinel all have one address, which is no host's.
+		if options := client.Options(); strings.ContainsAny(options.Addr, ":/") {
+			n.name = options.Addr
+		}
+		database = client.Options().DB
+	case *redis.ClusterClient:
+		n.cluster = true
+		if addrs := client.Options().Addrs; len(addrs) > 0 {
+			n.name = addrs[0]
+		}
+	}
+	// An empty script cache reveals a restart only to the first caller, so each
+	// set of keys has a script of its own.
+	n.script = redisnode.NewScript(nodeSource, claimsSource, recordsSource, stepSource, fmt.Sprintf("-- %d %x", database, s.prefix))
+	return n, nil
+}
+
+// standing says whether a node can be trusted to remember its votes.
+type standing struct {
+	text        string
+	voting      bool
+	blank       bool     // it lost everything, or is new
+	incarnation string   // changes whenever it may have forgotten
+	run         string   // the server's run_id, or "-"
+	floor       int64    // no token from before its admission is higher
+	peers       []string // the incarnations that were refilled with it
+}
+
+func parseStanding(text string) (*standing, error) {
+	if err := redisnode.CheckFormat("the node's state", text); err != nil {
+		return nil, err
+	}
+	fields := strings.Fields(text)
+	if len(fields) == 7 && fields[0] == "dibs1" {
+		if floor, err := strconv.ParseInt(fields[5], 10, 64); err == nil {
+			return &standing{text, fields[1] == "voting", fields[1] == "blank", fields[2], fields[4], floor, strings.Split(fields[6], ",")}, nil
+		}
+	}
+	return nil, errors.New("the node's state holds something that dibs did not write")
+}
+
+func (a *standing) sameServer(b *standing) bool {
+	return a != nil && b != nil && (a.incarnation == b.incarnation || a.run != "-" && a.run == b.run)
+}
+
+// op is one operation of the script, the same for each node that it goes to.
+type op struct {
+	name string // of the lock; empty for an operation on the node
+	keys []string
+	args []any
+
+	poll    *poll  // nil if nobody waits for the answer
+	claim   *claim // what it stores or removes
+	removes bool
+	token   int64 // what it proposes
+}
+
+func newOp(operation, name string, keys []string, args ...any) *op {
+	return &op{name: name, keys: keys, args: append(append(make([]any, 0, 2+len(args)), operation, len(args)), args...)}
+}
+
+// surveyOp asks for the node's highest token, after raising it to this one.
+func surveyOp(token int64) *op { return newOp("survey", "", nil, token) }
+
+// answer is one node's reply to an op.
+type answer struct {
+	node     int
+	value    any
+	err      error
+	standing *standing
+	epoch    int64
+}
+
+func (a answer) flag() bool { return a.value == int64(1) }
+
+const headerLength = 3
+
+// exchange runs ops on the node, in order.
+func (n *node) exchange(ctx context.Context, ops []*op) ([]answer, error) {
+	if n.cluster {
+		return n.exchangeWithCluster(ctx, ops)
+	}
+	call := n.newCall(0, "", n.store.epoch.Load(), ops)
+	n.Run(ctx, call)
+	header, err := n.readHeader(call)
+	if err != nil {
+		return nil, err
+	}
+	answers := make([]answer, len(ops))
+	for i := range ops {
+		answers[i] = header
+		answers[i].value, answers[i].err = call.Result(headerLength + i)
+	}
+	return answers, nil
+}
+
+// exchangeWithCluster first asks the shard that keeps the standing, and then
+// tells that to the others.
+func (n *node) exchangeWithCluster(ctx context.Context, ops []*op) ([]answer, error) {
+	ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
+	defer cancel()
+	var onNode []*op
+	var onNames []int
+	top := int64(0)
+	for i, o := range ops {
+		if top = max(top, o.token); o.name == "" {
+			onNode = append(onNode, o)
+		} else {
+			onNames = append(onNames, i)
+		}
+	}
+	first := n.newCall(0, "", n.store.epoch.Load(), append(onNode, surveyOp(top)))
+	n.Run(ctx, first)
+	header, err := n.readHeader(first)
+	if err != nil {
+		return nil, err
+	}
+	answers := make([]answer, len(ops))
+	position := headerLength
+	for i, o := range ops {
+		if answers[i] = header; o.name == "" {
+			answers[i].value, answers[i].err = first.Result(position)
+			position++
+		}
+	}
+	groups := n.Group(len(onNames), func(i int) string { return ops[onNames[i]].name })
+	calls := make([]*redisnode.Call, len(groups))
+	for g, group := range groups {
+		together := make([]*op, len(group))
+		for position, i := range group {
+			together[position] = ops[onNames[i]]
+		}
+		calls[g] = n.newCall(n.Slot(together[0].name), header.standing.text, header.epoch, together)
+	}
+	n.Run(ctx, calls...)
+	for g, group := range groups {
+		if calls[g].Err != nil {
+			return nil, calls[g].Err
+		}
+		for position, i := range group {
+			a := &answers[onNames[i]]
+			a.value, a.err = calls[g].Result(headerLength + position)
+		}
+	}
+	return answers, nil
+}
+
+func (n *node) newCall(slot redisnode.Slot, standing string, epoch int64, ops []*op) *redisnode.Call {
+	if standing == "" && n.cluster {
+		slot = n.Slot("") // the prefix may have a hash tag
+	}
+	hash := n.Counter(slot, "node")
+	call := &redisnode.Call{
+		Script:       n.script,
+		Keys:         append(make([]string, 0, 2+3*len(ops)), hash, hash+":"+n.store.listener.ID()+":"+strconv.Itoa(n.index)),
+		Args:         append(make([]any, 0, 4+8*len(ops)), n.ChannelPrefix(), epoch, n.failures.Load(), standing),
+		TellUncached: true,
+	}
+	for _, o := range ops {
+		call.Keys, call.Args = append(call.Keys, o.keys...), append(call.Args, o.args...)
+	}
+	return call
+}
+
+// readHeader takes in what every reply says of the node itself.
+func (n *node) readHeader(call *redisnode.Call) (answer, error) {
+	if _, err := call.Result(headerLength - 1); err != nil {
+		return answer{}, err
+	}
+	micros, _ := call.Reply[0].(int64)
+	text, _ := call.Reply[1].(string)
+	epoch, _ := call.Reply[2].(int64)
+	current := n.standing.Load()
+	if current == nil || current.text != text {
+		var err error
+		if current, err = parseStanding(text); err != nil {
+			return answer{}, err
+		}
+		n.standing.Store(current)
+		n.store.noteDuplicates()
+	}
+	n.clockOffset.Store(micros - time.Since(n.store.born).Microseconds())
+	raise(&n.store.epoch, epoch)
+	if !current.voting {
+		nudge(n.store.forgetful)
+	}
+	return answer{node: n.index, standing: current, epoch: epoch}, nil
+}
+
+func raise(value *atomic.Int64, to int64) {
+	for old := value.Load(); old < to && !value.CompareAndSwap(old, to); {
+		old = value.Load()
+	}
+}
+
+func nudge(signal chan<- struct{}) {
+	select {
+	case signal <- struct{}{}:
+	default:
+	}
+}

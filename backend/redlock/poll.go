@@ -1,0 +1,231 @@
+package redlock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/quorum"
+)
+
+var (
+	errSilent    = errors.New("no answer in time")
+	errForgetful = errors.New("it restarted, and has no vote until it is refilled")
+	errNewEpoch  = errors.New("another node restarted meanwhile")
+	errTwice     = errors.New("it is the same server as another node")
+	errUnsteady  = errors.New("the majority of the Redlock nodes kept changing")
+)
+
+// anyEpoch makes a poll take every answer, also from a node that has no vote.
+const anyEpoch = -1
+
+// poll is one question to all nodes. One goroutine at a time waits on it.
+type poll struct {
+	store    *store
+	deadline time.Time
+	inbox    chan answer // has room for every node
+	over     atomic.Bool
+
+	// Answers count together only within one epoch. A refill begins a new one, so a
+	// vote that a node has forgotten never adds up with those that the refill missed.
+	epoch int64
+
+	answers []answer // those that count, in order of arrival
+	failed  []answer
+	heard   uint32 // a bit for each node
+}
+
+func (s *store) newPoll(deadline time.Time, epoch int64) *poll {
+	return &poll{store: s, deadline: deadline, epoch: epoch, inbox: make(chan answer, len(s.nodes)), answers: make([]answer, 0, len(s.nodes))}
+}
+
+// broadcast sends o down every lane.
+func (p *poll) broadcast(o *op) *poll {
+	o.poll = p
+	for _, n := range p.store.nodes {
+		n.enqueue(o)
+	}
+	return p
+}
+
+// fanOut asks each node beside its lane, for questions whose order does not matter.
+func (p *poll) fanOut(ask func(context.Context, *node) answer) *poll {
+	for _, n := range p.store.nodes {
+		p.store.spawn(func() {
+			a := ask(p.store.ctx, n)
+			a.node = n.index
+			p.inbox <- a
+		})
+	}
+	return p
+}
+
+func (p *poll) take(a answer) {
+	p.heard |= 1 << a.node
+	switch {
+	case a.err != nil || p.epoch == anyEpoch:
+	case !a.standing.voting:
+		a.err = errForgetful
+	case a.epoch != p.epoch:
+		a.err = errNewEpoch
+	case slices.ContainsFunc(p.answers, func(b answer) bool { return a.standing.sameServer(b.standing) }):
+		a.err = errTwice
+	}
+	if a.err != nil {
+		p.failed = append(p.failed, a)
+	} else {
+		p.answers = append(p.answers, a)
+	}
+}
+
+func (p *poll) pending(n *node) bool { return p.heard&(1<<n.index) == 0 }
+
+func (p *poll) complete() bool { return len(p.answers)+len(p.failed) == len(p.store.nodes) }
+
+func (p *poll) quorate() bool { return len(p.answers) >= quorum.Majority(len(p.store.nodes)) }
+
+func (p *poll) tally(yes func(answer) bool) quorum.Tally {
+	t := quorum.Tally{Nodes: len(p.store.nodes)}
+	for _, a := range p.answers {
+		t = t.With(yes(a))
+	}
+	return t
+}
+
+func never(*poll) bool { return false }
+
+func flagsAgree(p *poll) bool { return p.tally(answer.flag).Decided() }
+
+// wait gathers answers until decided. A majority has until the deadline. Once
+// that has answered, the other nodes get patience, unless they are known to be
+// slower than that.
+func (p *poll) wait(ctx context.Context, patience time.Duration, decided func(*poll) bool) *poll {
+	defer p.over.Store(true)
+	nodes := len(p.store.nodes)
+	timer := time.NewTimer(time.Until(p.deadline))
+	defer timer.Stop()
+	for shortened := false; !p.complete() && len(p.failed) < quorum.Blocking(nodes) && !decided(p); {
+		if p.quorate() {
+			if len(p.inbox) == 0 && p.expected(patience) == 0 {
+				break
+			}
+			if !shortened {
+				shortened = true
+				timer.Reset(min(patience, time.Until(p.deadline)))
+			}
+		} else if len(p.answers)+p.expected(p.store.nodeTimeout) < quorum.Majority(nodes) {
+			p.urge()
+		}
+		if !p.next(ctx, timer.C) {
+			break
+		}
+	}
+	return p
+}
+
+// waitForAll gathers what answers come within patience, from whichever node.
+func (p *poll) waitForAll(ctx context.Context, patience time.Duration) *poll {
+	defer p.over.Store(true)
+	p.urge()
+	for timeout := time.After(patience); !p.complete() && p.next(ctx, timeout); {
+	}
+	return p
+}
+
+func (p *poll) next(ctx context.Context, timeout <-chan time.Time) bool {
+	select {
+	case a := <-p.inbox:
+		p.take(a)
+		return true
+	case <-timeout:
+	case <-ctx.Done():
+	case <-p.store.ctx.Done():
+	}
+	for len(p.inbox) > 0 { // it may be this process that was slow
+		p.take(<-p.inbox)
+	}
+	return false
+}
+
+// expected counts the nodes that are likely to answer yet.
+func (p *poll) expected(patience time.Duration) (count int) {
+	for _, n := range p.store.nodes {
+		if p.pending(n) && !n.stalled(patience) {
+			count++
+		}
+	}
+	return count
+}
+
+// urge has the nodes that were down tried again now.
+func (p *poll) urge() {
+	for _, n := range p.store.nodes {
+		if p.pending(n) && n.down.Load() {
+			nudge(n.needed)
+		}
+	}
+}
+
+func (p *poll) met(err error) bool {
+	for _, a := range p.failed {
+		if errors.Is(a.err, err) {
+			return true
+		}
+	}
+	return false
+}
+
+// consult polls the nodes that may vote. It asks again if a restart kept the
+// answers from adding up, which a refill soon mends.
+func (s *store) consult(ctx context.Context, patience time.Duration, send func(*poll), decided func(*poll) bool) (*poll, error) {
+	deadline := time.Now().Add(driver.CallTimeout)
+	if err := s.greet(ctx); err != nil {
+		return nil, err
+	}
+	for pause := time.Millisecond; ; pause = min(2*pause, redialPause) {
+		p := s.newPoll(deadline, s.epoch.Load())
+		send(p)
+		p.wait(ctx, patience, decided)
+		if err := s.refusal(); err != nil {
+			return nil, err
+		}
+		inTime := time.Until(deadline) > 2*redialPause
+		switch {
+		case inTime && p.met(errNewEpoch) && !decided(p):
+		case p.quorate():
+			return p, nil
+		case !inTime || !p.met(errForgetful) || !s.sleep(ctx, pause):
+			return nil, p.outage(ctx)
+		}
+	}
+}
+
+// outage names the nodes that gave no answer, each with its reason.
+func (p *poll) outage(ctx context.Context) error {
+	s := p.store
+	p.waitForAll(ctx, min(s.nodeTimeout, time.Until(p.deadline))) // or healthy nodes would be blamed
+	reasons := make([]error, len(s.nodes))
+	for _, a := range p.failed {
+		if reasons[a.node] = a.err; driver.Refused(a.err) {
+			return fmt.Errorf("%s: %w", s.nodes[a.node].name, a.err)
+		}
+	}
+	var parts []string
+	for i, n := range s.nodes {
+		if p.pending(n) {
+			reasons[i] = errSilent
+		}
+		if reasons[i] != nil {
+			parts = append(parts, n.name+": "+reasons[i].Error())
+		}
+	}
+	if why := s.refillFailure.Load(); why != nil && p.met(errForgetful) {
+		parts = append(parts, *why)
+	}
+	return fmt.Errorf("no majority of the %d Redlock nodes: %s", len(s.nodes), strings.Join(parts, "; "))
+}

@@ -1,0 +1,198 @@
+package redlock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/quorum"
+	"github.com/dibs/dibs/internal/redisnode"
+)
+
+// result is one node's copy of the outcome of a run. The nodes agree on one by
+// single-decree Paxos: the holder of the key's lock proposes, with its token as
+// the ballot. A result is chosen once a majority has accepted it under one ballot,
+// and no other is ever shown to a caller.
+type result struct {
+	runner   string // the ID of the claim that did the work
+	ballot   int64
+	accepted bool // false for a refill's copy of a result that may not be chosen
+	value    string
+	expiry   time.Time
+}
+
+const resultKind = "result"
+
+func (r *result) stored() string {
+	accepted := 0
+	if r.accepted {
+		accepted = 1
+	}
+	return fmt.Sprintf("dibs1 %s %d %d %s", r.runner, r.ballot, accepted, r.value)
+}
+
+func (r *result) keep() int64 { return max(time.Until(r.expiry).Milliseconds(), 1) }
+
+func parseResult(stored string) (*result, error) {
+	if err := redisnode.CheckFormat("the record", stored); err != nil {
+		return nil, err
+	}
+	if fields := strings.SplitN(stored, " ", 5); len(fields) == 5 && fields[0] == "dibs1" {
+		if ballot, err := strconv.ParseInt(fields[2], 10, 64); err == nil {
+			return &result{runner: fields[1], ballot: ballot, accepted: fields[3] == "1", value: fields[4]}, nil
+		}
+	}
+	return nil, errors.New("the record's key holds something that dibs did not write")
+}
+
+func (s *store) resultOp(operation, name string, args ...any) *op {
+	slot := s.keys.Slot(name)
+	keys := []string{s.keys.Lock(name), s.keys.Companion(slot, resultKind, name), s.keys.Companion(slot, "promise", name)}
+	return newOp(operation, name, keys, args...)
+}
+
+// readings is what the nodes answered to recall or prepare.
+type readings struct {
+	chosen *result // nil unless they prove it
+	latest *result // the one with the highest ballot
+
+	empty    quorum.Tally // of the nodes without a result
+	promised quorum.Tally
+	unbound  quorum.Tally // of the nodes that are both
+}
+
+func read(nodes int, answers []answer) (readings, error) {
+	none := quorum.Tally{Nodes: nodes}
+	r := readings{empty: none, promised: none, unbound: none}
+	var results []*result
+	for _, a := range answers {
+		parts, _ := a.value.([]any)
+		if len(parts) != 3 {
+			return r, redisnode.Unexpected(a.value)
+		}
+		stored, _ := parts[0].(string)
+		left, _ := parts[1].(int64)
+		promised := parts[2] == int64(1)
+		r.empty, r.promised, r.unbound = r.empty.With(stored == ""), r.promised.With(promised), r.unbound.With(promised && stored == "")
+		if stored == "" {
+			continue
+		}
+		found, err := parseResult(stored)
+		if err != nil {
+			return r, err
+		}
+		found.expiry = time.Now().Add(time.Duration(left) * time.Millisecond)
+		if r.latest == nil || found.ballot > r.latest.ballot {
+			r.latest = found
+		}
+		results = append(results, found)
+		alike := none
+		for _, other := range results {
+			alike = alike.With(other.accepted && other.ballot == found.ballot && other.value == found.value)
+		}
+		if alike.Won() {
+			r.chosen = found
+		}
+	}
+	return r, nil
+}
+
+// inquire sends a recall or a prepare, and waits until it shows a chosen result or enough is known.
+func (s *store) inquire(ctx context.Context, o func() *op, enough func(readings) bool) (*poll, readings, error) {
+	p, err := s.consult(ctx, s.patience(), func(p *poll) { p.broadcast(o()) }, func(p *poll) bool {
+		if !p.quorate() {
+			return false
+		}
+		r, err := read(len(s.nodes), p.answers)
+		return err != nil || r.chosen != nil || enough(r)
+	})
+	if err != nil {
+		return nil, readings{}, err
+	}
+	r, err := read(len(s.nodes), p.answers)
+	return p, r, err
+}
+
+// Recall leaves a result that is partly written to the next holder, who either
+// completes it or rules it out.
+func (s *store) Recall(ctx context.Context, name string) ([]byte, error) {
+	_, r, err := s.inquire(ctx, func() *op { return s.resultOp("recall", name) }, func(r readings) bool { return r.empty.Won() })
+	if err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	c := s.runs[name]
+	holds := c != nil && !c.released
+	s.mu.Unlock()
+	chosen := r.chosen
+	if chosen == nil && holds && (!r.empty.Won() || c.hasProposed()) {
+		// A claim that has lost its lock can record nothing, so it may be told of nothing.
+		if chosen, err = s.settle(ctx, name, c, nil); errors.Is(err, errNotHeld) {
+			return nil, nil
+		}
+	}
+	if chosen == nil {
+		return nil, err
+	}
+	return []byte(chosen.value), nil
+}
+
+func (s *store) Record(ctx context.Context, req driver.Request, value []byte, keep time.Duration) (bool, error) {
+	own := &result{runner: req.ID, value: string(value), expiry: time.Now().Add(keep)}
+	chosen, err := s.settle(ctx, req.Name, s.track(req), own)
+	if errors.Is(err, errNotHeld) {
+		return false, nil
+	}
+	return chosen != nil && chosen.runner == own.runner && chosen.value == own.value, err
+}
+
+func (c *claim) hasProposed() bool {
+	c.recording.Lock()
+	defer c.recording.Unlock()
+	return c.proposal != nil
+}
+
+var errNotHeld = errors.New("the lock was lost before its record was settled")
+
+// settle returns the chosen result. If there is none yet it has one chosen: what
+// an earlier holder may have written to a majority, or else own, which may be nil.
+func (s *store) settle(ctx context.Context, name string, c *claim, own *result) (*result, error) {
+	c.recording.Lock()
+	defer c.recording.Unlock()
+	s.mu.Lock()
+	ballot := c.token
+	s.mu.Unlock()
+	for range maxRounds {
+		p, r, err := s.inquire(ctx, func() *op { return s.resultOp("prepare", name, c.id, ballot) }, func(r readings) bool { return r.unbound.Won() })
+		switch {
+		case err != nil || r.chosen != nil:
+			return r.chosen, err
+		case r.promised.Lost():
+			return nil, errNotHeld
+		case !r.promised.Won():
+			return nil, p.outage(ctx)
+		case c.proposal != nil && time.Now().Before(c.proposal.expiry):
+		case r.unbound.Won():
+			c.proposal = own
+		default:
+			c.proposal = r.latest
+		}
+		if c.proposal == nil {
+			return nil, nil
+		}
+		c.proposal.ballot, c.proposal.accepted = ballot, true
+		accept := s.resultOp("accept", name, c.id, ballot, p.epoch, c.proposal.stored(), c.proposal.keep())
+		p = s.newPoll(time.Now().Add(driver.CallTimeout), p.epoch).broadcast(accept).wait(ctx, s.patience(), flagsAgree)
+		if p.tally(answer.flag).Won() {
+			return c.proposal, s.refusal()
+		}
+		if !p.quorate() && !p.met(errNewEpoch) {
+			return nil, p.outage(ctx)
+		}
+	}
+	return nil, errUnsteady
+}

@@ -1,0 +1,180 @@
+package redlock
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dibs/dibs/internal/quorum"
+)
+
+const (
+	// censusPatience is how long, twice over, a node has to show that it survived
+	// before a forgetful majority is taken for a new set.
+	censusPatience = 750 * time.Millisecond
+
+	// turnTTL is how long other clients leave a refill to one that has gone quiet.
+	turnTTL = 2 * time.Second
+)
+
+var (
+	errRefillTaken       = errors.New("another client is at it")
+	errRefillInterrupted = errors.New("a node restarted or failed meanwhile")
+)
+
+// tend refills the nodes that any call found forgetful.
+func (s *store) tend() {
+	sweep := time.NewTicker(time.Minute)
+	defer sweep.Stop()
+	for failures := 0; ; {
+		select {
+		case <-s.ctx.Done():
+			return
+		case now := <-sweep.C:
+			s.sweep(now)
+		case <-s.forgetful:
+			s.refilling.Store(true)
+			err := s.refill()
+			if err == nil {
+				failures = 0
+				s.refillFailure.Store(nil)
+			} else {
+				failures++
+				s.refillFailure.Store(new("the refill failed: " + err.Error()))
+			}
+			s.refilling.Store(false)
+			if failures > 0 {
+				s.sleep(s.ctx, min(5*time.Millisecond<<min(failures, 8), probeInterval/2))
+			}
+		}
+	}
+}
+
+// census is the nodes' answers to a survey.
+type census struct {
+	quorum.Census
+	members []answer
+}
+
+func (s *store) takeCensus() census {
+	count := func(p *poll) census {
+		c := census{quorum.Census{Nodes: len(s.nodes)}, p.answers}
+		c.Forgetful = len(c.forgetful())
+		c.Intact = len(c.members) - c.Forgetful
+		return c
+	}
+	p := s.survey().wait(s.ctx, s.nodeTimeout, never)
+	if c := count(p); c.Complete() {
+		return c
+	}
+	// A poll that is over may be dropped from the lanes, so this takes a new one.
+	return count(s.survey().waitForAll(s.ctx, censusPatience))
+}
+
+func (c census) forgetful() []answer {
+	return slices.DeleteFunc(slices.Clone(c.members), func(a answer) bool { return a.standing.voting })
+}
+
+func (c census) has(a answer) bool {
+	return slices.ContainsFunc(c.members, func(b answer) bool { return b.standing.incarnation == a.standing.incarnation })
+}
+
+func (c census) blank() bool {
+	return !slices.ContainsFunc(c.members, func(a answer) bool { return !a.standing.blank })
+}
+
+// top is the highest token that any member knows of.
+func (c census) top() (top int64) {
+	for _, a := range c.members {
+		own, _ := a.value.(int64)
+		top = max(top, own, a.standing.floor)
+	}
+	return top
+}
+
+func (c census) obstacle() error {
+	if c.MayRefill() {
+		return nil
+	}
+	return fmt.Errorf("it needs %d nodes that did not restart, or else all %d: start those that are down, even empty", quorum.Blocking(c.Nodes), c.Nodes)
+}
+
+// refill gives the nodes that may have forgotten their votes all that the others
+// know, and then lets them vote again. New nodes are admitted in the same way.
+func (s *store) refill() error {
+	before := s.takeCensus()
+	if err := s.refusal(); err != nil || before.Forgetful == 0 {
+		return err
+	}
+	// A client may have stopped halfway through admitting several nodes.
+	for _, a := range before.members {
+		left := slices.DeleteFunc(before.forgetful(), func(b answer) bool { return !slices.Contains(a.standing.peers, b.standing.incarnation) })
+		if len(left) > 0 {
+			return s.admit(left, a.standing.floor, a.standing.peers)
+		}
+	}
+	if err := before.obstacle(); err != nil {
+		return err
+	}
+	if !before.blank() {
+		if err := s.takeTurn(before.forgetful()[0]); err != nil {
+			return err
+		}
+	}
+
+	// Whatever is granted with a forgotten vote is, from here on, already on the others.
+	epoch := max(s.epoch.Load()+1, s.clock())
+	raise(&s.epoch, epoch)
+	c := s.takeCensus()
+	targets := slices.DeleteFunc(c.forgetful(), func(a answer) bool { return !before.has(a) })
+	if err := c.obstacle(); err != nil || len(targets) == 0 {
+		return err
+	}
+	if !c.blank() {
+		if err := s.copyAll(c, targets); err != nil {
+			return err
+		}
+		for _, a := range c.members {
+			after, err := s.nodes[a.node].run(surveyOp(0))
+			if err != nil || !c.has(after[0]) {
+				return errRefillInterrupted
+			}
+		}
+	}
+	var peers []string
+	for _, a := range targets {
+		peers = append(peers, a.standing.incarnation)
+	}
+	return s.admit(targets, c.top(), peers)
+}
+
+func (s *store) takeTurn(target answer) error {
+	answers, err := s.nodes[target.node].run(newOp("turn", "", nil, target.standing.incarnation, s.listener.ID(), turnTTL.Milliseconds()))
+	if err == nil && !answers[0].flag() {
+		return errRefillTaken
+	}
+	return err
+}
+
+func (s *store) admit(targets []answer, floor int64, peers []string) (failures error) {
+	for _, a := range targets {
+		_, err := s.nodes[a.node].run(newOp("admit", "", nil, a.standing.incarnation, floor, strings.Join(peers, ",")))
+		failures = errors.Join(failures, err)
+	}
+	s.listener.WakeAll() // the nodes have lost their places
+	return failures
+}
+
+// run is exchange for ops that all have to succeed.
+func (n *node) run(ops ...*op) ([]answer, error) {
+	answers, err := n.exchange(n.store.ctx, ops)
+	for i := 0; i < len(answers) && err == nil; i++ {
+		err = answers[i].err
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", n.name, err)
+	}
+	return answers, nil
+}

@@ -1,0 +1,100 @@
+package redlock
+
+import (
+	"context"
+	"time"
+
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/quorum"
+	"github.com/dibs/dibs/internal/redisnode"
+)
+
+// Renew goes beside the lanes, so that one dead connection cannot hold it up. It
+// creates nothing, so it does no harm by arriving late.
+func (s *store) Renew(ctx context.Context, reqs []driver.Request) []driver.Renewal {
+	ops := make([]*op, len(reqs))
+	patience := s.patience()
+	for i, req := range reqs {
+		ops[i] = newOp("renew", req.Name, s.keys.AppendLockKeys(nil, req.Name), req.ID, req.TTL.Milliseconds())
+		patience = min(patience, max(req.TTL/6, s.nodeTimeout))
+	}
+	send := func(p *poll) {
+		p.fanOut(func(ctx context.Context, n *node) answer {
+			answers, err := n.exchange(ctx, ops)
+			if err != nil {
+				return answer{err: err}
+			}
+			return answer{value: answers, standing: answers[0].standing, epoch: answers[0].epoch}
+		})
+	}
+	p, err := s.consult(ctx, patience, send, func(p *poll) bool {
+		for i := range reqs {
+			if !tallyRenewal(p, i).Decided() {
+				return false
+			}
+		}
+		return true
+	})
+
+	renewals := make([]driver.Renewal, len(reqs))
+	if err != nil {
+		for i := range renewals {
+			renewals[i].Err = err
+		}
+		return renewals
+	}
+	var undecided []int
+	held := make([]bool, len(reqs))
+	for i := range reqs {
+		t := tallyRenewal(p, i)
+		if renewals[i].Held, held[i] = t.Won(), t.Won(); !t.Decided() {
+			undecided = append(undecided, i)
+		}
+	}
+	if undecided != nil {
+		err = p.outage(ctx)
+	}
+	for _, i := range undecided {
+		renewals[i].Err = err
+		for _, a := range p.answers {
+			if own := a.value.([]answer)[i].err; own != nil {
+				renewals[i].Err = own
+			}
+		}
+	}
+	s.spawn(func() { s.restore(reqs, held, p) })
+	return renewals
+}
+
+func tallyRenewal(p *poll, i int) quorum.Tally {
+	t := quorum.Tally{Nodes: len(p.store.nodes)}
+	for _, a := range p.answers {
+		if own := a.value.([]answer)[i]; own.err == nil {
+			t = t.With(own.flag())
+		}
+	}
+	return t
+}
+
+// restore gets the claims that kept their majority the votes of the other nodes,
+// so that failures one after another cannot wear it down. A majority that was lost
+// is never repaired.
+func (s *store) restore(reqs []driver.Request, held []bool, p *poll) {
+	p.waitForAll(s.ctx, s.patience())
+	s.mu.Lock() // so that no restore gets behind its claim's release
+	defer s.mu.Unlock()
+	for i, req := range reqs {
+		c := s.claims[req.ID]
+		if c == nil || c.released || !held[i] {
+			continue
+		}
+		c.keepFor(req.TTL)
+		for _, a := range p.answers {
+			if !a.value.([]answer)[i].flag() {
+				o := newOp("restore", req.Name, c.keys, req.ID, req.TTL.Milliseconds(), c.token, time.Since(c.granted).Milliseconds(), redisnode.Terms(req))
+				o.claim = c
+				s.nodes[a.node].enqueue(o)
+			}
+		}
+	}
+}

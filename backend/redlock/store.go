@@ -1,0 +1,223 @@
+package redlock
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/redisnode"
+)
+
+// store is one client's driver.Driver.
+type store struct {
+	config
+	keys         redisnode.Keys
+	nodes        []*node
+	listener     driver.Listener
+	born         time.Time
+	closeClients func() // nil if they are the caller's
+
+	ctx     context.Context // ends at Close
+	cancel  context.CancelFunc
+	start   sync.Once
+	running sync.WaitGroup
+	greeted atomic.Bool
+
+	epoch     atomic.Int64 // the highest seen
+	lastToken atomic.Int64 // the highest proposed or seen
+	duplicate atomic.Pointer[error]
+
+	forgetful     chan struct{} // a node needs refilling
+	refilling     atomic.Bool
+	refillFailure atomic.Pointer[string]
+
+	mu     sync.Mutex
+	claims map[string]*claim // by ID
+	runs   map[string]*claim // those that hold the lock of a Once key, by name
+}
+
+func newStore(clients []redis.UniversalClient, c config, listener driver.Listener) (*store, error) {
+	if err := c.check(len(clients)); err != nil {
+		return nil, err
+	}
+	s := &store{config: c, listener: listener, born: time.Now(), forgetful: make(chan struct{}, 1), claims: map[string]*claim{}, runs: map[string]*claim{}}
+	for i, client := range clients {
+		n, err := newNode(s, i, client)
+		if err != nil {
+			return nil, err
+		}
+		if slices.ContainsFunc(s.nodes, func(other *node) bool { return other.name == n.name }) {
+			return nil, driver.Invalidf("the Redlock node %s is listed twice", n.name)
+		}
+		s.nodes = append(s.nodes, n)
+	}
+	s.keys = s.nodes[0].Keys
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	return s, nil
+}
+
+// patience replaces the node timeout where giving up early would give a wrong
+// answer, rather than another try.
+func (s *store) patience() time.Duration { return min(10*s.nodeTimeout, driver.CallTimeout/2) }
+
+// spawn does nothing once the store is closed.
+func (s *store) spawn(work func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ctx.Err() == nil {
+		s.running.Go(work)
+	}
+}
+
+func (s *store) sleep(ctx context.Context, d time.Duration) (slept bool) {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+	case <-s.ctx.Done():
+	}
+	return false
+}
+
+func (s *store) survey() *poll {
+	s.start.Do(func() {
+		for _, n := range s.nodes {
+			s.spawn(n.serve)
+		}
+		s.spawn(s.tend)
+	})
+	return s.newPoll(time.Now().Add(driver.CallTimeout), anyEpoch).broadcast(surveyOp(0))
+}
+
+// greet learns the nodes' clocks and identities before the first request.
+func (s *store) greet(ctx context.Context) error {
+	if !s.greeted.Load() {
+		if p := s.survey().wait(ctx, s.nodeTimeout, never); !p.quorate() {
+			return p.outage(ctx)
+		}
+		s.greeted.Store(true)
+	}
+	return s.refusal()
+}
+
+// noteDuplicates runs whenever a node's standing changes.
+func (s *store) noteDuplicates() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i, second := range s.nodes {
+		for _, first := range s.nodes[:i] {
+			if first.standing.Load().sameServer(second.standing.Load()) {
+				s.duplicate.Store(new(driver.Invalidf("the Redlock nodes %s and %s are the same server, or one replicates the other: list independent primaries", first.name, second.name)))
+				return
+			}
+		}
+	}
+	s.duplicate.Store(nil)
+}
+
+// refusal says why no majority of these nodes can be trusted.
+func (s *store) refusal() error {
+	if err := s.duplicate.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// clock estimates the time, in microseconds, on the node that is furthest ahead.
+// It orders waiters and keeps tokens rising through the loss of all data, whatever
+// this host's clock says.
+func (s *store) clock() int64 {
+	offset := int64(0)
+	for _, n := range s.nodes {
+		offset = max(offset, n.clockOffset.Load())
+	}
+	return offset + time.Since(s.born).Microseconds()
+}
+
+// claim is what the store remembers of a request between calls.
+type claim struct {
+	id     string
+	keys   []string
+	ticket int64         // its place in every node's queue; 0 if it does not wait
+	sentTo atomic.Uint32 // a bit for each node that may have it
+	splits int           // attempts in a row that won only a minority
+
+	// Under store.mu:
+	token    int64
+	granted  time.Time // zero until then
+	released bool
+	forgetAt time.Time
+
+	recording sync.Mutex
+	proposal  *result // the only value that its ballot may carry
+}
+
+func (c *claim) wasSentTo(node int) bool { return c.sentTo.Load()&(1<<node) != 0 }
+
+// track returns the claim behind req, and keeps it for as long as a node might.
+func (s *store) track(req driver.Request) *claim {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := s.claims[req.ID]
+	if c == nil {
+		c = &claim{id: req.ID, keys: s.keys.AppendLockKeys(make([]string, 0, 3), req.Name)}
+		s.claims[req.ID] = c
+	}
+	c.keepFor(req.TTL)
+	return c
+}
+
+func (c *claim) keepFor(ttl time.Duration) { c.forgetAt = time.Now().Add(ttl + time.Minute) }
+
+func (s *store) untrack(req driver.Request) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.runs[req.Name] == s.claims[req.ID] {
+		delete(s.runs, req.Name)
+	}
+	delete(s.claims, req.ID)
+}
+
+// sweep forgets the claims that expired without a release.
+func (s *store) sweep(now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	expired := func(_ string, c *claim) bool { return now.After(c.forgetAt) }
+	maps.DeleteFunc(s.claims, expired)
+	maps.DeleteFunc(s.runs, expired)
+}
+
+// Close first lets the slower nodes hear of the last releases, and a refill end:
+// a command that runs for a moment may be the only client there is.
+func (s *store) Close() error {
+	grace := s.patience() / 2
+	busy := func(n *node) bool { return !n.idle() && !n.stalled(grace) }
+	for start := time.Now(); s.ctx.Err() == nil; time.Sleep(time.Millisecond) {
+		waited := time.Since(start)
+		refills := s.refilling.Load() || len(s.forgetful) > 0 && s.refillFailure.Load() == nil
+		if (waited > grace || !slices.ContainsFunc(s.nodes, busy)) && (waited > time.Second || !refills) {
+			break
+		}
+	}
+	s.abort()
+	return nil
+}
+
+func (s *store) abort() {
+	s.mu.Lock()
+	s.cancel()
+	s.mu.Unlock()
+	if s.closeClients != nil {
+		s.closeClients() // first, so that it interrupts calls to a node that hangs
+	}
+	for _, n := range s.nodes {
+		n.signals.Close()
+	}
+	s.running.Wait()
+}

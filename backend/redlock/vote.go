@@ -1,0 +1,222 @@
+package redlock
+
+import (
+	"context"
+	"math/rand/v2"
+	"strings"
+	"time"
+
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/quorum"
+	"github.com/dibs/dibs/internal/redisnode"
+)
+
+const (
+	tokenBuckets = 1024
+
+	// maxRounds bounds an attempt. It takes a third only when the majority changes under it.
+	maxRounds = 5
+
+	// pollInterval is for waits that no signal will end: behind another library's
+	// lock, or without subscriptions.
+	pollInterval = 50 * time.Millisecond
+
+	firstBackoff = 4 * time.Millisecond
+)
+
+// vote reads a node's answer to a claim. prior is at least every earlier token of
+// the name that the node has seen, and kept says that the claim had its vote already.
+func vote(a answer) (granted bool, prior int64, kept bool) {
+	prior, granted = a.value.(int64)
+	if kept = prior < 0; kept {
+		prior = -1 - prior
+	}
+	return granted, max(prior, a.standing.floor), kept
+}
+
+func votedFor(a answer) bool {
+	granted, _, _ := vote(a)
+	return granted
+}
+
+func votesAgree(p *poll) bool { return p.tally(votedFor).Decided() }
+
+func (s *store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, error) {
+	if req.Mode == driver.Permit {
+		return driver.Reply{}, driver.Unsupportedf("Redlock has no semaphores: majorities that each admit a limit can together admit more")
+	}
+	if err := s.greet(ctx); err != nil {
+		return driver.Reply{}, err
+	}
+	c := s.track(req)
+	if req.Wait && c.ticket == 0 {
+		c.ticket = s.clock()
+	}
+	p, token, err := s.elect(ctx, req, c)
+	if err != nil {
+		s.undo(req, c, nil)
+		return driver.Reply{}, err
+	}
+	if !p.tally(votedFor).Won() {
+		s.undo(req, c, p)
+		if !req.Wait {
+			s.untrack(req)
+		}
+		return s.turnAway(req, c, p), nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c.token, c.granted = token, time.Now()
+	if strings.HasPrefix(req.Name, driver.OncePrefix) {
+		s.runs[req.Name] = c
+	}
+	return driver.Reply{Granted: true, Token: token}, nil
+}
+
+// elect asks for the nodes' votes, and proposes a token with that. The token is
+// good once a majority has stored it that knew none as high when it first voted
+// (G7). If the first was too low, the second is higher than what those nodes
+// reported, and no rival can spoil it: they are holding the lock for this claim.
+func (s *store) elect(ctx context.Context, req driver.Request, c *claim) (*poll, int64, error) {
+	patience := s.nodeTimeout
+	if !req.Wait {
+		patience = s.patience()
+	}
+	var token int64
+	var vouching uint32 // the nodes whose earlier tokens are known to be lower
+	var vouchedIn int64
+	var polls int // since they vouched: only the very next can show that the claim stayed
+	propose := func(p *poll) {
+		polls++
+		if req.Mode == driver.Exclusive {
+			raise(&s.lastToken, s.clock())
+			token = s.lastToken.Add(1)
+		}
+		o := newOp("vote", req.Name, c.keys, req.ID, req.TTL.Milliseconds(), token, int(s.keys.Slot(req.Name)%tokenBuckets), c.ticket, redisnode.Terms(req))
+		o.claim, o.token = c, token
+		p.broadcast(o)
+	}
+	for round := 1; ; round++ {
+		p, err := s.consult(ctx, patience, propose, votesAgree)
+		if err != nil || req.Mode != driver.Exclusive || !p.tally(votedFor).Won() {
+			return p, 0, err
+		}
+		stored := p.tally(func(a answer) bool {
+			granted, prior, kept := vote(a)
+			return granted && (prior < token || kept && polls == 1 && vouchedIn == p.epoch && vouching&(1<<a.node) != 0)
+		})
+		if stored.Won() {
+			return p, token, nil
+		}
+		if round == maxRounds {
+			return nil, 0, errUnsteady
+		}
+		vouching, vouchedIn, polls = 0, p.epoch, 0
+		for _, a := range p.answers {
+			if granted, prior, _ := vote(a); granted {
+				raise(&s.lastToken, prior)
+				vouching |= 1 << a.node
+			}
+		}
+	}
+}
+
+// undo gives back the votes of an attempt that failed, late ones too.
+func (s *store) undo(req driver.Request, c *claim, p *poll) {
+	var refused uint32
+	if p != nil {
+		for _, a := range p.answers {
+			if !votedFor(a) {
+				refused |= 1 << a.node
+			}
+		}
+	}
+	o := newOp("undo", req.Name, c.keys, req.ID, req.TTL.Milliseconds(), c.ticket, redisnode.Terms(req))
+	o.claim, o.removes = c, true
+	for _, n := range s.nodes {
+		if refused&(1<<n.index) == 0 {
+			n.enqueue(o)
+		}
+	}
+}
+
+// turnAway says who is in the way, and when to ask again.
+func (s *store) turnAway(req driver.Request, c *claim, p *poll) driver.Reply {
+	reply := driver.Reply{RetryIn: driver.MaxPlaceTTL}
+	seen, most := map[string]int{}, 0
+	for _, a := range p.answers {
+		obstacle, _ := a.value.([]any)
+		if len(obstacle) != 2 {
+			continue
+		}
+		expiresIn, _ := obstacle[0].(int64)
+		if expiresIn < 0 {
+			expiresIn = pollInterval.Milliseconds()
+		}
+		reply.RetryIn = min(reply.RetryIn, time.Duration(expiresIn)*time.Millisecond)
+		value, _ := obstacle[1].(string)
+		if holder, ok := redisnode.ParseHolder(value, 0); ok {
+			if seen[holder.ID]++; seen[holder.ID] > most {
+				most, reply.Holder = seen[holder.ID], &holder.Owner
+			}
+		}
+	}
+	if !req.Wait {
+		return reply
+	}
+	if p.tally(votedFor).Yes == 0 {
+		c.splits = 0
+	} else {
+		// The rivals that took the other votes are backing off as well.
+		pause := firstBackoff << min(c.splits, 8)
+		reply.RetryIn = min(reply.RetryIn, pause/4+rand.N(pause))
+		c.splits++
+	}
+	listening := 0
+	for _, n := range s.nodes {
+		if n.signals.Ensure() {
+			listening++
+		}
+	}
+	if listening < quorum.Blocking(len(s.nodes)) {
+		reply.RetryIn = min(reply.RetryIn, pollInterval)
+	}
+	return reply
+}
+
+// Release returns when a majority has done it. The lanes see to the rest.
+func (s *store) Release(ctx context.Context, req driver.Request) (missing bool, err error) {
+	if !s.greeted.Load() {
+		return false, nil // no claim has left this client
+	}
+	c := s.track(req)
+	s.mu.Lock()
+	c.released = true
+	decided := flagsAgree
+	if c.granted.IsZero() {
+		decided = (*poll).quorate
+	}
+	s.mu.Unlock()
+
+	o := newOp("release", req.Name, c.keys, req.ID)
+	o.claim, o.removes = c, true
+	p := s.newPoll(time.Now().Add(driver.CallTimeout), anyEpoch).broadcast(o).wait(ctx, s.patience(), decided)
+	if !p.quorate() {
+		return false, p.outage(ctx)
+	}
+	s.untrack(req)
+	return p.tally(answer.flag).Lost(), nil
+}
+
+func (s *store) Break(ctx context.Context, name, id string) (bool, error) {
+	if err := s.greet(ctx); err != nil {
+		return false, err
+	}
+	o := newOp("evict", name, s.keys.AppendLockKeys(nil, name), id)
+	p := s.newPoll(time.Now().Add(driver.CallTimeout), anyEpoch).broadcast(o).wait(ctx, s.patience(), never)
+	if !p.quorate() {
+		return false, p.outage(ctx)
+	}
+	found := p.tally(answer.flag)
+	return found.Yes > 0 && !found.Lost(), nil
+}
