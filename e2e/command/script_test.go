@@ -16,7 +16,10 @@ import (
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/rig"
+	"github.com/dibs/dibs/internal/rig/mysqlrig"
+	"github.com/dibs/dibs/internal/rig/pgrig"
 	"github.com/dibs/dibs/internal/rig/redisrig"
+	"github.com/dibs/dibs/internal/rig/zkrig"
 )
 
 func TestScripts(t *testing.T) {
@@ -33,6 +36,20 @@ func TestScriptsOnRedis(t *testing.T) {
 	silent.BlackHole()
 	runScripts(t, "testdata/redis", "DIBS_URL="+server.URL(), "PORT="+strconv.Itoa(server.Port), "GUARDED="+guarded.Addr,
 		"SCRIPTLESS="+scriptless.Addr, "SILENT="+silent.Addr, "DOWN="+rig.Addr(rig.FreePort(t)))
+}
+
+func TestScriptsOnOtherStores(t *testing.T) {
+	t.Parallel()
+	for scheme, start := range map[string]func(rig.T) string{
+		"postgres": func(t rig.T) string { return pgrig.Start(t).URL() },
+		"mysql":    func(t rig.T) string { return mysqlrig.Start(t).URL() },
+		"zk":       func(t rig.T) string { return zkrig.Start(t).URL() },
+	} {
+		t.Run(scheme, func(t *testing.T) {
+			t.Parallel()
+			runScripts(t, "testdata/stores", "DIBS_URL="+start(t), "DOWN="+scheme+"://user:secret@"+rig.Addr(rig.FreePort(t)))
+		})
+	}
 }
 
 func runScripts(t *testing.T, dir string, vars ...string) {

@@ -3,6 +3,8 @@ package cli
 import (
 	"github.com/redis/go-redis/v9/logging"
 
+	_ "github.com/dibs/dibs/backend/mysqllock"
+	_ "github.com/dibs/dibs/backend/pglock"
 	_ "github.com/dibs/dibs/backend/redislock"
 	_ "github.com/dibs/dibs/backend/sqlitelock"
 	_ "github.com/dibs/dibs/backend/zklock"

@@ -131,5 +131,5 @@ func (f *lockFlags) terms(lease supervise.Lease, env map[string]string) supervis
 	if f.set.Changed("grace") {
 		return supervise.Terms{Lease: lease, Env: env, Grace: time.Duration(f.grace)}
 	}
-	return supervise.Terms{Lease: lease, Env: env, Grace: time.Duration(f.ttl) / 3, Stretch: true}
+	return supervise.Terms{Lease: lease, Env: env, Grace: supervise.DefaultGrace}
 }

@@ -39,11 +39,11 @@ type Terms struct {
 	Lease Lease
 	Env   map[string]string // set for the command
 
-	// Grace is the time from TERM to KILL. With Stretch it grows to a third of a
-	// lease that the store made longer than was asked.
-	Grace   time.Duration
-	Stretch bool
+	Grace time.Duration // from TERM to KILL, or DefaultGrace
 }
+
+// DefaultGrace stands for a third of the lease, however long the store made it.
+const DefaultGrace time.Duration = -1
 
 // Outcome is how a command ended.
 type Outcome struct {

@@ -44,11 +44,10 @@ type warden struct {
 
 // grace leaves room for a renewal even if the store granted less than was asked.
 func (w *warden) grace() time.Duration {
-	grace := w.Grace
-	if w.Stretch {
-		grace = max(grace, w.span/3)
+	if w.Grace == DefaultGrace {
+		return w.span / 3
 	}
-	return min(grace, w.span/2)
+	return min(w.Grace, w.span/2)
 }
 
 // observe reads the lease, and returns why it has ended if it has.

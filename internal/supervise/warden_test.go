@@ -82,9 +82,9 @@ func TestTheGroupIsEndedBeforeTheLeaseIs(t *testing.T) { // G6
 			warden: warden{Terms: Terms{Grace: 20 * second}},
 			want:   []string{"TERM 13s", "KILL 16s"}, lost: errNotRenewed,
 		},
-		"granted more than was asked": {
+		"with the default grace": {
 			scene:  scene{granted: 6 * second, brokenAt: never},
-			warden: warden{Terms: Terms{Grace: second / 10, Stretch: true}},
+			warden: warden{Terms: Terms{Grace: DefaultGrace}},
 			want:   []string{"TERM 4s", "KILL 6s"}, lost: errNotRenewed,
 		},
 		"broken": {
