@@ -1,0 +1,146 @@
+//go:build unix
+
+package history
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"sort"
+
+	"github.com/dibs/dibs"
+)
+
+// Kind is the promise that a violation breaks.
+type Kind string
+
+// The kinds of violation.
+const (
+	Overlap    Kind = "overlap"     // G1, G3: valid leases conflict
+	TokenOrder Kind = "token"       // G7
+	LostUpdate Kind = "lost-update" // an acknowledged increment was overwritten
+	TwoResults Kind = "two-results" // of one Once key
+	Stalled    Kind = "stall"       // G2, G8
+	Leftover   Kind = "leftover"    // G9
+	Contract   Kind = "contract"    // G4, G6, or an error that is not documented
+	Idle       Kind = "idle"        // the run did too little to prove anything
+)
+
+// Kinds lists them all.
+var Kinds = []Kind{Overlap, TokenOrder, LostUpdate, TwoResults, Stalled, Leftover, Contract, Idle}
+
+// Violation is a place where a history breaks a promise.
+type Violation struct {
+	Kind   Kind
+	Name   string
+	At     Time
+	Detail string
+
+	// VoidedBy is the kind of fault under which the store makes no such promise.
+	// If it is empty, the violation is a bug.
+	VoidedBy string
+}
+
+// Work is an amount of work that a run has done, or has to.
+type Work struct{ Holds, Updates, Replays int }
+
+// Work counts what the run has done so far.
+func (h *History) Work() Work {
+	done := Work{Holds: len(h.Holds), Updates: len(h.Updates)}
+	for _, call := range h.Calls {
+		if call.Replayed {
+			done.Replays++
+		}
+	}
+	return done
+}
+
+// Covers reports whether w is at least as much in every respect.
+func (w Work) Covers(least Work) bool {
+	return w.Holds >= least.Holds && w.Updates >= least.Updates && w.Replays >= least.Replays
+}
+
+// Check returns the violations in order of time.
+func (h *History) Check(least Work) []Violation {
+	found := slices.Concat(h.objections, h.checkCounters(), h.checkOnce())
+	for _, holds := range groupBy(h.Holds, func(hold *Hold) string { return hold.Name }) {
+		// A worker that was paused may first look at its lease after the end.
+		holds = slices.DeleteFunc(holds, func(hold *Hold) bool { return hold.Until <= hold.Start })
+		slices.SortFunc(holds, func(a, b *Hold) int { return cmp.Compare(a.Start, b.Start) })
+		found = append(found, h.checkExclusion(holds)...)
+		found = append(found, h.checkTokens(holds)...)
+	}
+	for _, s := range h.Stalls {
+		found = append(found, Violation{Kind: Stalled, Name: s.Name, At: s.Since, Detail: fmt.Sprintf("%s did not get it in %v", s.Worker, s.Until.Sub(s.Since))})
+	}
+	if n := len(h.Residue); n > 0 {
+		found = append(found, Violation{Kind: Leftover, At: Now(), Detail: fmt.Sprintf("%d entries, such as %q", n, h.Residue[:min(n, 10)])})
+	}
+	if done := h.Work(); !done.Covers(least) {
+		found = append(found, Violation{Kind: Idle, At: Now(), Detail: fmt.Sprintf("it did %+v of %+v", done, least)})
+	}
+	slices.SortStableFunc(found, func(a, b Violation) int { return cmp.Compare(a.At, b.At) })
+	return found
+}
+
+func (h *History) checkExclusion(holds []*Hold) (found []Violation) {
+	var valid []*Hold
+	for _, hold := range holds {
+		valid = append(slices.DeleteFunc(valid, func(earlier *Hold) bool { return earlier.End() <= hold.Start }), hold)
+		if !compatible(valid) {
+			loss := h.lossBetween(hold.Start.Add(-h.TTL), hold.Start)
+			found = append(found, Violation{Kind: Overlap, Name: hold.Name, At: hold.Start, Detail: fmt.Sprintf("valid together: %v", valid), VoidedBy: loss.Kind})
+		}
+	}
+	return found
+}
+
+// compatible is G1, written apart from the product's own rule.
+func compatible(holds []*Hold) bool {
+	return len(holds) == 1 || !slices.ContainsFunc(holds, func(hold *Hold) bool {
+		return hold.Mode == dibs.Exclusive || hold.Mode != holds[0].Mode || hold.Mode == dibs.Permit && hold.Limit < len(holds)
+	})
+}
+
+// checkTokens wants tokens to rise even through a loss of writes. A grant that the
+// store forgot may reach its holder after its successor, but it is still above
+// all that were held before the loss.
+func (h *History) checkTokens(holds []*Hold) (found []Violation) {
+	highest := make([]int64, len(holds)+1) // highest[i] is of holds[:i]
+	for i, hold := range holds {
+		highest[i+1] = max(highest[i], hold.Token)
+		v := Violation{Kind: TokenOrder, Name: hold.Name, At: hold.Start}
+		switch exclusive := hold.Mode == dibs.Exclusive; {
+		case !exclusive && hold.Token != 0:
+			v.Detail = fmt.Sprintf("%v should have none", hold)
+		case exclusive && hold.Token <= highest[i]:
+			v.Detail = fmt.Sprintf("%v came after token %d", hold, highest[i])
+			loss := h.lossBetween(hold.Start.Add(-h.TTL), hold.Start)
+			if before := sort.Search(i, func(j int) bool { return holds[j].Start >= loss.Start }); hold.Token > highest[before] && hold.Token != highest[i] {
+				v.VoidedBy = loss.Kind
+			}
+		default:
+			continue
+		}
+		found = append(found, v)
+	}
+	return found
+}
+
+// lossBetween returns the first fault that lost writes in this span, or the zero Fault.
+func (h *History) lossBetween(from, to Time) Fault {
+	for _, f := range h.Faults {
+		if f.LosesWrites && f.Start <= to && from <= f.End {
+			return f
+		}
+	}
+	return Fault{}
+}
+
+func groupBy[T any, K comparable](items []T, key func(T) K) map[K][]T {
+	groups := map[K][]T{}
+	for _, item := range items {
+		groups[key(item)] = append(groups[key(item)], item)
+	}
+	return groups
+}
