@@ -3,22 +3,15 @@ package dibs
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/dibs/dibs/internal/driver"
 )
 
-const (
-	// cleanupPatience is how long a caller is kept so that the claim it gave up is
-	// gone when it returns. The removal goes on without it.
-	cleanupPatience = 100 * time.Millisecond
-
-	// silence is how long an unanswered call may take before a wait that timed out
-	// blames the store and not the holder.
-	silence = 500 * time.Millisecond
-)
+// cleanupPatience is how long a caller is kept so that the claim it gave up is
+// gone when it returns. The removal goes on without it.
+const cleanupPatience = 100 * time.Millisecond
 
 // Acquire waits for the lock and returns its lease, which the caller must
 // release. ctx bounds the wait alone, not the hold. If the first attempt finds
@@ -62,13 +55,23 @@ func (c *Client) acquire(ctx context.Context, name string, s settings) (*Lease, 
 				c.reportLease(lease, EventAcquired, start, nil)
 				return lease, nil
 			}
-			_ = lease.Release(ctx)
+			c.handBack(lease)
 		}
 		if err != nil {
 			c.reportWait(ctx, EventFailed, name, s.mode, start, err)
 			return nil, err
 		}
 	}
+}
+
+// handBack releases a lease that no caller saw, without keeping that caller.
+func (c *Client) handBack(lease *Lease) {
+	released := make(chan struct{})
+	go func() {
+		defer close(released)
+		_ = lease.Release(lease.base)
+	}()
+	closedWithin(released, cleanupPatience)
 }
 
 // obtain attaches lease to a grant, by re-entry or by waiting its turn.
@@ -109,41 +112,16 @@ func (c *Client) obtain(ctx context.Context, lease *Lease, s settings, start tim
 		case <-w.ready:
 			return w.result()
 		case <-ctx.Done():
-			return c.giveUp(w, contextError(ctx), errors.Is(ctx.Err(), context.DeadlineExceeded))
+			if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+				return c.timeOut(w, contextError(ctx))
+			}
+			return c.giveUp(w, contextError(ctx))
 		case <-timeout:
 			answered = c.whenInLine(w) // however short the wait, the first attempt completes
 		case <-answered:
-			return c.giveUp(w, context.DeadlineExceeded, true)
+			return c.timeOut(w, context.DeadlineExceeded)
 		}
 	}
-}
-
-// giveUp ends a wait, unless it has just ended anyway. A wait that timed out
-// also says whether a holder or the store was to blame.
-func (c *Client) giveUp(w *waiter, why error, timedOut bool) error {
-	c.mu.Lock()
-	if w.done {
-		c.mu.Unlock()
-		return w.result()
-	}
-	blame := w.obstacle()
-	c.fail(w, why)
-	c.mu.Unlock()
-
-	if !timedOut {
-		return w.result()
-	}
-	if w.withdrawn != nil && errors.Is(blame, ErrBusy) {
-		// The withdrawal doubles as a last check that the store is there.
-		if !closedWithin(w.withdrawn.done, silence) {
-			blame = errSilent
-		} else if w.withdrawn.removalErr != nil {
-			blame = w.withdrawn.removalErr
-		}
-	} else {
-		_ = w.result()
-	}
-	return fmt.Errorf("%w: %w", blame, why)
 }
 
 // result is the outcome of a wait that has ended.

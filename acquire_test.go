@@ -192,3 +192,49 @@ func TestTimeSpentWaitingIsNotChargedToALeaseWithoutRenewal(t *testing.T) {
 		f.release(lease)
 	})
 }
+
+func TestAFollowerBlamesTheHolderOnlyOnTheStoresWord(t *testing.T) {
+	inBubble(t, func(f fixture) {
+		a, _ := f.client()
+		b, link := f.client()
+		holder := f.acquire(a, "n")
+		first := start(func() error { return b.Do(bg, "n", nothing) })
+		follow := func() error { return b.Do(bg, "n", nothing, dibs.WithWait(100*time.Millisecond)) }
+		f.want(follow(), dibs.ErrBusy)
+		link.silent.Store(true)
+		f.want(follow(), dibs.ErrUnavailable)
+		link.silent.Store(false)
+		f.release(holder)
+		f.want(<-first, nil)
+	})
+}
+
+func TestADistantStoreIsNoOutage(t *testing.T) {
+	inBubble(t, func(f fixture) {
+		a, _ := f.client()
+		b, link := f.client()
+		defer f.release(f.acquire(a, "n"))
+		link.delay(400*time.Millisecond, 400*time.Millisecond)
+		for wait := time.Second; wait < 2*time.Second; wait += 50 * time.Millisecond {
+			f.want(b.Do(bg, "n", nothing, dibs.WithWait(wait)), dibs.ErrBusy)
+		}
+	})
+}
+
+func TestG9_FailedAttemptsDoNotCrowdOutARelease(t *testing.T) {
+	inBubble(t, func(f fixture) {
+		c, link := f.client(dibs.WithTTL(time.Hour))
+		lease := f.acquire(c, "held")
+		link.down.Store(true)
+		for range 1100 {
+			_, err := c.TryAcquire(bg, "n")
+			f.want(err, dibs.ErrUnavailable)
+		}
+		f.want(lease.Release(bg), dibs.ErrUnavailable)
+		link.down.Store(false)
+		time.Sleep(time.Second)
+		if holders := f.status(c, "held").Holders; holders != nil {
+			f.Fatalf("left behind: %+v", holders)
+		}
+	})
+}

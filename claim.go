@@ -121,7 +121,7 @@ func (c *Client) pursue(cl *claim) {
 	}
 	c.mu.Unlock()
 	if cl.stored {
-		_, cl.removalErr = c.remove(cl.req)
+		_, cl.removalErr = c.remove(cl.req, false)
 	}
 	cl.conclude()
 }
@@ -177,6 +177,7 @@ func (c *Client) noteFailure(cl *claim, err error) {
 	w := cl.waiter
 	if l := w.line; l != nil && !cl.refused {
 		l.trouble = err
+		l.announce()
 		for l.tail.claim == nil && !l.tail.inLine() {
 			c.fail(l.tail, err)
 		}
@@ -193,7 +194,7 @@ func (c *Client) notePlace(cl *claim, reply driver.Reply, sent time.Time) {
 		l.unplaced--
 	}
 	cl.failures, cl.queuedAt = 0, cl.req.Stamp
-	l.holder, l.trouble = reply.Holder, nil
+	l.holder, l.trouble, l.roundTrip = reply.Holder, nil, time.Since(sent)
 	l.confirm(c.arrivals)
 	c.advance(l)
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/dibs/dibs/internal/driver"
@@ -70,8 +71,8 @@ func (c *Client) hold(ctx context.Context, names []string, s settings, fn func(c
 	defer cancel(nil)
 	leases := make([]*Lease, 0, len(names))
 	defer func() {
-		for _, lease := range slices.Backward(leases) {
-			if lost := lease.Release(ctx); errors.Is(lost, ErrLost) && result != notRun {
+		for _, lost := range releaseAll(ctx, leases) {
+			if errors.Is(lost, ErrLost) && result != notRun {
 				result, err = ranAndLost, errors.Join(err, lost)
 			}
 		}
@@ -92,6 +93,22 @@ func (c *Client) hold(ctx context.Context, names []string, s settings, fn func(c
 		}
 	}
 	return ran, fn(newScope(work, leases...))
+}
+
+// releaseAll releases side by side, or a slow store would let the later leases
+// run out, and finished work would seem to have lost them.
+func releaseAll(ctx context.Context, leases []*Lease) []error {
+	errs := make([]error, len(leases))
+	if len(leases) == 1 {
+		errs[0] = leases[0].Release(ctx)
+		return errs
+	}
+	var releases sync.WaitGroup
+	for i, lease := range leases {
+		releases.Go(func() { errs[i] = lease.Release(ctx) })
+	}
+	releases.Wait()
+	return errs
 }
 
 // govern has the lease's end cancel the work that runs under it.

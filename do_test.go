@@ -86,7 +86,7 @@ func TestLeadEndsWithItsContextItsWaitOrItsClient(t *testing.T) {
 	inBubble(t, func(f fixture) {
 		c, link := f.client()
 		link.down.Store(true)
-		ctx, cancel := context.WithTimeout(bg, time.Hour)
+		ctx, cancel := context.WithTimeout(bg, time.Minute)
 		defer cancel()
 		f.want(c.Lead(ctx, "n", nothing), context.DeadlineExceeded)
 		f.want(c.Lead(bg, "n", nothing, dibs.WithWait(time.Minute)), dibs.ErrUnavailable)
@@ -129,5 +129,15 @@ func TestOnceRecordsThroughAnOutageOrReturnsTheValueWithTheError(t *testing.T) {
 			}
 			time.Sleep(outage)
 		}
+	})
+}
+
+func TestDoAllReportsNoLossWhenTheStoreHangsAfterTheWork(t *testing.T) {
+	inBubble(t, func(f fixture) {
+		c, link := f.client()
+		f.want(c.DoAll(bg, []string{"a", "b", "c"}, func(context.Context) error {
+			link.silent.Store(true)
+			return nil
+		}, dibs.WithTTL(2*time.Second)), nil)
 	})
 }

@@ -37,7 +37,9 @@ type line struct {
 	// Waiters up to this arrival are known to stand behind a holder: they ride
 	// an outage out. Later ones are still on their first attempt.
 	inLineUpTo uint64
-	answered   chan struct{} // if not nil, closed when inLineUpTo next rises
+	heardUpTo  uint64        // the waiters for whom the store has answered since they came
+	answered   chan struct{} // if not nil, closed at the store's next answer or failure
+	roundTrip  time.Duration // of its last answer
 
 	holder  *driver.Owner // as of the store's last answer
 	trouble error         // of the last call, if it failed
@@ -57,7 +59,7 @@ func (c *Client) arrive(lease *Lease, s settings, driving bool) *waiter {
 	} else {
 		l.tail.next = w
 		if l.head.claim.placed && l.trouble == nil {
-			l.confirm(w.arrival)
+			l.inLineUpTo = w.arrival
 		}
 	}
 	w.line, w.prev, l.tail = l, l.tail, w
@@ -91,9 +93,20 @@ func (c *Client) claimNext(l *line) {
 	l.unplaced++
 }
 
-// confirm notes that the waiters up to arrival stand behind a holder.
+// confirm notes the store's word that the waiters up to arrival stand behind a holder.
 func (l *line) confirm(arrival uint64) {
-	l.inLineUpTo = arrival
+	l.inLineUpTo, l.heardUpTo = arrival, arrival
+	l.announce()
+}
+
+func (l *line) nextAnswer() <-chan struct{} {
+	if l.answered == nil {
+		l.answered = make(chan struct{})
+	}
+	return l.answered
+}
+
+func (l *line) announce() {
 	if l.answered != nil {
 		close(l.answered)
 		l.answered = nil
@@ -162,36 +175,6 @@ func (l *line) remove(w *waiter) {
 }
 
 func (w *waiter) inLine() bool { return w.line != nil && w.arrival <= w.line.inLineUpTo }
-
-// whenInLine returns a channel that is closed once w stands behind a holder.
-func (c *Client) whenInLine(w *waiter) <-chan struct{} {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if w.line.answered == nil {
-		w.line.answered = make(chan struct{})
-	}
-	answered := w.line.answered
-	if w.inLine() {
-		answered = make(chan struct{})
-		close(answered)
-	}
-	return answered
-}
-
-// obstacle says what keeps w from the lock: a holder, or the store.
-func (w *waiter) obstacle() error {
-	if !w.inLine() {
-		return errSilent
-	}
-	l := w.line
-	if l.trouble != nil {
-		return l.trouble
-	}
-	if asked := l.head.claim.asked; !asked.IsZero() && time.Since(asked) > silence {
-		return errSilent
-	}
-	return busyError(l.name, l.holder)
-}
 
 // overtakes reports whether granting a single attempt would jump a local waiter
 // whose claim has not reached the store yet.

@@ -7,13 +7,13 @@ import (
 	"github.com/dibs/dibs/internal/driver"
 )
 
-// maxCleanups bounds the goroutines that an outage can pile up. Claims beyond it
-// are left to expire.
+// maxCleanups bounds the goroutines that an outage can pile up. Beyond it, claims
+// that were never known to hold their lock are left to expire.
 const maxCleanups = 1000
 
 // remove takes a claim out of the store. If that fails it goes on trying in the
 // background, until the claim must have expired. The client is active.
-func (c *Client) remove(req driver.Request) (missing bool, err error) {
+func (c *Client) remove(req driver.Request, held bool) (missing bool, err error) {
 	tries := 0
 	release := func() (err error) {
 		tries++
@@ -25,7 +25,7 @@ func (c *Client) remove(req driver.Request) (missing bool, err error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.closed && !driver.Refused(err) && c.cleanups < maxCleanups {
+	if !c.closed && !driver.Refused(err) && (held || c.cleanups < maxCleanups) {
 		c.cleanups++
 		c.spawn(func() { c.keepRemoving(req) })
 	}
@@ -34,7 +34,7 @@ func (c *Client) remove(req driver.Request) (missing bool, err error) {
 
 func (c *Client) keepRemoving(req driver.Request) {
 	expiry := time.Now().Add(req.TTL)
-	for failures := 1; time.Now().Before(expiry) && !closedWithin(c.open.Done(), backoff(failures)); failures++ {
+	for failures := quickTries; time.Now().Before(expiry) && !closedWithin(c.open.Done(), backoff(failures)); failures++ {
 		if _, err := c.store.Release(c.open, req); err == nil {
 			break
 		}
@@ -47,7 +47,7 @@ func (c *Client) keepRemoving(req driver.Request) {
 // free removes a grant that was valid when its last lease was released.
 func (c *Client) free(g *grant) error {
 	defer c.lockAndRetire()
-	missing, err := c.remove(g.req)
+	missing, err := c.remove(g.req, true)
 	// Past its validity the claim may simply have expired, after the work was done.
 	if missing && time.Now().Before(g.validUntil) {
 		return lostError(g.req.Name, goneAtStore)
@@ -69,7 +69,7 @@ func (c *Client) removeLost(g *grant) (done chan struct{}) {
 	done = make(chan struct{})
 	c.spawn(func() {
 		defer close(done)
-		_, _ = c.remove(g.req)
+		_, _ = c.remove(g.req, true)
 	})
 	return done
 }

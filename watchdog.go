@@ -8,7 +8,8 @@ import (
 	"github.com/dibs/dibs/internal/driver"
 )
 
-// maxRenewCalls bounds the renewals' share of the store's connections.
+// maxRenewCalls bounds the renewals' share of the store's connections, except
+// while calls hang: those must not keep a retry from taking another route.
 const maxRenewCalls = 4
 
 // watchdog renews (G5) and expires (G6) all of a client's grants from one timer.
@@ -18,8 +19,9 @@ type watchdog struct {
 	timer  *time.Timer
 	wakeAt time.Time // zero while the timer is not set
 
-	backlog []*grant // due, and waiting for a call
-	calls   int
+	backlog  []*grant // due, and waiting for a call
+	calls    int
+	lastCall time.Time // when the newest began
 }
 
 // schedule has the watchdog renew g at renewAt, or expire it if that comes first.
@@ -62,8 +64,13 @@ func (w *watchdog) stop() {
 func (c *Client) patrol() {
 	c.mu.Lock()
 	w := &c.watchdog
+	if len(w.grants) > 0 { // Close also waits for the reports
+		c.active++
+		defer c.lockAndRetire()
+	}
 	now := time.Now()
 	var lost losses
+	stalled := false
 	for len(w.grants) > 0 {
 		g := w.grants[0]
 		if lost = append(lost, c.expire(g, now)...); !g.live() {
@@ -77,14 +84,16 @@ func (c *Client) patrol() {
 			g.backlogged = true
 			w.backlog = append(w.backlog, g)
 		}
+		stalled = stalled || now.Sub(w.lastCall) >= g.ttl/12
 		c.schedule(g, now.Add(g.ttl/6)) // a call that hangs is repeated without waiting for it
 	}
 	w.wakeAt = time.Time{}
 	if len(w.grants) > 0 {
 		c.wakeBy(w.grants[0].due)
 	}
-	for n := len(w.backlog); n > 0 && w.calls < maxRenewCalls && !c.closed; n -= driver.MaxRenewals {
+	for n := len(w.backlog); n > 0 && (w.calls < maxRenewCalls || stalled) && !c.closed; n -= driver.MaxRenewals {
 		w.calls++
+		w.lastCall, stalled = now, false
 		c.spawn(c.renewBacklog)
 	}
 	c.mu.Unlock()
@@ -115,6 +124,8 @@ func (c *Client) takeBacklog() (grants []*grant) {
 	}
 	if grants == nil {
 		w.calls--
+	} else {
+		w.lastCall = time.Now()
 	}
 	return grants
 }

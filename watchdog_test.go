@@ -114,3 +114,19 @@ func TestAStoreThatIsSlowerThanTheTTLGivesNoLease(t *testing.T) {
 		f.want(err, dibs.ErrUnavailable)
 	})
 }
+
+func TestG5_CallsThatHangDoNotUseUpTheRetries(t *testing.T) {
+	inBubble(t, func(f fixture) {
+		c, link := f.client(dibs.WithTTL(3 * time.Second))
+		var leases []*dibs.Lease
+		for i := range 20 {
+			leases = append(leases, f.acquire(c, strconv.Itoa(i)))
+			time.Sleep(50 * time.Millisecond)
+		}
+		link.silent.Store(true)
+		time.Sleep(time.Second)
+		link.silent.Store(false)
+		time.Sleep(time.Minute)
+		f.release(leases...)
+	})
+}

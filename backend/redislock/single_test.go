@@ -218,3 +218,23 @@ func TestAKeyDeletedByHandEndsItsLeasesAndAdmitsTheWaiter(t *testing.T) {
 		}
 	}
 }
+
+func TestG9_ALiveWaiterSweepsTheDeadAheadOfIt(t *testing.T) {
+	t.Parallel()
+	server := redisrig.Start(t)
+	admin, locks := connect(t, server.Addr), openSession(t, server.URL())
+	locks.hold("n")
+	locks.queue("n")
+	queue := admin.Keys(t.Context(), "*queue:n").Val()[0]
+	admin.ZIncrBy(t.Context(), queue, 100, locks.status("n").Waiters[0].ID)
+	for ticket := 1; ticket < 10; ticket++ {
+		admin.Do(t.Context(), "zadd", queue, ticket, ticket)
+		admin.HSet(t.Context(), strings.Replace(queue, "queue", "claims", 1), ticket, "dibs1 1 1 1 exclusive 0 {}")
+	}
+	rig.Eventually(t, "only the live one is left", func() error {
+		if n := admin.ZCard(t.Context(), queue).Val(); n != 1 {
+			return errors.New(strconv.FormatInt(n, 10) + " are")
+		}
+		return nil
+	})
+}

@@ -54,7 +54,7 @@ func (s *store) Acquire(_ context.Context, req driver.Request) (driver.Reply, er
 	}
 	expiresIn, _ := obstacle[0].(int64)
 	value, _ := obstacle[1].(string)
-	reply := driver.Reply{RetryIn: time.Duration(expiresIn) * time.Millisecond}
+	reply := driver.Reply{RetryIn: time.Duration(max(expiresIn, 1)) * time.Millisecond}
 	if holder, ok := redisnode.ParseHolder(value, 0); ok {
 		reply.Holder = &holder.Owner
 	}

@@ -21,6 +21,7 @@ type client struct {
 	leases  []*dibs.Lease
 	proxies map[string]*rig.Proxy // by server address
 	fault   func(*rig.Proxy)
+	over    bool // the test is cleaning up
 }
 
 func (w *world) client(opts ...dibs.ClientOption) *client {
@@ -103,6 +104,7 @@ func (w *world) connect(c *client, route Route, opts []dibs.ClientOption) *clien
 	w.Cleanup(func() {
 		c.mu.Lock()
 		leases := c.leases
+		c.over = true
 		c.mu.Unlock()
 		for _, lease := range leases {
 			_ = lease.Release(w.ctx)
@@ -126,7 +128,9 @@ func (c *client) keep(lease *dibs.Lease, err error) (*dibs.Lease, error) {
 	if err == nil {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.leases = append(c.leases, lease)
+		if c.leases = append(c.leases, lease); c.over {
+			_ = lease.Release(context.Background()) // or Close would wait for it to expire
+		}
 	}
 	return lease, err
 }

@@ -38,7 +38,7 @@ func Parse(raw string, defaultPort int) (*URL, error) {
 	if i := strings.IndexByte(rest, '/'); i >= 0 {
 		authority, path = rest[:i], rest[i:]
 	}
-	if strings.Contains(raw, "#") || strings.Contains(path, "@") || strings.Contains(query, "@") && !plainQuery.MatchString(query) {
+	if strings.Contains(raw, "#") || strings.Contains(path, "@") || strings.Contains(query, "@") && !strings.Contains(authority, "@") && path == "" {
 		return nil, driver.Invalidf("the URL is ambiguous: " + escapeHint)
 	}
 	var userinfo string
@@ -54,8 +54,9 @@ func Parse(raw string, defaultPort int) (*URL, error) {
 			return nil, driver.Invalidf("the URL has a bad %% escape: " + escapeHint)
 		}
 	}
-	if u.Query, err = url.ParseQuery(query); err != nil {
-		return nil, driver.Invalidf("the URL's parameters are malformed: join them with &, and percent-encode any of ; & %% in a value")
+	// Errors further on quote parameters, so a password must not have run into another.
+	if u.Query, err = url.ParseQuery(query); err != nil || !plainQuery.MatchString(query) {
+		return nil, driver.Invalidf("the URL's parameters are malformed: write name=value, join them with &, and percent-encode any of ? ; & %% in a value")
 	}
 	if authority == "" {
 		return u, nil
@@ -71,8 +72,7 @@ func Parse(raw string, defaultPort int) (*URL, error) {
 }
 
 var (
-	// A query with an @ outside its values is the tail of a password.
-	plainQuery = regexp.MustCompile(`^(\w+=[^&]*(&|$))*$`)
+	plainQuery = regexp.MustCompile(`^([\w.-]+(=[^&?]*)?(&|$))*$`)
 	hostName   = regexp.MustCompile(`^[\pL\pN_.-]+$`)
 )
 
@@ -116,7 +116,7 @@ func (u *URL) TakeBool(name string, otherwise bool) (bool, error) {
 	case "false", "off", "no", "0":
 		return false, nil
 	}
-	return false, driver.Invalidf("the URL parameter %s must be on or off, not %q", name, value)
+	return false, driver.Invalidf("the URL parameter %s must be on or off", name)
 }
 
 // RefuseRest names a parameter that nothing has taken.

@@ -29,6 +29,7 @@ func TestMalformedURLsAreRefusedWithoutTheirPassword(t *testing.T) {
 	for _, raw := range []string{
 		"s://u:hunter2", "s://u:hunter2/x@h", "s://u:1/hunter2@h", "s://u:1?hunter2@h", "s://u:x#hunter2@h", "s://u:hunter2%@h",
 		"s://u:x@y/hunter2@h", "s://u:hunter2@h:0", "s://u:hunter2@h:65536", "s://u:hunter2@a,,b", "s://h?password=hunter2%", "u:hunter2@h",
+		"s://h?tls=on?password=hunter2", "s://h?password:hunter2", "s://u:4711?hunter2=x@h",
 	} {
 		if _, err := Parse(raw, 1); !errors.Is(err, driver.ErrInvalid) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%q gives %v", raw, err)

@@ -159,16 +159,26 @@ local function load_contended()
     if mode == 'foreign' then
       return {-1, ''}
     elseif mode == 'exclusive' then
-      return {math.max(call('PTTL', lock), 1), value}
+      return {call('PTTL', lock), value}
     end
     local first = call('ZREVRANGEBYSCORE', queue, '-1', '-inf', 'WITHSCORES', 'LIMIT', '0', '1')[2]
-    return {first and -first - now or math.max(call('PTTL', lock), 1), ''}
+    return {first and -first - now or call('PTTL', lock), ''}
   end
 
   -- Tickets need only exceed those in the queue.
   local function enqueue(id)
     local last = tonumber(call('ZRANGE', queue, '-1', '-1', 'WITHSCORES')[2]) or 0
     call('ZADD', queue, math.max(last, 0) + 1, id)
+  end
+
+  -- Under a lock that is held for months, dead waiters never reach the head.
+  local function sweep_ahead(id)
+    for _, ahead in ipairs(call('ZREVRANGEBYSCORE', queue, '(' .. (call('ZSCORE', queue, id) or 0), '1', 'LIMIT', '0', '8')) do
+      if (read_claim(ahead) or 0) > now then
+        return
+      end
+      forget(ahead)
+    end
   end
 
   local function acquire(id, ttl, stamp, terms)
@@ -194,7 +204,9 @@ local function load_contended()
     if placed or stamp ~= '' then
       ttl = math.min(ttl, 15000) -- the most that a place lasts
       call('HSET', claims, id, string.format('dibs1 %.0f ', now + ttl) .. (stamp == '' and '0' or stamp) .. ' ' .. (placed and rest or now_text .. ' ' .. terms))
-      if not placed then
+      if placed then
+        sweep_ahead(id)
+      else
         enqueue(id)
       end
       keep_companions(ttl)

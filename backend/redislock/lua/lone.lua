@@ -40,7 +40,7 @@ if #KEYS == 4 then
           call('PEXPIRE', queue, ttl + 1000)
           call('PEXPIRE', claims, ttl + 1000)
         end
-        return {{math.max(call('PTTL', lock), 1), value}}
+        return {{call('PTTL', lock), value}}
       end
     elseif not heir or ttl - now > 0 then
       if heir then -- first, because a full server allows these, and then whatever follows

@@ -9,7 +9,7 @@
 -- Returns for each operation an error, or
 --   release: 1 if the claim was there, or else 0;
 --   acquire: the token if granted (0 unless exclusive), or else {milliseconds until a
---            holder expires, or -1 for a foreign one; an exclusive holder's value, or ''}.
+--            holder expires, or -1 if foreign or never; an exclusive holder's value, or ''}.
 
 local releases = tonumber(ARGV[2])
 local replies, contended = {}
