@@ -56,8 +56,6 @@ func Run(t *testing.T, h Harness) {
 	}
 	if !h.Unordered {
 		maps.Copy(tests, orderTests)
-	}
-	if !h.Unordered && !h.SessionTTL {
 		maps.Copy(tests, modelTests)
 	}
 	if h.Networked {

@@ -88,7 +88,7 @@ func (r *modelRun) next() error {
 		call, req = "renew", r.pick()
 		renewal := r.store.Renew(ctx, []driver.Request{req})[0]
 		got, want, err = renewal.Held, r.model.Renew(r.step.Now, req), renewal.Err
-	case choice < 10:
+	case choice < 10 || r.w.SessionTTL: // a claim cannot be made to expire at will
 		call, req = "break", r.pick()
 		want = r.model.Break(&r.step, req.ID)
 		got, err = r.store.Break(ctx, r.name, req.ID)
