@@ -11,8 +11,8 @@ import (
 )
 
 func TestConformance(t *testing.T) {
-	t.Parallel()
-	conform(t, 2*time.Second, zkrig.Start(t).Addr)
+	addr, _ := setUp(t)
+	conform(t, 2*time.Second, addr)
 }
 
 func TestConformanceOnAnEnsemble(t *testing.T) {

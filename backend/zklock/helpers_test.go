@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -14,8 +16,43 @@ import (
 
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/backend/zklock"
+	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/rig"
+	"github.com/dibs/dibs/internal/rig/zkrig"
 )
+
+// common is the server of the tests that neither configure nor harm theirs.
+var common struct {
+	sync.Mutex
+	server   *zkrig.Server
+	cleanups []func()
+}
+
+type outlasting struct{ *testing.T }
+
+func (outlasting) Cleanup(f func()) { common.cleanups = append(common.cleanups, f) }
+
+func TestMain(m *testing.M) {
+	m.Run()
+	for _, cleanup := range slices.Backward(common.cleanups) {
+		cleanup()
+	}
+}
+
+// setUp makes the test parallel, and gives it a root on the common server.
+func setUp(t *testing.T) (addr, root string) {
+	t.Parallel()
+	return commonServer(t), newRoot()
+}
+
+func commonServer(t *testing.T) (addr string) {
+	common.Lock()
+	defer common.Unlock()
+	if common.server == nil {
+		common.server = zkrig.Start(outlasting{t})
+	}
+	return common.server.Addr
+}
 
 var roots atomic.Int64
 
@@ -202,4 +239,54 @@ func (r raw) put(path string, data []byte, flags int32) string {
 	made, err := r.Create(path, data, flags, openACL)
 	must(r.t, err)
 	return made
+}
+
+// bare is a driver without a client, so that nothing renews, retries or polls.
+type bare struct {
+	driver.Driver
+	t     *testing.T
+	mu    sync.Mutex
+	woken []string
+}
+
+func attach(t *testing.T, backend dibs.Backend) *bare {
+	b := &bare{t: t}
+	var err error
+	b.Driver, err = driver.Attach(backend, b)
+	must(t, err)
+	t.Cleanup(func() { must(t, b.Close()) })
+	return b
+}
+
+func (b *bare) ID() string             { return "" }
+func (b *bare) Granted(driver.HandOff) {}
+func (b *bare) WakeAll()               { b.Wake("all") }
+
+func (b *bare) Wake(id string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.woken = append(b.woken, id)
+}
+
+func request(name string, mode driver.Mode, limit int) driver.Request {
+	return driver.Request{Name: name, ID: driver.NewID(driver.NewClientID()), Mode: mode, Limit: limit, TTL: time.Minute, Wait: true, Renewed: true}
+}
+
+func (b *bare) ask(req driver.Request, want bool) driver.Reply {
+	b.t.Helper()
+	reply, err := b.Acquire(b.t.Context(), req)
+	must(b.t, err)
+	if reply.Granted != want {
+		b.t.Fatalf("granted: %v, want %v", reply.Granted, want)
+	}
+	return reply
+}
+
+func (b *bare) release(req driver.Request) {
+	b.t.Helper()
+	missing, err := b.Release(b.t.Context(), req)
+	must(b.t, err)
+	if missing {
+		b.t.Fatal("the claim is reported missing")
+	}
 }

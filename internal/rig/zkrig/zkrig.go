@@ -62,7 +62,7 @@ func (s *Server) start(t rig.T, settings []string, ready func() error) {
 	t.Helper()
 	_, port, _ := net.SplitHostPort(s.Addr)
 	config := []string{"dataDir=" + s.Dir, "clientPort=" + port}
-	spec := Java(t, "zookeeper")
+	spec := Java(t, "zookeeper", "netty-codec") // which TLS needs, and Debian leaves off the class path
 	for _, setting := range slices.Concat(defaults, settings) {
 		if strings.HasPrefix(setting, "-") {
 			spec.Args = append(spec.Args, setting)

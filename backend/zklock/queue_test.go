@@ -1,0 +1,187 @@
+package zklock_test
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/dibs/dibs"
+	"github.com/dibs/dibs/backend/zklock"
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/rig"
+	"github.com/dibs/dibs/internal/rig/zkrig"
+)
+
+// line queues a claim for each letter: x exclusive, s shared, p one of two permits.
+func (b *bare) line(modes string, holders int) (claims []driver.Request) {
+	for i, letter := range modes {
+		req := request("n", driver.Exclusive, 0)
+		switch letter {
+		case 's':
+			req.Mode = driver.Shared
+		case 'p':
+			req.Mode, req.Limit = driver.Permit, 2
+		}
+		b.ask(req, i < holders)
+		claims = append(claims, req)
+	}
+	return claims
+}
+
+// wantWoken is exact: a session gets its notifications before any later reply.
+func (b *bare) wantWoken(claims ...driver.Request) {
+	b.t.Helper()
+	_, err := b.Inspect(b.t.Context(), "n")
+	must(b.t, err)
+	var want []string
+	for _, req := range claims {
+		want = append(want, req.ID)
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	slices.Sort(want)
+	if slices.Sort(b.woken); !slices.Equal(b.woken, want) {
+		b.t.Fatalf("woke %q, want %q", b.woken, want)
+	}
+	b.woken = nil
+}
+
+func TestAReleaseWakesOnlyThoseWhoCanProceed(t *testing.T) {
+	addr, root := setUp(t)
+	b := attach(t, zklock.New([]string{addr}, root))
+	q := b.line("xxsssxss", 1)
+	b.release(q[0])
+	b.wantWoken(q[1])
+	b.ask(q[1], true)
+	b.wantWoken()
+	b.release(q[1])
+	b.wantWoken(q[2:5]...)
+	for _, reader := range q[2:4] {
+		b.ask(reader, true)
+		b.release(reader)
+		b.wantWoken()
+	}
+	b.release(q[4])
+	b.wantWoken(q[5])
+}
+
+func TestAFreePermitWakesOneWaiter(t *testing.T) {
+	addr, root := setUp(t)
+	b := attach(t, zklock.New([]string{addr}, root))
+	q := b.line("pppppppp", 2)
+	b.wantWoken(q[2]) // the first in line also hears of an arrival
+	b.ask(q[2], false)
+	for next := 2; next < 6; next++ {
+		b.release(q[next-1]) // always the newer holder: q[0] stays
+		b.wantWoken(q[next])
+		b.ask(q[next], true)
+		b.wantWoken(q[next+1]) // to take over as the first in line
+		b.ask(q[next+1], false)
+	}
+}
+
+func TestG7_TheTokenIsTheCzxidAlsoInABatch(t *testing.T) {
+	addr, root := setUp(t)
+	c, observer := client(t, addr, root), dialRaw(t, addr)
+	var pending []<-chan outcome
+	for letter := range 26 {
+		pending = append(pending, start(t, c, string(rune('a'+letter))))
+	}
+	for _, p := range pending {
+		lease := granted(t, p)
+		lock := root + "/" + lease.Name()
+		_, stat, err := observer.Get(lock + "/" + observer.children(lock)[0])
+		must(t, err)
+		if lease.Token() != stat.Czxid<<driver.TurnBits {
+			t.Fatalf("the token is %#x, and the czxid %#x", lease.Token(), stat.Czxid)
+		}
+	}
+}
+
+func TestG1_AWaiterWhoseNodeVanishedGoesToTheBack(t *testing.T) {
+	addr, root := setUp(t)
+	b, meddler := attach(t, zklock.New([]string{addr}, root)), dialRaw(t, addr)
+	q := b.line("xxx", 1)
+	for _, child := range meddler.children(root + "/n") {
+		if strings.Contains(child, q[1].ID) {
+			must(t, meddler.Delete(root+"/n/"+child, -1))
+		}
+	}
+	b.release(q[0])
+	b.ask(q[1], false)
+	first := b.ask(q[2], true)
+	b.release(q[2])
+	if second := b.ask(q[1], true); second.Token <= first.Token {
+		t.Fatalf("token %d came after %d", second.Token, first.Token)
+	}
+}
+
+func TestAnyForeignSequentialChildIsAnExclusiveContender(t *testing.T) {
+	addr, root := setUp(t)
+	c, other := client(t, addr, root), dialRaw(t, addr)
+	other.put(root+"/n/notes", []byte("not sequential"), 0)
+	for _, prefix := range []string{"", "lock-", "0123abcd__lock__", "_c_1-__READ__", "dibs1-s-malformed-lock-"} {
+		node := other.put(root+"/n/"+prefix, nil, zk.FlagEphemeralSequential)
+		wantBusy(t, c, "n", dibs.WithShared())
+		pending := enqueue(t, c, "n", dibs.WithLimit(5))
+		holders := inspect(t, c, "n").Holders
+		if len(holders) != 1 || holders[0] != (dibs.Claim{Mode: dibs.Exclusive, Foreign: true, Age: holders[0].Age}) {
+			t.Fatalf("%q shows as %+v", node, holders)
+		}
+		must(t, other.Delete(node, -1))
+		must(t, granted(t, pending).Release(t.Context()))
+	}
+}
+
+func TestG7_G8_OrderSurvivesSequenceOverflow(t *testing.T) {
+	t.Parallel()
+	data, seed := rig.Dir(t), zkrig.Java(t, "zookeeper")
+	seed.Args = append(seed.Args, "testdata/NearOverflow.java", data)
+	rig.Run(t, seed)
+	addr := zkrig.Start(t, "dataDir="+data).Addr
+	b := attach(t, zklock.New([]string{addr}, "/locks"))
+	q := b.line("xxxxxxxxxx", 1)
+	past := slices.DeleteFunc(dialRaw(t, addr).children("/locks/n"), func(child string) bool {
+		return !strings.HasSuffix(child, "2147483647") && !strings.Contains(child, "--")
+	})
+	if len(past) < 7 {
+		t.Fatalf("only %q are past the end of the sequence", past)
+	}
+	last := int64(1 << 53)
+	for i, req := range q {
+		for _, later := range q[i+1:] {
+			b.ask(later, false)
+		}
+		token := b.ask(req, true).Token
+		if token <= last {
+			t.Fatalf("token %d came after %d", token, last)
+		}
+		last = token
+		b.release(req)
+	}
+}
+
+func TestG9_TheClientRemovesIdleParentsThatItMadeAndNoOthers(t *testing.T) {
+	t.Parallel()
+	addr := zkrig.Start(t, "-Dznode.container.checkIntervalMs=3600000").Addr
+	c, other := client(t, addr, "/locks"), dialRaw(t, addr)
+	other.put("/locks/theirs", []byte("data"), 0)
+	for _, name := range []string{"theirs", "a", "b"} {
+		must(t, c.Do(context.Background(), name, nothing))
+	}
+	until(t, "the parents are gone", func() bool { return slices.Equal(other.children("/locks"), []string{"theirs"}) })
+	if data, stat, err := other.Get("/locks/theirs"); err != nil || string(data) != "data" || stat.Version != 0 {
+		t.Fatalf("their node has %q, %+v, %v", data, stat, err)
+	}
+}
+
+func TestG9_TheServerRemovesTheParentsOfAClientThatHasGone(t *testing.T) {
+	addr, root := setUp(t)
+	c, observer := client(t, addr, root), dialRaw(t, addr)
+	must(t, c.Do(t.Context(), "n", nothing))
+	must(t, c.Close())
+	until(t, "the parent is gone", func() bool { return len(observer.children(root)) == 0 })
+}

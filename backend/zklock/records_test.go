@@ -1,0 +1,70 @@
+package zklock_test
+
+import (
+	"context"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/dibs/dibs"
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/rig"
+	"github.com/dibs/dibs/internal/zknode"
+)
+
+func wantOnce(t *testing.T, c *dibs.Client, key string, keep time.Duration, offer, want string) {
+	t.Helper()
+	result, err := c.Once(t.Context(), key, keep, func(context.Context) ([]byte, error) { return []byte(offer), nil })
+	must(t, err)
+	if string(result.Value) != want {
+		t.Fatalf("Once gave %q, want %q", result.Value, want)
+	}
+}
+
+func recordPath(root, key string) (bucket, node string) {
+	bucket, node = zknode.RecordNode(driver.OnceName(key))
+	bucket = root + "/" + zknode.Records + "/" + bucket
+	return bucket, bucket + "/" + node
+}
+
+func TestARecordWhoseReplyIsLostCountsAsWritten(t *testing.T) {
+	addr, root := setUp(t)
+	proxy := rig.NewProxy(t, addr)
+	bucket, _ := recordPath(root, "k")
+	dialRaw(t, addr).put(bucket, nil, 0)
+	lost := proxy.LoseReply("the value")
+	wantOnce(t, client(t, proxy.Addr, root), "k", time.Hour, "the value", "the value")
+	receive(t, lost)
+	wantOnce(t, client(t, addr, root), "k", time.Hour, "another", "the value")
+}
+
+func TestG9_AnyClientSweepsTheRecordsOfOneThatHasGone(t *testing.T) {
+	addr, root := setUp(t)
+	gone, observer := client(t, addr, root), dialRaw(t, addr)
+	for i := range 20 {
+		wantOnce(t, gone, strconv.Itoa(i), 2*time.Second, "v", "v")
+	}
+	wantOnce(t, gone, "kept", time.Hour, "v", "v")
+	must(t, gone.Close())
+	c := client(t, addr, root)
+	wantOnce(t, c, "kept", time.Hour, "w", "v")
+	bucket, _ := recordPath(root, "kept")
+	until(t, "one record is left", func() bool {
+		return len(observer.children(root+"/"+zknode.Records)) == 1 && len(observer.children(bucket)) == 2
+	})
+	wantOnce(t, c, "kept", time.Hour, "w", "v")
+}
+
+func TestTheMarkerOfARecordDeletedByHandDoesNotExpireItsSuccessor(t *testing.T) {
+	addr, root := setUp(t)
+	c, operator := client(t, addr, root), dialRaw(t, addr)
+	_, node := recordPath(root, "k")
+	wantOnce(t, c, "k", 3*time.Second, "old", "old")
+	must(t, operator.Delete(node, -1))
+	wantOnce(t, c, "k", time.Hour, "new", "new")
+	wantOnce(t, c, "later", 3*time.Second, "v", "v")
+	later, _ := recordPath(root, "later")
+	until(t, "a later record has been swept", func() bool { return len(operator.children(later)) == 0 })
+	must(t, c.Close())
+	wantOnce(t, client(t, addr, root), "k", time.Hour, "third", "new")
+}
