@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"os/exec"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -44,10 +45,15 @@ func TestScriptsOnOtherStores(t *testing.T) {
 		"postgres": func(t rig.T) string { return pgrig.Start(t).URL() },
 		"mysql":    func(t rig.T) string { return mysqlrig.Start(t).URL() },
 		"zk":       func(t rig.T) string { return zkrig.Start(t).URL() },
+		"redlock": func(t rig.T) string {
+			return "redlock://" + redisrig.Start(t).Addr + "," + redisrig.Start(t).Addr + "," + redisrig.Start(t).Addr
+		},
 	} {
 		t.Run(scheme, func(t *testing.T) {
 			t.Parallel()
-			runScripts(t, "testdata/stores", "DIBS_URL="+start(t), "DOWN="+scheme+"://user:secret@"+rig.Addr(rig.FreePort(t)))
+			url := start(t)
+			down := regexp.MustCompile(`:\d+`).ReplaceAllStringFunc(url, func(string) string { return ":" + strconv.Itoa(rig.FreePort(t)) })
+			runScripts(t, "testdata/stores", "DIBS_URL="+url, "DOWN="+regexp.MustCompile(`//(.*@)?`).ReplaceAllString(down, "//user:secret@"))
 		})
 	}
 }

@@ -57,6 +57,26 @@ func TestListingsStreamAndAFailedOneDoesNotLookWhole(t *testing.T) {
 	}
 }
 
+func TestDoctorKeepsUnknownApartFromOK(t *testing.T) {
+	result := doctorJSON{Works: true, Findings: []driver.Finding{
+		{Check: "eviction", Verdict: driver.Unknown, Detail: "CONFIG is denied"},
+		{Check: "clock", Verdict: driver.Warning, Detail: "it is off", Cure: "run chrony"},
+	}}
+	const want = `unknown  eviction  CONFIG is denied
+warning  clock     it is off
+                   cure: run chrony
+
+Locking works. Warnings: 1. Unknown: 1.
+`
+	var out strings.Builder
+	if err := printFindings(&out, result); err != nil || out.String() != want {
+		t.Errorf("got %v and\n%s", err, &out)
+	}
+	if got := jsonLine(result); !strings.Contains(got, `{"check":"eviction","verdict":"unknown","detail":"CONFIG is denied"}`) {
+		t.Errorf("the JSON is %s", got)
+	}
+}
+
 func TestTheLocalURLKeepsAnyPath(t *testing.T) {
 	for path, want := range map[string]string{
 		"/home/a b/100%?#/locks.db": "sqlite:///home/a%20b/100%25%3F%23/locks.db",
