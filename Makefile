@@ -5,11 +5,14 @@ MODULES := . bench
 # Most tests wait rather than compute, so they run wider than the cores.
 GOTEST := DIBS_REQUIRE_SERVERS=1 go test -race -parallel 8
 
-.PHONY: test lint cross bench servers
+.PHONY: test test-compat lint cross dist bench servers
 
 test: servers
 	$(GOTEST) ./...
 	cd bench && $(GOTEST) ./...
+
+test-compat: servers
+	scripts/test-compat
 
 servers:
 	@scripts/install-servers
@@ -23,6 +26,12 @@ $(LINTER):
 
 cross:
 	for os in linux darwin windows; do CGO_ENABLED=0 GOOS=$$os go build -o /dev/null ./cmd/dibs || exit 1; done
+
+dist:
+	for os in linux darwin windows; do for arch in amd64 arm64; do \
+		export CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch; \
+		go build -trimpath -buildvcs=true -ldflags=-s -o dist/dibs-$$os-$$arch$$(go env GOEXE) ./cmd/dibs || exit 1; \
+	done; done
 
 bench: servers
 	cd bench && go run . $(BENCH)
