@@ -8,8 +8,9 @@
 // An exclusive lock is a plain string with an expiry at "lock:NAME", so dibs and
 // any SET NX lock on that key exclude each other.
 //
-// Importing the package registers the URL schemes redis, rediss and redis+unix
-// (or unix). docs/backends/redis.md has their parameters.
+// Importing the package registers the URL schemes redis, redis+sentinel and
+// redis+cluster, each also as rediss for TLS, and redis+unix (or unix).
+// docs/backends/redis.md has their parameters.
 package redislock
 
 import (
@@ -21,7 +22,9 @@ import (
 )
 
 type config struct {
-	prefix string
+	prefix    string
+	replicas  int
+	noScripts bool
 }
 
 // Option configures the backend.
@@ -30,15 +33,54 @@ type Option func(*config)
 // WithPrefix replaces "lock:" at the start of every key. It may be empty.
 func WithPrefix(prefix string) Option { return func(c *config) { c.prefix = prefix } }
 
+// WithReplicas makes a grant, a hand-off, a renewal or a Once record count only
+// when n replicas have it. Otherwise the call fails after a second with
+// [dibs.ErrUnavailable], and an acquire is rolled back. Only an n that covers every
+// replica that can be promoted keeps a lock through a failover, and then locking
+// stops while one of them is down.
+func WithReplicas(n int) Option { return func(c *config) { c.replicas = n } }
+
+// WithoutScripts is for servers that deny EVAL. Locks are then exclusive only,
+// take more round trips, and go to waiters in no order, who poll for them. They
+// still have tokens, are renewed, and exclude clients that use scripts.
+func WithoutScripts() Option { return func(c *config) { c.noScripts = true } }
+
 // New returns a backend on the caller's client, which stays the caller's to
 // close. dibs applies its own timeouts and retries, whatever the client's are,
 // and opens one more connection for a subscription once it has had to wait.
+// Of a [redis.ClusterClient] it takes the addresses, credentials and dialer, and
+// keeps its own connections to the primaries.
 func New(client redis.UniversalClient, opts ...Option) dibs.Backend {
 	c := config{prefix: redisnode.DefaultPrefix}
 	for _, opt := range opts {
 		opt(&c)
 	}
 	return driver.NewBackend(func(listener driver.Listener) (driver.Driver, error) {
-		return newStore(client, c, listener)
+		node, err := c.node(client)
+		if err != nil {
+			return nil, err
+		}
+		return newDriver(node, listener), nil
 	})
+}
+
+func (c config) node(client redis.UniversalClient) (*redisnode.Node, error) {
+	if c.replicas < 0 {
+		return nil, driver.Invalidf("the number of replicas is %d, and cannot be negative", c.replicas)
+	}
+	node, err := redisnode.New(client, c.prefix)
+	if err != nil {
+		return nil, err
+	}
+	node.Replicas, node.NoScripts = c.replicas, c.noScripts
+	node.ScriptsCure += ", or do without them: ?scripts=off in the URL, or redislock.WithoutScripts"
+	node.ReplicasCure = "add ?replicas=%d to the URL (redislock.WithReplicas), or guard the data with tokens"
+	return node, nil
+}
+
+func newDriver(node *redisnode.Node, listener driver.Listener) driver.Driver {
+	if node.NoScripts {
+		return plainStore{node}
+	}
+	return newStore(node, listener)
 }

@@ -79,5 +79,6 @@ func (s *store) stepCall(steps []*step, group []int) *redisnode.Call {
 	}
 	call.Keys[3*n] = s.Counter(s.Slot(steps[group[0]].name), "token")
 	call.Args[0], call.Args[1] = s.ChannelPrefix(), releases
+	call.Confirm = releases == 0
 	return call
 }

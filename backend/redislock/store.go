@@ -2,9 +2,8 @@ package redislock
 
 import (
 	"context"
+	"sync"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/dibs/dibs/internal/batch"
 	"github.com/dibs/dibs/internal/driver"
@@ -25,28 +24,50 @@ const (
 type store struct {
 	*redisnode.Node
 	signals *redisnode.Subscription
-	steps   *batch.Batcher[*step]
+	queues  sync.Map // of queue to *batch.Batcher[*step]
 }
 
-func newStore(client redis.UniversalClient, c config, listener driver.Listener) (*store, error) {
-	node, err := redisnode.New(client, c.prefix)
-	if err != nil {
-		return nil, err
+func newStore(node *redisnode.Node, listener driver.Listener) *store {
+	if node.Replicas > 0 {
+		listener = confirming{listener}
 	}
-	s := &store{Node: node, signals: node.Subscription(listener)}
-	s.steps = batch.New(lanes, maxBatch, s.send)
-	return s, nil
+	return &store{Node: node, signals: node.Subscription(listener)}
+}
+
+// confirming has a waiter ask again for a lock that it was handed: only a WAIT
+// after a write of its own shows that the replicas know.
+type confirming struct{ driver.Listener }
+
+func (l confirming) Granted(handOff driver.HandOff) { l.Wake(handOff.ID) }
+
+// queue keeps steps apart that must not wait for each other: those of different
+// shards, and releases from acquires that wait for replicas.
+type queue struct {
+	shard   string
+	confirm bool
+}
+
+func (s *store) do(st *step) {
+	_ = redisnode.Patiently(context.Background(), func() error {
+		q := queue{s.Shard(st.name), s.Replicas > 0 && st.terms != ""}
+		steps, ok := s.queues.Load(q)
+		if !ok {
+			steps, _ = s.queues.LoadOrStore(q, batch.New(lanes, maxBatch, s.send))
+		}
+		steps.(*batch.Batcher[*step]).Do(st)
+		return st.call.Err
+	})
 }
 
 func (s *store) Acquire(_ context.Context, req driver.Request) (driver.Reply, error) {
 	st := s.acquireStep(req)
-	s.steps.Do(st)
+	s.do(st)
 	result, err := st.call.Result(st.position)
 	if err != nil {
 		return driver.Reply{}, err
 	}
 	if token, granted := result.(int64); granted {
-		return driver.Reply{Granted: true, Token: token}, nil
+		return driver.Reply{Granted: true, Token: token}, st.call.Unconfirmed
 	}
 	obstacle, _ := result.([]any)
 	if len(obstacle) != 2 {
@@ -66,18 +87,19 @@ func (s *store) Acquire(_ context.Context, req driver.Request) (driver.Reply, er
 
 func (s *store) Release(_ context.Context, req driver.Request) (missing bool, err error) {
 	st := s.releaseStep(req.Name, req.ID)
-	s.steps.Do(st)
+	s.do(st)
 	found, err := st.call.Flag(st.position)
 	return !found && err == nil, err
 }
 
 func (s *store) Break(_ context.Context, name, id string) (bool, error) {
 	st := s.releaseStep(name, "!"+id)
-	s.steps.Do(st)
+	s.do(st)
 	return st.call.Flag(st.position)
 }
 
 func (s *store) Close() error {
+	s.Node.Close()
 	s.signals.Close()
 	return nil
 }

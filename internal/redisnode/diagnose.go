@@ -1,15 +1,217 @@
 package redisnode
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/dibs/dibs/internal/driver"
 )
 
-// Diagnose is driver.Driver's Diagnose.
+var checks = []struct {
+	name string
+	run  func(examination) driver.Finding
+}{
+	{"eviction", examination.eviction},
+	{"persistence", examination.persistence},
+	{"replication", examination.replication},
+	{"scripts", examination.scripts},
+	{"channels", examination.channels},
+	{"clock", examination.clock},
+}
+
+// Diagnose is driver.Driver's Diagnose. Of a cluster it gives, for each check,
+// the worst finding on any primary.
 func (n *Node) Diagnose(ctx context.Context) []driver.Finding {
 	ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
 	defer cancel()
-	return []driver.Finding{driver.CheckClock(func() (time.Time, error) { return n.Client.Time(ctx).Result() })}
+	primaries, err := n.Primaries(ctx)
+	byCheck := make([][]driver.Finding, len(checks))
+	for c := range checks {
+		byCheck[c] = make([]driver.Finding, len(primaries))
+	}
+	var running sync.WaitGroup
+	for p, primary := range primaries {
+		running.Go(func() {
+			for c, check := range checks {
+				byCheck[c][p] = check.run(examination{n, ctx, primary})
+			}
+		})
+	}
+	running.Wait()
+
+	findings := make([]driver.Finding, len(checks))
+	for c, check := range checks {
+		if err != nil {
+			findings[c] = unknown("the cluster's slots", err)
+		} else {
+			findings[c] = n.worst(byCheck[c], primaries)
+		}
+		findings[c].Check = check.name
+	}
+	return findings
+}
+
+var severities = []driver.Verdict{driver.OK, driver.Unknown, driver.Warning, driver.Failed}
+
+func (n *Node) worst(findings []driver.Finding, primaries []redis.UniversalClient) driver.Finding {
+	worst := slices.MaxFunc(findings, func(a, b driver.Finding) int {
+		return cmp.Compare(slices.Index(severities, a.Verdict), slices.Index(severities, b.Verdict))
+	})
+	var addrs []string
+	for p, f := range findings {
+		if server, ok := primaries[p].(*redis.Client); ok && f.Verdict == worst.Verdict {
+			addrs = append(addrs, server.Options().Addr)
+		}
+	}
+	if n.cluster != nil && worst.Verdict != driver.OK {
+		worst.Detail = strings.Join(addrs, ", ") + ": " + worst.Detail
+	}
+	return worst
+}
+
+// examination is the checks of one server.
+type examination struct {
+	node   *Node
+	ctx    context.Context
+	server redis.UniversalClient
+}
+
+func fine(detail string) driver.Finding { return driver.Finding{Verdict: driver.OK, Detail: detail} }
+
+func warning(detail, cure string) driver.Finding {
+	return driver.Finding{Verdict: driver.Warning, Detail: detail, Cure: cure}
+}
+
+func failure(detail, cure string) driver.Finding {
+	return driver.Finding{Verdict: driver.Failed, Detail: detail, Cure: cure}
+}
+
+func unknown(what string, err error) driver.Finding {
+	return driver.Finding{Verdict: driver.Unknown, Detail: "cannot read " + what + ": " + err.Error()}
+}
+
+// info returns these fields of a section of INFO, which a hosted server may leave out.
+func (e examination) info(section string, fields ...string) ([]string, error) {
+	text, err := e.server.Info(e.ctx, section).Result()
+	values := make([]string, len(fields))
+	for i, field := range fields {
+		_, rest, found := strings.Cut(text, "\n"+field+":")
+		if values[i], _, _ = strings.Cut(rest, "\r"); !found && err == nil {
+			err = fmt.Errorf("INFO has no %s", field)
+		}
+	}
+	return values, err
+}
+
+func (e examination) eviction() driver.Finding {
+	values, err := e.info("memory", "maxmemory_policy", "maxmemory")
+	switch policy, limit := values[0], values[1]; {
+	case policy == "noeviction":
+		return fine("maxmemory-policy is noeviction")
+	case err != nil:
+		return unknown("the memory policy", err)
+	case limit == "0":
+		return fine("there is no maxmemory, so the policy " + policy + " never evicts")
+	default:
+		return warning("maxmemory-policy is "+policy+": a full server can drop a held lock, and grant it again",
+			"set maxmemory-policy noeviction, or keep locks on a server of their own")
+	}
+}
+
+func (e examination) persistence() driver.Finding {
+	const cure = "set appendonly yes and appendfsync always, or keep a crashed server down for the longest TTL"
+	values, err := e.info("persistence", "aof_enabled")
+	if err != nil {
+		return unknown("the persistence settings", err)
+	}
+	if values[0] == "0" {
+		return warning("there is no append-only file: a restart forgets held locks and Once records, and grants them again", cure)
+	}
+	settings, err := e.server.ConfigGet(e.ctx, "appendfsync").Result()
+	switch fsync := settings["appendfsync"]; {
+	case err != nil || fsync == "":
+		return unknown("how often the append-only file is synced", cmp.Or(err, error(redis.Nil)))
+	case fsync != "always":
+		return warning("appendfsync is "+fsync+": a power loss can forget the latest grants", cure)
+	}
+	return fine("every write is synced to the append-only file")
+}
+
+func (e examination) replication() driver.Finding {
+	wanted := e.node.Replicas
+	if wanted > 0 {
+		if err := e.server.Do(e.ctx, "wait", 0, 1).Err(); denied(err) {
+			return failure("replicas="+strconv.Itoa(wanted)+" needs WAIT, which is denied", "allow WAIT, or leave out replicas")
+		}
+	}
+	values, err := e.info("replication", "role", "connected_slaves")
+	connected, _ := strconv.Atoi(values[1])
+	switch {
+	case values[0] == "slave":
+		return failure("this server is a replica", "connect to its primary")
+	case err != nil:
+		return unknown("the replication state", err)
+	case connected < wanted:
+		return failure(fmt.Sprintf("replicas=%d is required, and %d are connected", wanted, connected), "bring the replicas back, or require fewer")
+	case connected > wanted:
+		return warning(fmt.Sprintf("replication is asynchronous, and grants wait for %d of %d replicas: a failover to one that lags grants a held lock again", wanted, connected),
+			fmt.Sprintf(e.node.ReplicasCure, connected))
+	case connected == 0:
+		return fine("there is no replica to fail over to")
+	}
+	return fine(fmt.Sprintf("grants wait for all %d replicas", connected))
+}
+
+var emptyScript = NewScript("return 0")
+
+func (e examination) scripts() driver.Finding {
+	if e.node.NoScripts {
+		return fine("scripts are not used")
+	}
+	err := e.server.Eval(e.ctx, emptyScript.source, nil).Err()
+	if err == nil {
+		err = e.server.EvalSha(e.ctx, emptyScript.digest, nil).Err()
+	}
+	switch {
+	case denied(err):
+		return failure("EVAL or EVALSHA is denied", e.node.ScriptsCure)
+	case err != nil:
+		return unknown("the result of a script", err)
+	}
+	return fine("scripts run")
+}
+
+func (e examination) channels() driver.Finding {
+	if e.node.NoScripts {
+		return fine("channels are not needed: waiters poll")
+	}
+	channel := e.node.ChannelPrefix() + driver.NewClientID()
+	_, err := abandonable(e.ctx, func() (any, error) {
+		pubsub := e.server.Subscribe(e.ctx, channel)
+		defer func() { _ = pubsub.Close() }()
+		return pubsub.ReceiveTimeout(e.ctx, driver.CallTimeout)
+	})
+	if err == nil {
+		err = e.server.Publish(e.ctx, channel, "").Err()
+	}
+	switch {
+	case denied(err):
+		return warning("channels are denied, so waiters poll: no guarantee is at risk, but a lock changes hands more slowly",
+			"allow SUBSCRIBE and PUBLISH on the channels &"+e.node.pattern(""))
+	case err != nil:
+		return unknown("from a channel", err)
+	}
+	return fine("waiters are signalled")
+}
+
+func (e examination) clock() driver.Finding {
+	return driver.CheckClock(func() (time.Time, error) { return e.server.Time(e.ctx).Result() })
 }

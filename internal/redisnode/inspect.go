@@ -5,10 +5,7 @@ import (
 	_ "embed"
 	"iter"
 	"strconv"
-	"sync"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/dibs/dibs/internal/driver"
 )
@@ -31,7 +28,17 @@ func (n *Node) Inspect(ctx context.Context, name string) (driver.Status, error) 
 }
 
 // InspectAll reads several locks in one round trip.
-func (n *Node) InspectAll(ctx context.Context, names []string) ([]driver.Status, error) {
+func (n *Node) InspectAll(ctx context.Context, names []string) (statuses []driver.Status, _ error) {
+	ctx, cancel := bounded(ctx)
+	defer cancel()
+	err := Patiently(ctx, func() (err error) {
+		statuses, err = n.inspectAll(ctx, names)
+		return err
+	})
+	return statuses, err
+}
+
+func (n *Node) inspectAll(ctx context.Context, names []string) ([]driver.Status, error) {
 	groups := n.Group(len(names), func(i int) string { return names[i] })
 	calls := make([]*Call, len(groups))
 	for g, group := range groups {
@@ -40,7 +47,11 @@ func (n *Node) InspectAll(ctx context.Context, names []string) ([]driver.Status,
 			calls[g].Keys = n.AppendLockKeys(calls[g].Keys, names[i])
 		}
 	}
-	n.Run(ctx, calls...)
+	if n.NoScripts {
+		n.inspectWithoutScript(ctx, calls)
+	} else {
+		n.Run(ctx, calls...)
+	}
 	statuses := make([]driver.Status, len(names))
 	for g, group := range groups {
 		for position, i := range group {
@@ -70,7 +81,7 @@ func parseStatus(name string, now int64, reply any) (driver.Status, error) {
 	if err := CheckFormat("the lock "+strconv.Quote(name), value); err != nil {
 		return status, err
 	}
-	if left != absent && !isMarker(value) {
+	if left != absent && !IsMarker(value) {
 		holder, ours := ParseHolder(value, now)
 		if !ours {
 			holder = driver.Entry{Mode: driver.Exclusive, Foreign: true}
@@ -95,7 +106,7 @@ func parseStatus(name string, now int64, reply any) (driver.Status, error) {
 		case !ok || entry.Remaining <= 0:
 		case score > 0:
 			status.Waiters = append(status.Waiters, entry)
-		case isMarker(value):
+		case IsMarker(value):
 			status.Holders = append(status.Holders, entry)
 		}
 	}
@@ -170,23 +181,4 @@ func (n *Node) ScanKeys(ctx context.Context, prefix string, nameOf func(key stri
 			}
 		}
 	}
-}
-
-// Primaries returns a client for each server that holds keys.
-func (n *Node) Primaries(ctx context.Context) ([]redis.UniversalClient, error) {
-	cluster, ok := n.Client.(*redis.ClusterClient)
-	if !ok {
-		return []redis.UniversalClient{n.Client}, nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
-	defer cancel()
-	var mu sync.Mutex
-	var primaries []redis.UniversalClient
-	err := cluster.ForEachMaster(ctx, func(_ context.Context, primary *redis.Client) error {
-		mu.Lock()
-		defer mu.Unlock()
-		primaries = append(primaries, primary.WithTimeout(driver.CallTimeout))
-		return nil
-	})
-	return primaries, err
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/sha1"
 	"encoding/hex"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -16,25 +17,43 @@ import (
 type Node struct {
 	Keys
 	Client redis.UniversalClient
+
+	// Settings, for a backend to change before the first call.
+	Replicas     int  // how many have to confirm a grant, a renewal or a record
+	NoScripts    bool // Inspect, List and Diagnose do without
+	ScriptsCure  string
+	ReplicasCure string // a format for the number of replicas
+
+	cluster *cluster // nil for one server
 }
 
 // New wraps a caller's client, whose own timeouts are set aside: it may have none.
+// For a cluster the Node opens connections of its own, until Close.
 func New(client redis.UniversalClient, prefix string) (*Node, error) {
 	if err := CheckPrefix(prefix); err != nil {
 		return nil, err
 	}
-	n := &Node{Keys: Keys{prefix: prefix}, Client: client}
+	n := &Node{Keys: Keys{prefix: prefix}, Client: client, ScriptsCure: "allow EVAL and EVALSHA", ReplicasCure: "run it without its %d replicas"}
 	switch client := client.(type) {
 	case nil:
 		return nil, driver.Invalidf("the Redis client is nil")
 	case *redis.Client:
-		n.Client = client.WithTimeout(driver.CallTimeout)
+		view := client.WithTimeout(driver.CallTimeout) // shares the pool, and copies the options
+		view.Options().ContextTimeoutEnabled, view.Options().MaxRetries = true, 0
+		n.Client = view
 	case *redis.ClusterClient:
-		n.sharded = true
+		n.sharded, n.cluster = true, newCluster(client.Options())
 	case *redis.Ring:
 		return nil, driver.Invalidf("a redis.Ring moves keys when a shard fails, which would grant a lock twice")
 	}
 	return n, nil
+}
+
+// Close closes the connections that the Node itself opened.
+func (n *Node) Close() {
+	if n.cluster != nil {
+		n.cluster.close()
+	}
 }
 
 // Script is Lua that opens with a comment on its arguments.
@@ -56,6 +75,10 @@ type Call struct {
 	// TellUncached adds "uncached" to Args if the server lacks the script, as it
 	// does after every restart.
 	TellUncached bool
+
+	// Confirm has Run wait for the Node's Replicas, and set Unconfirmed without them.
+	Confirm     bool
+	Unconfirmed error
 
 	Reply []any // scripts return an array
 	Err   error
@@ -91,7 +114,18 @@ func (c *Call) command(ctx context.Context, withSource bool) sentOnce {
 func (n *Node) Run(ctx context.Context, calls ...*Call) {
 	ctx, cancel := bounded(ctx)
 	defer cancel()
-	n.send(ctx, calls, false)
+	if n.cluster == nil {
+		n.runOn(ctx, n.Client, false, calls)
+	} else {
+		n.runOnShards(ctx, calls)
+	}
+	for _, call := range calls {
+		call.Err = n.explain(call.Err)
+	}
+}
+
+func (n *Node) runOn(ctx context.Context, server redis.UniversalClient, asking bool, calls []*Call) {
+	n.send(ctx, server, asking, calls, false)
 	var uncached []*Call
 	for _, call := range calls {
 		if call.Err != nil && redis.HasErrorPrefix(call.Err, "NOSCRIPT") {
@@ -99,26 +133,35 @@ func (n *Node) Run(ctx context.Context, calls ...*Call) {
 		}
 	}
 	if uncached != nil {
-		n.send(ctx, uncached, true)
+		n.send(ctx, server, asking, uncached, true)
 	}
 }
 
-func (n *Node) send(ctx context.Context, calls []*Call, withSource bool) {
-	if len(calls) == 1 {
+func (n *Node) send(ctx context.Context, server redis.UniversalClient, asking bool, calls []*Call, withSource bool) {
+	confirm := n.Replicas > 0 && slices.ContainsFunc(calls, func(call *Call) bool { return call.Confirm })
+	if len(calls) == 1 && !asking && !confirm {
 		cmd := calls[0].command(ctx, withSource)
-		_ = n.Client.Process(ctx, cmd)
+		_ = server.Process(ctx, cmd)
 		calls[0].Reply, calls[0].Err = cmd.Result()
 		return
 	}
-	pipeline := n.Client.Pipeline()
+	pipeline := server.Pipeline()
 	cmds := make([]sentOnce, len(calls))
 	for i, call := range calls {
+		if asking {
+			pipeline.Do(ctx, "asking")
+		}
 		cmds[i] = call.command(ctx, withSource)
 		_ = pipeline.Process(ctx, cmds[i])
+	}
+	var wait *redis.Cmd
+	if confirm {
+		wait = n.wait(ctx, pipeline)
 	}
 	_, _ = pipeline.Exec(ctx)
 	for i, call := range calls {
 		call.Reply, call.Err = cmds[i].Result()
+		call.Unconfirmed = n.shortfall(wait)
 	}
 }
 
@@ -142,12 +185,15 @@ func (c *Call) Result(i int) (any, error) {
 	return nil, err
 }
 
-// Flag is Result for an element that is 1 or 0.
+// Flag is Result for an element that is 1 or 0. A 1 that is Unconfirmed is an error.
 func (c *Call) Flag(i int) (bool, error) {
 	result, err := c.Result(i)
 	number, ok := result.(int64)
 	if err == nil && !ok {
 		err = Unexpected(result)
+	}
+	if number == 1 && c.Confirm && c.Unconfirmed != nil {
+		return false, c.Unconfirmed
 	}
 	return number == 1, err
 }

@@ -1,6 +1,7 @@
 package redisnode
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"errors"
@@ -25,17 +26,26 @@ func (k Keys) RecordKey(name string) string { return k.Companion(k.Slot(name), "
 
 // Record is driver.Driver's Record.
 func (n *Node) Record(ctx context.Context, req driver.Request, value []byte, keep time.Duration) (bool, error) {
-	call := &Call{Script: recordScript, Keys: []string{n.Lock(req.Name), n.RecordKey(req.Name)}, Args: []any{req.ID, value, keep.Milliseconds()}}
+	call := &Call{Script: recordScript, Keys: []string{n.Lock(req.Name), n.RecordKey(req.Name)}, Args: []any{req.ID, value, keep.Milliseconds()}, Confirm: true}
 	n.Run(ctx, call)
 	return call.Flag(0)
 }
 
 // Recall is driver.Driver's Recall.
 func (n *Node) Recall(ctx context.Context, name string) ([]byte, error) {
+	ctx, cancel := bounded(ctx)
+	defer cancel()
 	call := &Call{Script: recallScript, Keys: []string{n.RecordKey(name)}}
 	n.Run(ctx, call)
 	result, err := call.Result(0)
 	stored, _ := result.(string)
+	if stored != "" && n.Replicas > 0 { // its writer may still be waiting for them, or have given up
+		call.Args, call.Confirm = []any{"rewrite"}, true
+		n.Run(ctx, call)
+		result, err = call.Result(0)
+		stored, _ = result.(string)
+		err = cmp.Or(err, call.Unconfirmed)
+	}
 	if err != nil || stored == "" {
 		return nil, err
 	}

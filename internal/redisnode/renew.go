@@ -3,6 +3,9 @@ package redisnode
 import (
 	"context"
 	_ "embed"
+	"errors"
+	"slices"
+	"time"
 
 	"github.com/dibs/dibs/internal/driver"
 )
@@ -27,10 +30,69 @@ func (k Keys) AppendLockKeys(keys []string, name string) []string {
 
 // Renew is driver.Driver's Renew.
 func (n *Node) Renew(ctx context.Context, reqs []driver.Request) []driver.Renewal {
+	return n.RenewByShard(ctx, reqs, n.renew)
+}
+
+// RenewalGroups is Group for renewals. In a cluster each goes alone, since the
+// keys of a migrating slot can be on either side.
+func (n *Node) RenewalGroups(reqs []driver.Request) [][]int {
 	groups := n.Group(len(reqs), func(i int) string { return reqs[i].Name })
+	if n.sharded {
+		return slices.Collect(slices.Chunk(slices.Concat(groups...), 1))
+	}
+	return groups
+}
+
+var errLagging = errors.New("the lock's shard is slower to answer than the others")
+
+// RenewByShard gives renew the requests of each shard, all at the same time. Once
+// one has answered, the rest get a sixth of the shortest TTL: a hung shard must
+// not hold back the news that the others renewed.
+func (n *Node) RenewByShard(ctx context.Context, reqs []driver.Request, renew func(context.Context, []driver.Request) []driver.Renewal) []driver.Renewal {
+	if n.cluster == nil {
+		return renew(ctx, reqs)
+	}
+	type part struct {
+		indexes  []int
+		reqs     []driver.Request
+		renewals []driver.Renewal
+	}
+	parts := map[string]part{}
+	grace := driver.CallTimeout
+	for i, req := range reqs {
+		shard := n.Shard(req.Name)
+		parts[shard] = part{indexes: append(parts[shard].indexes, i), reqs: append(parts[shard].reqs, req)}
+		grace = min(grace, req.TTL/6)
+	}
+	answered := make(chan part, len(parts))
+	for _, p := range parts {
+		n.cluster.spawn(func() {
+			p.renewals = renew(ctx, p.reqs)
+			answered <- p
+		})
+	}
+	renewals := slices.Repeat([]driver.Renewal{{Err: errLagging}}, len(reqs))
+	var late <-chan time.Time
+	for range len(parts) {
+		select {
+		case p := <-answered:
+			for j, i := range p.indexes {
+				if renewals[i] = p.renewals[j]; late == nil && renewals[i].Held {
+					late = time.After(grace)
+				}
+			}
+		case <-late:
+			return renewals
+		}
+	}
+	return renewals
+}
+
+func (n *Node) renew(ctx context.Context, reqs []driver.Request) []driver.Renewal {
+	groups := n.RenewalGroups(reqs)
 	calls := make([]*Call, len(groups))
 	for g, group := range groups {
-		call := &Call{Script: renewScript}
+		call := &Call{Script: renewScript, Confirm: true}
 		for _, i := range group {
 			if req := reqs[i]; req.Mode == driver.Exclusive {
 				// One key, so that it goes through while its slot migrates.

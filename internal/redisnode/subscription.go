@@ -3,6 +3,7 @@ package redisnode
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -49,14 +50,19 @@ func (s *Subscription) Ensure() (live bool) {
 func (s *Subscription) Close() {
 	s.start.Do(func() {})
 	s.cancel()
-	s.running.Wait()
+	ctx, cancel := context.WithTimeout(context.Background(), driver.CallTimeout)
+	defer cancel()
+	// A caller's client that has no timeouts may be asking a hung sentinel.
+	_, _ = abandonable(ctx, func() (struct{}, error) {
+		s.running.Wait()
+		return struct{}{}, nil
+	})
 }
 
 func (s *Subscription) run() {
 	for {
 		pause := resubscribePause
-		var refusal redis.Error
-		if err := s.listen(); errors.As(err, &refusal) && !redis.IsLoadingError(err) {
+		if denied(s.listen()) {
 			pause = deniedPause // an ACL user without channels, most likely
 		}
 		if s.live.Swap(false) {
@@ -73,7 +79,12 @@ func (s *Subscription) run() {
 // listen serves one connection. It does its own health check, because the one
 // in go-redis never waits for the pong.
 func (s *Subscription) listen() error {
-	pubsub := s.node.Client.Subscribe(s.ctx, s.node.ChannelPrefix()+s.listener.ID())
+	primaries, err := s.node.Primaries(s.ctx)
+	if err != nil {
+		return err
+	}
+	server := primaries[rand.N(len(primaries))] // a cluster gives every message to every node
+	pubsub := server.Subscribe(s.ctx, s.node.ChannelPrefix()+s.listener.ID())
 	defer func() { _ = pubsub.Close() }()
 	defer context.AfterFunc(s.ctx, func() { _ = pubsub.Close() })()
 	for pinged := false; ; {

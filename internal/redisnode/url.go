@@ -41,6 +41,10 @@ func ClientOptions(u *storeurl.URL, database string, tlsConfig *tls.Config) (*re
 		return nil, driver.Invalidf("the URL has a user and no password: write user:password@, or :password@ for a password alone")
 	}
 
+	return ownOptions(options), nil
+}
+
+func ownOptions(options *redis.Options) *redis.Options {
 	// dibs retries by itself, and knows which calls it can repeat.
 	options.MaxRetries, options.DialerRetries = -1, 1
 	options.ContextTimeoutEnabled = true
@@ -49,5 +53,5 @@ func ClientOptions(u *storeurl.URL, database string, tlsConfig *tls.Config) (*re
 	}
 	options.DisableIdentity = true
 	options.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
-	return options, nil
+	return options
 }

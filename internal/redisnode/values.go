@@ -75,10 +75,10 @@ func ParseHolder(value string, now int64) (driver.Entry, bool) {
 	return entry, ok && err == nil && driver.ValidID(id)
 }
 
-// isMarker reports whether value stands in for shared holders or permits:
+// IsMarker reports whether value stands in for shared holders or permits:
 // "dibs1 shared 0" or "dibs1 permit LIMIT". On a Redlock node, "dibs1 disputed 0"
 // stands in for claims of which any one may be the holder.
-func isMarker(value string) bool {
+func IsMarker(value string) bool {
 	return strings.HasPrefix(value, "dibs1 shared ") || strings.HasPrefix(value, "dibs1 permit ") || value == "dibs1 disputed 0"
 }
 

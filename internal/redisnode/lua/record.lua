@@ -6,8 +6,11 @@
 
 local own = 'dibs1 ' .. ARGV[1]
 local recorded = redis.call('GETRANGE', KEYS[2], 0, #own - 1)
-if recorded ~= '' then
-  return {recorded == own and 1 or 0}
+if recorded == own then
+  redis.call('PEXPIRE', KEYS[2], ARGV[3]) -- a replay has to write, or a WAIT would not cover it
+  return {1}
+elseif recorded ~= '' then
+  return {0}
 end
 if redis.call('GETRANGE', KEYS[1], 0, #own - 1) ~= own then
   return {0}

@@ -1,0 +1,264 @@
+package redislock
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/redisnode"
+)
+
+// plainStore is the driver.Driver for servers that deny scripts. It stores what
+// step.lua does for an exclusive holder, and never joins a queue.
+type plainStore struct{ *redisnode.Node }
+
+type command = redisnode.Command
+
+// watch watches and reads keys. A value is empty if the key is absent or no string.
+func watch(s *redisnode.Session, keys []string, unwatched []string, more ...command) (values []string, _ []*redis.Cmd, _ error) {
+	read := command{"mget"}
+	for _, key := range slices.Concat(keys, unwatched) {
+		read = append(read, key)
+	}
+	replies, err := s.Watch(keys, append([]command{read}, more...)...)
+	if err != nil {
+		return nil, nil, err
+	}
+	items, _ := replies[0].Slice()
+	if len(items) != len(read)-1 {
+		return nil, nil, redisnode.Unexpected(items)
+	}
+	for _, item := range items {
+		value, _ := item.(string)
+		values = append(values, value)
+	}
+	return values, replies[1:], nil
+}
+
+// writtenBy is true of a lock's value or a record that this claim stored.
+func writtenBy(value, id string) bool { return strings.HasPrefix(value, "dibs1 "+id+" ") }
+
+// changed reads the result of a SET NX, PEXPIRE or DEL in a transaction.
+func changed(results []any, i int, err error) (bool, error) {
+	if err != nil {
+		return false, err
+	}
+	err, _ = results[i].(error)
+	return results[i] == "OK" || results[i] == int64(1), err
+}
+
+func (p plainStore) Acquire(ctx context.Context, req driver.Request) (reply driver.Reply, _ error) {
+	if req.Mode != driver.Exclusive {
+		return reply, driver.Unsupportedf("shared locks and limits need scripts, which are turned off")
+	}
+	ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
+	defer cancel()
+	lock, counter := p.Lock(req.Name), p.Counter(p.Slot(req.Name), "token")
+	err := p.Transact(ctx, lock, func(s *redisnode.Session) error {
+		reply = driver.Reply{RetryIn: pollInterval}
+		// Watching the lock proves that no grant of it came between this token and ours.
+		values, clock, err := watch(s, []string{lock}, []string{counter}, command{"time"})
+		if err != nil {
+			return err
+		}
+		now, timeErr := redisnode.ParseTime(clock[0].Val())
+		if err := cmp.Or(redisnode.CheckFormat("the lock", values[0]), clock[0].Err(), timeErr); err != nil {
+			return err
+		}
+		last, _ := strconv.ParseInt(values[1], 10, 64)
+		token := max(last+1, now.UnixMicro())
+		write := command{"set", lock, fmt.Sprintf("dibs1 %s %d %d %s", req.ID, token, now.UnixMilli(), redisnode.Terms(req)), "nx", "px", req.TTL.Milliseconds()}
+		switch holder, known := redisnode.ParseHolder(values[0], 0); {
+		case known && holder.ID == req.ID:
+			token, write = holder.Token, command{"pexpire", lock, req.TTL.Milliseconds()}
+		case known:
+			reply.Holder = &holder.Owner
+			return nil
+		case values[0] != "":
+			return nil
+		}
+		results, err := s.Commit(true, write)
+		if granted, err := changed(results, 0, err); !granted {
+			return err
+		}
+		reply = driver.Reply{Granted: true, Token: token}
+		return s.Unconfirmed
+	})
+	if err == nil && reply.Granted {
+		err = p.raise(ctx, counter, reply.Token)
+	}
+	return reply, err
+}
+
+// raise brings the counter up to a token before anyone uses it (G7). Every name
+// shares the counter, but a writer that gets in between soon has a later token,
+// which does as well. Watching it together with the lock could starve instead.
+func (p plainStore) raise(ctx context.Context, counter string, token int64) error {
+	return p.Transact(ctx, counter, func(s *redisnode.Session) error {
+		values, _, err := watch(s, []string{counter}, nil)
+		if err != nil {
+			return err
+		}
+		if last, _ := strconv.ParseInt(values[0], 10, 64); last >= token {
+			return nil
+		}
+		results, err := s.Commit(true, command{"set", counter, token})
+		_, err = changed(results, 0, err)
+		return cmp.Or(err, s.Unconfirmed)
+	})
+}
+
+func (p plainStore) Renew(ctx context.Context, reqs []driver.Request) []driver.Renewal {
+	return p.RenewByShard(ctx, reqs, func(ctx context.Context, reqs []driver.Request) []driver.Renewal {
+		ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
+		defer cancel()
+		renewals := make([]driver.Renewal, len(reqs))
+		redisnode.InParallel(p.RenewalGroups(reqs), func(group []int) { p.renew(ctx, reqs, group, renewals) })
+		return renewals
+	})
+}
+
+// renew drops the locks that are no longer ours from each attempt, so that their
+// new holders cannot spoil the next.
+func (p plainStore) renew(ctx context.Context, reqs []driver.Request, ours []int, renewals []driver.Renewal) {
+	err := p.Transact(ctx, p.Lock(reqs[ours[0]].Name), func(s *redisnode.Session) error {
+		var locks []string
+		for _, i := range ours {
+			locks = append(locks, p.Lock(reqs[i].Name))
+		}
+		values, _, err := watch(s, locks, nil)
+		if err != nil {
+			return err
+		}
+		var still []int
+		var writes []command
+		for j, i := range ours {
+			if writtenBy(values[j], reqs[i].ID) {
+				still, writes = append(still, i), append(writes, command{"pexpire", locks[j], reqs[i].TTL.Milliseconds()})
+			}
+		}
+		if ours = still; ours == nil {
+			return nil
+		}
+		results, err := s.Commit(true, writes...)
+		for j, i := range ours {
+			renewals[i].Held, renewals[i].Err = changed(results, j, err)
+		}
+		return cmp.Or(err, s.Unconfirmed)
+	})
+	for _, i := range ours {
+		if err != nil {
+			renewals[i] = driver.Renewal{Err: err}
+		}
+	}
+}
+
+func (p plainStore) Release(ctx context.Context, req driver.Request) (missing bool, err error) {
+	found, _, err := p.remove(ctx, req.Name, req.ID)
+	return !found && err == nil, err
+}
+
+// remove deletes an exclusive lock, and wakes the first waiter that uses scripts.
+func (p plainStore) remove(ctx context.Context, name, id string) (found bool, value string, _ error) {
+	keys := p.AppendLockKeys(nil, name)
+	err := p.Transact(ctx, keys[0], func(s *redisnode.Session) error {
+		values, queue, err := watch(s, keys[:1], nil, command{"zrangebyscore", keys[1], 1, "+inf", "limit", 0, 1})
+		if err != nil {
+			return err
+		}
+		if value = values[0]; !writtenBy(value, id) {
+			return nil
+		}
+		results, err := s.Commit(false, command{"del", keys[0]})
+		found, err = changed(results, 0, err)
+		if first, _ := queue[0].StringSlice(); found && len(first) > 0 {
+			s.Signal(first[0])
+		}
+		return err
+	})
+	return found, value, err
+}
+
+func (p plainStore) Break(ctx context.Context, name, id string) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
+	defer cancel()
+	broken, value, err := p.remove(ctx, name, id)
+	if err = cmp.Or(err, redisnode.CheckFormat("the lock", value)); err != nil || !redisnode.IsMarker(value) {
+		return broken, err
+	}
+
+	// Clients with scripts share the lock. Each change among them touches its key.
+	keys := p.AppendLockKeys(nil, name)
+	err = p.Transact(ctx, keys[0], func(s *redisnode.Session) error {
+		values, queue, err := watch(s, keys[:1], keys[1:], command{"zrangebyscore", keys[1], "-inf", -1})
+		if err != nil {
+			return err
+		}
+		sharers, err := queue[0].StringSlice()
+		if !redisnode.IsMarker(values[0]) || !slices.Contains(sharers, id) {
+			return err
+		}
+		writes := []command{{"zrem", keys[1], id}, {"hdel", keys[2], id}, {"del", keys[0]}}
+		if len(sharers) > 1 {
+			writes = writes[:2]
+		}
+		results, err := s.Commit(false, writes...)
+		broken, err = changed(results, 0, err)
+		return err
+	})
+	return broken, err
+}
+
+func (p plainStore) Record(ctx context.Context, req driver.Request, value []byte, keep time.Duration) (recorded bool, _ error) {
+	keys := []string{p.Lock(req.Name), p.RecordKey(req.Name)}
+	err := p.Transact(ctx, keys[0], func(s *redisnode.Session) error {
+		values, _, err := watch(s, keys, nil)
+		if err != nil {
+			return err
+		}
+		mayWrite := writtenBy(values[1], req.ID) || values[1] == "" && writtenBy(values[0], req.ID)
+		if !mayWrite {
+			return nil
+		}
+		results, err := s.Commit(true, command{"set", keys[1], "dibs1 " + req.ID + " " + string(value), "px", keep.Milliseconds()})
+		recorded, err = changed(results, 0, err)
+		return cmp.Or(err, s.Unconfirmed)
+	})
+	return recorded, err
+}
+
+func (p plainStore) Recall(ctx context.Context, name string) (value []byte, _ error) {
+	key := p.RecordKey(name)
+	err := p.Transact(ctx, key, func(s *redisnode.Session) error {
+		value = nil
+		values, expiry, err := watch(s, []string{key}, nil, command{"pttl", key})
+		if err != nil || values[0] == "" {
+			return err
+		}
+		if _, value, err = redisnode.ParseRecord(values[0]); err != nil || p.Replicas == 0 {
+			return err
+		}
+		// Its writer may have given up on the replicas, and WAIT needs a write of ours.
+		left, err := expiry[0].Int64()
+		if left > 0 {
+			_, err = s.Commit(true, command{"pexpire", key, left})
+		}
+		return cmp.Or(err, s.Unconfirmed)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return value, nil
+}
+
+func (p plainStore) Close() error {
+	p.Node.Close()
+	return nil
+}

@@ -1,0 +1,268 @@
+package redisnode
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/dibs/dibs/internal/driver"
+)
+
+const (
+	reloadPause = 100 * time.Millisecond // between two readings of the slots
+	askNextIn   = 100 * time.Millisecond // while the node that was asked for them is silent
+	maxHops     = 5
+)
+
+// cluster knows which primary has which slot, and has its own connections to
+// each. It takes only the settings of a redis.ClusterClient: that waits for the
+// slowest shard of a pipeline, sends WAIT to any node, and may ask a hung node
+// for the slots and wait for ever.
+type cluster struct {
+	options *redis.ClusterOptions
+	ctx     context.Context
+	cancel  context.CancelFunc // called under mu
+	running sync.WaitGroup
+
+	mu      sync.Mutex
+	servers map[string]*redis.Client // by address
+	members []string
+	owners  []string // by slot; nil until read
+	readAt  time.Time
+	readErr error
+	reading chan struct{} // closed when the reading under way ends
+}
+
+func newCluster(options *redis.ClusterOptions) *cluster {
+	c := &cluster{options: options, servers: map[string]*redis.Client{}}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	return c
+}
+
+func (c *cluster) close() {
+	c.mu.Lock()
+	c.cancel()
+	for _, server := range c.servers {
+		_ = server.Close()
+	}
+	c.mu.Unlock()
+	c.running.Wait()
+}
+
+// spawn runs work on a goroutine that close waits for, unless it has begun.
+func (c *cluster) spawn(work func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ctx.Err() == nil {
+		c.running.Go(work)
+	} else {
+		go work() // its first call fails
+	}
+}
+
+func (c *cluster) server(addr string) (*redis.Client, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ctx.Err() != nil {
+		return nil, redis.ErrClosed
+	}
+	if o := c.options; c.servers[addr] == nil {
+		c.servers[addr] = o.NewClient(ownOptions(&redis.Options{
+			Addr: addr, ClientName: o.ClientName, Protocol: o.Protocol, Dialer: o.Dialer, OnConnect: o.OnConnect, TLSConfig: o.TLSConfig,
+			Username: o.Username, Password: o.Password, AuthEmptyPassword: o.AuthEmptyPassword,
+			CredentialsProvider: o.CredentialsProvider, CredentialsProviderContext: o.CredentialsProviderContext,
+			StreamingCredentialsProvider: o.StreamingCredentialsProvider,
+			ConnMaxIdleTime:              o.ConnMaxIdleTime, ConnMaxLifetime: o.ConnMaxLifetime,
+		}))
+	}
+	return c.servers[addr], nil
+}
+
+// knownOwner is empty until the slots have been read.
+func (c *cluster) knownOwner(slot Slot) string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.owners == nil {
+		return ""
+	}
+	return c.owners[slot]
+}
+
+// owner returns the address of the slot's primary.
+func (c *cluster) owner(ctx context.Context, slot Slot) (string, error) {
+	c.mu.Lock()
+	age := time.Since(c.readAt)
+	c.mu.Unlock()
+	addr := c.knownOwner(slot)
+	switch {
+	case addr == "":
+		if err := c.awaitReload(ctx); err != nil {
+			return "", err
+		}
+	case c.options.ClusterSlots != nil && age > time.Second:
+		// Servers under Sentinel do not redirect, and a deposed one still takes writes.
+		ctx, cancel := context.WithTimeout(ctx, 2*reloadPause)
+		defer cancel()
+		_ = c.awaitReload(ctx)
+	default:
+		return addr, nil
+	}
+	if addr = c.knownOwner(slot); addr == "" {
+		return "", fmt.Errorf("no node of the cluster has slot %d", slot)
+	}
+	return addr, nil
+}
+
+// primaries returns the addresses of those that have slots now.
+func (c *cluster) primaries(ctx context.Context) ([]string, error) {
+	if err := c.awaitReload(ctx); err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	addrs := slices.DeleteFunc(slices.Compact(slices.Clone(c.owners)), func(addr string) bool { return addr == "" })
+	slices.Sort(addrs)
+	return slices.Compact(addrs), nil
+}
+
+func (c *cluster) awaitReload(ctx context.Context) error {
+	select {
+	case <-c.reload():
+	case <-ctx.Done():
+		return fmt.Errorf("no node told the cluster's slots: %w", ctx.Err())
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.readErr
+}
+
+// reload has the slots read again, in the background.
+func (c *cluster) reload() <-chan struct{} {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.reading != nil {
+		return c.reading
+	}
+	done := make(chan struct{})
+	if c.ctx.Err() != nil {
+		c.readErr = redis.ErrClosed
+		close(done)
+		return done
+	}
+	c.reading = done
+	pause := reloadPause - time.Since(c.readAt)
+	addrs := slices.Concat(shuffled(c.members), shuffled(c.options.Addrs))
+	c.running.Go(func() {
+		defer close(done)
+		ctx, cancel := context.WithTimeout(c.ctx, driver.CallTimeout)
+		defer cancel()
+		sleep(ctx, pause)
+		c.adopt(c.readSlots(ctx, addrs))
+	})
+	return done
+}
+
+func shuffled(addrs []string) []string {
+	addrs = slices.Clone(addrs)
+	rand.Shuffle(len(addrs), func(i, j int) { addrs[i], addrs[j] = addrs[j], addrs[i] })
+	return addrs
+}
+
+type layout struct {
+	ranges []redis.ClusterSlot
+	err    error
+}
+
+// readSlots asks one node after another, without waiting long for any.
+func (c *cluster) readSlots(ctx context.Context, addrs []string) layout {
+	if c.options.ClusterSlots != nil {
+		ranges, err := abandonable(ctx, func() ([]redis.ClusterSlot, error) { return c.options.ClusterSlots(ctx) })
+		return layout{ranges, err}
+	}
+	answers := make(chan layout, len(addrs))
+	last := layout{err: errors.New("the cluster client has no address")}
+	for asked, failed := 0, 0; failed < len(addrs) && last.err != nil; {
+		var next <-chan time.Time
+		if asked < len(addrs) {
+			addr := addrs[asked]
+			c.spawn(func() { answers <- c.askSlots(ctx, addr) })
+			asked, next = asked+1, time.After(askNextIn)
+		}
+		select {
+		case last = <-answers:
+			failed++
+		case <-next:
+		}
+	}
+	return last
+}
+
+func (c *cluster) askSlots(ctx context.Context, addr string) (l layout) {
+	server, err := c.server(addr)
+	if err == nil {
+		l.ranges, err = server.ClusterSlots(ctx).Result()
+	}
+	switch {
+	case err != nil && strings.Contains(err.Error(), "cluster support disabled"):
+		l.err = driver.Invalidf("redis at %s is not a cluster node: use redis:// or a redis.Client", addr)
+	case err != nil:
+		l.err = fmt.Errorf("asking %s for the cluster's slots: %w", addr, err)
+	case len(l.ranges) == 0:
+		l.err = fmt.Errorf("the cluster of %s has no slots assigned", addr)
+	}
+	for _, r := range l.ranges {
+		for i := range r.Nodes {
+			r.Nodes[i].Addr = reachable(r.Nodes[i].Addr, addr)
+		}
+	}
+	return l
+}
+
+// reachable completes an address that the node at teller gave. A node that does
+// not know how it is reached gives no host, or a loopback one.
+func reachable(addr, teller string) string {
+	colon := strings.LastIndexByte(addr, ':')
+	host, port := strings.Trim(addr[:max(colon, 0)], "[]"), addr[colon+1:]
+	if host == "" || host == "?" || net.ParseIP(host).IsLoopback() {
+		host, _, _ = net.SplitHostPort(teller)
+	}
+	return net.JoinHostPort(host, port)
+}
+
+func (c *cluster) adopt(l layout) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.reading, c.readAt, c.readErr = nil, time.Now(), l.err
+	if l.err == nil && !slices.ContainsFunc(l.ranges, func(r redis.ClusterSlot) bool { return len(r.Nodes) > 0 }) {
+		c.readErr = errors.New("the cluster has no slots assigned")
+	}
+	if c.readErr != nil {
+		return
+	}
+	former := c.members
+	c.owners, c.members = make([]string, slots), nil
+	for _, r := range l.ranges {
+		for slot := max(r.Start, 0); slot <= min(r.End, slots-1) && len(r.Nodes) > 0; slot++ {
+			c.owners[slot] = r.Nodes[0].Addr
+		}
+		for _, node := range r.Nodes {
+			if !slices.Contains(c.members, node.Addr) {
+				c.members = append(c.members, node.Addr)
+			}
+		}
+	}
+	for _, addr := range former {
+		if server := c.servers[addr]; server != nil && !slices.Contains(c.members, addr) {
+			_ = server.Close()
+			delete(c.servers, addr)
+		}
+	}
+}

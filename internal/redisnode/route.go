@@ -1,0 +1,183 @@
+package redisnode
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/dibs/dibs/internal/driver"
+)
+
+// suspectAfter is how long a cluster node may be silent before the others are
+// asked whether it was replaced.
+const suspectAfter = 500 * time.Millisecond
+
+// route is the way to a key in a cluster.
+type route struct {
+	addr   string
+	asking bool // its slot is on the way there, so each command follows an ASKING
+}
+
+// Shard names the server that is thought to have a lock. It is empty unless that
+// is one of several, and does no I/O.
+func (n *Node) Shard(name string) string {
+	if n.cluster == nil {
+		return ""
+	}
+	return n.cluster.knownOwner(n.Slot(name))
+}
+
+// redirect returns where err, from the node at from, sends a command on slot.
+// Any other failure may be the first sign of a failover.
+func (c *cluster) redirect(err error, slot Slot, from string) (_ route, redirected bool) {
+	if err == nil || errors.Is(err, redis.TxFailedErr) || redis.IsTryAgainError(err) {
+		return route{}, false
+	}
+	if addr, ok := redis.IsAskError(err); ok {
+		return route{reachable(addr, from), true}, true
+	}
+	defer c.reload()
+	addr, moved := redis.IsMovedError(err)
+	if moved {
+		addr = reachable(addr, from)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.owners[slot] = addr
+	}
+	return route{addr: addr}, moved
+}
+
+func (c *cluster) visit(addr string, work func(*redis.Client)) error {
+	server, err := c.server(addr)
+	if err == nil {
+		defer time.AfterFunc(suspectAfter, func() { c.reload() }).Stop()
+		work(server)
+	}
+	return err
+}
+
+// runOnShards gives each primary its calls, all at the same time.
+func (n *Node) runOnShards(ctx context.Context, calls []*Call) {
+	routes := map[route][]*Call{}
+	var failure error
+	for _, call := range calls {
+		var addr string
+		if failure == nil {
+			addr, failure = n.cluster.owner(ctx, slotOf(call.Keys[0]))
+		}
+		if call.Err = failure; failure == nil {
+			routes[route{addr: addr}] = append(routes[route{addr: addr}], call)
+		}
+	}
+	n.follow(ctx, routes, maxHops)
+}
+
+func (n *Node) follow(ctx context.Context, routes map[route][]*Call, hops int) {
+	take := func(r route, calls []*Call) {
+		closed := n.cluster.visit(r.addr, func(server *redis.Client) { n.runOn(ctx, server, r.asking, calls) })
+		var onward map[route][]*Call
+		for _, call := range calls {
+			if closed != nil {
+				call.Err = closed
+			} else if next, ok := n.cluster.redirect(call.Err, slotOf(call.Keys[0]), r.addr); ok && hops > 0 {
+				if onward == nil {
+					onward = map[route][]*Call{}
+				}
+				onward[next] = append(onward[next], call)
+			}
+		}
+		n.follow(ctx, onward, hops-1)
+	}
+	var others sync.WaitGroup
+	left := len(routes)
+	for r, calls := range routes {
+		if left--; left > 0 {
+			others.Go(func() { take(r, calls) })
+		} else {
+			take(r, calls)
+		}
+	}
+	others.Wait()
+}
+
+// onPrimary runs work against the server that has key, and again wherever its
+// error redirects it.
+func (n *Node) onPrimary(ctx context.Context, key string, work func(server redis.UniversalClient, asking bool) error) error {
+	if n.cluster == nil {
+		return n.explain(work(n.Client, false))
+	}
+	addr, err := n.cluster.owner(ctx, slotOf(key))
+	for r, hops, again := (route{addr: addr}), 0, err == nil; again && hops <= maxHops; hops++ {
+		if closed := n.cluster.visit(r.addr, func(server *redis.Client) { err = work(server, r.asking) }); closed != nil {
+			return closed
+		}
+		r, again = n.cluster.redirect(err, slotOf(key), r.addr)
+	}
+	return n.explain(err)
+}
+
+// Primaries returns a client for each server that holds keys.
+func (n *Node) Primaries(ctx context.Context) ([]redis.UniversalClient, error) {
+	if n.cluster == nil {
+		return []redis.UniversalClient{n.Client}, nil
+	}
+	addrs, err := n.cluster.primaries(ctx)
+	primaries := make([]redis.UniversalClient, len(addrs))
+	for i := 0; i < len(addrs) && err == nil; i++ {
+		primaries[i], err = n.cluster.server(addrs[i])
+	}
+	if err != nil {
+		return nil, err
+	}
+	return primaries, nil
+}
+
+// Patiently repeats try while it fails without effect for a passing reason: the
+// lock's slot is migrating, or a watched key changed.
+func Patiently(ctx context.Context, try func() error) error {
+	var start time.Time
+	for {
+		err := try()
+		if err == nil {
+			return nil
+		}
+		if start.IsZero() {
+			start = time.Now()
+		}
+		migrating := redis.IsTryAgainError(err)
+		if !migrating && !errors.Is(err, redis.TxFailedErr) || time.Since(start) > driver.CallTimeout*2/3 || migrating && !sleep(ctx, 10*time.Millisecond) {
+			return err
+		}
+	}
+}
+
+func sleep(ctx context.Context, pause time.Duration) (slept bool) {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(pause):
+		return true
+	}
+}
+
+// abandonable returns when ctx ends even if call does not. It is for the few
+// calls into a caller's client that no deadline reaches, such as its questions
+// to a sentinel.
+func abandonable[T any](ctx context.Context, call func() (T, error)) (none T, _ error) {
+	var result T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		result, err = call()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return result, err
+	case <-ctx.Done():
+		return none, ctx.Err()
+	}
+}

@@ -1,0 +1,136 @@
+package redisnode
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/dibs/dibs/internal/driver"
+)
+
+// maxSessions bounds the connections that one call without scripts takes.
+const maxSessions = 4
+
+// Command is a Redis command and its arguments.
+type Command []any
+
+// Session is one connection to a primary, for transactions.
+type Session struct {
+	// Unconfirmed is set by a Commit that too few replicas confirmed.
+	Unconfirmed error
+
+	node     *Node
+	ctx      context.Context
+	conn     *redis.Tx
+	asking   bool
+	watching bool
+}
+
+// Transact runs work on the server that has key. It runs it again if a watched
+// key changed or the slot moved, for driver.CallTimeout at most.
+func (n *Node) Transact(ctx context.Context, key string, work func(*Session) error) error {
+	ctx, cancel := bounded(ctx)
+	defer cancel()
+	return Patiently(ctx, func() error {
+		return n.onPrimary(ctx, key, func(server redis.UniversalClient, asking bool) error {
+			return server.Watch(ctx, func(conn *redis.Tx) error {
+				s := &Session{node: n, ctx: ctx, conn: conn, asking: asking}
+				defer s.unwatch()
+				return work(s)
+			})
+		})
+	})
+}
+
+// unwatch goes through even after the deadline: the connection may be the caller's.
+func (s *Session) unwatch() {
+	if s.watching {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		s.conn.Unwatch(ctx)
+	}
+}
+
+func (s *Session) queue(pipeline redis.Pipeliner, command Command) *redis.Cmd {
+	if s.asking {
+		pipeline.Do(s.ctx, "asking")
+	}
+	return pipeline.Do(s.ctx, command...)
+}
+
+// Watch watches keys and then makes the reads, in one round trip. It fails if the
+// first read does: the others have their own errors.
+func (s *Session) Watch(keys []string, reads ...Command) ([]*redis.Cmd, error) {
+	watch := Command{"watch"}
+	for _, key := range keys {
+		watch = append(watch, key)
+	}
+	pipeline := s.conn.Pipeline()
+	replies := []*redis.Cmd{s.queue(pipeline, watch)}
+	for _, read := range reads {
+		replies = append(replies, s.queue(pipeline, read))
+	}
+	s.watching = true
+	_, _ = pipeline.Exec(s.ctx)
+	return replies[1:], firstError(replies[:2])
+}
+
+// Commit runs the commands in one transaction, unless a watched key has changed,
+// and returns their results. With confirm it also waits for the replicas.
+func (s *Session) Commit(confirm bool, commands ...Command) ([]any, error) {
+	pipeline := s.conn.Pipeline()
+	replies := []*redis.Cmd{s.queue(pipeline, Command{"multi"})} // its ASKING lasts until EXEC
+	for _, command := range commands {
+		replies = append(replies, pipeline.Do(s.ctx, command...))
+	}
+	exec := pipeline.Do(s.ctx, "exec")
+	var wait *redis.Cmd
+	if confirm {
+		wait = s.node.wait(s.ctx, pipeline)
+	}
+	_, _ = pipeline.Exec(s.ctx)
+	s.watching = s.watching && replies[0].Err() != nil
+	s.Unconfirmed = s.node.shortfall(wait)
+	if err := firstError(replies); err != nil {
+		return nil, err
+	}
+	results, err := exec.Slice()
+	switch {
+	case errors.Is(err, redis.Nil):
+		return nil, redis.TxFailedErr
+	case err == nil && len(results) != len(commands):
+		return nil, Unexpected(results)
+	}
+	return results, err
+}
+
+// Signal wakes the waiter with this ID, if channels are allowed.
+func (s *Session) Signal(id string) {
+	s.conn.Publish(s.ctx, s.node.ChannelPrefix()+driver.ClientOf(id), id)
+}
+
+func firstError(replies []*redis.Cmd) error {
+	for _, reply := range replies {
+		if err := reply.Err(); err != nil && !errors.Is(err, redis.Nil) {
+			return err
+		}
+	}
+	return nil
+}
+
+// InParallel runs work on every item, a few at a time.
+func InParallel[T any](items []T, work func(T)) {
+	var running sync.WaitGroup
+	turns := make(chan struct{}, maxSessions)
+	for _, item := range items {
+		turns <- struct{}{}
+		running.Go(func() {
+			defer func() { <-turns }()
+			work(item)
+		})
+	}
+	running.Wait()
+}
