@@ -3,71 +3,88 @@ package mysqllock
 import (
 	"context"
 	"database/sql"
+	"slices"
+	"strings"
 	"sync"
-	"time"
 
-	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/sqlstore"
 )
 
-// The clock of these statements is stale after a wait for a row, which is safe:
-// it makes a lock look held for longer, and a new deadline is still a full TTL
-// from when the client sent the call. LAST_INSERT_ID puts the token in the reply.
 const (
-	usable     = "(SELECT format FROM {meta} WHERE id = 1) = 1 AND " + writable
+	update     = "UPDATE {locks} FORCE INDEX (PRIMARY) SET "
 	deadline   = "UTC_TIMESTAMP(6) + INTERVAL ? MICROSECOND"
 	clockToken = "64 * TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
-
-	// A row that has had a token is above the floor that it started from.
-	takeRow = `UPDATE {locks} SET claim_id = ?, mode = 'exclusive', host = ?, pid = ?, label = ?,
-		since = UTC_TIMESTAMP(6), expires = ` + deadline + `, token = LAST_INSERT_ID(GREATEST(token + 64, ` + clockToken + `))
-		WHERE name = ? AND token > 0 AND claims = 0 AND expires <= UTC_TIMESTAMP(6) AND ` + usable
-
-	// The shared lock keeps the floor from rising until the row is there.
-	takeNewRow = `INSERT IGNORE INTO {locks} (claim_id, mode, host, pid, label, since, expires, token, name)
-		SELECT ?, 'exclusive', ?, ?, ?, UTC_TIMESTAMP(6), ` + deadline + `, LAST_INSERT_ID(GREATEST(token_floor + 64, ` + clockToken + `)), ?
-		FROM {meta} WHERE id = 1 AND format = 1 AND ` + writable + ` LOCK IN SHARE MODE`
-
-	free = `UPDATE {locks} SET claim_id = '', mode = '', host = '', pid = 0, label = '', since = UTC_TIMESTAMP(6), expires = UTC_TIMESTAMP(6)
-		WHERE name = ? AND claim_id = ? AND claims = 0 AND expires > UTC_TIMESTAMP(6) AND ` + usable
+	usable     = "(SELECT format FROM {meta} WHERE id = 1) = 1 AND " + writable
 )
 
 // shortcuts are the sqlstore.Shortcuts.
 type shortcuts struct {
 	db       *sql.DB
 	tables   sqlstore.Tables
-	prepared sync.Map // *sql.Stmt by query
+	prepared sync.Map // the *sql.Stmt of each query for one claim
 }
 
-func (s *shortcuts) Take(ctx context.Context, _ sqlstore.Session, req driver.Request) (int64, error) {
-	for _, query := range []string{takeRow, takeNewRow} {
-		result, err := s.exec(ctx, query, req.ID, req.Owner.Host, req.Owner.PID, req.Owner.Label, req.TTL.Microseconds(), req.Name)
-		if err != nil {
-			return 0, err
-		}
-		if taken, _ := result.RowsAffected(); taken > 0 {
-			return result.LastInsertId()
-		}
+func (s *shortcuts) Take(ctx context.Context, _ sqlstore.Session, claims sqlstore.Claims) (taken, token int64, err error) {
+	n := len(claims.Names)
+	marks := sqlstore.Repeat("?", n)
+	terms := []any{claims.Owner.Host, claims.Owner.PID, claims.Owner.Label, claims.TTL.Microseconds()}
+
+	// A row that has had a token is above the floor that it started from.
+	// LAST_INSERT_ID puts the new one in the reply.
+	taken, token, err = s.exec(ctx, n, update+"claim_id = ELT(FIELD(name, "+marks+"), "+marks+"), mode = 'exclusive', host = ?, pid = ?, label = ?, "+
+		"since = UTC_TIMESTAMP(6), expires = "+deadline+", token = LAST_INSERT_ID("+clockToken+") WHERE name IN ("+marks+") "+
+		"AND claims = 0 AND expires <= UTC_TIMESTAMP(6) AND token > 0 AND token < "+clockToken+" AND "+usable,
+		slices.Concat(sqlstore.Args(claims.Names, claims.IDs), terms, sqlstore.Args(claims.Names)))
+	if err != nil || taken > 0 {
+		return taken, token, err
 	}
-	return 0, nil
+
+	// The shared lock keeps the floor from rising until the rows are there.
+	for i, name := range claims.Names {
+		terms = append(terms, name, claims.IDs[i])
+	}
+	return s.exec(ctx, n, "INSERT IGNORE INTO {locks} (name, claim_id, mode, host, pid, label, since, expires, token) "+
+		"SELECT name, claim_id, 'exclusive', ?, ?, ?, UTC_TIMESTAMP(6), "+deadline+", LAST_INSERT_ID("+clockToken+") FROM {meta}, "+
+		"(SELECT CAST(? AS BINARY) AS name, ? AS claim_id"+strings.Repeat(" UNION ALL SELECT ?, ?", n-1)+") AS wanted "+
+		"WHERE id = 1 AND format = 1 AND token_floor < "+clockToken+" AND "+writable+" LOCK IN SHARE MODE", terms)
 }
 
-func (s *shortcuts) Free(ctx context.Context, _ sqlstore.Session, req driver.Request) (int64, error) {
-	result, err := s.exec(ctx, free, req.Name, req.ID)
+func (s *shortcuts) Free(ctx context.Context, _ sqlstore.Session, claims sqlstore.Claims) (int64, error) {
+	freed, _, err := s.exec(ctx, len(claims.Names), update+"claim_id = '', mode = '', host = '', pid = 0, label = '', "+
+		"since = UTC_TIMESTAMP(6), expires = UTC_TIMESTAMP(6)"+holders(claims)+" AND claims = 0", sqlstore.Args(claims.Names, claims.IDs))
+	return freed, err
+}
+
+func (s *shortcuts) Extend(ctx context.Context, _ sqlstore.Session, claims sqlstore.Claims) (int64, error) {
+	extended, _, err := s.exec(ctx, len(claims.Names), update+"expires = "+deadline+holders(claims),
+		append([]any{claims.TTL.Microseconds()}, sqlstore.Args(claims.Names, claims.IDs)...))
+	return extended, err
+}
+
+// holders is the WHERE clause for those of claims that hold their locks.
+func holders(claims sqlstore.Claims) string {
+	marks := sqlstore.Marks(len(claims.Names))
+	return " WHERE name IN " + marks + " AND claim_id IN " + marks + " AND expires > UTC_TIMESTAMP(6) AND " + usable
+}
+
+// exec runs a statement for n claims. Batches come in too many sizes to prepare.
+func (s *shortcuts) exec(ctx context.Context, n int, query string, args []any) (affected, lastInsertID int64, err error) {
+	var result sql.Result
+	if n > 1 {
+		result, err = s.db.ExecContext(ctx, s.tables.Expand(query), asBytes(args...)...)
+	} else {
+		result, err = s.execPrepared(ctx, query, asBytes(args...))
+	}
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
-	return result.RowsAffected()
+	if affected, err = result.RowsAffected(); err == nil {
+		lastInsertID, err = result.LastInsertId()
+	}
+	return affected, lastInsertID, err
 }
 
-func (s *shortcuts) Extend(ctx context.Context, db sqlstore.Session, ttl time.Duration, names, ids []string) (int64, error) {
-	marks := sqlstore.Marks(len(names))
-	return db.Exec(ctx, "UPDATE {locks} FORCE INDEX (PRIMARY) SET expires = "+deadline+
-		" WHERE name IN "+marks+" AND claim_id IN "+marks+" AND expires > UTC_TIMESTAMP(6) AND "+usable,
-		append([]any{ttl.Microseconds()}, sqlstore.Args(names, ids)...)...)
-}
-
-func (s *shortcuts) exec(ctx context.Context, query string, args ...any) (sql.Result, error) {
+func (s *shortcuts) execPrepared(ctx context.Context, query string, args []any) (sql.Result, error) {
 	statement, ok := s.prepared.Load(query)
 	if !ok {
 		fresh, err := s.db.PrepareContext(ctx, s.tables.Expand(query))
@@ -78,7 +95,7 @@ func (s *shortcuts) exec(ctx context.Context, query string, args ...any) (sql.Re
 			_ = fresh.Close()
 		}
 	}
-	return statement.(*sql.Stmt).ExecContext(ctx, asBytes(args...)...)
+	return statement.(*sql.Stmt).ExecContext(ctx, args...)
 }
 
 func (s *shortcuts) close() {

@@ -2,59 +2,90 @@ package pglock
 
 import (
 	"context"
-	"time"
+	"strings"
 
-	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/sqlstore"
 )
 
-// The clock of these statements is stale after a wait for a row, which is safe:
-// it makes a lock look held for longer, and a new deadline is still a full TTL
-// from when the client sent the call.
 const (
+	list        = "?::text[]"
+	deadline    = "statement_timestamp() + ? * interval '1 millisecond'"
+	clockToken  = "64 * (date_part('epoch', statement_timestamp()) * 1000000)::bigint"
 	knownFormat = "(SELECT format FROM {meta} WHERE id = 1) = 1"
-
-	// The floor and the row come from one snapshot, and an update never reaches a
-	// row that was made later.
-	take = `UPDATE {locks} SET claim_id = ?, mode = 'exclusive', host = ?, pid = ?, label = ?,
-		since = statement_timestamp(), expires = statement_timestamp() + ? * interval '1 millisecond',
-		token = greatest(token + 64, token_floor + 64, 64 * (date_part('epoch', statement_timestamp()) * 1000000)::bigint)
-		FROM {meta} WHERE id = 1 AND format = 1 AND name = ? AND claims = 0 AND expires <= statement_timestamp()
-		RETURNING token`
-
-	// An empty row grants nothing, so it need not wait for the disk.
-	makeRow = `INSERT INTO {locks} (name) SELECT ?::text
-		WHERE ` + knownFormat + ` AND set_config('synchronous_commit', 'off', true) = 'off' ON CONFLICT DO NOTHING`
-
-	free = `UPDATE {locks} SET claim_id = '', mode = '', host = '', pid = 0, label = '',
-		since = statement_timestamp(), expires = statement_timestamp()
-		WHERE name = ? AND claim_id = ? AND claims = 0 AND expires > statement_timestamp() AND ` + knownFormat
+	isLive      = "expires > statement_timestamp()"
 )
 
 // shortcuts are the sqlstore.Shortcuts.
 type shortcuts struct{}
 
-func (shortcuts) Take(ctx context.Context, db sqlstore.Session, req driver.Request) (token int64, err error) {
-	args := []any{req.ID, req.Owner.Host, req.Owner.PID, req.Owner.Label, req.TTL.Milliseconds(), req.Name}
-	if err := db.Get(ctx, take, args, &token); err != nil || token > 0 {
-		return token, err
+func (shortcuts) Take(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (taken, token int64, err error) {
+	id, args := "?", []any{claims.IDs[0]}
+	if len(claims.IDs) > 1 {
+		id, args = "("+list+")[array_position("+list+", name)]", []any{array(claims.IDs), array(claims.Names)}
 	}
-	if made, err := db.Exec(ctx, makeRow, req.Name); err != nil || made == 0 {
-		return 0, err
+	// The floor and the row come from one snapshot, and an update never reaches a
+	// row that was made later.
+	where, names := rowsOf(claims.Names, "claims = 0 AND NOT "+isLive+" AND token < "+clockToken)
+	take := func() error {
+		return db.Each(ctx, "UPDATE {locks} SET claim_id = "+id+", mode = 'exclusive', host = ?, pid = ?, label = ?, "+
+			"since = statement_timestamp(), expires = "+deadline+", token = "+clockToken+where+
+			" AND (SELECT token_floor FROM {meta} WHERE id = 1 AND format = 1) < "+clockToken+" RETURNING token",
+			append(args, claims.Owner.Host, claims.Owner.PID, claims.Owner.Label, claims.TTL.Milliseconds(), names),
+			[]any{&token}, func() { taken++ })
 	}
-	err = db.Get(ctx, take, args, &token)
-	return token, err
+	if err := take(); err != nil || taken > 0 {
+		return taken, token, err
+	}
+
+	// An empty row grants nothing, so it need not wait for the disk.
+	source := "?::text"
+	if len(claims.Names) > 1 {
+		source = "unnest(" + list + ")"
+	}
+	made, err := db.Exec(ctx, "INSERT INTO {locks} (name) SELECT "+source+" WHERE "+knownFormat+
+		" AND set_config('synchronous_commit', 'off', true) = 'off' ON CONFLICT DO NOTHING", names)
+	if made > 0 {
+		err = take()
+	}
+	return taken, token, err
 }
 
-func (shortcuts) Free(ctx context.Context, db sqlstore.Session, req driver.Request) (int64, error) {
-	return db.Exec(ctx, free, req.Name, req.ID)
+func (shortcuts) Free(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (int64, error) {
+	where, args := holders(claims, " AND claims = 0")
+	return db.Exec(ctx, "UPDATE {locks} SET claim_id = '', mode = '', host = '', pid = 0, label = '', "+
+		"since = statement_timestamp(), expires = statement_timestamp()"+where, args...)
 }
 
-func (shortcuts) Extend(ctx context.Context, db sqlstore.Session, ttl time.Duration, names, ids []string) (int64, error) {
-	marks := sqlstore.Marks(len(names))
-	return db.Exec(ctx, `UPDATE {locks} SET expires = statement_timestamp() + ? * interval '1 millisecond'
-		WHERE name = ANY (ARRAY(
-			SELECT name FROM {locks} WHERE name IN `+marks+` AND claim_id IN `+marks+` AND expires > statement_timestamp()
-			ORDER BY name FOR UPDATE
-		)) AND `+knownFormat, append([]any{ttl.Milliseconds()}, sqlstore.Args(names, ids)...)...)
+func (shortcuts) Extend(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (int64, error) {
+	where, args := holders(claims, "")
+	return db.Exec(ctx, "UPDATE {locks} SET expires = "+deadline+where, append([]any{claims.TTL.Milliseconds()}, args...)...)
+}
+
+// holders is the WHERE clause for those of claims that hold their locks.
+func holders(claims sqlstore.Claims, also string) (where string, args []any) {
+	isOurs, ids := "claim_id = ?", claims.IDs[0]
+	if len(claims.IDs) > 1 {
+		isOurs, ids = "claim_id = ANY ("+list+")", array(claims.IDs)
+	}
+	where, names := rowsOf(claims.Names, isOurs+" AND "+isLive+also)
+	return where + " AND " + knownFormat, []any{names, ids}
+}
+
+// rowsOf is a WHERE clause that locks the rows in order, and its first parameter.
+func rowsOf(names []string, condition string) (where, arg string) {
+	if len(names) == 1 {
+		return " WHERE name = ? AND " + condition, names[0]
+	}
+	return " WHERE name = ANY (ARRAY(SELECT name FROM {locks} WHERE name = ANY (" + list + ") AND " + condition + " ORDER BY name FOR UPDATE))", array(names)
+}
+
+var escaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
+
+// array is a list parameter in the text form, which every driver can send.
+func array(items []string) string {
+	quoted := make([]string, len(items))
+	for i, item := range items {
+		quoted[i] = escaper.Replace(item)
+	}
+	return `{"` + strings.Join(quoted, `","`) + `"}`
 }

@@ -21,7 +21,7 @@ const (
 	quote = `"`
 
 	// maxPreparedArgs keeps batches, which come in hundreds of sizes, out of each
-	// connection's cache of prepared statements.
+	// connection's cache of prepared statements. Each is planned for its size.
 	maxPreparedArgs = 24
 )
 
@@ -46,6 +46,8 @@ func newStore(db *sql.DB, tables sqlstore.Tables, client driver.Listener, releas
 		TimeLayout: sqlstore.ZonelessTime + "+00",
 		Writable:   "true",
 		Begin: []string{"BEGIN ISOLATION LEVEL READ COMMITTED; " +
+			"SET LOCAL enable_seqscan = off; " + // a plan that was made for an empty table outlives that state
+
 			"SET LOCAL idle_in_transaction_session_timeout = '" + sqlstore.AbandonAfter + "s'"},
 		Commit:       "COMMIT",
 		OnConflict:   sqlstore.OnConflict,
@@ -86,13 +88,14 @@ func (s *server) greet(ctx context.Context, _ sqlstore.Session) error {
 
 // bind numbers the parameters, and says which statements are not to be prepared.
 func (s *server) bind(query string, args []any) (string, []any) {
+	isBatch := len(args) > maxPreparedArgs || strings.Contains(query, list)
 	numbered := make([]byte, 0, len(query)+4*len(args))
 	for i := range args {
 		before, after, _ := strings.Cut(query, "?")
 		numbered = strconv.AppendInt(append(append(numbered, before...), '$'), int64(i+1), 10)
 		query = after
 	}
-	if s.isPgx && (len(args) > maxPreparedArgs || s.direct.Load() == nil) {
+	if s.isPgx && (isBatch || s.direct.Load() == nil) {
 		args = append([]any{pgx.QueryExecModeExec}, args...)
 	}
 	return string(append(numbered, query...)), args

@@ -82,17 +82,23 @@ const (
 )
 
 // Shortcuts do the commonest calls for exclusive claims without a transaction.
-// Each does nothing where a step has to decide, or if the format is not Format.
+// They lock rows in the order of their names, pass over those where a step has to
+// decide, and do nothing if the format is not Format. Each returns how many
+// claims it served.
+//
+// Their clock is stale after a wait for a row, which is safe: it makes a lock look
+// held for longer, and a new deadline is still a full TTL from when the client
+// sent the call.
 type Shortcuts interface {
-	// Take grants a lock that has no live holder and no rows in the claim table.
-	// It returns the token as stored, or 0.
-	Take(ctx context.Context, db Session, req driver.Request) (token int64, err error)
+	// Take grants locks that have no live holder and no rows in the claim table.
+	// All get the clock as their token, provided that is above their last.
+	Take(ctx context.Context, db Session, claims Claims) (taken, token int64, err error)
 
-	// Free releases a live holder whose lock has no rows in the claim table.
-	Free(ctx context.Context, db Session, req driver.Request) (freed int64, err error)
+	// Free releases live holders whose locks have no rows in the claim table.
+	Free(ctx context.Context, db Session, claims Claims) (int64, error)
 
-	// Extend renews live holders. It locks rows in the order of their names.
-	Extend(ctx context.Context, db Session, ttl time.Duration, names, ids []string) (extended int64, err error)
+	// Extend renews live holders.
+	Extend(ctx context.Context, db Session, claims Claims) (int64, error)
 }
 
 // Signals carry hand-offs between clients, which otherwise poll for them.

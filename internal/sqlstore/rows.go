@@ -70,6 +70,8 @@ type lock struct {
 	// unreadAfter, if positive, is the place behind which claims has only some of
 	// the waiters. The very last one is among them.
 	unreadAfter int64
+
+	crowded bool // the step leaves it with rows in the claim table
 }
 
 // unread stands in a queue for the waiters that were not read.

@@ -68,6 +68,7 @@ func (s *Store) run(ctx context.Context, st *step) error {
 	if err != nil {
 		return err
 	}
+	s.crowded.note(st.locks)
 	for _, handOff := range st.handOffs {
 		if isLocal(handOff) {
 			s.granted(handOff)
@@ -200,6 +201,7 @@ func (st *step) decide() (c changes, decided bool) {
 		}
 		summary := l.summary(&state, rules.Now, lastToken)
 		summary.claims = c.addClaims(l, &state)
+		l.crowded = summary.claims > 0
 		if st.sweeping && state.Idle() && lastToken <= st.meta.floor {
 			c.deletedLocks = append(c.deletedLocks, name)
 		} else if summary != l.row {

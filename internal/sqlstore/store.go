@@ -3,7 +3,6 @@ package sqlstore
 import (
 	"context"
 	"database/sql"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -38,7 +37,9 @@ type Store struct {
 	ready     atomic.Bool // the tables were seen
 	settingUp gate
 	writer    gate // for a Dialect.SingleWriter
-	batcher   *batch.Batcher[*request]
+	acquires  *batch.Batcher[*request]
+	releases  *batch.Batcher[*request]
+	crowded   crowded
 	waiting   waiting
 
 	open         context.Context // ends when Close begins
@@ -57,11 +58,12 @@ func New(db *sql.DB, dialect *Dialect, client driver.Listener, release func() er
 		waiting: waiting{claims: map[string]place{}, changed: make(chan struct{}, 1)},
 	}
 	s.open, s.endOpen = context.WithCancel(context.Background())
-	lanes := 2
-	if dialect.SingleWriter {
-		lanes = 1
+	send := func(requests []*request) { s.serve(context.Background(), requests) }
+	s.acquires = batch.New(1, maxBatch, send)
+	s.releases = s.acquires // a step serves both with one commit, a shortcut only one
+	if dialect.Shortcuts != nil {
+		s.releases = batch.New(1, maxBatch, send)
 	}
-	s.batcher = batch.New(lanes, maxBatch, s.send)
 	return s
 }
 
@@ -74,28 +76,35 @@ func (s *Store) Connect(ctx context.Context) (driver.Driver, error) {
 	return s, nil
 }
 
-// request is an Acquire or a Release on its way through the batcher.
+// request is one claim's part in a call that several share.
 type request struct {
-	visit
-	shortcut func(context.Context) (done bool, err error) // nil if it has none
-	err      error
+	driver.Request
+	reply   driver.Reply // of an Acquire
+	missing bool         // of a Release
+	wasLive bool         // before a shortcut that may have released it
+	err     error
+
+	shortcut func(context.Context, []*request) (rest []*request, err error)
+	decide   func(*lockstate.State, *lockstate.Step)
 }
 
-// send serves requests with one commit.
-func (s *Store) send(requests []*request) {
-	err := s.call(context.Background(), func(ctx context.Context) error {
-		if lone := requests[0]; len(requests) == 1 && lone.shortcut != nil {
-			if done, err := lone.shortcut(ctx); s.isFinal(done, err) {
+// serve tries the shortcut for requests of one kind, and gives the rest one step.
+func (s *Store) serve(ctx context.Context, requests []*request) {
+	rest := requests
+	err := s.call(ctx, func(ctx context.Context) (err error) {
+		if s.dialect.Shortcuts != nil {
+			// After any other fault nothing has changed, and a step will deal with it.
+			if rest, err = rest[0].shortcut(ctx, rest); len(rest) == 0 || err != nil && s.fault(err) == OtherFault {
 				return err
 			}
 		}
-		visits := make([]visit, len(requests))
-		for i, r := range requests {
-			visits[i] = r.visit
+		visits := make([]visit, len(rest))
+		for i, r := range rest {
+			visits[i] = visit{r.Name, r.ID, r.decide}
 		}
 		return s.run(ctx, newStep(visits...))
 	})
-	for _, r := range requests {
+	for _, r := range rest {
 		r.err = err
 	}
 	if err == nil {
@@ -103,102 +112,48 @@ func (s *Store) send(requests []*request) {
 	}
 }
 
-// isFinal reports whether a shortcut's outcome leaves nothing for a step to do.
-func (s *Store) isFinal(done bool, err error) bool {
-	if err != nil {
-		return s.fault(err) == OtherFault
-	}
-	return done
-}
-
-func (s *Store) hasShortcut(req driver.Request) bool {
-	return s.dialect.Shortcuts != nil && req.Mode == driver.Exclusive
-}
-
 // Acquire implements driver.Driver.
 func (s *Store) Acquire(_ context.Context, req driver.Request) (driver.Reply, error) {
-	var reply driver.Reply
-	r := &request{visit: visit{req.Name, req.ID, func(state *lockstate.State, step *lockstate.Step) {
-		reply = state.Acquire(step, req)
-	}}}
-	if s.hasShortcut(req) && !s.waiting.has(req.ID) {
-		r.shortcut = func(ctx context.Context) (bool, error) {
-			token, err := s.dialect.Shortcuts.Take(ctx, s.pool, req)
-			reply = driver.Reply{Granted: true, Token: token / TokenStep}
-			return token > 0, err
-		}
-	}
-	s.batcher.Do(r)
+	r := &request{Request: req, shortcut: s.take}
+	r.decide = func(state *lockstate.State, step *lockstate.Step) { r.reply = state.Acquire(step, req) }
+	s.acquires.Do(r)
 	switch {
 	case r.err != nil:
 		return driver.Reply{}, r.err
-	case reply.Granted:
+	case r.reply.Granted:
 		s.waiting.remove(req.ID)
 	case req.Wait:
 		s.waiting.add(req)
 		s.startWatch.Do(s.watch)
 	}
-	return reply, nil
+	return r.reply, nil
 }
 
 // Release implements driver.Driver.
 func (s *Store) Release(_ context.Context, req driver.Request) (bool, error) {
-	var missing bool
-	r := &request{visit: visit{req.Name, req.ID, func(state *lockstate.State, step *lockstate.Step) {
-		missing = state.Release(step, req.ID)
-	}}}
-	if wasWaiting := s.waiting.remove(req.ID); s.hasShortcut(req) && !wasWaiting {
-		r.shortcut = func(ctx context.Context) (bool, error) {
-			freed, err := s.dialect.Shortcuts.Free(ctx, s.pool, req)
-			missing = false
-			return freed > 0, err
-		}
-	}
-	s.batcher.Do(r)
-	return missing && r.err == nil, r.err
+	r := &request{Request: req, shortcut: s.free}
+	r.decide = func(state *lockstate.State, step *lockstate.Step) { r.missing = state.Release(step, req.ID) }
+	s.waiting.remove(req.ID)
+	s.releases.Do(r)
+	return r.missing && !r.wasLive && r.err == nil, r.err
 }
 
 // Renew implements driver.Driver.
 func (s *Store) Renew(ctx context.Context, reqs []driver.Request) []driver.Renewal {
-	renewals := make([]driver.Renewal, len(reqs))
-	if len(reqs) == 0 {
-		return renewals
+	requests := make([]*request, len(reqs))
+	for i, req := range reqs {
+		r := &request{Request: req, shortcut: s.extend}
+		r.decide = func(state *lockstate.State, step *lockstate.Step) { r.missing = !state.Renew(step.Now, req) }
+		requests[i] = r
 	}
-	err := s.call(ctx, func(ctx context.Context) error {
-		if done, err := s.extendAll(ctx, reqs); s.isFinal(done, err) {
-			for i := range renewals {
-				renewals[i].Held = true
-			}
-			return err
-		}
-		visits := make([]visit, len(reqs))
-		for i, req := range reqs {
-			visits[i] = visit{req.Name, req.ID, func(state *lockstate.State, step *lockstate.Step) {
-				renewals[i].Held = state.Renew(step.Now, req)
-			}}
-		}
-		return s.run(ctx, newStep(visits...))
-	})
-	if err != nil {
-		for i := range renewals {
-			renewals[i] = driver.Renewal{Err: err}
-		}
+	if len(requests) > 0 {
+		s.serve(ctx, requests)
+	}
+	renewals := make([]driver.Renewal, len(reqs))
+	for i, r := range requests {
+		renewals[i] = driver.Renewal{Held: !r.missing && r.err == nil, Err: r.err}
 	}
 	return renewals
-}
-
-// extendAll tries to renew every claim with one statement.
-func (s *Store) extendAll(ctx context.Context, reqs []driver.Request) (done bool, err error) {
-	ttl := reqs[0].TTL
-	if slices.ContainsFunc(reqs, func(req driver.Request) bool { return !s.hasShortcut(req) || req.TTL != ttl }) {
-		return false, nil
-	}
-	names, ids := make([]string, len(reqs)), make([]string, len(reqs))
-	for i, req := range reqs {
-		names[i], ids[i] = req.Name, req.ID
-	}
-	extended, err := s.dialect.Shortcuts.Extend(ctx, s.pool, ttl, names, ids)
-	return extended == int64(len(reqs)), err
 }
 
 // Break implements driver.Driver.

@@ -2,9 +2,8 @@ package sqlstore
 
 import (
 	"context"
+	"database/sql"
 	"errors"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,8 +14,8 @@ import (
 const (
 	minPollPause = time.Millisecond
 
-	// pollBackoff divides the time waited to give the pause between polls, so
-	// polling adds at most that share to a wait.
+	// pollBackoff divides the time for which the queues have stood still to give the
+	// pause between polls, so polling adds at most that share to a hold.
 	pollBackoff = 8
 
 	relistenPause = time.Second
@@ -29,25 +28,20 @@ type waiting struct {
 
 	mu     sync.Mutex
 	claims map[string]place // by ID
-	moved  time.Time        // when a claim last came or went
 }
 
 type place struct {
-	name  string
-	until time.Time // without another heartbeat
+	until  time.Time // without another heartbeat
+	called bool      // a poll found it gone from its queue
 }
 
 func (w *waiting) add(req driver.Request) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	now := time.Now()
-	if _, known := w.claims[req.ID]; !known {
-		w.moved = now
-		if !w.listening.Load() {
-			w.poke()
-		}
+	if p, known := w.claims[req.ID]; (!known || p.called) && !w.listening.Load() {
+		w.poke()
 	}
-	w.claims[req.ID] = place{req.Name, now.Add(req.PlaceTTL())}
+	w.claims[req.ID] = place{until: time.Now().Add(req.PlaceTTL())}
 }
 
 func (w *waiting) poke() {
@@ -64,27 +58,42 @@ func (w *waiting) has(id string) bool {
 	return known
 }
 
-func (w *waiting) remove(id string) (known bool) {
+func (w *waiting) isCalled(id string) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if _, known = w.claims[id]; known {
-		delete(w.claims, id)
-		w.moved = time.Now()
-	}
-	return known
+	return w.claims[id].called
 }
 
-// names returns the locks that are waited for, and how long nothing has moved.
-func (w *waiting) names() (names []string, still time.Duration) {
+// call marks a claim as called, and reports whether that is news.
+func (w *waiting) call(id string) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	now := time.Now()
-	maps.DeleteFunc(w.claims, func(_ string, p place) bool { return p.until.Before(now) })
-	for _, p := range w.claims {
-		names = append(names, p.name)
+	p, known := w.claims[id]
+	if known {
+		w.claims[id] = place{p.until, true}
 	}
-	slices.Sort(names)
-	return slices.Compact(names), now.Sub(w.moved)
+	return known && !p.called
+}
+
+func (w *waiting) remove(id string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	delete(w.claims, id)
+}
+
+// uncalled returns the IDs of the claims that are thought to be in their queues.
+func (w *waiting) uncalled() map[string]bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	ids, now := map[string]bool{}, time.Now()
+	for id, p := range w.claims {
+		if p.until.Before(now) {
+			delete(w.claims, id)
+		} else if !p.called {
+			ids[id] = true
+		}
+	}
+	return ids
 }
 
 // watch starts what tells the client of hand-offs from other clients.
@@ -115,52 +124,65 @@ func (s *Store) keepListening() {
 }
 
 // keepPolling asks for all of the client's waiters at once, while there are any
-// and no signals reach it.
+// and no signals reach it. It asks most often when one of them is next in a queue
+// that has just moved.
 func (s *Store) keepPolling() {
 	var due <-chan time.Time
+	var last queues
+	var moved time.Time
 	for {
 		select {
 		case <-s.open.Done():
 			return
 		case <-s.waiting.changed:
+			moved = time.Now()
 		case <-due:
 		}
 		due = nil
-		start := time.Now()
-		names, still := s.waiting.names()
-		if len(names) == 0 {
+		if !sleep(s.open, minPollPause) { // however often it is poked
+			return
+		}
+		ids, start := s.waiting.uncalled(), time.Now()
+		if len(ids) == 0 {
 			continue
 		}
-		pause := min(still/pollBackoff, s.dialect.MaxPollPause)
-		if err := s.poll(names); err != nil {
-			pause = s.dialect.MaxPollPause
+		seen, err := s.poll(ids)
+		if seen != last {
+			last, moved = seen, start
 		}
-		rest := max(minPollPause, min(2*time.Since(start), s.dialect.MaxPollPause)) // however often it is poked
-		if sleep(s.open, rest) && !s.waiting.listening.Load() {
-			due = time.After(pause - rest)
+		pause := max(time.Since(moved)/pollBackoff, time.Since(start)/2) + 2*minPollPause*time.Duration(seen.fewestAhead)
+		if err != nil {
+			due = time.After(s.dialect.MaxPollPause)
+		} else if !s.waiting.listening.Load() {
+			due = time.After(min(pause, s.dialect.MaxPollPause))
 		}
 	}
 }
 
-// poll wakes the waiters that now hold their locks. They confirm that with a
-// write, because a read can show a commit that is not yet durable.
-func (s *Store) poll(names []string) error {
-	own := []string{s.client.ID(), s.client.ID() + "g"} // bounds for the client's claim IDs
-	return s.call(s.open, func(ctx context.Context) error {
-		for chunk := range slices.Chunk(names, maxRows) {
-			where := " WHERE name IN " + Marks(len(chunk))
-			query := "SELECT claim_id FROM {locks}" + where +
-				" UNION ALL SELECT claim_id FROM {claims}" + where + " AND place = 0 AND claim_id BETWEEN ? AND ?"
-			holders, err := s.pool.texts(ctx, query, Args(chunk, chunk, own)...)
-			if err != nil {
-				return err
+// queues sums up where the client's waiters stand. The counts are upper bounds.
+type queues struct{ fewestAhead, totalAhead int64 }
+
+// poll wakes those of ids that have left their queues. They confirm their grant
+// with a write, because a read can show a commit that is not yet durable.
+func (s *Store) poll(ids map[string]bool) (seen queues, err error) {
+	const query = `SELECT claim_id, place - (SELECT place FROM {claims} head WHERE head.name = own.name AND head.place > 0 ORDER BY place LIMIT 1)
+		FROM {claims} own WHERE claim_id BETWEEN ? AND ? AND place > 0`
+	var id string
+	var ahead sql.NullInt64
+	rows := 0
+	err = s.call(s.open, func(ctx context.Context) error {
+		return s.pool.Each(ctx, query, []any{s.client.ID(), s.client.ID() + "g"}, []any{&id, &ahead}, func() {
+			delete(ids, id)
+			if rows++; rows == 1 || ahead.Int64 < seen.fewestAhead {
+				seen.fewestAhead = ahead.Int64
 			}
-			for _, id := range holders {
-				if s.waiting.has(id) {
-					s.client.Wake(id)
-				}
-			}
-		}
-		return nil
+			seen.totalAhead += ahead.Int64
+		})
 	})
+	for id := range ids {
+		if err == nil && s.waiting.call(id) {
+			s.client.Wake(id)
+		}
+	}
+	return seen, err
 }

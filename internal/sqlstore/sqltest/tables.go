@@ -157,6 +157,37 @@ var tableTests = map[string]func(*testing.T, Store){
 		wantRows(t, s.Rows(t, "SELECT claims FROM $t"), "401")
 	},
 
+	"G3_CallsThatShareAStatementKeepTheirOwnOutcomes": func(t *testing.T, s Store) {
+		client, other := s.Client(t), s.Client(t)
+		leases, last := make([]*dibs.Lease, 40), make([]int64, 40)
+		for round := range 3 { // new names, known ones, and a mixture
+			name := func(i int) string { return fmt.Sprintf(`{"库,\%d' NULL}`, i+round/2*(i%2)*100) }
+			Together(t, len(leases), func(i int) (err error) {
+				leases[i], err = client.Acquire(t.Context(), name(i))
+				return err
+			})
+			broken := make([]bool, len(leases))
+			for i, lease := range leases {
+				status, err := other.Inspect(t.Context(), name(i))
+				Must(t, err)
+				if len(status.Holders) != 1 || status.Holders[0].Token != lease.Token() {
+					t.Errorf("a lease has token %d, and the store %+v", lease.Token(), status)
+				} else if i%7 == 0 {
+					broken[i], err = other.Break(t.Context(), name(i), status.Holders[0].ID)
+					Must(t, err)
+				}
+				last[i] = wantAbove(t, last[i], lease.Token())
+			}
+			Together(t, len(leases), func(i int) error {
+				if err := leases[i].Release(t.Context()); errors.Is(err, dibs.ErrLost) != broken[i] {
+					return fmt.Errorf("broken=%v, and the release gave %w", broken[i], err)
+				}
+				return nil
+			})
+			wantRows(t, s.Rows(t, "SELECT name FROM $t WHERE claim_id <> ''"))
+		}
+	},
+
 	"ListGoesThroughManyPages":                 ListPages,
 	"G1_ContentionOverManyNamesIsNeverAnError": Contend,
 }
