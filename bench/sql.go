@@ -15,14 +15,22 @@ import (
 const rowLock = "row lock"
 
 // sqlServer is a database for the locks that people write by hand.
-type sqlServer struct{ driver, dsn string }
+type sqlServer struct {
+	driver, dsn string
+	goroutines  int // of each client
+}
 
 // open returns a pool with a connection for each goroutine.
 func (s sqlServer) open(t rig.T) *sql.DB {
 	db, err := sql.Open(s.driver, s.dsn)
 	check(t, err)
-	db.SetMaxIdleConns(spread.goroutines)
+	db.SetMaxIdleConns(s.goroutines)
 	t.Cleanup(func() { _ = db.Close() })
+	for range s.goroutines { // before the clock runs
+		conn, err := db.Conn(background)
+		check(t, err)
+		defer conn.Close()
+	}
 	return db
 }
 
@@ -97,16 +105,16 @@ func onNewNames(field []contender) (renamed []contender) {
 	return renamed
 }
 
-// sqlContests takes dibs, the row lock and the server's own lock.
-func sqlContests(hotTargets []target, field ...contender) []contest {
-	own := rateOf(0, field[2].name)
+// sqlContests takes a field of dibs, the row lock and the server's own lock.
+func sqlContests(hotTargets []target, field func(goroutines int) []contender) []contest {
+	own := rateOf(0, field(0)[2].name)
 	shown := []target{rateOf(0, rowLock), own}
 	return []contest{
-		{name: "solo", workload: solo, contenders: field, targets: []target{rateOf(0.8, rowLock), own}},
-		{name: "solo, new names", workload: solo, contenders: onNewNames(field[:2]), targets: shown},
-		{name: "spread", workload: spread, contenders: field, targets: []target{rateOf(2, rowLock), own}},
-		{name: "spread, new names", workload: spread, contenders: onNewNames(field[:2]), targets: shown},
-		{name: "hot", workload: hot, contenders: field, targets: hotTargets},
-		{name: "fleet", workload: fleet, contenders: field, targets: shown},
+		{name: "solo", workload: solo, contenders: field(solo.goroutines), targets: []target{rateOf(0.8, rowLock), own}},
+		{name: "solo, new names", workload: solo, contenders: onNewNames(field(solo.goroutines)[:2]), targets: shown},
+		{name: "spread", workload: spread, contenders: field(spread.goroutines), targets: []target{rateOf(2, rowLock), own}},
+		{name: "spread, new names", workload: spread, contenders: onNewNames(field(spread.goroutines)[:2]), targets: shown},
+		{name: "hot", workload: hot, contenders: field(hot.goroutines), targets: hotTargets},
+		{name: "fleet", workload: fleet, contenders: field(fleet.goroutines), targets: shown},
 	}
 }

@@ -10,6 +10,7 @@ import (
 func testFormat(t *testing.T, server *mysqlrig.Server, params string) {
 	published, err := Schema()
 	sqltest.Must(t, err)
+	sqltest.Published(t, "mysql.sql", published)
 	sqltest.Format(t, published, func() sqltest.Store {
 		return storeAt(t, server.DatabaseDSN(server.NewDatabase(t)), params, "dibs_locks")
 	})

@@ -10,6 +10,7 @@ import (
 func testFormat(t *testing.T, server *pgrig.Server) {
 	published, err := Schema()
 	sqltest.Must(t, err)
+	sqltest.Published(t, "postgres.sql", published)
 	sqltest.Format(t, published, func() sqltest.Store {
 		return storeAt(t, server.DatabaseURL(server.NewDatabase(t)), "dibs_locks", onPool)
 	})

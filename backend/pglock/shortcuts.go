@@ -3,6 +3,7 @@ package pglock
 import (
 	"context"
 	"strings"
+	"time"
 
 	"github.com/dibs/dibs/internal/sqlstore"
 )
@@ -13,6 +14,13 @@ const (
 	clockToken  = "64 * (date_part('epoch', statement_timestamp()) * 1000000)::bigint"
 	knownFormat = "(SELECT format FROM {meta} WHERE id = 1) = 1"
 	isLive      = "expires > statement_timestamp()"
+
+	// notSynced lets the statement's commit return before it is on disk.
+	notSynced = " AND (SELECT set_config('synchronous_commit', 'off', true)) = 'off'"
+
+	// A release that hands nothing on need not be durable: if a crash loses it, the
+	// lock is merely taken until its TTL ends. maxDelay bounds that.
+	maxDelay = 30 * time.Second
 )
 
 // shortcuts are the sqlstore.Shortcuts.
@@ -42,8 +50,7 @@ func (shortcuts) Take(ctx context.Context, db sqlstore.Session, claims sqlstore.
 	if len(claims.Names) > 1 {
 		source = "unnest(" + list + ")"
 	}
-	made, err := db.Exec(ctx, "INSERT INTO {locks} (name) SELECT "+source+" WHERE "+knownFormat+
-		" AND set_config('synchronous_commit', 'off', true) = 'off' ON CONFLICT DO NOTHING", names)
+	made, err := db.Exec(ctx, "INSERT INTO {locks} (name) SELECT "+source+" WHERE "+knownFormat+notSynced+" ON CONFLICT DO NOTHING", names)
 	if made > 0 {
 		err = take()
 	}
@@ -52,6 +59,9 @@ func (shortcuts) Take(ctx context.Context, db sqlstore.Session, claims sqlstore.
 
 func (shortcuts) Free(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (int64, error) {
 	where, args := holders(claims, " AND claims = 0")
+	if len(claims.IDs) == 1 && claims.TTL <= maxDelay {
+		where += notSynced
+	}
 	return db.Exec(ctx, "UPDATE {locks} SET claim_id = '', mode = '', host = '', pid = 0, label = '', "+
 		"since = statement_timestamp(), expires = statement_timestamp()"+where, args...)
 }

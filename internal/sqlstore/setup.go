@@ -4,12 +4,15 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 	"time"
 
 	"github.com/dibs/dibs/internal/driver"
 )
+
+// createTimeout is longer than a call's: the database has just answered, and a busy
+// one can take seconds to make tables.
+const createTimeout = 20 * time.Second
 
 var (
 	errNoMeta   = errors.New("the row that holds the format of the lock tables is missing")
@@ -48,15 +51,8 @@ func (s Session) meta(ctx context.Context) (m meta, err error) {
 	return m, s.checkFormat(m.format)
 }
 
-// setUp checks the tables on first use, and makes them if they are missing.
-func (s *Store) setUp(ctx context.Context) error {
-	if s.ready.Load() {
-		return nil
-	}
-	if err := s.settingUp.enter(ctx); err != nil {
-		return err
-	}
-	defer s.settingUp.leave()
+// checkTables looks at the tables on first use.
+func (s *Store) checkTables(ctx context.Context) error {
 	if s.ready.Load() {
 		return nil
 	}
@@ -66,20 +62,19 @@ func (s *Store) setUp(ctx context.Context) error {
 		}
 	}
 	var format int // alone, since a later format may have other columns
-	err := s.pool.Get(ctx, "SELECT format FROM {meta}", nil, &format)
-	if err == nil {
-		if err = s.pool.checkFormat(format); err == nil {
-			err = s.probe(ctx, lockTable)
-		}
+	if err := s.pool.Get(ctx, "SELECT format FROM {meta}", nil, &format); err != nil {
+		return err
 	}
-	if fault := s.fault(err); fault == NoTable || fault == Denied || errors.Is(err, errNoMeta) {
-		err = s.createTables(ctx) // MySQL denies access to a table that is not there
+	if err := s.pool.checkFormat(format); err != nil {
+		return err
 	}
-	if s.fault(err) == NoColumn {
-		return driver.Invalidf("the table %s, or a companion, exists and was not made by dibs: choose another table name (%w)", s.dialect.Tables.Name, err)
-	}
-	s.ready.Store(err == nil)
-	return err
+	s.ready.Store(true)
+	return nil
+}
+
+func (s *Store) lacksTables(err error) bool {
+	fault := s.fault(err)
+	return fault == NoTable || errors.Is(err, errNoMeta) || fault == Denied // MySQL denies access to a table that is not there
 }
 
 func (s *Store) probe(ctx context.Context, t table) error {
@@ -87,6 +82,13 @@ func (s *Store) probe(ctx context.Context, t table) error {
 }
 
 func (s *Store) createTables(ctx context.Context) error {
+	if err := s.creating.enter(ctx); err != nil {
+		return err
+	}
+	defer s.creating.leave()
+	if s.ready.Load() {
+		return nil
+	}
 	for _, t := range []table{lockTable, claimTable, recordTable} {
 		if err := s.probe(ctx, t); s.fault(err) == NoColumn {
 			return err
@@ -104,10 +106,6 @@ func (s *Store) createTables(ctx context.Context) error {
 		}
 		return nil
 	})
-	if s.fault(err) == Denied {
-		return fmt.Errorf("this user may neither use nor create the table %s and its companions: "+
-			"have an administrator run the schema that the backend's Schema function and its page in docs/backends publish, "+
-			"and grant SELECT, INSERT, UPDATE and DELETE: %w", s.dialect.Tables.Name, err)
-	}
+	s.ready.Store(err == nil)
 	return err
 }

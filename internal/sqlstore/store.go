@@ -28,19 +28,20 @@ func LimitPool(db *sql.DB, limit int) {
 
 // Store is one client's driver.Driver.
 type Store struct {
-	db      *sql.DB
-	pool    Session
-	dialect *Dialect
-	client  driver.Listener
-	release func() error
+	db       *sql.DB
+	pool     Session
+	dialect  *Dialect
+	client   driver.Listener
+	release  func() error
+	ownsPool bool
 
-	ready     atomic.Bool // the tables were seen
-	settingUp gate
-	writer    gate // for a Dialect.SingleWriter
-	acquires  *batch.Batcher[*request]
-	releases  *batch.Batcher[*request]
-	crowded   crowded
-	waiting   waiting
+	ready    atomic.Bool // the tables were seen
+	creating gate
+	writer   gate // for a Dialect.SingleWriter
+	acquires *batch.Batcher[*request]
+	releases *batch.Batcher[*request]
+	crowded  crowded
+	waiting  waiting
 
 	open         context.Context // ends when Close begins
 	endOpen      context.CancelFunc
@@ -54,7 +55,7 @@ type Store struct {
 func New(db *sql.DB, dialect *Dialect, client driver.Listener, release func() error) *Store {
 	s := &Store{
 		db: db, pool: Session{dialect, db}, dialect: dialect, client: client, release: release,
-		settingUp: make(gate, 1), writer: make(gate, 1),
+		creating: make(gate, 1), writer: make(gate, 1),
 		waiting: waiting{claims: map[string]place{}, changed: make(chan struct{}, 1)},
 	}
 	s.open, s.endOpen = context.WithCancel(context.Background())
@@ -68,7 +69,9 @@ func New(db *sql.DB, dialect *Dialect, client driver.Listener, release func() er
 }
 
 // Connect proves that the database answers and has the tables, or else closes s.
+// It is for a pool that the backend opened itself.
 func (s *Store) Connect(ctx context.Context) (driver.Driver, error) {
+	s.ownsPool = true
 	if err := s.call(ctx, func(context.Context) error { return nil }); err != nil {
 		_ = s.Close()
 		return nil, err

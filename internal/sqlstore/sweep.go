@@ -50,9 +50,7 @@ func (s *Store) keepSweeping() {
 
 // sweep is one bounded round. It returns how many rows it found to clean.
 func (s *Store) sweep(ctx context.Context) (found int, err error) {
-	ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
-	defer cancel()
-	err = Retry(ctx, s.dialect.Classify, func() error {
+	err = s.within(ctx, driver.CallTimeout, func(ctx context.Context) error {
 		m, err := s.pool.meta(ctx)
 		if err != nil || !m.writable {
 			return err

@@ -23,23 +23,44 @@ func (s *Store) call(ctx context.Context, work func(context.Context) error) erro
 	if s.open.Err() != nil {
 		return errClosed
 	}
-	ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
-	defer cancel()
-	err := Retry(ctx, s.dialect.Classify, func() error {
-		if err := s.setUp(ctx); err != nil {
+	checked := func(ctx context.Context) error {
+		if err := s.checkTables(ctx); err != nil {
 			return err
 		}
 		return work(ctx)
-	})
-	switch fault := s.fault(err); {
-	case fault == NoTable || errors.Is(err, errNoMeta):
-		s.ready.Store(false) // the next call makes them again
-	case fault == ReadOnly:
+	}
+	err := s.within(ctx, driver.CallTimeout, checked)
+	if s.lacksTables(err) {
+		s.ready.Store(false)
+		if err = s.within(ctx, createTimeout, s.createTables); err == nil {
+			err = s.within(ctx, driver.CallTimeout, checked)
+		}
+	}
+	switch s.fault(err) {
+	case ReadOnly:
 		return fmt.Errorf("the database is read-only, as a standby or replica is, and locks need one that takes writes: %w", err)
-	case errors.Is(err, context.DeadlineExceeded):
-		return fmt.Errorf("the database did not answer in time: %w", err)
+	case NoColumn:
+		return driver.Invalidf("the table %s, or a companion, exists and was not made by dibs: choose another table name (%w)", s.dialect.Tables.Name, err)
+	case Denied:
+		return fmt.Errorf("this user may neither use nor create the table %s and its companions: "+
+			"have an administrator run the schema that the backend's Schema function and docs/backends publish, "+
+			"and grant SELECT, INSERT, UPDATE and DELETE: %w", s.dialect.Tables.Name, err)
 	}
 	return err
+}
+
+func (s *Store) within(ctx context.Context, timeout time.Duration, work func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	err := Retry(ctx, s.dialect.Classify, func() error { return work(ctx) })
+	if err == nil || s.fault(err) != OtherFault || !errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return err
+	}
+	if s.ownsPool { // the idle connections may be just as dead, and each would cost a timeout
+		s.db.SetMaxIdleConns(0)
+		s.db.SetMaxIdleConns(MaxConnections)
+	}
+	return fmt.Errorf("the database did not answer in time: %w", err)
 }
 
 // Retry repeats try for as long as it meets Contention and ctx lasts.

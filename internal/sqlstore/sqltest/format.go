@@ -10,6 +10,13 @@ import (
 	"github.com/dibs/dibs/internal/driver"
 )
 
+// Published checks that a file in docs/backends is the schema.
+func Published(t *testing.T, file, schema string) {
+	if text, err := os.ReadFile("../../docs/backends/" + file); string(text) != schema {
+		t.Fatalf("%s is not today's schema (%v)", file, err)
+	}
+}
+
 // Format loads testdata/format1.sql, which is a schema, a comment and some rows,
 // and checks that they are read whole, and that today's schema and the same claims
 // give the same. newStore returns an empty database and the default table name.

@@ -80,7 +80,6 @@ var tableTests = map[string]func(*testing.T, Store){
 		client := s.Client(t)
 		last := Token(t, client, "n")
 		s.Exec(t, "DROP TABLE $t", "DROP TABLE $t_claims", "DROP TABLE $t_records", "DROP TABLE $t_meta")
-		rig.Eventually(t, "locking works", func() error { return client.Do(t.Context(), "other", Nothing) })
 		wantAbove(t, last, Token(t, client, "n"))
 	},
 
