@@ -86,15 +86,20 @@ func (s *Store) createTables(ctx context.Context) error {
 		return err
 	}
 	defer s.creating.leave()
-	if s.ready.Load() {
-		return nil
-	}
+	// Another client may have made them meanwhile, and even DDL that does nothing
+	// would hold up its calls.
+	complete := s.checkTables(ctx) == nil
 	for _, t := range []table{lockTable, claimTable, recordTable} {
-		if err := s.probe(ctx, t); s.fault(err) == NoColumn {
+		err := s.probe(ctx, t)
+		if s.fault(err) == NoColumn {
 			return err
 		}
+		complete = complete && err == nil
 	}
-	err := s.transact(ctx, func(tx Session) error {
+	if complete {
+		return nil
+	}
+	return s.transact(ctx, func(tx Session) error {
 		var writable bool
 		if err := tx.Get(ctx, "SELECT "+s.dialect.Writable, nil, &writable); err != nil || !writable {
 			return cmp.Or(err, errReadOnly)
@@ -106,6 +111,4 @@ func (s *Store) createTables(ctx context.Context) error {
 		}
 		return nil
 	})
-	s.ready.Store(err == nil)
-	return err
 }
