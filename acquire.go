@@ -33,7 +33,7 @@ func (c *Client) Acquire(ctx context.Context, name string, opts ...Option) (*Lea
 	if err := driver.CheckName("name", name); err != nil {
 		return nil, err
 	}
-	return c.acquire(ctx, name, s)
+	return c.acquire(ctx, name, s, time.Now())
 }
 
 // TryAcquire is [Client.Acquire] with WithWait(0): one full attempt, then
@@ -42,8 +42,7 @@ func (c *Client) TryAcquire(ctx context.Context, name string, opts ...Option) (*
 	return c.Acquire(ctx, name, append(slices.Clip(opts), WithWait(0))...)
 }
 
-func (c *Client) acquire(ctx context.Context, name string, s settings) (*Lease, error) {
-	start := time.Now()
+func (c *Client) acquire(ctx context.Context, name string, s settings, start time.Time) (*Lease, error) {
 	c.reportWait(ctx, EventWaiting, name, s.mode, start, nil)
 	for {
 		lease := &Lease{client: c, base: ctx, name: name, asked: s.mode}

@@ -20,9 +20,8 @@ const (
 	maxBackoff   = 500 * time.Millisecond
 )
 
-// persist runs a store call with its quick retries.
-func persist(call func() error) error {
-	start := time.Now()
+// persist runs a store call that begins at start, with its quick retries.
+func persist(start time.Time, call func() error) error {
 	for try := 1; ; try++ {
 		err := call()
 		if err == nil || driver.Refused(err) || try == quickTries || time.Since(start) > quickWindow {
@@ -45,7 +44,7 @@ func await[T any](ctx context.Context, c *Client, call func(context.Context) (T,
 		return none, ErrClosed
 	}
 	c.spawn(func() {
-		done <- persist(func() (err error) {
+		done <- persist(time.Now(), func() (err error) {
 			result, err = call(c.open)
 			return err
 		})

@@ -145,7 +145,7 @@ func (c *Client) ask(cl *claim) {
 	cl.woken, cl.beatAt, cl.pollAt = false, sent, sent
 	c.mu.Unlock()
 	var reply driver.Reply
-	err := persist(func() (err error) {
+	err := persist(sent, func() (err error) {
 		reply, err = c.store.Acquire(context.Background(), cl.req)
 		// A call that failed may still arrive, whatever a later one reports.
 		cl.stored = cl.stored || err == nil && (reply.Granted || cl.req.Wait) || err != nil && !driver.Refused(err)
@@ -211,8 +211,8 @@ func (c *Client) takeGrant(cl *claim, reply driver.Reply, sent time.Time) {
 	if reply.TTL > 0 {
 		ttl = reply.TTL
 	}
-	w := cl.waiter
-	left := time.Until(validUntil(sent, ttl))
+	w, now := cl.waiter, time.Now()
+	left := validUntil(sent, ttl).Sub(now)
 	switch {
 	case c.overtakes(w):
 		c.fail(w, busyError(cl.req.Name, nil))
@@ -221,7 +221,7 @@ func (c *Client) takeGrant(cl *claim, reply driver.Reply, sent time.Time) {
 	case left <= 0:
 		c.fail(w, fmt.Errorf("%w: it takes longer to answer than the TTL of %v", ErrUnavailable, ttl))
 	default:
-		c.deliver(cl, reply.Token, sent, ttl)
+		c.deliver(cl, reply.Token, sent, now, ttl)
 	}
 }
 
@@ -234,17 +234,18 @@ func (c *Client) takeHandOff(cl *claim) bool {
 		return false
 	}
 	sent := c.epoch.Add(time.Duration(h.Stamp) * time.Microsecond)
-	if time.Until(validUntil(sent, cl.req.PlaceTTL())) < cl.req.TTL*3/5 {
+	now := time.Now()
+	if validUntil(sent, cl.req.PlaceTTL()).Sub(now) < cl.req.TTL*3/5 {
 		return false
 	}
-	c.deliver(cl, h.Token, sent, cl.req.PlaceTTL())
+	c.deliver(cl, h.Token, sent, now, cl.req.PlaceTTL())
 	return true
 }
 
 // deliver turns a claim into a grant that lasts ttl from sent.
-func (c *Client) deliver(cl *claim, token int64, sent time.Time, ttl time.Duration) {
+func (c *Client) deliver(cl *claim, token int64, sent, now time.Time, ttl time.Duration) {
 	w := cl.waiter
-	g := &grant{req: cl.req, token: token << driver.TurnBits, since: time.Now(), index: -1}
+	g := &grant{req: cl.req, token: token << driver.TurnBits, since: now, index: -1}
 	c.active++
 	c.extend(g, sent, ttl)
 	g.attach(w.lease)

@@ -78,19 +78,16 @@ func (c *Client) hold(ctx context.Context, names []string, s settings, fn func(c
 		}
 	}()
 
-	start, wait := time.Now(), s.wait
+	start := time.Now() // of the one wait for them all
 	waitCtx := ctx
 	for _, name := range names {
-		lease, err := c.acquire(waitCtx, name, s)
+		lease, err := c.acquire(waitCtx, name, s, start)
 		if err != nil {
 			return notRun, err
 		}
 		leases = append(leases, lease)
 		lease.govern(cancel)
 		waitCtx = work // to lose one lock ends the wait for the next
-		if wait > 0 && wait < forever {
-			s.wait = max(wait-time.Since(start), 1)
-		}
 	}
 	return ran, fn(newScope(work, leases...))
 }

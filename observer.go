@@ -35,8 +35,8 @@ type Event struct {
 	Mode  Mode
 	Token int64 // from EventAcquired on
 
-	// Elapsed is the time waited for EventAcquired and EventFailed, and the time
-	// held for the later kinds.
+	// Elapsed is the time since the call began, up to EventAcquired and EventFailed,
+	// and the time held for the later kinds.
 	Elapsed time.Duration
 
 	// Err is why an acquisition or renewal failed or a lease was lost. For

@@ -20,7 +20,7 @@ func (c *Client) remove(req driver.Request, held bool) (missing bool, err error)
 		missing, err = c.store.Release(context.Background(), req)
 		return err
 	}
-	if err = persist(release); err == nil {
+	if err = persist(time.Now(), release); err == nil {
 		return missing && tries == 1, nil // a try that seemed to fail may have done it
 	}
 	c.mu.Lock()

@@ -51,6 +51,10 @@ func (s *store) acquireStep(req driver.Request) *step {
 }
 
 func (s *store) send(steps []*step) {
+	if len(steps) == 1 {
+		s.Run(context.Background(), s.stepCall(steps, []int{0}))
+		return
+	}
 	groups := s.Group(len(steps), func(i int) string { return steps[i].name })
 	calls := make([]*redisnode.Call, len(groups))
 	for g, group := range groups {

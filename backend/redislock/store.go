@@ -1,7 +1,9 @@
 package redislock
 
 import (
+	"cmp"
 	"context"
+	"strconv"
 	"sync"
 	"time"
 
@@ -66,8 +68,12 @@ func (s *store) Acquire(_ context.Context, req driver.Request) (driver.Reply, er
 	if err != nil {
 		return driver.Reply{}, err
 	}
-	if token, granted := result.(int64); granted {
+	switch token := result.(type) {
+	case int64:
 		return driver.Reply{Granted: true, Token: token}, st.call.Unconfirmed
+	case string:
+		number, err := strconv.ParseInt(token, 10, 64)
+		return driver.Reply{Granted: true, Token: number}, cmp.Or(err, st.call.Unconfirmed)
 	}
 	obstacle, _ := result.([]any)
 	if len(obstacle) != 2 {

@@ -2,8 +2,10 @@ package driver
 
 import (
 	"context"
-	"crypto/rand"
+	cryptorand "crypto/rand"
+	"encoding/binary"
 	"encoding/hex"
+	"math/rand/v2"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -50,13 +52,17 @@ func CheckText(what, text string, limit int) error {
 }
 
 // NewClientID returns a random identity for a client.
-func NewClientID() string { return NewID("") }
+func NewClientID() string {
+	var random [ClientIDLength / 2]byte
+	cryptorand.Read(random[:])
+	return hex.EncodeToString(random[:])
+}
 
 // NewID returns a random identity for a claim of this client.
 func NewID(clientID string) string {
 	var random [ClientIDLength / 2]byte
 	var id [IDLength]byte
-	rand.Read(random[:])
+	binary.LittleEndian.PutUint64(random[:], rand.Uint64()) // seeded by the operating system
 	return string(hex.AppendEncode(append(id[:0], clientID...), random[:]))
 }
 

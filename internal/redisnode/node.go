@@ -80,13 +80,14 @@ type Call struct {
 	Confirm     bool
 	Unconfirmed error
 
-	Reply []any // scripts return an array
+	Reply []any // a script returns an array, or a bare value for an array of one
 	Err   error
+	bare  [1]any
 }
 
 // sentOnce keeps go-redis from resending a command, which would hide from dibs
 // that the first one may have run.
-type sentOnce struct{ *redis.SliceCmd }
+type sentOnce struct{ *redis.Cmd }
 
 func (sentOnce) NoRetry() bool { return true }
 
@@ -104,9 +105,17 @@ func (c *Call) command(ctx context.Context, withSource bool) sentOnce {
 	if args = append(args, c.Args...); withSource && c.TellUncached {
 		args = append(args, "uncached")
 	}
-	cmd := redis.NewSliceCmd(ctx, args...)
+	cmd := redis.NewCmd(ctx, args...)
 	cmd.SetFirstKeyPos(3)
 	return sentOnce{cmd}
+}
+
+func (c *Call) take(cmd sentOnce) {
+	var isArray bool
+	c.bare[0], c.Err = cmd.Result()
+	if c.Reply, isArray = c.bare[0].([]any); !isArray && c.Err == nil {
+		c.Reply = c.bare[:]
+	}
 }
 
 // Run makes the calls in one round trip to each server, or two where the script
@@ -142,7 +151,7 @@ func (n *Node) send(ctx context.Context, server redis.UniversalClient, asking bo
 	if len(calls) == 1 && !asking && !confirm {
 		cmd := calls[0].command(ctx, withSource)
 		_ = server.Process(ctx, cmd)
-		calls[0].Reply, calls[0].Err = cmd.Result()
+		calls[0].take(cmd)
 		return
 	}
 	pipeline := server.Pipeline()
@@ -160,7 +169,7 @@ func (n *Node) send(ctx context.Context, server redis.UniversalClient, asking bo
 	}
 	_, _ = pipeline.Exec(ctx)
 	for i, call := range calls {
-		call.Reply, call.Err = cmds[i].Result()
+		call.take(cmds[i])
 		call.Unconfirmed = n.shortfall(wait)
 	}
 }

@@ -24,8 +24,12 @@ var renewScript = NewScript(renewSource)
 //   - its claims, a hash from those IDs to "dibs1 DEADLINE STAMP SINCE TERMS", in
 //     which a sharer's deadline and stamp are 0.
 func (k Keys) AppendLockKeys(keys []string, name string) []string {
-	slot := k.Slot(name)
-	return append(keys, k.Lock(name), k.Companion(slot, "queue", name), k.Companion(slot, "claims", name))
+	// Lock and Companion, in one allocation.
+	tag := k.Slot(name).tag()
+	all := k.prefix + name + k.prefix + companionMark + tag + "queue:" + name + k.prefix + companionMark + tag + "claims:" + name
+	queue := len(k.prefix) + len(name)
+	claims := 2*queue + len(companionMark) + tagLength + len("queue:")
+	return append(keys, all[:queue], all[queue:claims], all[claims:])
 }
 
 // Renew is driver.Driver's Renew.

@@ -1,6 +1,7 @@
 -- A short cut ahead of step.lua, for a batch of one where every claim involved is
 -- exclusive. Most of a script's time goes to Lua's allocations, so this makes no
 -- closure. Whatever it does not recognise falls through, with nothing changed.
+-- It returns a number bare, and a token as text: both are cheaper.
 
 if #KEYS == 4 then
   local call, find, sub = redis.call, string.find, string.sub
@@ -14,7 +15,7 @@ if #KEYS == 4 then
     if type(value) == 'string' and find(value, id, 7, true) == 7 then
       heir = call('EXISTS', queue) == 1 and call('ZRANGE', queue, '0', '0')[1]
       if not heir then
-        return {call('DEL', lock)}
+        return call('DEL', lock)
       end
       ttl, stamp, terms = string.match(call('HGET', claims, heir) or '', '^dibs1 (%d+) (%d+) %d+ (exclusive .*)')
       grants = terms
@@ -47,19 +48,17 @@ if #KEYS == 4 then
         call('ZREM', queue, heir)
         call('HDEL', claims, heir)
       end
-      local token, last = micros, tonumber(call('GETSET', KEYS[4], micros))
-      local number = tonumber(micros)
-      if last and last >= number then -- see token.lua
-        number = last + 1
-        token = string.format('%.0f', number)
+      local token, last = micros, call('GETSET', KEYS[4], micros)
+      if last and (last >= micros or #last > #micros) then -- see token.lua
+        token = string.format('%.0f', math.max((tonumber(last) or 0) + 1, micros))
         call('SET', KEYS[4], token)
       end
       call('SET', lock, 'dibs1 ' .. (heir or id) .. ' ' .. token .. ' ' .. now .. ' ' .. terms, 'PX', heir and ttl - now or ttl)
       if not heir then
-        return {number}
+        return token
       end
       redis.pcall('PUBLISH', ARGV[1] .. sub(heir, 1, 16), heir .. ' ' .. token .. ' ' .. stamp)
-      return {1}
+      return 1
     end
   end
 end
