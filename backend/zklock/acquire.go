@@ -26,12 +26,6 @@ type attempt struct {
 	wait  bool
 }
 
-// holder is the owner of a lock's first node.
-type holder struct {
-	node  string
-	owner *driver.Owner
-}
-
 func (s *store) ask(ctx context.Context, cl *claim, a attempt) (driver.Reply, error) {
 	s.mu.Lock()
 	cl.asking++
@@ -105,6 +99,14 @@ func (s *store) advance(cl *claim, a attempt) (none driver.Reply, err error) {
 	if cl.node.sessionID != cl.conn.SessionID() {
 		return none, zksession.ErrExpired
 	}
+	if creation != nil && creation.parent != nil && creation.parent.NumChildren == 1 {
+		return s.confirm(cl, creation, a.start)
+	}
+	return s.standInLine(cl, creation, a)
+}
+
+// standInLine reads the queue, and either takes the grant or watches for it.
+func (s *store) standInLine(cl *claim, creation *write, a attempt) (none driver.Reply, _ error) {
 	for {
 		q, err := cl.conn.queue(cl.parent.path)
 		if err != nil {
@@ -138,39 +140,22 @@ func (s *store) advance(cl *claim, a attempt) (none driver.Reply, err error) {
 	}
 }
 
-// surelyBusy spares a single attempt on a busy lock its node, which would cost
-// two writes and could turn another caller away.
-func (cl *claim) surelyBusy() (bool, error) {
-	for synced := false; ; synced = true {
-		q, err := cl.conn.queue(cl.parent.path)
-		if err == nil {
-			err = q.CheckFormat(cl.req.Name)
-		}
-		if err != nil || append(q, zknode.Node{Mode: cl.req.Mode, Limit: cl.req.Limit}).Holds(len(q)) {
-			return false, err
-		}
-		if synced {
-			cl.noteHolder(q[0])
-			return true, nil
-		}
-		if _, err := cl.conn.Sync(cl.parent.path); err != nil { // this server may lag behind a release
-			return false, err
-		}
-	}
-}
-
 func (s *store) enqueue(cl *claim) (*write, error) {
 	if err := s.prepare(cl.conn, cl.parent); err != nil {
 		return nil, err
 	}
 	w := &write{
 		create:    &zk.CreateRequest{Path: cl.prefix, Data: cl.data(), Acl: s.acl, Flags: zk.FlagEphemeralSequential},
+		touch:     cl.parent.touch.Swap(nil),
 		wantsZxid: cl.req.Mode == driver.Exclusive,
 	}
 	sessionID := cl.conn.SessionID()
 	err := cl.conn.write(w)
 	if err == nil {
 		cl.node = node{w.path, sessionID}
+	}
+	if w.parent != nil && w.parent.Version > 0 { // past an overflow, -1 would match any version
+		cl.parent.touch.Store(&zk.SetDataRequest{Path: cl.parent.path, Version: w.parent.Version})
 	}
 	cl.unsure = err != nil && !errors.Is(err, zk.ErrNoNode) && !errors.Is(err, zk.ErrNoAuth)
 	cl.missing = false
@@ -180,42 +165,6 @@ func (s *store) enqueue(cl *claim) (*write, error) {
 func (cl *claim) data() []byte {
 	data, _ := json.Marshal(cl.req.Owner) // strings and numbers always encode
 	return data
-}
-
-// watchFor has the client woken when the obstacle goes. Unless it reports that
-// all is settled, the queue may have moved before the watch was set.
-func (cl *claim) watchFor(obstacle zknode.Obstacle) (settled bool, _ error) {
-	watch := zksession.Watch{Path: cl.parent.path, Data: obstacle.OrGrant}
-	if obstacle.Node != "" {
-		watch.Path += "/" + obstacle.Node // it can have no children, so only its deletion fires
-	}
-	if watch != cl.watch {
-		cl.conn.Unwatch(cl.watch, cl.req.ID)
-		cl.watch = watch
-	}
-	already, err := cl.conn.Watch(watch, cl.req.ID)
-	switch {
-	case errors.Is(err, zk.ErrNoNode):
-		return false, nil
-	case errors.Is(err, zk.ErrNoAuth): // heartbeats will find out
-		return true, nil
-	}
-	return already || obstacle.Node != "" && !obstacle.OrGrant, err
-}
-
-// noteHolder learns who is in the way. That is only for messages, so it may fail.
-func (cl *claim) noteHolder(first zknode.Node) {
-	if cl.holder.node == first.Name {
-		return
-	}
-	cl.holder = holder{node: first.Name}
-	if first.ID == "" {
-		return
-	}
-	var owner driver.Owner
-	if data, _, err := cl.conn.Get(cl.parent.path + "/" + first.Name); err == nil && json.Unmarshal(data, &owner) == nil {
-		cl.holder.owner = &owner
-	}
 }
 
 // confirm turns a place at the head of the queue into a grant. A listing proves
@@ -260,26 +209,4 @@ func (s *store) confirm(cl *claim, creation *write, start time.Time) (reply driv
 	}
 	cl.held, cl.parent.holder, reply.Granted = new(cl.node), cl, true
 	return reply, nil
-}
-
-// queue reads a lock's contenders, in order.
-func (conn *session) queue(lock string) (zknode.Queue, error) {
-	children, _, err := conn.Children(lock)
-	if err != nil {
-		return nil, ignore(err, zk.ErrNoNode)
-	}
-	q := zknode.ParseQueue(children)
-	if q.Overflowed() {
-		// Names recur once the sequence is stuck, so these cannot be remembered.
-		err := inParallel(len(q), func(i int) (err error) {
-			q[i].Czxid, err = conn.czxid(lock + "/" + q[i].Name)
-			return ignore(err, zk.ErrNoNode)
-		})
-		if err != nil {
-			return nil, err
-		}
-		q = slices.DeleteFunc(q, func(n zknode.Node) bool { return n.Czxid == 0 })
-	}
-	q.Sort()
-	return q, nil
 }

@@ -3,6 +3,8 @@ package zklock
 import (
 	"sync/atomic"
 	"time"
+
+	"github.com/go-zookeeper/zk"
 )
 
 // linger is how long an idle lock's node is kept in case it is wanted again.
@@ -18,6 +20,11 @@ type parent struct {
 	timer *time.Timer
 	seen  atomic.Bool // it existed a moment ago
 	made  atomic.Bool // by this client
+
+	// touch rewrites the empty data of a node that this client made. The reply has
+	// the zxid and the number of children, so a free lock is taken in one round trip.
+	// Its version keeps it off anyone else's data. One write at a time takes it.
+	touch atomic.Pointer[zk.SetDataRequest]
 
 	// Under store.mu:
 	claims int
@@ -71,7 +78,10 @@ func (s *store) prepare(conn *session, p *parent) error {
 	exists, _, err := conn.Exists(p.path)
 	if err == nil && !exists {
 		p.made.Store(true)
-		err = s.makeContainer(conn, p.path)
+		var ours bool
+		if ours, err = s.makeContainer(conn, p.path); ours {
+			p.touch.Store(&zk.SetDataRequest{Path: p.path})
+		}
 	}
 	p.seen.Store(err == nil)
 	return err

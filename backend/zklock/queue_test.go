@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/go-zookeeper/zk"
 
@@ -184,4 +185,29 @@ func TestG9_TheServerRemovesTheParentsOfAClientThatHasGone(t *testing.T) {
 	must(t, c.Do(t.Context(), "n", nothing))
 	must(t, c.Close())
 	until(t, "the parent is gone", func() bool { return len(observer.children(root)) == 0 })
+}
+
+func TestAFreeLockTakesOneRoundTripEachWay(t *testing.T) {
+	addr, root := setUp(t)
+	proxy := rig.NewProxy(t, addr)
+	c := client(t, proxy.Addr, root, dibs.WithTTL(time.Minute))
+	until(t, "a lock and unlock take two round trips", func() bool {
+		before := proxy.RoundTrips()
+		must(t, c.Do(t.Context(), "n", nothing))
+		return proxy.RoundTrips()-before == 2
+	})
+}
+
+func TestDataThatOthersPutOnALocksNodeIsKept(t *testing.T) {
+	addr, root := setUp(t)
+	c, other := client(t, addr, root), dialRaw(t, addr)
+	acquire(t, c, "n", dibs.WithShared())
+	_, err := other.Set(root+"/n", []byte("data"), -1)
+	must(t, err)
+	for range 2 {
+		acquire(t, c, "n", dibs.WithShared())
+	}
+	if data, _, err := other.Get(root + "/n"); err != nil || string(data) != "data" || len(other.children(root+"/n")) != 3 {
+		t.Fatalf("the node has %q and %q: %v", data, other.children(root+"/n"), err)
+	}
 }

@@ -73,7 +73,7 @@ func (s *store) writeRecord(conn *session, held node, record zknode.Record, keep
 		case failedOp(results) == 0:
 			held = node{} // lost, but perhaps only after an earlier try
 		default:
-			if err := s.makeContainer(conn, bucket); err != nil {
+			if _, err := s.makeContainer(conn, bucket); err != nil {
 				return false, err
 			}
 		}

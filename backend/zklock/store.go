@@ -176,17 +176,17 @@ func (s *store) makePath(conn *session, node string) error {
 
 // makeContainer makes a node under the root, and those above it. Containers can
 // vanish at any moment, so the caller has to try again if it finds none.
-func (s *store) makeContainer(conn *session, node string) error {
+func (s *store) makeContainer(conn *session, node string) (made bool, err error) {
 	if node == s.root {
-		return s.makePath(conn, node)
+		return false, s.makePath(conn, node)
 	}
-	err := conn.CreateContainer(node, s.acl)
+	err = conn.CreateContainer(node, s.acl)
 	if errors.Is(err, zk.ErrNoNode) {
-		if err = s.makeContainer(conn, path.Dir(node)); err == nil {
+		if _, err = s.makeContainer(conn, path.Dir(node)); err == nil {
 			err = conn.CreateContainer(node, s.acl)
 		}
 	}
-	return ignore(ignore(err, zk.ErrNodeExists), zk.ErrNoNode)
+	return err == nil, ignore(ignore(err, zk.ErrNodeExists), zk.ErrNoNode)
 }
 
 func ignore(err, harmless error) error {

@@ -11,59 +11,80 @@ import (
 
 const (
 	writeLanes = 2
-	maxWrites  = 128 // with the longest paths and labels, about 650 KB
+	maxWrites  = 128 // with the longest paths and labels, under 900 KB
 )
 
 // write makes or deletes a claim's node. Those that come together share a
 // transaction, which costs the servers little more than one of them.
 type write struct {
-	create    *zk.CreateRequest // or else path is deleted
+	create    *zk.CreateRequest  // or else path is deleted
+	touch     *zk.SetDataRequest // optional: follows create, for the sake of the parent's Stat
 	wantsZxid bool
 
-	path  string
-	zxid  func() (int64, error) // the czxid of a node that was made, if wanted
-	err   error
-	alone bool // it has to be sent again, by itself
+	path   string
+	parent *zk.Stat              // as of the creation, if touch went through
+	zxid   func() (int64, error) // the czxid of a node that was made, if wanted
+	err    error
+	again  bool // it has to be sent again, by itself
 }
 
 func (conn *session) write(w *write) error {
-	if conn.writes.Do(w); w.alone {
+	for conn.writes.Do(w); w.again; {
+		w.again = false
 		conn.send([]*write{w})
 	}
 	return w.err
 }
 
 func (conn *session) send(writes []*write) {
-	var sent []*write
 	var ops []any
+	var owners []*write // by op
 	parents := map[string]bool{}
 	for _, w := range writes {
 		if w.create == nil {
-			sent, ops = append(sent, w), append(ops, &zk.DeleteRequest{Path: w.path, Version: -1})
+			owners, ops = append(owners, w), append(ops, &zk.DeleteRequest{Path: w.path, Version: -1})
 			continue
 		}
 		// Two claims on one lock must not share a czxid: it is their token.
-		if parent := path.Dir(w.create.Path); parents[parent] {
-			w.alone = true
-		} else {
-			sent, ops, parents[parent] = append(sent, w), append(ops, w.create), true
+		parent := path.Dir(w.create.Path)
+		if w.again = parents[parent]; w.again {
+			continue
+		}
+		owners, ops, parents[parent] = append(owners, w), append(ops, w.create), true
+		if w.touch != nil {
+			owners, ops = append(owners, w), append(ops, w.touch)
 		}
 	}
 	results, err := conn.Multi(ops...)
-	if err != nil {
-		culprit := failedOp(results)
-		for i, w := range sent {
-			w.err, w.alone = err, culprit >= 0 && i != culprit && !zksession.Interrupted(err)
-		}
+	if err == nil {
+		conn.deliver(owners, results)
 		return
 	}
+	culprit := failedOp(results)
+	for _, w := range owners {
+		w.err, w.again = err, culprit >= 0 && w != owners[culprit] && !zksession.Interrupted(err)
+	}
+	if culprit >= 0 && !zksession.Interrupted(err) {
+		if _, optional := ops[culprit].(*zk.SetDataRequest); optional {
+			owners[culprit].touch, owners[culprit].again = nil, true
+		}
+	}
+}
+
+// deliver shares out the results of a transaction, whose nodes all have one czxid.
+func (conn *session) deliver(owners []*write, results []zk.MultiResponse) {
 	var zxid func() (int64, error)
-	for i, w := range sent {
-		if w.err = nil; w.create != nil {
+	for i, w := range owners {
+		if w.err = nil; results[i].Stat != nil {
+			w.parent = results[i].Stat
+			zxid = func() (int64, error) { return results[i].Stat.Mzxid, nil }
+		} else if w.create != nil {
 			w.path = results[i].String
 		}
+	}
+	for i, w := range owners {
 		if w.wantsZxid && zxid == nil {
-			// The reply lacks it. It is fetched while the callers list their queues.
+			// It is fetched while the callers list their queues.
 			zxid = sync.OnceValues(func() (int64, error) { return conn.czxid(results[i].String) })
 			conn.running.Go(func() { _, _ = zxid() })
 		}

@@ -1,0 +1,98 @@
+package zklock
+
+import (
+	"encoding/json"
+	"errors"
+	"slices"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/zknode"
+	"github.com/dibs/dibs/internal/zksession"
+)
+
+// holder is the owner of a lock's first node.
+type holder struct {
+	node  string
+	owner *driver.Owner
+}
+
+// queue reads a lock's contenders, in order.
+func (conn *session) queue(lock string) (zknode.Queue, error) {
+	children, _, err := conn.Children(lock)
+	if err != nil {
+		return nil, ignore(err, zk.ErrNoNode)
+	}
+	q := zknode.ParseQueue(children)
+	if q.Overflowed() {
+		// Names recur once the sequence is stuck, so these cannot be remembered.
+		err := inParallel(len(q), func(i int) (err error) {
+			q[i].Czxid, err = conn.czxid(lock + "/" + q[i].Name)
+			return ignore(err, zk.ErrNoNode)
+		})
+		if err != nil {
+			return nil, err
+		}
+		q = slices.DeleteFunc(q, func(n zknode.Node) bool { return n.Czxid == 0 })
+	}
+	q.Sort()
+	return q, nil
+}
+
+// watchFor has the client woken when the obstacle goes. Unless it reports that
+// all is settled, the queue may have moved before the watch was set.
+func (cl *claim) watchFor(obstacle zknode.Obstacle) (settled bool, _ error) {
+	watch := zksession.Watch{Path: cl.parent.path, Data: obstacle.OrGrant}
+	if obstacle.Node != "" {
+		watch.Path += "/" + obstacle.Node // it can have no children, so only its deletion fires
+	}
+	if watch != cl.watch {
+		cl.conn.Unwatch(cl.watch, cl.req.ID)
+		cl.watch = watch
+	}
+	already, err := cl.conn.Watch(watch, cl.req.ID)
+	switch {
+	case errors.Is(err, zk.ErrNoNode):
+		return false, nil
+	case errors.Is(err, zk.ErrNoAuth): // heartbeats will find out
+		return true, nil
+	}
+	return already || obstacle.Node != "" && !obstacle.OrGrant, err
+}
+
+// noteHolder learns who is in the way. That is only for messages, so it may fail.
+func (cl *claim) noteHolder(first zknode.Node) {
+	if cl.holder.node == first.Name {
+		return
+	}
+	cl.holder = holder{node: first.Name}
+	if first.ID == "" {
+		return
+	}
+	var owner driver.Owner
+	if data, _, err := cl.conn.Get(cl.parent.path + "/" + first.Name); err == nil && json.Unmarshal(data, &owner) == nil {
+		cl.holder.owner = &owner
+	}
+}
+
+// surelyBusy spares a single attempt on a busy lock its node, which would cost
+// two writes and could turn another caller away.
+func (cl *claim) surelyBusy() (bool, error) {
+	for synced := false; ; synced = true {
+		q, err := cl.conn.queue(cl.parent.path)
+		if err == nil {
+			err = q.CheckFormat(cl.req.Name)
+		}
+		if err != nil || append(q, zknode.Node{Mode: cl.req.Mode, Limit: cl.req.Limit}).Holds(len(q)) {
+			return false, err
+		}
+		if synced {
+			cl.noteHolder(q[0])
+			return true, nil
+		}
+		if _, err := cl.conn.Sync(cl.parent.path); err != nil { // this server may lag behind a release
+			return false, err
+		}
+	}
+}
