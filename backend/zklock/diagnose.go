@@ -25,8 +25,9 @@ func unknown(check, what string, err error) driver.Finding {
 func (s *store) checkTimeout(ctx context.Context) driver.Finding {
 	bounds := []time.Duration{100 * time.Millisecond, 24 * time.Hour}
 	err := inParallel(len(bounds), func(i int) error {
+		asked := bounds[i]
 		timeout, err := call(ctx, s, func(ctx context.Context) (time.Duration, error) {
-			trial := zksession.Open(s.Config, bounds[i], s.client)
+			trial := zksession.Open(s.Config, asked, s.client)
 			defer trial.Close()
 			err := trial.Do(ctx, func() error { return nil })
 			return trial.Timeout(), err

@@ -274,8 +274,11 @@ func request(name string, mode driver.Mode, limit int) driver.Request {
 
 func (b *bare) ask(req driver.Request, want bool) driver.Reply {
 	b.t.Helper()
-	reply, err := b.Acquire(b.t.Context(), req)
-	must(b.t, err)
+	var reply driver.Reply
+	rig.Eventually(b.t, "the server answers", func() (err error) { // a JVM that has just started can be slow
+		reply, err = b.Acquire(b.t.Context(), req)
+		return err
+	})
 	if reply.Granted != want {
 		b.t.Fatalf("granted: %v, want %v", reply.Granted, want)
 	}

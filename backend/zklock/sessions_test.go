@@ -3,6 +3,7 @@ package zklock_test
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -80,6 +81,11 @@ func TestManyLongNamesAreHeldRenewedAndListed(t *testing.T) {
 	for i := range reqs {
 		reqs[i] = request(fmt.Sprintf("%04d%s", i, strings.Repeat("🔒", 127)), driver.Exclusive, 0)
 		b.ask(reqs[i], true)
+		if i%100 == 99 { // however slow the run, none may expire
+			for some := range slices.Chunk(reqs[:i+1], driver.MaxRenewals) {
+				b.Renew(t.Context(), some)
+			}
+		}
 	}
 	if n := proxy.Connections(); n != 2 {
 		t.Fatalf("the locks use %d sessions, want 2", n)
