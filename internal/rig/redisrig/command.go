@@ -17,13 +17,15 @@ func (r refusal) Error() string { return string(r) }
 
 // Do sends one command on a connection of its own. It returns the reply as text,
 // with arrays flattened and nils left out.
-func (s *Server) Do(command ...string) (reply []string, _ error) {
-	conn, err := net.DialTimeout("tcp", s.plain, time.Second)
+func (s *Server) Do(command ...string) ([]string, error) { return s.do(5*time.Second, command) }
+
+func (s *Server) do(patience time.Duration, command []string) (reply []string, _ error) {
+	conn, err := net.DialTimeout("tcp", s.plain, patience)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = conn.Close() }()
-	_ = conn.SetDeadline(time.Now().Add(5 * time.Second))
+	_ = conn.SetDeadline(time.Now().Add(patience))
 	commands := [][]string{command}
 	if s.password != "" {
 		commands = [][]string{{"AUTH", s.password}, command}
