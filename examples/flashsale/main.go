@@ -92,16 +92,19 @@ func (s *sale) run(ctx context.Context, env *demo.Env) error {
 	return nil
 }
 
-// buy tries one server after another until it has an answer.
+// buy tries one server after another until it has an answer, or nobody has had one for a minute.
 func (s *sale) buy(ctx context.Context, buyer int) error {
-	giveUp := time.Now().Add(time.Minute)
+	served, since := s.served.Load(), time.Now()
 	for attempt := 0; ; attempt++ {
 		reply, err := demo.Post(ctx, fmt.Sprintf("%s/?buyer=%d&retry=%t", s.fleet.URL(buyer+attempt), buyer, attempt > 0), nil)
 		if err == nil {
 			s.count(reply.Body)
 			return nil
 		}
-		if ctx.Err() != nil || time.Now().After(giveUp) {
+		if now := s.served.Load(); now != served {
+			served, since = now, time.Now()
+		}
+		if ctx.Err() != nil || time.Since(since) > time.Minute {
 			return err
 		}
 		if strings.Contains(reply.Body, sqlguard.ErrStale.Error()) {

@@ -34,7 +34,7 @@ const (
 	soldOut = "sold out"
 
 	lockName = "example:flashsale"
-	ttl      = time.Second // short, so that the sale soon goes on after a crash
+	ttl      = 2 * time.Second // short, so that the sale soon goes on after a crash
 )
 
 var errSoldOut = errors.New(soldOut)

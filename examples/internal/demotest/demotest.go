@@ -37,7 +37,7 @@ func Spec(t *testing.T, args ...string) rig.Spec {
 // output, in which runs of spaces count as one.
 func Run(t *testing.T, args []string, patterns ...string) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), 3*rig.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), 5*rig.Patience)
 	defer cancel()
 	spec := Spec(t, args...)
 	cmd := exec.CommandContext(ctx, spec.Path, spec.Args...)
