@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -17,7 +18,24 @@ import (
 
 // plainStore is the driver.Driver for servers that deny scripts. It stores what
 // step.lua does for an exclusive holder, and never joins a queue.
-type plainStore struct{ *redisnode.Node }
+type plainStore struct {
+	*redisnode.Node
+	turns *sync.Map // of shard to a chan struct{} with room for maxAcquires
+}
+
+// maxAcquires bounds the connections that polling waiters take on one server.
+const maxAcquires = 4
+
+func (p plainStore) takeTurn(ctx context.Context, name string) (end func(), _ error) {
+	stored, _ := p.turns.LoadOrStore(p.Shard(name), make(chan struct{}, maxAcquires))
+	turns := stored.(chan struct{})
+	select {
+	case turns <- struct{}{}:
+		return func() { <-turns }, nil
+	case <-ctx.Done():
+		return nil, fmt.Errorf("redis did not answer earlier calls: %w", ctx.Err())
+	}
+}
 
 type command = redisnode.Command
 
@@ -60,8 +78,13 @@ func (p plainStore) Acquire(ctx context.Context, req driver.Request) (reply driv
 	}
 	ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
 	defer cancel()
+	endTurn, err := p.takeTurn(ctx, req.Name)
+	if err != nil {
+		return reply, err
+	}
+	defer endTurn()
 	lock, counter := p.Lock(req.Name), p.Counter(p.Slot(req.Name), "token")
-	err := p.Transact(ctx, lock, func(s *redisnode.Session) error {
+	err = p.Transact(ctx, lock, func(s *redisnode.Session) error {
 		reply = driver.Reply{RetryIn: pollInterval}
 		// Watching the lock proves that no grant of it came between this token and ours.
 		values, clock, err := watch(s, []string{lock}, []string{counter}, command{"time"})

@@ -14,6 +14,8 @@
 package redislock
 
 import (
+	"sync"
+
 	"github.com/redis/go-redis/v9"
 
 	"github.com/dibs/dibs"
@@ -80,7 +82,7 @@ func (c config) node(client redis.UniversalClient) (*redisnode.Node, error) {
 
 func newDriver(node *redisnode.Node, listener driver.Listener) driver.Driver {
 	if node.NoScripts {
-		return plainStore{node}
+		return plainStore{node, new(sync.Map)}
 	}
 	return newStore(node, listener)
 }

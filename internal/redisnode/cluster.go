@@ -208,7 +208,7 @@ func (c *cluster) readSlots(ctx context.Context, addrs []string) layout {
 func (c *cluster) askSlots(ctx context.Context, addr string) (l layout) {
 	server, err := c.server(addr)
 	if err == nil {
-		l.ranges, err = server.ClusterSlots(ctx).Result()
+		l.ranges, err = server.ClusterSlots(ctx).Result() //nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS
 	}
 	switch {
 	case err != nil && strings.Contains(err.Error(), "cluster support disabled"):

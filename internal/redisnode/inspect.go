@@ -4,6 +4,7 @@ import (
 	"context"
 	_ "embed"
 	"iter"
+	"maps"
 	"strconv"
 	"time"
 
@@ -90,10 +91,7 @@ func parseStatus(name string, now int64, reply any) (driver.Status, error) {
 		status.Holders = append(status.Holders, holder)
 	}
 
-	claims := map[string]string{}
-	for id, stored := range pairs(parts[3]) {
-		claims[id] = stored
-	}
+	claims := maps.Collect(pairs(parts[3]))
 	for id, scoreText := range pairs(parts[2]) {
 		deadlineText, _, entry, ok := parseClaim(claims[id], now)
 		deadline, _ := strconv.ParseFloat(deadlineText, 64)

@@ -51,6 +51,9 @@ func program(t rig.T) string {
 func newServer(t rig.T, certFile, keyFile string) (s *Server, listen []string) {
 	t.Helper()
 	s = &Server{Port: rig.FreePort(t), Dir: rig.Dir(t), t: t}
+	for s.Port > 22000 { // Redis 6 adds 10000 for a cluster's bus, which has to stay below the outgoing ports
+		s.Port = rig.FreePort(t)
+	}
 	s.Addr = rig.Addr(s.Port)
 	plainPort := s.Port
 	if certFile != "" {

@@ -36,10 +36,9 @@ func StartSentinel(t rig.T, options Options) *Sentinel {
 		config += fmt.Sprintf("requirepass %q\n", options.SentinelPassword)
 	}
 	for range 2 {
-		replica := s.addServer()
-		replica.Must("REPLICAOF", "127.0.0.1", strconv.Itoa(primary.Port))
-		config += fmt.Sprintf("sentinel known-replica %s 127.0.0.1 %d\n", MasterName, replica.Port)
+		s.addServer().Must("REPLICAOF", "127.0.0.1", strconv.Itoa(primary.Port))
 	}
+	config += fmt.Sprintf("sentinel known-replica %[1]s 127.0.0.1 %d\nsentinel known-replica %[1]s 127.0.0.1 %[3]d\n", MasterName, s.Servers[1].Port, s.Servers[2].Port)
 	for _, replica := range s.Servers[1:] {
 		replica.AwaitSync(primary)
 	}
