@@ -29,8 +29,11 @@ func (s *store) checkTimeout(ctx context.Context) driver.Finding {
 		timeout, err := call(ctx, s, func(ctx context.Context) (time.Duration, error) {
 			trial := zksession.Open(s.Config, asked, s.client)
 			defer trial.Close()
-			err := trial.Do(ctx, func() error { return nil })
-			return trial.Timeout(), err
+			// The handshake is enough: so short a session may expire before it can be used.
+			if err := trial.Do(ctx, func() error { return nil }); trial.Timeout() == 0 {
+				return 0, err
+			}
+			return trial.Timeout(), nil
 		})
 		bounds[i] = timeout
 		return err

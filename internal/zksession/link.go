@@ -148,6 +148,9 @@ func (l *link) peekHandshake() error {
 		return errNotZooKeeper
 	}
 	l.shaken, l.sessionID, l.timeout = true, id, timeout
+	if id != 0 {
+		l.session.negotiated.Store(int64(timeout))
+	}
 	l.patience = min(max(timeout/5, minPatience, 3*time.Since(l.dialled)), maxPatience)
 	l.noteReply()
 	return nil

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-zookeeper/zk"
@@ -64,6 +65,7 @@ type Session struct {
 	handshakes chan *link   // the latest link that has a session, for keep
 	hurry      chan struct{}
 	route      route
+	negotiated atomic.Int64
 
 	mu      sync.Mutex
 	latest  *link // the last one dialled

@@ -84,15 +84,8 @@ func (s *Session) Validity(id int64, start time.Time) (time.Duration, error) {
 	return l.timeout - unreported, nil
 }
 
-// Timeout returns the negotiated session timeout, or 0 before the first connection.
-func (s *Session) Timeout() time.Duration {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.ready == nil {
-		return 0
-	}
-	return s.ready.timeout
-}
+// Timeout returns the negotiated session timeout, or 0 before the first handshake.
+func (s *Session) Timeout() time.Duration { return time.Duration(s.negotiated.Load()) }
 
 // Barrier returns once this session's server has caught up with a quorum, and
 // every earlier request of the session has taken effect or never will. Sync
