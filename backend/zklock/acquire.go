@@ -184,7 +184,7 @@ func (s *store) confirm(cl *claim, creation *write, start time.Time) (reply driv
 			czxid = stat.Czxid
 		}
 	case creation.wantsZxid:
-		czxid, _ = creation.zxid() // read from another claim's node, which may be gone
+		czxid = creation.zxid() // read from another claim's node, which may be gone
 	}
 	if err == nil && cl.req.Mode == driver.Exclusive {
 		if reply.Token = czxid; czxid == 0 {

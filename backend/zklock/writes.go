@@ -22,8 +22,8 @@ type write struct {
 	wantsZxid bool
 
 	path   string
-	parent *zk.Stat              // as of the creation, if touch went through
-	zxid   func() (int64, error) // the czxid of a node that was made, if wanted
+	parent *zk.Stat     // as of the creation, if touch went through
+	zxid   func() int64 // the czxid of a node that was made, if wanted; 0 if it could not be read
 	err    error
 	again  bool // it has to be sent again, by itself
 }
@@ -73,11 +73,11 @@ func (conn *session) send(writes []*write) {
 
 // deliver shares out the results of a transaction, whose nodes all have one czxid.
 func (conn *session) deliver(owners []*write, results []zk.MultiResponse) {
-	var zxid func() (int64, error)
+	var zxid func() int64
 	for i, w := range owners {
 		if w.err = nil; results[i].Stat != nil {
 			w.parent = results[i].Stat
-			zxid = func() (int64, error) { return results[i].Stat.Mzxid, nil }
+			zxid = func() int64 { return results[i].Stat.Mzxid }
 		} else if w.create != nil {
 			w.path = results[i].String
 		}
@@ -85,8 +85,11 @@ func (conn *session) deliver(owners []*write, results []zk.MultiResponse) {
 	for i, w := range owners {
 		if w.wantsZxid && zxid == nil {
 			// It is fetched while the callers list their queues.
-			zxid = sync.OnceValues(func() (int64, error) { return conn.czxid(results[i].String) })
-			conn.running.Go(func() { _, _ = zxid() })
+			zxid = sync.OnceValue(func() int64 {
+				czxid, _ := conn.czxid(results[i].String)
+				return czxid
+			})
+			conn.running.Go(func() { zxid() })
 		}
 		w.zxid = zxid
 	}

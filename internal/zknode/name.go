@@ -3,7 +3,6 @@
 package zknode
 
 import (
-	"fmt"
 	"net/url"
 	"strings"
 	"unicode"
@@ -28,14 +27,15 @@ func Escape(name string) string {
 	if !strings.ContainsFunc(name, needsEscape) {
 		return name
 	}
-	var node []byte
+	const hexDigits = "0123456789ABCDEF"
+	node := make([]byte, 0, 3*len(name))
 	for _, r := range name {
 		if !needsEscape(r) {
 			node = utf8.AppendRune(node, r)
 			continue
 		}
 		for _, b := range []byte(string(r)) {
-			node = fmt.Appendf(node, "%%%02X", b)
+			node = append(node, '%', hexDigits[b>>4], hexDigits[b&15])
 		}
 	}
 	return string(node)

@@ -78,11 +78,12 @@ func (n *Node) parseClaim(text string) {
 	if !driver.ValidID(id) {
 		return
 	}
-	switch digits, permit := strings.CutPrefix(mode, "p"); {
-	case mode == "x":
-	case mode == "s":
+	switch mode {
+	case "x":
+	case "s":
 		n.Mode = driver.Shared
 	default:
+		digits, permit := strings.CutPrefix(mode, "p")
 		limit, err := strconv.Atoi(digits)
 		if !permit || err != nil || limit < 1 {
 			return
