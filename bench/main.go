@@ -27,7 +27,7 @@ var (
 
 	duration   = flag.Duration("time", 2*time.Second, "length of one run")
 	rounds     = flag.Int("rounds", 3, "runs of each contender, in alternation; the median counts")
-	suiteNames = flag.String("suite", "", "regexp of the suites to run: redis, scale, redlock, postgres, mysql, sqlite, zookeeper")
+	suiteNames = flag.String("suite", "", "regexp of the suites to run: redis, redlock, postgres, mysql, zookeeper, scale, listing")
 	chartFile  = flag.String("chart", "", "draw the results into this SVG file")
 	cpuProfile = flag.String("cpuprofile", "", "write a CPU profile to this file")
 )
@@ -60,6 +60,9 @@ func run(t rig.T) {
 	}
 	if wanted.MatchString("scale") {
 		check(t, within(measureScale))
+	}
+	if wanted.MatchString("listing") {
+		measureListing(t)
 	}
 	if *chartFile != "" {
 		check(t, os.WriteFile(*chartFile, chart(standings), 0o644))

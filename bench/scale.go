@@ -8,8 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/internal/rig"
 	"github.com/dibs/dibs/internal/rig/redisrig"
@@ -44,22 +42,11 @@ func heapInUse() int64 {
 }
 
 func holdMany(t rig.T, addr string) {
-	const count, workers = 100_000, 64
+	const count = 100_000
 	proxy := rig.NewProxy(t, addr)
 	locks := openDibs(t, "redis://"+proxy.Addr)
 	leases := make([]*dibs.Lease, count)
-	each := func(visit func(i int) error) {
-		var group errgroup.Group
-		for worker := range workers {
-			group.Go(func() (err error) {
-				for i := worker; i < count && err == nil; i += workers {
-					err = visit(i)
-				}
-				return err
-			})
-		}
-		check(t, group.Wait())
-	}
+	each := func(visit func(i int) error) { check(t, inParallel(count, visit)) }
 
 	heapBefore, goroutinesBefore := heapInUse(), runtime.NumGoroutine()
 	each(func(i int) (err error) {
