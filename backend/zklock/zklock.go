@@ -49,49 +49,46 @@ func New(servers []string, root string, opts ...Option) dibs.Backend {
 	})
 }
 
-// Option adjusts a backend. The zero Option does nothing.
-type Option struct {
-	apply func(*config) error
-}
+// Option configures the backend.
+type Option func(*config)
 
 // WithDigestAuth authenticates with ZooKeeper's digest scheme, and gives the
 // nodes that dibs makes an ACL that admits only the identities of this client.
 // The password is sent as it is, so use it with [WithTLS].
 func WithDigestAuth(user, password string) Option {
-	return Option{func(c *config) error {
+	return func(c *config) {
 		if user == "" || password == "" || strings.Contains(user, ":") {
-			return driver.Invalidf("digest authentication needs a user without a colon, and a password")
+			c.badOption = driver.Invalidf("digest authentication needs a user without a colon, and a password")
 		}
 		c.Digest, c.acl = user+":"+password, zk.AuthACL(zk.PermAll)
-		return nil
-	}}
+	}
 }
 
 // WithTLS connects with TLS. Each server's certificate is checked against its
 // host name unless tlsConfig, which may be nil, says otherwise.
 func WithTLS(tlsConfig *tls.Config) Option {
-	return Option{func(c *config) error {
+	return func(c *config) {
 		c.TLS = cmp.Or(tlsConfig.Clone(), &tls.Config{})
-		return nil
-	}}
+	}
 }
 
 // WithDialer makes connections with dial, which gets each server as host:port
 // and resolves it. TLS is added on top.
 func WithDialer(dial func(ctx context.Context, network, addr string) (net.Conn, error)) Option {
-	return Option{func(c *config) error {
+	return func(c *config) {
 		if dial == nil {
-			return driver.Invalidf("the dialer is nil")
+			c.badOption = driver.Invalidf("the dialer is nil")
 		}
 		c.Dial, c.Lookup = dial, nil
-		return nil
-	}}
+	}
 }
 
 type config struct {
 	zksession.Config
 	root string
 	acl  []zk.ACL
+
+	badOption error
 }
 
 func newConfig(servers []string, root string, opts []Option) (c config, err error) {
@@ -108,11 +105,9 @@ func newConfig(servers []string, root string, opts []Option) (c config, err erro
 		return c, driver.Invalidf("the root %q is reserved by ZooKeeper", root)
 	}
 	for _, opt := range opts {
-		if opt.apply != nil && err == nil {
-			err = opt.apply(&c)
-		}
+		opt(&c)
 	}
-	return c, err
+	return c, c.badOption
 }
 
 func parseServers(servers []string) ([]string, error) {
