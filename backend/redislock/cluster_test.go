@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -213,4 +214,32 @@ func TestG5_AHungShardCostsOnlyItsOwnLeases(t *testing.T) {
 		locks.cycle(free)
 	}
 	openSession(t, cluster.URL()).cycle(free)
+}
+
+func TestInAClusterOnlyTheReplicasOfALocksOwnShardCount(t *testing.T) {
+	t.Parallel()
+	options := steady
+	options.Replicas = true
+	cluster := redisrig.StartCluster(t, options)
+	lagging, healthy := nameOn(cluster, cluster.Servers[0], "n"), nameOn(cluster, cluster.Servers[1], "n")
+	var clients []session
+	for _, way := range bothWays {
+		clients = append(clients, openSession(t, cluster.URL()+"?replicas=1&"+way))
+	}
+	replica := cluster.Servers[3] // of the first shard
+	replica.Freeze()
+	defer replica.Thaw()
+	for _, locks := range clients {
+		rig.Eventually(t, "the lagging shard grants nothing", func() error {
+			err := locks.try(lagging)
+			if err == nil {
+				t.Fatal("granted without the shard's replica")
+			}
+			if !strings.Contains(err.Error(), "0 of the 1 required replicas") {
+				return err // the last attempt is still being rolled back
+			}
+			return nil
+		})
+		must(t, locks.answered(func() error { return locks.try(healthy) }))
+	}
 }
