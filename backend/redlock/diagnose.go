@@ -18,11 +18,16 @@ import (
 // Diagnose reports on the set, and then on each node that answers.
 func (s *store) Diagnose(ctx context.Context) []driver.Finding {
 	p := s.survey().waitForAll(ctx, driver.CallTimeout)
-	for start := time.Now(); s.refilling.Load() && time.Since(start) < driver.CallTimeout && s.sleep(ctx, 10*time.Millisecond); {
+	// New nodes are about to be admitted.
+	forgetful := func(a answer) bool { return !s.nodes[a.node].standing.Load().voting }
+	for start := time.Now(); slices.ContainsFunc(p.answers, forgetful) && s.refusal() == nil && time.Since(start) < driver.CallTimeout; {
+		if !s.sleep(ctx, 10*time.Millisecond) {
+			break
+		}
 	}
 	trouble := slices.Repeat([]error{errSilent}, len(s.nodes))
 	for _, a := range slices.Concat(p.answers, p.failed) {
-		if trouble[a.node] = a.err; a.err == nil && !s.nodes[a.node].standing.Load().voting {
+		if trouble[a.node] = a.err; a.err == nil && forgetful(a) {
 			trouble[a.node] = errForgetful
 		}
 	}

@@ -94,6 +94,7 @@ func (n *node) serve() {
 				continue
 			}
 		case <-probe.C:
+			n.enqueue(surveyOp(0))
 		}
 		for !n.sendBatch() {
 			select {

@@ -17,6 +17,8 @@ import (
 )
 
 var (
+	//go:embed lua/quick.lua
+	quickSource string
 	//go:embed lua/node.lua
 	nodeSource string
 	//go:embed lua/claims.lua
@@ -68,7 +70,7 @@ func newNode(s *store, index int, client redis.UniversalClient) (*node, error) {
 	}
 	// An empty script cache reveals a restart only to the first caller, so each
 	// set of keys has a script of its own.
-	n.script = redisnode.NewScript(nodeSource, claimsSource, recordsSource, stepSource, fmt.Sprintf("-- %d %x", database, s.prefix))
+	n.script = redisnode.NewScript(quickSource, nodeSource, claimsSource, recordsSource, stepSource, fmt.Sprintf("-- %d %x", database, s.prefix))
 	return n, nil
 }
 
@@ -124,7 +126,7 @@ type answer struct {
 	node     int
 	value    any
 	err      error
-	standing *standing
+	standing *standing // may be nil in the answer to a release
 	epoch    int64
 }
 
@@ -225,7 +227,10 @@ func (n *node) readHeader(call *redisnode.Call) (answer, error) {
 		return answer{}, err
 	}
 	micros, _ := call.Reply[0].(int64)
-	text, _ := call.Reply[1].(string)
+	text, told := call.Reply[1].(string)
+	if !told {
+		return answer{node: n.index}, nil
+	}
 	epoch, _ := call.Reply[2].(int64)
 	current := n.standing.Load()
 	if current == nil || current.text != text {
@@ -236,7 +241,9 @@ func (n *node) readHeader(call *redisnode.Call) (answer, error) {
 		n.standing.Store(current)
 		n.store.noteDuplicates()
 	}
-	n.clockOffset.Store(micros - time.Since(n.store.born).Microseconds())
+	if micros > 0 {
+		n.clockOffset.Store(micros - time.Since(n.store.born).Microseconds())
+	}
 	raise(&n.store.epoch, epoch)
 	if !current.voting {
 		nudge(n.store.forgetful)

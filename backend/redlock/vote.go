@@ -88,11 +88,12 @@ func (s *store) elect(ctx context.Context, req driver.Request, c *claim) (*poll,
 	var polls int // since they vouched: only the very next can show that the claim stayed
 	propose := func(p *poll) {
 		polls++
+		now := s.clock()
 		if req.Mode == driver.Exclusive {
-			raise(&s.lastToken, s.clock())
+			raise(&s.lastToken, now)
 			token = s.lastToken.Add(1)
 		}
-		o := newOp("vote", req.Name, c.keys, req.ID, req.TTL.Milliseconds(), token, int(s.keys.Slot(req.Name)%tokenBuckets), c.ticket, redisnode.Terms(req))
+		o := newOp("vote", req.Name, c.keys, req.ID, req.TTL.Milliseconds(), token, int(s.keys.Slot(req.Name)%tokenBuckets), now/1000, c.ticket, redisnode.Terms(req))
 		o.claim, o.token = c, token
 		p.broadcast(o)
 	}

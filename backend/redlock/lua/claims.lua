@@ -171,12 +171,12 @@ local function claim_operations()
     end
   end
 
-  function operations.vote(id, ttl, token, bucket, ticket, terms)
+  function operations.vote(id, ttl, token, bucket, since, ticket, terms)
     look()
     local kept = mode ~= 'disputed' and holds(id)
     local deadline = not kept and admits(terms) and yields(id, ticket, terms)
     if kept or admits(terms) and not deadline then
-      hold(id, ttl, token, now_text, terms)
+      hold(id, ttl, token, since, terms)
       local prior = is_shared(terms) and 0 or count_token(bucket, token)
       return kept and -1 - prior or prior
     end

@@ -1,15 +1,6 @@
--- The script that a node runs is node.lua, claims.lua, records.lua and step.lua,
--- joined. This part works out whether the node may vote.
---
--- KEYS: the node's hash, the client's fence; then three for each operation on a name.
--- ARGV: the prefix of the clients' channels; the client's epoch; its count of failed
---   calls; the node's standing if the hash is on another shard, or else ''; then for
---   each operation its name, the number of its arguments, and those; and last
---   'uncached' if the server did not have this script.
--- Returns the time in microseconds, the standing, the epoch, and for each operation
---   its result or an error.
+-- Works out whether the node may vote.
 
-local call, sub, match, format = redis.call, string.sub, string.match, string.format
+local match, format = string.match, string.format
 local LATEST_ARRIVAL = 900000 -- milliseconds; TCP gives up on a request by then
 local MAX_TTL = 86400000
 
@@ -27,7 +18,8 @@ elseif failures > fence then
 end
 
 local fields = call('HMGET', KEYS[1], 'standing', 'epoch', 'top')
-local standing, epoch, top = fields[1], tonumber(fields[2]) or 0, tonumber(fields[3]) or 0
+local standing, epoch = fields[1], tonumber(fields[2]) or 0
+top = tonumber(fields[3]) or 0
 
 local function put(field, text)
   call('HDEL', KEYS[1], field) -- a full server allows this, and then whatever follows
@@ -71,30 +63,10 @@ else
 end
 local voting = sub(standing, 7, 12) == 'voting'
 
--- Tokens are counted in buckets, so that clients on other names seldom get in
--- each other's way. top is the highest of all. step.lua writes them at its end.
-local raised
-
--- Returns a number that no earlier token in the bucket exceeds.
-local function count_token(bucket, text)
-  local token, prior = tonumber(text), top
-  raised = raised or {}
-  if token > top then
-    top, raised.top = token, text
-  else
-    prior = tonumber(raised[bucket] or call('HGET', KEYS[1], bucket)) or 0
-  end
-  if token > prior then
-    raised[bucket] = text
-  end
-  return prior
-end
-
 local function awaits_refill(incarnation)
   return not voting and select(2, parse_standing()) == incarnation
 end
 
--- Lua makes its closures anew on each run, so the rarer ones are made on demand.
 local function node_operations()
   local operations = {}
 
@@ -103,6 +75,9 @@ local function node_operations()
     if tonumber(token) > top then
       top = tonumber(token)
       put('top', token)
+      if raised then
+        raised[4] = token
+      end
     end
     return top
   end

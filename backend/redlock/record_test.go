@@ -1,0 +1,91 @@
+package redlock_test
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/dibs/dibs"
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/redisnode"
+)
+
+func (s *set) wantOnce(locks *dibs.Client, key, offered, want string) {
+	s.Helper()
+	result, err := locks.Once(ctx, key, time.Hour, func(context.Context) ([]byte, error) { return []byte(offered), nil })
+	s.must(err)
+	if string(result.Value) != want || result.Replayed != (want != offered) {
+		s.Fatalf("Once gave %q (replayed: %v), want %q", result.Value, result.Replayed, want)
+	}
+}
+
+func (s *set) companion(kind, name string) string {
+	node, err := redisnode.New(s.admins[0], s.prefix)
+	s.must(err)
+	return node.Companion(node.Slot(name), kind, name)
+}
+
+// leaveResult stores what a runner that crashed while recording would leave.
+func (s *set) leaveResult(key, ballot, value string, nodes ...int) {
+	for _, node := range nodes {
+		stored := "dibs1 " + strings.Repeat(ballot, 32) + " " + ballot + " 1 \x01" + value
+		s.must(s.admins[node].Set(ctx, s.companion("result", driver.OnceName(key)), stored, time.Hour).Err())
+	}
+}
+
+func TestOnce_EveryMajorityGivesTheSameResult(t *testing.T) {
+	t.Parallel()
+	servers := startSet(t, 5)
+	for name, c := range map[string]struct {
+		leave func(*set)
+		want  string // by a first caller that reaches the nodes 2, 3 and 4
+	}{
+		"nothing is recorded":             {func(*set) {}, "first"},
+		"a bare majority has it":          {func(s *set) { s.leaveResult("k", "1", "old", 0, 1, 2) }, "old"},
+		"a partial record is seen":        {func(s *set) { s.leaveResult("k", "1", "old", 2) }, "old"},
+		"a partial record is out of view": {func(s *set) { s.leaveResult("k", "1", "old", 0, 1) }, "first"},
+		"two partial records are seen": {func(s *set) {
+			s.leaveResult("k", "1", "old", 0, 2)
+			s.leaveResult("k", "2", "later", 3)
+		}, "later"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := servers.fresh(t)
+			s.found()
+			c.leave(s)
+			s.wantOnce(s.client(2, 3, 4), "k", "first", c.want)
+			for _, nodes := range [][]int{{0, 1, 2}, {0, 1, 4}, {0, 1, 3}, {0, 1, 2, 3, 4}} {
+				s.wantOnce(s.client(nodes...), "k", "another", c.want)
+			}
+		})
+	}
+}
+
+func TestOnce_APartialRecordIsShownToNobodyEvenAfterARefill(t *testing.T) {
+	t.Parallel()
+	s := startSet(t, 5)
+	s.found()
+	s.leaveResult("k", "1", "old", 0, 1)
+	s.servers[2].Restart()
+	s.awaitVoting(2)
+	d, _ := s.driver(s.addrs()...)
+	if value, err := d.Recall(ctx, driver.OnceName("k")); value != nil || err != nil {
+		t.Fatalf("got %q, %v", value, err)
+	}
+}
+
+// One claim can serve several runs, when it is passed on within its client.
+func TestOnce_AClaimRecordsOnlyOneValue(t *testing.T) {
+	t.Parallel()
+	s := startSet(t, 3)
+	d, listener := s.driver(s.addrs()...)
+	req := listener.request(driver.OnceName("k"))
+	_, err := d.Acquire(ctx, req)
+	s.must(err)
+	for _, value := range []string{"first", "second", "first"} {
+		if recorded, err := d.Record(ctx, req, []byte(value), time.Hour); err != nil || recorded != (value == "first") {
+			t.Fatalf("recording %q gave %v, %v", value, recorded, err)
+		}
+	}
+}
