@@ -17,6 +17,9 @@ const (
 	// redialPause spaces out the calls to a node that is down, unless it is needed.
 	redialPause = 100 * time.Millisecond
 
+	// linger is how long an op that nobody needs yet may wait for company.
+	linger = time.Millisecond
+
 	// A queue this long belongs to a node that has fallen behind.
 	longQueue = 4 * maxBatch
 
@@ -32,6 +35,9 @@ type lane struct {
 	queue   []*op
 	pruneAt int
 
+	lingering bool // the timer is set
+	timer     *time.Timer
+
 	arrived chan struct{}
 	needed  chan struct{}
 
@@ -40,16 +46,24 @@ type lane struct {
 }
 
 func newLane() lane {
-	return lane{pruneAt: longQueue, arrived: make(chan struct{}, 1), needed: make(chan struct{}, 1)}
+	arrived := make(chan struct{}, 1)
+	timer := time.AfterFunc(time.Hour, func() { nudge(arrived) })
+	timer.Stop()
+	return lane{pruneAt: longQueue, timer: timer, arrived: arrived, needed: make(chan struct{}, 1)}
 }
 
 func (n *node) enqueue(o *op) {
 	n.mu.Lock()
+	defer n.mu.Unlock()
 	if n.queue = append(n.queue, o); len(n.queue) >= n.pruneAt {
 		n.prune()
 	}
-	n.mu.Unlock()
-	nudge(n.arrived)
+	if o.mayLinger&(1<<n.index) == 0 {
+		nudge(n.arrived)
+	} else if !n.lingering {
+		n.lingering = true
+		n.timer.Reset(linger)
+	}
 }
 
 // prune drops what was settled without this node, but for the removal of claims
@@ -112,6 +126,10 @@ func (n *node) serve() {
 func (n *node) sendBatch() bool {
 	var batch []*op
 	n.mu.Lock()
+	if n.lingering {
+		n.lingering = false
+		n.timer.Stop()
+	}
 	if !n.down.Load() {
 		size := min(len(n.queue), maxBatch)
 		if batch, n.queue = n.queue[:size:size], n.queue[size:]; len(n.queue) == 0 {

@@ -112,6 +112,8 @@ type op struct {
 	claim   *claim // what it stores or removes
 	removes bool
 	token   int64 // what it proposes
+
+	mayLinger uint32 // a bit for each node that need not get it at once
 }
 
 func newOp(operation, name string, keys []string, args ...any) *op {

@@ -148,6 +148,9 @@ type claim struct {
 	sentTo atomic.Uint32 // a bit for each node that may have it
 	splits int           // attempts in a row that won only a minority
 
+	contended bool   // it has been turned away
+	quickest  uint32 // the majority that granted it, if nobody was in the way
+
 	// Under store.mu:
 	token    int64
 	granted  time.Time // zero until then

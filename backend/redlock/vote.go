@@ -58,11 +58,17 @@ func (s *store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 		return driver.Reply{}, err
 	}
 	if !p.tally(votedFor).Won() {
+		c.contended = true
 		s.undo(req, c, p)
 		if !req.Wait {
 			s.untrack(req)
 		}
 		return s.turnAway(req, c, p), nil
+	}
+	if c.quickest = 0; !c.contended && p.tally(votedFor).No == 0 {
+		for _, a := range p.answers {
+			c.quickest |= 1 << a.node
+		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -201,6 +207,9 @@ func (s *store) Release(ctx context.Context, req driver.Request) (missing bool, 
 
 	o := newOp("release", req.Name, c.keys, req.ID)
 	o.claim, o.removes = c, true
+	if c.quickest != 0 {
+		o.mayLinger = ^c.quickest // it can share the round trip of a busy client's next request
+	}
 	p := s.newPoll(time.Now().Add(driver.CallTimeout), anyEpoch).broadcast(o).wait(ctx, s.patience(), decided)
 	if !p.quorate() {
 		return false, p.outage(ctx)
