@@ -5,6 +5,7 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -134,14 +135,23 @@ type answer struct {
 
 func (a answer) flag() bool { return a.value == int64(1) }
 
-const headerLength = 3
+const (
+	headerLength = 3
+
+	// checkStanding, in place of a standing, has the node make sure that its data is its own.
+	checkStanding = "?"
+)
 
 // exchange runs ops on the node, in order.
 func (n *node) exchange(ctx context.Context, ops []*op) ([]answer, error) {
 	if n.cluster {
 		return n.exchangeWithCluster(ctx, ops)
 	}
-	call := n.newCall(0, "", n.store.epoch.Load(), ops)
+	standing := ""
+	if len(ops) == 0 || slices.ContainsFunc(ops, func(o *op) bool { return o.name == "" }) {
+		standing = checkStanding // on first contact, after a failure, and with each probe
+	}
+	call := n.newCall(0, standing, n.store.epoch.Load(), ops)
 	n.Run(ctx, call)
 	header, err := n.readHeader(call)
 	if err != nil {
@@ -170,7 +180,7 @@ func (n *node) exchangeWithCluster(ctx context.Context, ops []*op) ([]answer, er
 			onNames = append(onNames, i)
 		}
 	}
-	first := n.newCall(0, "", n.store.epoch.Load(), append(onNode, surveyOp(top)))
+	first := n.newCall(0, checkStanding, n.store.epoch.Load(), append(onNode, surveyOp(top)))
 	n.Run(ctx, first)
 	header, err := n.readHeader(first)
 	if err != nil {
@@ -207,7 +217,7 @@ func (n *node) exchangeWithCluster(ctx context.Context, ops []*op) ([]answer, er
 }
 
 func (n *node) newCall(slot redisnode.Slot, standing string, epoch int64, ops []*op) *redisnode.Call {
-	if standing == "" && n.cluster {
+	if standing == checkStanding && n.cluster {
 		slot = n.Slot("") // the prefix may have a hash tag
 	}
 	hash := n.Counter(slot, "node")

@@ -68,6 +68,30 @@ func TestG1_ANodeThatForgotGivesNobodyASecondMajority(t *testing.T) {
 	}
 }
 
+// A server that was the primary before has the script, so only its run_id gives it away.
+func TestG1_ALaggingReplicaThatHasTheScriptGivesNobodyASecondMajority(t *testing.T) {
+	t.Parallel()
+	s := startSet(t, 4)
+	s.must(s.found().Close())
+	primary, replica := s.servers[2], s.servers[3]
+	replica.Follow(primary)
+	replica.Must("REPLICAOF", "NO", "ONE")
+	addrs, nowhere := s.addrs(), rig.Addr(rig.FreePort(t))
+	s.acquire(s.open(s.url([]string{addrs[0], nowhere, primary.Addr})), "n", dibs.WithTTL(day))
+
+	cutOff := s.open(s.url([]string{nowhere, addrs[1], replica.Addr}))
+	s.wantErr(s.try(cutOff, "n"), dibs.ErrUnavailable, replica.Addr+": it restarted")
+	s.open(s.url([]string{addrs[0], addrs[1], replica.Addr}))
+	s.awaitVoting(3)
+	s.until("the refilled node stands by the holder", func() bool {
+		err := s.try(cutOff, "n")
+		if err == nil {
+			t.Fatal("the lock was granted twice")
+		}
+		return errors.Is(err, dibs.ErrBusy)
+	})
+}
+
 // The vote of node 0 is in hand when that node restarts, and those of the others
 // are still on their way while it is refilled.
 func TestG1_AForgottenVoteDoesNotAddUpWithLaterOnes(t *testing.T) {

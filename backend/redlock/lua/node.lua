@@ -36,15 +36,26 @@ local function parse_standing()
   return match(standing or '', '^dibs1 (%l+) (%x+) (%d+) (%S+) (%d+)')
 end
 
-if ARGV[4] ~= '' then
+local function run_id()
+  local info = redis.pcall('INFO', 'server')
+  return type(info) == 'string' and match(info, 'run_id:(%x+)')
+end
+
+-- A server can have the script and yet another's data: a former primary that was
+-- promoted again, say.
+local function written_elsewhere()
+  local _, _, _, last_run = parse_standing()
+  return last_run ~= '-' and (run_id() or last_run) ~= last_run
+end
+
+if ARGV[4] ~= '' and ARGV[4] ~= '?' then
   standing, epoch = ARGV[4], tonumber(ARGV[2])
 elseif standing and sub(standing, 1, 6) ~= 'dibs1 ' then
   return {micros, standing, epoch}
 else
-  if not standing or ARGV[#ARGV] == 'uncached' then
+  if not standing or ARGV[#ARGV] == 'uncached' or ARGV[4] == '?' and written_elsewhere() then
     -- Its data may come from a snapshot, or from a replica that lagged.
-    local info = redis.pcall('INFO', 'server')
-    local run = type(info) == 'string' and match(info, 'run_id:(%x+)')
+    local run = run_id()
     local state, _, _, last_run, floor = parse_standing()
     if not run or run ~= last_run then
       local incarnation = sub(redis.sha1hex(KEYS[2] .. time[1] .. time[2]), 1, 16)

@@ -4,9 +4,10 @@
 --
 -- KEYS: the node's hash, the client's fence; then three for each operation on a name.
 -- ARGV: the prefix of the clients' channels; the client's epoch; its count of failed
---   calls; the node's standing if the hash is on another shard, or else ''; then for
---   each operation its name, the number of its arguments, and those; and last
---   'uncached' if the server did not have this script.
+--   calls; the node's standing if the hash is on another shard, '?' to have it
+--   checked against the server's run_id, or else ''; then for each operation its name,
+--   the number of its arguments, and those; and last 'uncached' if the server did not
+--   have this script.
 -- Returns the time in microseconds (or 0), the standing (or 0 after releases alone),
 --   the epoch, and for each operation its result or an error.
 --
