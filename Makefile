@@ -5,7 +5,7 @@ MODULES := . bench
 # Most tests wait rather than compute, so they run wider than the cores.
 GOTEST := DIBS_REQUIRE_SERVERS=1 go test -race -parallel 8
 
-.PHONY: test test-compat lint cross dist bench servers
+.PHONY: test test-compat torture soak lint cross dist bench servers
 
 test: servers
 	$(GOTEST) ./...
@@ -13,6 +13,15 @@ test: servers
 
 test-compat: servers
 	scripts/test-compat
+
+# e2e/torture/doc.go has their settings, as in: make torture DIBS_TORTURE_TARGETS=redlock
+LONGTEST := DIBS_REQUIRE_SERVERS=1 go test ./e2e/torture -v -count 1 -timeout 0
+
+torture: servers
+	DIBS_TORTURE_DURATION=$${DIBS_TORTURE_DURATION:-10m} $(LONGTEST) -run TestTorture
+
+soak: servers
+	DIBS_TORTURE_TARGETS=$${DIBS_TORTURE_TARGETS:-all} DIBS_SOAK_NAMES=$${DIBS_SOAK_NAMES:-1000000} $(LONGTEST) -run TestSoak
 
 servers:
 	@scripts/install-servers

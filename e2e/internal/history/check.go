@@ -26,9 +26,6 @@ const (
 	Idle       Kind = "idle"        // the run did too little to prove anything
 )
 
-// Kinds lists them all.
-var Kinds = []Kind{Overlap, TokenOrder, LostUpdate, TwoResults, Stalled, Leftover, Contract, Idle}
-
 // Violation is a place where a history breaks a promise.
 type Violation struct {
 	Kind   Kind
@@ -88,7 +85,8 @@ func (h *History) checkExclusion(holds []*Hold) (found []Violation) {
 	for _, hold := range holds {
 		valid = append(slices.DeleteFunc(valid, func(earlier *Hold) bool { return earlier.End() <= hold.Start }), hold)
 		if !compatible(valid) {
-			loss := h.lossBetween(hold.Start.Add(-h.TTL), hold.Start)
+			longest := slices.MaxFunc(valid, func(a, b *Hold) int { return cmp.Compare(a.TTL, b.TTL) })
+			loss := h.lossBetween(hold.Start.Add(-longest.TTL), hold.Start)
 			found = append(found, Violation{Kind: Overlap, Name: hold.Name, At: hold.Start, Detail: fmt.Sprintf("valid together: %v", valid), VoidedBy: loss.Kind})
 		}
 	}
@@ -115,7 +113,7 @@ func (h *History) checkTokens(holds []*Hold) (found []Violation) {
 			v.Detail = fmt.Sprintf("%v should have none", hold)
 		case exclusive && hold.Token <= highest[i]:
 			v.Detail = fmt.Sprintf("%v came after token %d", hold, highest[i])
-			loss := h.lossBetween(hold.Start.Add(-h.TTL), hold.Start)
+			loss := h.lossBetween(hold.Start.Add(-hold.TTL), hold.Start)
 			if before := sort.Search(i, func(j int) bool { return holds[j].Start >= loss.Start }); hold.Token > highest[before] && hold.Token != highest[i] {
 				v.VoidedBy = loss.Kind
 			}

@@ -15,11 +15,11 @@ import (
 const second = Time(time.Second)
 
 func exclusive(token int64, start, released Time) *Hold {
-	return &Hold{Name: "n", Mode: dibs.Exclusive, Token: token, Start: start * second, Until: Never, Released: released * second}
+	return &Hold{Name: "n", Terms: Terms{Mode: dibs.Exclusive, TTL: 2 * time.Second}, Token: token, Start: start * second, Until: Never, Released: released * second}
 }
 
 func during(mode dibs.Mode, limit int) *Hold {
-	return &Hold{Name: "n", Mode: mode, Limit: limit, Start: second, Until: 2 * second, Released: Never}
+	return &Hold{Name: "n", Terms: Terms{Mode: mode, Limit: limit}, Start: second, Until: 2 * second, Released: Never}
 }
 
 func lapsing(hold *Hold, until Time) *Hold {
@@ -77,7 +77,7 @@ func TestCheckTellsLegalHistoriesFromBrokenOnes(t *testing.T) {
 		"something stays":               {History{Residue: []string{"lock:n"}}, "leftover"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			c.history.TTL, c.history.Keep = 2*time.Second, 20*time.Second
+			c.history.Keep = 20 * time.Second
 			var got []string
 			for _, v := range c.history.Check(Work{}) {
 				got = append(got, strings.TrimSuffix(string(v.Kind)+" by "+v.VoidedBy, " by "))

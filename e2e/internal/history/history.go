@@ -15,13 +15,10 @@ import (
 	"fmt"
 	"io"
 	"time"
-
-	"github.com/dibs/dibs"
 )
 
 // History is all that is known of one run.
 type History struct {
-	TTL  time.Duration // of every lease
 	Keep time.Duration // of every Once result
 
 	Holds    []*Hold
@@ -41,9 +38,8 @@ type History struct {
 // Hold is one acquisition.
 type Hold struct {
 	Worker, Name string
-	Mode         dibs.Mode
-	Limit        int
-	Token        int64
+	Terms
+	Token int64
 
 	Start, Until Time
 	Released     Time // Never if the worker died first
@@ -131,7 +127,7 @@ func (l *Log) apply(e event) {
 	h := l.history
 	switch e.Kind {
 	case acquired:
-		hold := &Hold{Worker: l.Worker, Name: e.Name, Mode: e.Mode, Limit: e.Limit, Token: e.Number, Start: e.At, Until: e.Until, Released: Never}
+		hold := &Hold{Worker: l.Worker, Name: e.Name, Terms: e.Terms, Token: e.Number, Start: e.At, Until: e.Until, Released: Never}
 		h.Holds, l.open[e.ID], l.latest[e.Name] = append(h.Holds, hold), hold, e.At
 	case extended:
 		l.open[e.ID].Until = e.Until

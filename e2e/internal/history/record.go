@@ -28,15 +28,14 @@ const (
 // event is one line of a worker's log.
 type event struct {
 	Kind     eventKind
-	ID       int64     `json:",omitempty"` // joins the events of one hold or one call
-	Name     string    `json:",omitempty"`
-	Mode     dibs.Mode `json:",omitempty"`
-	Limit    int       `json:",omitempty"`
-	Number   int64     `json:",omitempty"` // a token, or a counter's value
-	Text     string    `json:",omitempty"`
-	Replayed bool      `json:",omitempty"`
-	Asked    Time      `json:",omitempty"`
-	Until    Time      `json:",omitempty"`
+	ID       int64  `json:",omitempty"` // joins the events of one hold or one call
+	Name     string `json:",omitempty"`
+	Terms    Terms  `json:",omitzero"`
+	Number   int64  `json:",omitempty"` // a token, or a counter's value
+	Text     string `json:",omitempty"`
+	Replayed bool   `json:",omitempty"`
+	Asked    Time   `json:",omitempty"`
+	Until    Time   `json:",omitempty"`
 	At       Time
 }
 
@@ -67,6 +66,13 @@ type Lease interface {
 	ValidUntil() time.Time
 }
 
+// Terms is what was asked for.
+type Terms struct {
+	Mode  dibs.Mode
+	Limit int `json:",omitempty"`
+	TTL   time.Duration
+}
+
 // Holding is a hold that is being recorded.
 type Holding struct {
 	Lease Lease // after re-entry, whichever lease carries the hold on
@@ -77,10 +83,10 @@ type Holding struct {
 }
 
 // Acquired records a lease that has just been returned.
-func (r *Recorder) Acquired(lease Lease, mode dibs.Mode, limit int) *Holding {
+func (r *Recorder) Acquired(lease Lease, terms Terms) *Holding {
 	now := Now()
 	h := &Holding{Lease: lease, recorder: r, id: r.serial.Add(1), until: At(lease.ValidUntil())}
-	r.write(event{Kind: acquired, ID: h.id, Name: lease.Name(), Mode: mode, Limit: limit, Number: lease.Token(), At: now, Until: h.until})
+	r.write(event{Kind: acquired, ID: h.id, Name: lease.Name(), Terms: terms, Number: lease.Token(), At: now, Until: h.until})
 	return h
 }
 

@@ -7,9 +7,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/dibs/dibs/internal/driver"
 )
+
+const timelineReach = 10 * time.Second
 
 // Timeline shows the faults around a violation, and all that happened to its name.
 func (h *History) Timeline(v Violation) string {
@@ -19,7 +22,7 @@ func (h *History) Timeline(v Violation) string {
 	}
 	lines := []line{{v.At, "VIOLATION " + v.String()}}
 	add := func(at Time, format string, args ...any) {
-		if at != Never && at.Sub(v.At).Abs() <= max(5*h.TTL, h.Keep) {
+		if at != Never && at.Sub(v.At).Abs() <= timelineReach {
 			lines = append(lines, line{at, fmt.Sprintf(format, args...)})
 		}
 	}

@@ -1,0 +1,126 @@
+//go:build unix
+
+package torture
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9/logging"
+
+	"github.com/dibs/dibs/internal/rig"
+)
+
+const (
+	// ttl is short, so that faults outlast it. See pulse for a machine that is too slow for it.
+	ttl = time.Second
+
+	// keep is how long a Once result lasts.
+	keep = 5 * time.Second
+)
+
+func TestMain(m *testing.M) {
+	if brief := os.Getenv(briefVariable); brief != "" {
+		if err := work(brief); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
+		return
+	}
+	logging.Disable() // of go-redis; a worker keeps it, in its own file
+	m.Run()
+}
+
+// target is a store, and the faults that are particular to it.
+type target struct {
+	store
+	servers []string // the addresses that workers reach through proxies
+	faults  []fault
+
+	// residue lists what is stored for particular names.
+	residue func() []string
+}
+
+var targets = map[string]func(*testing.T) target{
+	"redis":             startRedis,
+	"sentinel":          func(t *testing.T) target { return startSentinel(t, 0) },
+	"sentinel-replicas": func(t *testing.T) target { return startSentinel(t, 2) },
+	"cluster":           startCluster,
+	"redlock":           startRedlock,
+	"postgres":          startPostgres,
+	"mysql":             startMySQL,
+	"zookeeper":         startZooKeeper,
+	"sqlite":            startSQLite,
+}
+
+func TestTorture(t *testing.T) {
+	t.Parallel()
+	p := plan{seed: 1, workers: 2, spread: 1, pace: ttl / 2, only: strings.FieldsFunc(os.Getenv("DIBS_TORTURE_FAULTS"), isComma)}
+	if p.duration = setting(t, "DIBS_TORTURE_DURATION", time.ParseDuration, 0); p.duration > 0 {
+		p.seed, p.workers, p.spread, p.pace = int(rand.Int32()), 3, 3, ttl/3
+	}
+	p.pace = setting(t, "DIBS_TORTURE_PACE", time.ParseDuration, p.pace)
+	p.spread = setting(t, "DIBS_TORTURE_SPREAD", strconv.Atoi, p.spread)
+	p.seed = setting(t, "DIBS_TORTURE_SEED", strconv.Atoi, p.seed)
+	var runs sync.WaitGroup // they mostly wait, so they run together whatever -parallel says
+	for _, name := range chosenTargets(t, "all") {
+		runs.Go(func() { t.Run(name, func(t *testing.T) { newRun(t, name, p).torture() }) })
+	}
+	runs.Wait()
+}
+
+func chosenTargets(t *testing.T, fallback string) []string {
+	all := slices.Sorted(maps.Keys(targets))
+	chosen := strings.FieldsFunc(cmp.Or(os.Getenv("DIBS_TORTURE_TARGETS"), fallback), isComma)
+	if slices.Equal(chosen, []string{"all"}) {
+		return all
+	}
+	for _, name := range chosen {
+		if targets[name] == nil {
+			t.Fatalf("DIBS_TORTURE_TARGETS has %q, which is none of %v", name, all)
+		}
+	}
+	return chosen
+}
+
+func isComma(r rune) bool { return r == ',' || r == ' ' }
+
+func setting[T any](t *testing.T, variable string, parse func(string) (T, error), fallback T) T {
+	text := os.Getenv(variable)
+	if text == "" {
+		return fallback
+	}
+	value, err := parse(text)
+	if err != nil {
+		t.Fatalf("%s: %v", variable, err)
+	}
+	return value
+}
+
+func must(t rig.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+}
+
+// within is rig.Eventually for a wait whose failure is for the checker to report.
+func within(patience time.Duration, done func() bool) bool {
+	deadline := time.Now().Add(patience)
+	for pause := 5 * time.Millisecond; !done(); pause = min(2*pause, 200*time.Millisecond) {
+		if time.Now().After(deadline) {
+			return false
+		}
+		time.Sleep(pause)
+	}
+	return true
+}

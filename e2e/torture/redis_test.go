@@ -1,0 +1,269 @@
+//go:build unix
+
+package torture
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/dibs/dibs/internal/redisnode"
+	"github.com/dibs/dibs/internal/rig"
+	"github.com/dibs/dibs/internal/rig/redisrig"
+)
+
+// persistent has a server write before it answers. To outlast the death of the
+// process, that needs no fsync.
+var persistent = []string{"--appendonly", "yes", "--appendfsync", "no"}
+
+// onlyOnRequest keeps a loaded machine from causing a failover that the history
+// knows nothing of.
+const onlyOnRequest = 10 * time.Minute
+
+const redlockNodeKey = redisnode.DefaultPrefix + "\x1fnode"
+
+func startRedis(t *testing.T) target {
+	server := redisrig.Start(t, persistent...)
+	return target{
+		store: store{URL: server.URL()}, servers: []string{server.Addr}, residue: keysOn(server),
+		faults: []fault{
+			{"crash", func(s *spell) { crash(s, server) }},
+			{"freeze", func(s *spell) { freeze(s, server) }},
+			{"script-flush", flushScripts(server)},
+			{"restart-empty", func(s *spell) {
+				s.losesWrites()
+				wipe(t, server)
+				server.Restart() // at once, while the forgotten leases are valid
+			}},
+		},
+	}
+}
+
+func startRedlock(t *testing.T) target {
+	var nodes []*redisrig.Server
+	for range 5 {
+		nodes = append(nodes, redisrig.Start(t, persistent...))
+	}
+	some := func(s *spell, n int) (chosen []*redisrig.Server) {
+		for _, i := range s.Perm(len(nodes))[:n] {
+			chosen = append(chosen, nodes[i])
+		}
+		return chosen
+	}
+	// A node that restarted counts as failed until a client has refilled it.
+	refilled := func(inject func(*spell)) func(*spell) {
+		return func(s *spell) {
+			inject(s)
+			for _, node := range nodes {
+				rig.Eventually(t, node.Addr+" votes again", func() error {
+					standing := strings.Join(node.Must("HGET", redlockNodeKey, "standing"), "")
+					if !strings.HasPrefix(standing, "dibs1 voting ") || !strings.Contains(standing, node.Info("run_id")) {
+						return fmt.Errorf("its standing is %q", standing)
+					}
+					return nil
+				})
+			}
+		}
+	}
+	restartEmpty := func(s *spell, n int) {
+		for _, node := range some(s, n) {
+			wipe(t, node)
+			defer node.Restart()
+		}
+	}
+	return target{
+		store:   store{URL: "redlock://" + strings.Join(addresses(nodes), ","), NoPermits: true},
+		servers: addresses(nodes), residue: keysOn(nodes...),
+		faults: []fault{
+			{"minority-crash", refilled(func(s *spell) { crash(s, some(s, 2)...) })},
+			{"minority-freeze", func(s *spell) { freeze(s, some(s, 2)...) }},
+			{"minority-restart-empty", refilled(func(s *spell) {
+				restartEmpty(s, 2)
+				s.last()
+			})},
+			{"majority-crash", refilled(func(s *spell) { crash(s, some(s, 3+s.IntN(3))...) })},
+			{"majority-freeze", func(s *spell) { freeze(s, some(s, 3)...) }},
+			{"majority-restart-empty", refilled(func(s *spell) {
+				s.losesWrites()
+				restartEmpty(s, 3+s.IntN(3))
+			})},
+		},
+	}
+}
+
+func wipe(t *testing.T, server *redisrig.Server) {
+	server.Kill()
+	files, err := filepath.Glob(filepath.Join(server.Dir, "appendonly*"))
+	must(t, err)
+	for _, file := range files {
+		must(t, os.RemoveAll(file))
+	}
+}
+
+func flushScripts(servers ...*redisrig.Server) func(*spell) {
+	return func(s *spell) {
+		for _, server := range servers {
+			server.Must("SCRIPT", "FLUSH")
+		}
+		s.last()
+	}
+}
+
+// startSentinel with replicas covering every replica excuses nothing.
+func startSentinel(t *testing.T, replicas int) target {
+	group := redisrig.StartSentinel(t, redisrig.Options{FailAfter: onlyOnRequest})
+	replace := func(old *redisrig.Server) {
+		rig.Eventually(t, "a sentinel begins a failover", func() error {
+			_, err := group.Sentinels[0].Do("SENTINEL", "FAILOVER", redisrig.MasterName)
+			return err
+		})
+		group.AwaitSuccessor(old)
+	}
+	rejoin := func() {
+		primary := group.Primary()
+		for _, replica := range group.Replicas() {
+			rig.Eventually(t, "a server is told whom to follow", func() error { // a sentinel may be cutting its connections
+				_, err := replica.Do("REPLICAOF", "127.0.0.1", strconv.Itoa(primary.Port))
+				return err
+			})
+			replica.AwaitSync(primary)
+		}
+	}
+	mayLose := func(s *spell) {
+		if replicas == 0 {
+			s.losesWrites()
+		}
+	}
+	return target{
+		store:   store{URL: fmt.Sprintf("%s?replicas=%d", group.URL(), replicas), Seeds: group.Addrs(), MasterName: redisrig.MasterName, Replicas: replicas},
+		servers: addresses(group.Servers), residue: keysOn(group.Servers...),
+		faults: []fault{
+			{"freeze", func(s *spell) { freeze(s, group.Primary()) }},
+			{"replica-freeze", func(s *spell) { freeze(s, pick(s, group.Replicas())) }},
+			{"failover", func(s *spell) {
+				old, lagging := group.Primary(), group.Replicas()
+				lag(s, old, lagging, mayLose)
+				replace(old)
+				old.Restart()
+				rejoin()
+			}},
+			{"split-brain", func(s *spell) { // the old primary lives, and serves those who have not heard
+				mayLose(s)
+				replace(group.Primary())
+				rejoin()
+			}},
+		},
+	}
+}
+
+// lag kills a primary that has run ahead of its replicas.
+func lag(s *spell, primary *redisrig.Server, replicas []*redisrig.Server, beforeKill func(*spell)) {
+	for _, replica := range replicas {
+		replica.CutReplication()
+		defer replica.MendReplication()
+	}
+	s.last()
+	beforeKill(s)
+	primary.Kill()
+}
+
+func startCluster(t *testing.T) target {
+	cluster := redisrig.StartCluster(t, redisrig.Options{FailAfter: onlyOnRequest, Replicas: true})
+	slotOf := func(name string) int { return cluster.Slot(redisnode.DefaultPrefix + name) }
+	shardOf := func(s *spell) (primary, replica *redisrig.Server) {
+		primary = cluster.Owner(slotOf(pick(s, contended)))
+		i := slices.Index(cluster.Servers, primary)
+		return primary, cluster.Servers[(i+len(cluster.Servers)/2)%len(cluster.Servers)]
+	}
+	promote := func(replica *redisrig.Server, how ...string) {
+		rig.Eventually(t, "the replica is promoted", func() error {
+			_, err := replica.Do(append([]string{"CLUSTER", "FAILOVER"}, how...)...)
+			if within(6*time.Second, func() bool { return replica.Info("role") == "master" }) { // an attempt lapses after 5 s
+				return nil
+			}
+			return fmt.Errorf("it is not (%w)", err)
+		})
+	}
+	return target{
+		store: store{URL: cluster.URL(), Seeds: cluster.Addrs()}, servers: cluster.Addrs(), residue: keysOn(cluster.Servers...),
+		faults: []fault{
+			{"freeze", func(s *spell) {
+				primary, _ := shardOf(s)
+				freeze(s, primary)
+			}},
+			{"reshard", func(s *spell) {
+				name := pick(s, contended)
+				from := cluster.Owner(slotOf(name))
+				others := slices.DeleteFunc(cluster.Primaries(), func(p *redisrig.Server) bool { return p == from })
+				move := cluster.BeginMove(slotOf(name), pick(s, others))
+				if s.IntN(2) == 0 {
+					move.MoveKeys(redisnode.DefaultPrefix + name)
+				}
+				s.last()
+				move.Finish()
+				awaitAgreement(t, cluster)
+			}},
+			{"planned-failover", func(s *spell) {
+				primary, replica := shardOf(s)
+				promote(replica)
+				s.last()
+				primary.AwaitSync(replica)
+				awaitAgreement(t, cluster)
+			}},
+			{"failover", func(s *spell) {
+				primary, replica := shardOf(s)
+				lag(s, primary, []*redisrig.Server{replica}, (*spell).losesWrites)
+				promote(replica, "FORCE")
+				primary.Restart()
+				primary.AwaitSync(replica)
+				awaitAgreement(t, cluster)
+			}},
+		},
+	}
+}
+
+// awaitAgreement waits until all nodes have one map of the slots, as an operator
+// does between two changes.
+func awaitAgreement(t *testing.T, cluster *redisrig.Cluster) {
+	rig.Eventually(t, "the nodes agree", func() error {
+		var views []string
+		for _, node := range cluster.Servers {
+			var view []string
+			for _, line := range lines(node.Must("CLUSTER", "NODES")[0]) {
+				fields := strings.Fields(line) // id address flags primary ping pong epoch link slots...
+				view = append(view, fmt.Sprint(fields[1], fields[3], fields[8:]))
+			}
+			slices.Sort(view)
+			views = append(views, strings.Join(view, "\n"))
+		}
+		if views = slices.Compact(views); len(views) > 1 {
+			return fmt.Errorf("their views are %q", views)
+		}
+		return nil
+	})
+}
+
+func addresses(servers []*redisrig.Server) (addrs []string) {
+	for _, server := range servers {
+		addrs = append(addrs, server.Addr)
+	}
+	return addrs
+}
+
+// keysOn lists all keys but those that names share: the token counters, and what a
+// Redlock node keeps about itself and, for a quarter of an hour, about a client.
+func keysOn(servers ...*redisrig.Server) func() []string {
+	return func() (keys []string) {
+		for _, server := range servers {
+			keys = append(keys, server.Must("KEYS", "*")...)
+		}
+		return slices.DeleteFunc(keys, func(key string) bool {
+			return strings.HasSuffix(key, "token") || strings.HasPrefix(key, redlockNodeKey)
+		})
+	}
+}

@@ -1,0 +1,78 @@
+//go:build unix
+
+package torture
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"regexp"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/dibs/dibs"
+	_ "github.com/dibs/dibs/backend/mysqllock"
+	_ "github.com/dibs/dibs/backend/pglock"
+	"github.com/dibs/dibs/backend/redislock"
+	_ "github.com/dibs/dibs/backend/redlock"
+	_ "github.com/dibs/dibs/backend/sqlitelock"
+	_ "github.com/dibs/dibs/backend/zklock"
+	"github.com/dibs/dibs/internal/rig"
+)
+
+// store tells a worker where the locks are, and what it may ask for.
+type store struct {
+	URL string
+
+	// A client of Sentinel or Cluster learns its servers' addresses from them, so
+	// it takes a dialer, and not just another URL, to lead it through proxies.
+	Seeds      []string
+	MasterName string
+	Replicas   int
+
+	NoPermits, AlwaysRenewed bool
+}
+
+// routes maps a server's address to its proxy's.
+type routes map[string]string
+
+func (s store) open(ctx context.Context, via routes) (*dibs.Client, error) {
+	if len(s.Seeds) == 0 || len(via) == 0 {
+		return dibs.Open(ctx, addressPattern.ReplaceAllStringFunc(s.URL, via.to))
+	}
+	client := redis.NewUniversalClient(&redis.UniversalOptions{
+		Addrs: s.Seeds, MasterName: s.MasterName,
+		Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, network, via.to(addr))
+		},
+	})
+	return dibs.New(redislock.New(client, redislock.WithReplicas(s.Replicas))), nil
+}
+
+func (r routes) to(addr string) string { return cmp.Or(r[addr], addr) }
+
+var addressPattern = regexp.MustCompile(`127\.0\.0\.1:\d+`)
+
+var errOnPurpose = errors.New("the work failed on purpose")
+
+// emptied waits for the store to hold nothing, and returns what stays. Where the
+// store expires nothing by itself it is clients that clean up after the dead, so
+// new ones come by meanwhile.
+func (at target) emptied(ctx context.Context) (left []string) {
+	within(rig.Patience, func() bool {
+		if left = at.residue(); len(left) == 0 {
+			return true
+		}
+		if locks, err := at.open(ctx, nil); err == nil {
+			defer locks.Close()
+			_, _ = locks.Once(ctx, "visit", keep, func(context.Context) ([]byte, error) { return nil, errOnPurpose })
+			within(2*ttl, func() bool {
+				left = at.residue()
+				return len(left) == 0
+			})
+		}
+		return len(left) == 0
+	})
+	return left
+}

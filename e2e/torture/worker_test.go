@@ -1,0 +1,148 @@
+//go:build unix
+
+package torture
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"math/bits"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/dibs/dibs"
+	"github.com/dibs/dibs/e2e/internal/history"
+)
+
+// briefVariable turns the test binary into a worker, which records to its
+// standard output and works until its standard input ends.
+const briefVariable = "DIBS_TORTURE_WORKER"
+
+type brief struct {
+	Name   string
+	Store  store
+	Routes routes
+	Data   string // the address of the Redis with the counters, which is never faulted
+	Seed   uint64
+	Spread int // goroutines on that job
+
+	// All goroutines of all workers start a job together, each Pace from Beat. So they
+	// contend without using up the machine.
+	Pace time.Duration
+	Beat history.Time
+}
+
+// worker is one goroutine of a worker process.
+type worker struct {
+	brief
+	*rand.Rand
+	locks  *dibs.Client
+	data   *redis.Client
+	record *history.Recorder
+	ttl    time.Duration // for the job at hand
+}
+
+func work(text string) error {
+	var b brief
+	if err := json.Unmarshal([]byte(text), &b); err != nil {
+		return err
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	go func() {
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		stop()
+	}()
+	locks, err := b.Store.open(ctx, b.Routes)
+	for errors.Is(err, dibs.ErrUnavailable) && rest(ctx, ttl/10) {
+		locks, err = b.Store.open(ctx, b.Routes)
+	}
+	if err != nil {
+		return err
+	}
+	data := redis.NewClient(&redis.Options{Addr: b.Data})
+	record := history.NewRecorder(os.Stdout)
+	var goroutines sync.WaitGroup
+	var machine pulse
+	goroutines.Go(func() { machine.take(ctx, data) })
+	for i, job := range b.jobs() {
+		w := &worker{b, rand.New(rand.NewPCG(b.Seed, uint64(i))), locks, data, record, ttl}
+		goroutines.Go(func() {
+			for rest(ctx, b.untilBurst()) {
+				if w.ttl = ttl << machine.doublings.Load(); w.ttl > ttl {
+					record.Note("longer-ttl")
+				}
+				if err := job(w, ctx); w.judge(err) {
+					rest(ctx, w.upTo(ttl/10))
+				}
+			}
+		})
+	}
+	goroutines.Wait()
+	return locks.Close()
+}
+
+func (b brief) untilBurst() time.Duration {
+	if b.Pace == 0 {
+		return 0
+	}
+	return b.Pace - history.Now().Sub(b.Beat)%b.Pace
+}
+
+// pulse lengthens the TTL while the machine is too overloaded for a transaction to
+// fit into it, as an operator would. It times the server that is never faulted, so
+// trouble in the store or in dibs cannot buy any slack.
+type pulse struct{ doublings atomic.Int32 }
+
+func (p *pulse) take(ctx context.Context, data *redis.Client) {
+	const tripsPerTTL, maxDoublings = 250, 4
+	for trips := make([]time.Duration, 0, 10); rest(ctx, ttl/3); trips = trips[max(0, len(trips)-8):] {
+		sent := time.Now()
+		data.Ping(ctx)
+		trips = append(trips, time.Since(sent))
+		usual := slices.Sorted(slices.Values(trips))[(len(trips)-1)/2]
+		p.doublings.Store(int32(min(bits.Len64(uint64(usual*tripsPerTTL/ttl)), maxDoublings)))
+	}
+}
+
+// judge counts how a job ended, and reports whether the store is in trouble.
+func (w *worker) judge(err error) (trouble bool) {
+	switch {
+	case err == nil, errors.Is(err, errOnPurpose) && !errors.Is(err, dibs.ErrLost):
+	case errors.Is(err, dibs.ErrLost):
+		w.record.Note("lost")
+	case errors.Is(err, dibs.ErrUnavailable):
+		w.record.Note("unavailable")
+		return true
+	case errors.Is(err, dibs.ErrBusy):
+		w.record.Note("busy")
+	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
+		w.record.Note("cancelled")
+	default:
+		w.record.Objectf("", "an error that no fault explains: %v", err)
+		return true
+	}
+	return false
+}
+
+func (w *worker) oneIn(n int) bool { return w.IntN(n) == 0 }
+
+func (w *worker) upTo(d time.Duration) time.Duration { return time.Duration(w.Int64N(int64(d) + 1)) }
+
+// rest reports whether ctx outlasted the pause.
+func rest(ctx context.Context, pause time.Duration) bool {
+	if pause > 0 {
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err() == nil
+}

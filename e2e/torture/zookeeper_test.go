@@ -1,0 +1,52 @@
+//go:build unix
+
+package torture
+
+import (
+	"errors"
+	"io"
+	"log"
+	"testing"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/dibs/dibs/internal/rig"
+	"github.com/dibs/dibs/internal/rig/zkrig"
+)
+
+func startZooKeeper(t *testing.T) target {
+	ensemble := zkrig.StartEnsemble(t)
+	settled := func(inject func(*spell)) func(*spell) {
+		return func(s *spell) {
+			inject(s)
+			ensemble.AwaitAll()
+		}
+	}
+	isolate := func(s *spell, server *zkrig.Server) {
+		ensemble.Isolate(server)
+		s.last()
+		ensemble.Heal()
+	}
+	return target{
+		store: store{URL: ensemble.URL(), AlwaysRenewed: true}, servers: ensemble.Addrs(),
+		residue: func() (nodes []string) {
+			conn, _, err := zk.Connect(ensemble.Addrs(), rig.Patience, zk.WithLogger(log.New(io.Discard, "", 0)))
+			must(t, err)
+			defer conn.Close()
+			rig.Eventually(t, "ZooKeeper lists the locks", func() error {
+				if nodes, _, err = conn.Children(zkrig.Root); errors.Is(err, zk.ErrNoNode) {
+					return nil
+				}
+				return err
+			})
+			return nodes
+		},
+		faults: []fault{
+			{"leader-crash", settled(func(s *spell) { crash(s, ensemble.Leader()) })},
+			{"leader-freeze", settled(func(s *spell) { freeze(s, ensemble.Leader()) })},
+			{"leader-isolated", settled(func(s *spell) { isolate(s, ensemble.Leader()) })},
+			{"follower-isolated", settled(func(s *spell) { isolate(s, pick(s, ensemble.Followers())) })},
+			{"ensemble-crash", settled(func(s *spell) { crash(s, ensemble.Servers...) })},
+		},
+	}
+}
