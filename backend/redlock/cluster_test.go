@@ -35,7 +35,7 @@ func TestANodeMayBeACluster(t *testing.T) {
 	for _, name := range names {
 		leases = append(leases, s.acquire(locks, name))
 	}
-	s.wantOnce(locks, "k", "first", "first")
+	s.wantOnce(locks, "first", "first")
 	turns, stop := s.crowd(locks, rival)
 	s.awaitMore(turns, 20)
 	stop()
@@ -59,7 +59,7 @@ func TestANodeMayBeACluster(t *testing.T) {
 	if listed := s.listed(rival); len(listed) < len(names) {
 		t.Fatalf("the locks are %q", listed)
 	}
-	s.wantOnce(rival, "k", "second", "first")
+	s.wantOnce(rival, "second", "first")
 	for _, lease := range leases {
 		s.wantErr(s.try(rival, lease.Name()), dibs.ErrBusy)
 		s.must(errors.Join(lease.Extend(ctx), lease.Release(ctx)))

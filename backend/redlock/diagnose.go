@@ -37,7 +37,7 @@ func (s *store) Diagnose(ctx context.Context) []driver.Finding {
 	for i, n := range s.nodes {
 		var refusal redis.Error
 		if trouble[i] == nil || errors.Is(trouble[i], errForgetful) || errors.As(trouble[i], &refusal) {
-			checks.Go(func() { roles[i], own[i] = n.role(ctx, trouble[i]), n.Node.Diagnose(ctx) })
+			checks.Go(func() { roles[i], own[i] = n.role(ctx, trouble[i]), n.Diagnose(ctx) })
 		}
 	}
 	checks.Wait()

@@ -151,7 +151,7 @@ func TestG9_ALateVoteDoesNotOutliveTheRelease(t *testing.T) {
 	proxies[2].Heal()
 	s.until("the node hears from the client again", func() bool {
 		lease := s.acquire(locks, "marker")
-		defer lease.Release(ctx) //nolint:errcheck // the residue shows a failure
+		defer lease.Release(ctx)
 		time.Sleep(10 * time.Millisecond)
 		return len(s.having("marker")) == 3
 	})

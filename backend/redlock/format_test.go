@@ -44,7 +44,7 @@ func TestFormat1IsReadWhole(t *testing.T) {
 	if got := strings.Join(claims, ""); got != "a exclusive 5000000000000001 h 1 true\nb shared 0 h 1 true\nc shared 0 h 1 true\n" {
 		t.Fatalf("the claims are:\n%s", got)
 	}
-	s.wantOnce(locks, "k", "again", "paid")
+	s.wantOnce(locks, "again", "paid")
 	if token := s.acquire(locks, "new").Token() >> driver.TurnBits; token <= 5000000000000000 {
 		t.Fatalf("the token %d is not above the floor", token)
 	}

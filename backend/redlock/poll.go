@@ -54,7 +54,7 @@ func (p *poll) broadcast(o *op) *poll {
 }
 
 // fanOut asks each node beside its lane, for questions whose order does not matter.
-func (p *poll) fanOut(ask func(context.Context, *node) answer) *poll {
+func (p *poll) fanOut(ask func(context.Context, *node) answer) {
 	for _, n := range p.store.nodes {
 		p.store.spawn(func() {
 			a := ask(p.store.ctx, n)
@@ -62,7 +62,6 @@ func (p *poll) fanOut(ask func(context.Context, *node) answer) *poll {
 			p.inbox <- a
 		})
 	}
-	return p
 }
 
 func (p *poll) take(a answer) {
@@ -219,12 +218,16 @@ func (p *poll) outage(ctx context.Context) error {
 	for i, n := range s.nodes {
 		if p.pending(n) {
 			reasons[i] = errSilent
+			// The last of many polls may have had little time, and its answer would not have counted.
+			if last := n.standing.Load(); last != nil && !last.voting && p.epoch != anyEpoch && !n.down.Load() {
+				reasons[i] = errForgetful
+			}
 		}
 		if reasons[i] != nil {
 			parts = append(parts, n.name+": "+reasons[i].Error())
 		}
 	}
-	if why := s.refillFailure.Load(); why != nil && p.met(errForgetful) {
+	if why := s.refillFailure.Load(); why != nil && slices.Contains(reasons, errForgetful) {
 		parts = append(parts, *why)
 	}
 	return fmt.Errorf("no majority of the %d Redlock nodes: %s", len(s.nodes), strings.Join(parts, "; "))

@@ -11,9 +11,9 @@ import (
 	"github.com/dibs/dibs/internal/redisnode"
 )
 
-func (s *set) wantOnce(locks *dibs.Client, key, offered, want string) {
+func (s *set) wantOnce(locks *dibs.Client, offered, want string) {
 	s.Helper()
-	result, err := locks.Once(ctx, key, time.Hour, func(context.Context) ([]byte, error) { return []byte(offered), nil })
+	result, err := locks.Once(ctx, "k", time.Hour, func(context.Context) ([]byte, error) { return []byte(offered), nil })
 	s.must(err)
 	if string(result.Value) != want || result.Replayed != (want != offered) {
 		s.Fatalf("Once gave %q (replayed: %v), want %q", result.Value, result.Replayed, want)
@@ -27,10 +27,10 @@ func (s *set) companion(kind, name string) string {
 }
 
 // leaveResult stores what a runner that crashed while recording would leave.
-func (s *set) leaveResult(key, ballot, value string, nodes ...int) {
+func (s *set) leaveResult(ballot, value string, nodes ...int) {
 	for _, node := range nodes {
 		stored := "dibs1 " + strings.Repeat(ballot, 32) + " " + ballot + " 1 \x01" + value
-		s.must(s.admins[node].Set(ctx, s.companion("result", driver.OnceName(key)), stored, time.Hour).Err())
+		s.must(s.admins[node].Set(ctx, s.companion("result", driver.OnceName("k")), stored, time.Hour).Err())
 	}
 }
 
@@ -42,21 +42,21 @@ func TestOnce_EveryMajorityGivesTheSameResult(t *testing.T) {
 		want  string // by a first caller that reaches the nodes 2, 3 and 4
 	}{
 		"nothing is recorded":             {func(*set) {}, "first"},
-		"a bare majority has it":          {func(s *set) { s.leaveResult("k", "1", "old", 0, 1, 2) }, "old"},
-		"a partial record is seen":        {func(s *set) { s.leaveResult("k", "1", "old", 2) }, "old"},
-		"a partial record is out of view": {func(s *set) { s.leaveResult("k", "1", "old", 0, 1) }, "first"},
+		"a bare majority has it":          {func(s *set) { s.leaveResult("1", "old", 0, 1, 2) }, "old"},
+		"a partial record is seen":        {func(s *set) { s.leaveResult("1", "old", 2) }, "old"},
+		"a partial record is out of view": {func(s *set) { s.leaveResult("1", "old", 0, 1) }, "first"},
 		"two partial records are seen": {func(s *set) {
-			s.leaveResult("k", "1", "old", 0, 2)
-			s.leaveResult("k", "2", "later", 3)
+			s.leaveResult("1", "old", 0, 2)
+			s.leaveResult("2", "later", 3)
 		}, "later"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := servers.fresh(t)
 			s.found()
 			c.leave(s)
-			s.wantOnce(s.client(2, 3, 4), "k", "first", c.want)
+			s.wantOnce(s.client(2, 3, 4), "first", c.want)
 			for _, nodes := range [][]int{{0, 1, 2}, {0, 1, 4}, {0, 1, 3}, {0, 1, 2, 3, 4}} {
-				s.wantOnce(s.client(nodes...), "k", "another", c.want)
+				s.wantOnce(s.client(nodes...), "another", c.want)
 			}
 		})
 	}
@@ -66,7 +66,7 @@ func TestOnce_APartialRecordIsShownToNobodyEvenAfterARefill(t *testing.T) {
 	t.Parallel()
 	s := startSet(t, 5)
 	s.found()
-	s.leaveResult("k", "1", "old", 0, 1)
+	s.leaveResult("1", "old", 0, 1)
 	s.servers[2].Restart()
 	s.awaitVoting(2)
 	d, _ := s.driver(s.addrs()...)

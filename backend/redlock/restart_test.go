@@ -131,7 +131,7 @@ func TestG5_HoldersAndResultsSurviveARollingRestart(t *testing.T) {
 	for i := range 300 { // more than a page
 		leases = append(leases, s.acquire(locks, strconv.Itoa(i), dibs.WithTTL(time.Hour)))
 	}
-	s.wantOnce(locks, "k", "first", "first")
+	s.wantOnce(locks, "first", "first")
 
 	for i, server := range s.servers {
 		server.Restart()
@@ -139,7 +139,7 @@ func TestG5_HoldersAndResultsSurviveARollingRestart(t *testing.T) {
 	}
 	rival := s.client()
 	s.must(s.try(rival, "another"))
-	s.wantOnce(rival, "k", "second", "first")
+	s.wantOnce(rival, "second", "first")
 	status, err := rival.Inspect(ctx, "for a day")
 	s.must(err)
 	if h := status.Holders; len(h) != 1 || h[0].Token != leases[1].Token() || h[0].Label != "mine" || h[0].Remaining < day-time.Hour {

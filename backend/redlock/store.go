@@ -220,7 +220,7 @@ func (s *store) abort() {
 		s.closeClients() // first, so that it interrupts calls to a node that hangs
 	}
 	for _, n := range s.nodes {
-		n.Node.Close()
+		n.Close()
 		n.signals.Close()
 	}
 	s.running.Wait()
