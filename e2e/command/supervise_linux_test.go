@@ -1,6 +1,8 @@
 package command
 
 import (
+	"errors"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -35,6 +37,26 @@ func TestACutOffCommandGetsTermAndThenKill(t *testing.T) { // G6
 	w.hold("job")
 	w.await(worker, dead)
 	p.exits(76).says(`dibs: lock was lost: "job"`)
+}
+
+func TestACutOffCommandIsGoneBeforeTheNextHolderStarts(t *testing.T) { // G1, G6
+	t.Parallel()
+	server := redisrig.Start(t)
+	proxy := rig.NewProxy(t, server.Addr)
+	w := newWorld(t, server.URL())
+	// The kill leads the expiry by a share of the TTL, which has to cover a loaded machine's delays.
+	cutOff := w.start("dibs", "run", "--url", "redis://"+proxy.Addr, "--ttl", "12s", "job", "-c",
+		`trap '' TERM; echo $$ >worker; while :; do echo old >>log; sleep 0.02; done`)
+	w.read("worker")
+	next := w.start("dibs", "run", "job", "-c",
+		`read pid <worker; if kill -0 $pid 2>/dev/null; then echo "$pid is still there"; fi; echo next >>log`)
+	w.awaitClaims("job", 1, 1)
+	proxy.BlackHole()
+	next.exits(0).says("")
+	cutOff.exits(76)
+	if before, after, _ := strings.Cut(w.read("log"), "next"); before == "" || after != "" {
+		t.Errorf("the old holder wrote %d bytes before the next one started, and %q after", len(before), after)
+	}
 }
 
 func TestABrokenLockEndsTheGroupAndExits76(t *testing.T) {
@@ -160,6 +182,44 @@ func TestASignalEndsTheWaitAndLeavesNoPlace(t *testing.T) { // G9
 		}
 	}
 	w.absent("ran")
+}
+
+func TestABurstOfSignalsLeavesNoPlaceEither(t *testing.T) { // G9
+	t.Parallel()
+	w := newWorld(t, "")
+	w.hold("job")
+	p := w.start("dibs", "run", "job", "true")
+	w.awaitClaims("job", 1, 1)
+	w.signal(p.pid(), syscall.SIGSTOP) // so that both arrive together
+	w.await(p.pid(), stopped)
+	w.signal(p.pid(), syscall.SIGTERM)
+	w.signal(p.pid(), syscall.SIGHUP)
+	w.signal(p.pid(), syscall.SIGCONT)
+	_ = p.cmd.Wait()
+	if status, err := w.locks.Inspect(t.Context(), "job"); err != nil || len(status.Waiters) > 0 {
+		t.Fatalf("the lock is %+v, %v", status, err)
+	}
+}
+
+func TestARepeatedSignalEndsTheWaitForASilentStore(t *testing.T) {
+	t.Parallel()
+	server := redisrig.Start(t)
+	proxy := rig.NewProxy(t, server.Addr)
+	w := newWorld(t, server.URL())
+	p := w.start("dibs", "once", "--url", "redis://"+proxy.Addr, "--for", "1h", "--ttl", "1h", "key", "-c",
+		`echo $$ >worker; until [ -e go ]; do sleep 0.05; done`)
+	worker := w.number("worker")
+	proxy.BlackHole()
+	w.write("go", "")
+	w.await(worker, dead)
+	rig.Eventually(w, "dibs stops trying to record the success", func() error {
+		if stateOf(p.pid()) == dead {
+			return nil
+		}
+		w.signal(p.pid(), syscall.SIGTERM)
+		return errors.New("it is still running")
+	})
+	p.exits(143)
 }
 
 func TestAFrozenWaiterGivesUpItsTurnAndQueuesAgain(t *testing.T) {

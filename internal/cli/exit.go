@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -45,7 +46,7 @@ func report(cmd *cobra.Command, err error) int {
 	if err == nil {
 		return 0
 	}
-	status, hint := statusUsage, ""
+	status, text := statusUsage, describe(err)
 	var silent exitStatus
 	var failed failure
 	var unstartable *supervise.StartError
@@ -56,7 +57,7 @@ func report(cmd *cobra.Command, err error) int {
 	case errors.As(err, &silent):
 		return int(silent)
 	case errors.As(err, &unstartable):
-		status = unstartable.Status()
+		status, text = unstartable.Status(), withoutURLs(text)
 	case driver.Refused(err), errors.Is(err, dibs.ErrDeadlock):
 	case errors.Is(err, dibs.ErrLost):
 		status = supervise.StatusLost
@@ -65,11 +66,18 @@ func report(cmd *cobra.Command, err error) int {
 	case errors.As(err, &output):
 		status = statusFailed
 	default:
-		hint = fmt.Sprintf(" (see %s --help)", cmd.CommandPath())
+		text = fmt.Sprintf("%s (see %s --help)", withoutURLs(text), cmd.CommandPath())
 	}
-	cmd.PrintErrln("dibs: " + describe(err) + hint)
+	cmd.PrintErrln("dibs: " + text)
 	return status
 }
+
+// urlBody runs from a scheme to the quote that closes an argument, or else to the end.
+var urlBody = regexp.MustCompile(`://(\\.|[^"])*`)
+
+// withoutURLs is for a message that repeats an argument, which may be a store's
+// URL in the wrong place, password and all.
+func withoutURLs(text string) string { return urlBody.ReplaceAllString(text, "://...") }
 
 // describe words an error for a terminal.
 func describe(err error) string {

@@ -48,6 +48,10 @@ func (s *store) resolve() (address, error) {
 	case set && chosen != localStore:
 		return address{url: chosen}, nil
 	}
+	// Without a home xdg falls back on /, so root's services and its shell would not share locks.
+	if _, err := os.UserHomeDir(); err != nil && !filepath.IsAbs(os.Getenv("XDG_STATE_HOME")) {
+		return address{}, driver.Invalidf("the local store needs a state folder, and %v: set that or XDG_STATE_HOME, or give a URL", err)
+	}
 	// Not xdg.StateFile, which would create the folder before the input is checked.
 	path := filepath.Join(xdg.StateHome, "dibs", "locks.db")
 	return address{url: sqliteURL(path), localPath: path, defaulted: !set}, nil

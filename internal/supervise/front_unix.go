@@ -41,7 +41,8 @@ type front struct {
 	futileStops  int
 
 	received map[syscall.Signal]bool
-	gaveUp   syscall.Signal // what ended the wait for the lock
+	gaveUp   syscall.Signal // what ended a wait for the lock or the store
+	urgedAt  time.Time      // the first signal that found no command to take it
 	failure  error
 }
 
@@ -123,6 +124,9 @@ func (f *front) onMessage(m message) {
 		f.ask(mayStart)
 		return
 	case m.Kind == finished:
+		if f.child != 0 { // this process froze as it forked, and the keeper gave up on it
+			f.pgid.kill()
+		}
 		f.finished, f.pgid = true, 0
 		f.disarm()
 		f.poll.Stop()

@@ -66,9 +66,10 @@ func (r *Runner) Run(terms Terms) (Outcome, error) {
 		k := &keeper{link: r.link, confirmed: make(chan message, 1)}
 		k.warden = warden{Terms: terms, group: &k.pgid}
 		return k.watch(request), nil
+	case <-terms.Lease.Context().Done():
 	case <-time.After(time.Until(terms.Lease.ValidUntil())):
-		return Outcome{}, ErrUnattended
 	}
+	return Outcome{}, ErrUnattended
 }
 
 // keeper is the warden of a group that the front started.
@@ -153,7 +154,10 @@ func (k *keeper) answer(m message) {
 		k.stopped = false
 	}
 	k.promised = k.deadline()
-	m.Left = time.Until(k.promised)
+	m.Left = max(time.Until(k.promised), 0)
+	if m.Kind == mayStart && !k.killAt.IsZero() { // a grace is for ending work
+		m.Left = 0
+	}
 	k.link.send(m)
 }
 

@@ -3,6 +3,7 @@
 package supervise
 
 import (
+	"cmp"
 	"os"
 	"os/signal"
 	"syscall"
@@ -15,6 +16,10 @@ const (
 	stopPatience = 100 * time.Millisecond
 
 	maxFutileStops = 5
+
+	// burst is how long signals count as one request: timeout(1) sends its signal
+	// twice, and systemd may follow TERM with HUP.
+	burst = time.Second
 )
 
 var relayed = []os.Signal{
@@ -62,19 +67,30 @@ func (f *front) passOn(sig syscall.Signal) {
 	switch {
 	case f.witness.echoes[sig]:
 		delete(f.witness.echoes, sig)
-	case f.waiting() && f.gaveUp != 0:
-		f.signalKeeper(syscall.SIGKILL) // asked twice: let the place in line expire
-	case f.waiting():
-		f.gaveUp = sig
+	case f.waiting() && f.gaveUp == 0:
+		f.gaveUp, f.urgedAt = sig, time.Now()
 		f.link.send(message{Kind: exited, Status: 128 + int(sig)})
 		_ = f.link.out.Close()
 	case sig == syscall.SIGUSR1 || sig == syscall.SIGUSR2 || sig == syscall.SIGALRM:
 		if f.child != 0 { // these mean something to one program, and would kill its helpers
 			_ = syscall.Kill(f.child, sig)
 		}
+	case f.pgid == 0:
+		f.urge(sig)
 	default:
 		f.witness.misled = f.witness.misled || sig == syscall.SIGINT || sig == syscall.SIGQUIT
 		f.pgid.signal(sig)
+	}
+}
+
+// urge handles a signal that comes while the keeper clears up at the store. Asked
+// twice, dibs leaves its claim to expire.
+func (f *front) urge(sig syscall.Signal) {
+	if f.urgedAt.IsZero() {
+		f.urgedAt = time.Now()
+	} else if time.Since(f.urgedAt) > burst {
+		f.gaveUp = cmp.Or(f.gaveUp, sig)
+		f.signalKeeper(syscall.SIGKILL)
 	}
 }
 
