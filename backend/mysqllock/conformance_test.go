@@ -47,6 +47,9 @@ func TestOnOneServer(t *testing.T) {
 		"G2_AClientCutOffMidStepKeepsNoRow": func(t *testing.T) {
 			sqltest.CutOffMidStep(t, stores(t), server.Addr, "SELECT id FROM information_schema.processlist WHERE info LIKE 'INSERT INTO `$t` (name)%'")
 		},
+		"G6_AnOvertakenRenewalShortensNothing": func(t *testing.T) {
+			sqltest.OvertakenRenewal(t, stores(t), "SELECT id FROM information_schema.processlist WHERE info LIKE 'UPDATE `$t` %'")
+		},
 		"APoolOfTwoIsEnoughAndKeepsItsSettings": func(t *testing.T) {
 			store, db := stores(t), openDB(t, server.DSN()+"?wait_timeout=1234", sqltest.Direct)
 			db.SetMaxOpenConns(2)

@@ -56,7 +56,7 @@ func (s *shortcuts) Free(ctx context.Context, _ sqlstore.Session, claims sqlstor
 }
 
 func (s *shortcuts) Extend(ctx context.Context, _ sqlstore.Session, claims sqlstore.Claims) (int64, error) {
-	extended, _, err := s.exec(ctx, len(claims.Names), update+"expires = "+deadline+holders(claims),
+	extended, _, err := s.exec(ctx, len(claims.Names), update+"expires = GREATEST(expires, "+deadline+")"+holders(claims),
 		append([]any{claims.TTL.Microseconds()}, sqlstore.Args(claims.Names, claims.IDs)...))
 	return extended, err
 }

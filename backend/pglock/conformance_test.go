@@ -24,6 +24,8 @@ import (
 // oddDefaults are settings that must make no difference.
 var oddDefaults = []string{"default_transaction_isolation=serializable", "timezone=Pacific/Chatham", "datestyle=German", "intervalstyle=iso_8601"}
 
+const lockWaits = `SELECT pid FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE '%"$t"%'`
+
 func TestConformance(t *testing.T) {
 	t.Parallel()
 	sqltest.Conformance(t, true, storesAt(pgrig.Start(t).URL(), onPool))
@@ -48,9 +50,8 @@ func TestOnOneServer(t *testing.T) {
 		"WithoutDDLRightsTheSchemaServes": func(t *testing.T) { testWithoutDDL(t, server) },
 		"HandOffsAreNotified":             func(t *testing.T) { testNotifications(t, server) },
 
-		"G2_AClientCutOffMidStepKeepsNoRow": func(t *testing.T) {
-			sqltest.CutOffMidStep(t, stores(t), server.Addr, `SELECT pid FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE '%"$t"%'`)
-		},
+		"G2_AClientCutOffMidStepKeepsNoRow":    func(t *testing.T) { sqltest.CutOffMidStep(t, stores(t), server.Addr, lockWaits) },
+		"G6_AnOvertakenRenewalShortensNothing": func(t *testing.T) { sqltest.OvertakenRenewal(t, stores(t), lockWaits) },
 		"APoolOfTwoIsEnough": func(t *testing.T) {
 			store, pool := stores(t), newPool(t, server.URL()+"?pool_max_conns=2", sqltest.Direct)
 			sqltest.ShareSmallPool(t, store, New(pool, WithTable(store.Table)), pool.Ping)

@@ -20,12 +20,22 @@ import (
 	"github.com/dibs/dibs/internal/sqlstore"
 )
 
-// Option adjusts the backend.
-type Option func(*sqlstore.Options)
+type config struct{ table string }
+
+// Option configures the backend.
+type Option func(*config)
 
 // WithTable names the lock table, as "name" or "schema.name". The default is
 // dibs_locks. Three more tables have that name and a suffix.
-func WithTable(name string) Option { return func(o *sqlstore.Options) { o.Table = name } }
+func WithTable(name string) Option { return func(c *config) { c.table = name } }
+
+func tablesFor(opts []Option) (sqlstore.Tables, error) {
+	c := config{table: sqlstore.DefaultTable}
+	for _, opt := range opts {
+		opt(&c)
+	}
+	return sqlstore.TablesFor(c.table, quote)
+}
 
 // New keeps locks in the database of the caller's pool, which it does not close.
 // It makes its tables on first use.
@@ -34,7 +44,7 @@ func New(pool *pgxpool.Pool, opts ...Option) dibs.Backend {
 		if pool == nil {
 			return nil, driver.Invalidf("pglock.New was given a nil pool")
 		}
-		tables, err := sqlstore.TablesFor(quote, opts...)
+		tables, err := tablesFor(opts)
 		if err != nil {
 			return nil, err
 		}
@@ -49,7 +59,7 @@ func NewDB(db *sql.DB, opts ...Option) dibs.Backend {
 		if db == nil {
 			return nil, driver.Invalidf("pglock.NewDB was given a nil database")
 		}
-		tables, err := sqlstore.TablesFor(quote, opts...)
+		tables, err := tablesFor(opts)
 		if err != nil {
 			return nil, err
 		}
@@ -62,4 +72,10 @@ var schema string
 
 // Schema returns the statements that make the tables, for a migration or for a
 // user who may not create them. They can be run again.
-func Schema(opts ...Option) (string, error) { return sqlstore.Schema(schema, quote, opts...) }
+func Schema(opts ...Option) (string, error) {
+	tables, err := tablesFor(opts)
+	if err != nil {
+		return "", err
+	}
+	return tables.Expand(schema), nil
+}

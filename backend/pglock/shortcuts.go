@@ -68,7 +68,7 @@ func (shortcuts) Free(ctx context.Context, db sqlstore.Session, claims sqlstore.
 
 func (shortcuts) Extend(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (int64, error) {
 	where, args := holders(claims, "")
-	return db.Exec(ctx, "UPDATE {locks} SET expires = "+deadline+where, append([]any{claims.TTL.Milliseconds()}, args...)...)
+	return db.Exec(ctx, "UPDATE {locks} SET expires = GREATEST(expires, "+deadline+")"+where, append([]any{claims.TTL.Milliseconds()}, args...)...)
 }
 
 // holders is the WHERE clause for those of claims that hold their locks.

@@ -14,12 +14,22 @@ import (
 	"github.com/dibs/dibs/internal/sqlstore"
 )
 
-// Option adjusts the backend.
-type Option func(*sqlstore.Options)
+type config struct{ table string }
+
+// Option configures the backend.
+type Option func(*config)
 
 // WithTable names the lock table, which is dibs_locks by default. Three more
 // tables have that name and a suffix.
-func WithTable(name string) Option { return func(o *sqlstore.Options) { o.Table = name } }
+func WithTable(name string) Option { return func(c *config) { c.table = name } }
+
+func tablesFor(opts []Option) (sqlstore.Tables, error) {
+	c := config{table: sqlstore.DefaultTable}
+	for _, opt := range opts {
+		opt(&c)
+	}
+	return sqlstore.TablesFor(c.table, `"`)
+}
 
 // New keeps locks in the caller's database, beside its other tables, and makes
 // its own on first use. It changes none of db's settings, and does not close it.

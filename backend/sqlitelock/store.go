@@ -13,7 +13,7 @@ import (
 var schema string
 
 func newDialect(opts ...Option) (*sqlstore.Dialect, error) {
-	tables, err := sqlstore.TablesFor(`"`, opts...)
+	tables, err := tablesFor(opts)
 	if strings.Contains(tables.Name, ".") {
 		return nil, driver.Invalidf("the table name %q has a dot, and locks have to be in the main database", tables.Name)
 	}

@@ -97,7 +97,8 @@ type Shortcuts interface {
 	// Free releases live holders whose locks have no rows in the claim table.
 	Free(ctx context.Context, db Session, claims Claims) (int64, error)
 
-	// Extend renews live holders.
+	// Extend renews live holders. It never shortens a deadline: while it waited for
+	// one row, a later renewal of another may have been confirmed.
 	Extend(ctx context.Context, db Session, claims Claims) (int64, error)
 }
 

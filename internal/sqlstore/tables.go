@@ -11,9 +11,6 @@ import (
 // DefaultTable is the lock table's name unless the user gives another.
 const DefaultTable = "dibs_locks"
 
-// Options is what a backend's options set.
-type Options struct{ Table string }
-
 // Tables knows the names of the lock table and its companions.
 type Tables struct {
 	Name     string // of the lock table, as the user gave it
@@ -23,14 +20,7 @@ type Tables struct {
 var tableName = regexp.MustCompile(`^(?:([A-Za-z_]\w{0,62})\.)?([A-Za-z_]\w{0,47})$`)
 
 // TablesFor checks the table's name, which may follow a schema's and a dot.
-func TablesFor[Option ~func(*Options)](quote string, opts ...Option) (Tables, error) {
-	options := Options{Table: DefaultTable}
-	for _, opt := range opts {
-		if opt != nil {
-			opt(&options)
-		}
-	}
-	name := options.Table
+func TablesFor(name, quote string) (Tables, error) {
 	match := tableName.FindStringSubmatch(name)
 	if match == nil {
 		return Tables{}, driver.Invalidf("the table name %q must be up to 48 ASCII letters, digits and underscores, and not begin with a digit", name)
@@ -56,18 +46,9 @@ func (t Tables) Expand(sql string) string { return t.replacer.Replace(sql) }
 
 // TakeTables is TablesFor with the URL parameter table.
 func TakeTables(u *storeurl.URL, quote string) (Tables, error) {
-	return TablesFor(quote, func(o *Options) {
-		if name, given := u.Take("table"); given {
-			o.Table = name
-		}
-	})
-}
-
-// Schema returns a Dialect.Schema with the names that opts choose.
-func Schema[Option ~func(*Options)](schema, quote string, opts ...Option) (string, error) {
-	tables, err := TablesFor(quote, opts...)
-	if err != nil {
-		return "", err
+	name, given := u.Take("table")
+	if !given {
+		name = DefaultTable
 	}
-	return tables.Expand(schema), nil
+	return TablesFor(name, quote)
 }

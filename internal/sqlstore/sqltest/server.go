@@ -94,12 +94,7 @@ func CutOffMidStep(t *testing.T, s Store, addr, lockWaits string) {
 			_, _ = victim.Break(ctx, "n", "")
 		}
 	}()
-	rig.Eventually(t, "the victim's transaction waits for the row", func() error {
-		if len(s.Rows(t, lockWaits)) == 0 {
-			return errors.New("nothing waits")
-		}
-		return nil
-	})
+	s.awaitLockWait(t, lockWaits)
 	proxy.BlackHole()
 	defer proxy.Heal()
 	Must(t, obstacle.Rollback())
@@ -131,4 +126,37 @@ func PollCheaply(t *testing.T, s Store, addr string) {
 		Must(t, err)
 	}
 	wantRate(0)
+}
+
+// OvertakenRenewal checks that a renewal that had to wait for a row does not take
+// back the time that a later one was given (G6). lockWaits is as for CutOffMidStep.
+func OvertakenRenewal(t *testing.T, s Store, lockWaits string) {
+	p := Attach(t, s.Backend(t, Direct))
+	a, b := p.Claim("a", driver.Exclusive, true), p.Claim("b", driver.Exclusive, true)
+	obstacle, err := s.DB.Begin()
+	Must(t, err)
+	_, err = obstacle.Exec("UPDATE " + s.Table + " SET pid = 1 WHERE name = 'a'")
+	Must(t, err)
+	overtaken := make(chan []driver.Renewal, 1)
+	go func() { overtaken <- p.Renew(t.Context(), []driver.Request{a, b}) }()
+	s.awaitLockWait(t, lockWaits)
+
+	const deadline = "SELECT expires FROM $t WHERE name = 'b'"
+	Must(t, p.Renew(t.Context(), []driver.Request{b})[0].Err)
+	confirmed := s.Rows(t, deadline)[0]
+	Must(t, obstacle.Rollback())
+	<-overtaken
+	if now := s.Rows(t, deadline)[0]; strings.TrimSuffix(now, "Z") < strings.TrimSuffix(confirmed, "Z") {
+		t.Fatalf("the deadline went back from %s to %s", confirmed, now)
+	}
+}
+
+func (s Store) awaitLockWait(t *testing.T, lockWaits string) {
+	t.Helper()
+	rig.Eventually(t, "a statement waits for the row", func() error {
+		if len(s.Rows(t, lockWaits)) == 0 {
+			return errors.New("nothing waits")
+		}
+		return nil
+	})
 }
