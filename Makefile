@@ -1,9 +1,13 @@
-LINTER_VERSION := v2.15.0
-LINTER := $(CURDIR)/.tools/$(LINTER_VERSION)/golangci-lint
+LINTER_VERSION := 2.12.2
+TOOLS := $(CURDIR)/.tools/$(LINTER_VERSION)
+LINTER := $(TOOLS)/bin/golangci-lint
 MODULES := . bench
 
+# The tests, what they build and the linters all share one compilation.
+test lint: export GOFLAGS := $(shell go env GOFLAGS) -race
+
 # Most tests wait rather than compute, so they run wider than the cores.
-GOTEST := DIBS_REQUIRE_SERVERS=1 go test -race -parallel 8
+GOTEST := DIBS_REQUIRE_SERVERS=1 go test -vet=off -parallel 8
 
 .PHONY: test test-compat torture soak lint cross dist bench servers
 
@@ -30,11 +34,19 @@ lint: $(LINTER)
 	@unformatted=$$(gofmt -l .); [ -z "$$unformatted" ] || { echo "run gofmt -w on: $$unformatted"; exit 1; }
 	for module in $(MODULES); do (cd $$module && go mod tidy -diff && go vet ./... && $(LINTER) run ./...) || exit 1; done
 
+# Building the linter takes minutes, and fetching conda-forge's build seconds.
 $(LINTER):
-	GOBIN=$(dir $@) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)
+ifneq ($(shell command -v micromamba),)
+	micromamba create -qy -p $(TOOLS) --override-channels -c conda-forge golangci-lint=$(LINTER_VERSION)
+else
+	GOFLAGS= GOBIN=$(dir $@) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINTER_VERSION)
+endif
 
+# Nothing is kept, so nothing is optimised.
 cross:
-	for os in linux darwin windows; do CGO_ENABLED=0 GOOS=$$os go build -o /dev/null ./cmd/dibs || exit 1; done
+	for os in linux darwin windows; do \
+		CGO_ENABLED=0 GOOS=$$os go build -gcflags='all=-N -l -dwarf=false' -ldflags='-s -w' -o /dev/null ./cmd/dibs || exit 1; \
+	done
 
 dist:
 	for os in linux darwin windows; do for arch in amd64 arm64; do \

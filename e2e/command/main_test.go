@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -23,7 +24,20 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testscript.Main(m, map[string]func(){"dibs": func() { os.Exit(cli.Main()) }})
+	testscript.Main(hearingSignals{m}, map[string]func(){"dibs": func() { os.Exit(cli.Main()) }})
+}
+
+// hearingSignals lets the tests run under nohup or as a background job. Children
+// inherit a signal that is ignored, but not one that is handled.
+type hearingSignals struct{ *testing.M }
+
+func (m hearingSignals) Run() int {
+	for _, sig := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(sig) {
+			signal.Notify(make(chan os.Signal, 1), sig)
+		}
+	}
+	return m.M.Run()
 }
 
 // baseEnv keeps the developer's own store and state folder out of reach.

@@ -23,7 +23,7 @@ func codeBlocks(t *testing.T, language string) (blocks []string) {
 func TestTheReadmesCodeCompiles(t *testing.T) {
 	t.Parallel()
 	for _, source := range codeBlocks(t, "go") {
-		run(t, newProgram(t, source), nil, "go", "vet")
+		run(t, newProgram(t, source), nil, "go", "build")
 	}
 }
 

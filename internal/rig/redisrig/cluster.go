@@ -47,15 +47,24 @@ func StartCluster(t rig.T, options Options) *Cluster {
 			replica.AwaitSync(c.Servers[i])
 		}
 	}
-	c.awaitEach("serves", func(s *Server) error {
+	c.awaitEach("knows the replicas", func(s *Server) error {
 		nodes, err := s.Do("CLUSTER", "NODES")
-		if err == nil && (strings.Count(nodes[0], "slave ") != len(c.Servers)-shards ||
-			s.field("cluster_state", "CLUSTER", "INFO") != "ok" || s.field("cluster_slots_ok", "CLUSTER", "INFO") != strconv.Itoa(slots)) {
+		if err == nil && strings.Count(nodes[0], "slave ") != len(c.Servers)-shards {
 			return errors.New(nodes[0])
 		}
 		return err
 	})
+	c.awaitEach("serves", serves)
 	return c
+}
+
+// serves counts the slots, as the state is "ok" before a node has heard of them all.
+func serves(s *Server) error {
+	state, known := s.field("cluster_state", "CLUSTER", "INFO"), s.field("cluster_slots_ok", "CLUSTER", "INFO")
+	if state != "ok" || known != strconv.Itoa(slots) {
+		return fmt.Errorf("its state is %q, with %s slots", state, known)
+	}
+	return nil
 }
 
 // AddPrimary adds a node without slots, and waits until all know it.
@@ -63,12 +72,7 @@ func (c *Cluster) AddPrimary() *Server {
 	c.t.Helper()
 	s := c.addNode(0)
 	c.awaitEach("knows the others", c.knowsAll)
-	c.awaitEach("serves", func(s *Server) error {
-		if state := s.field("cluster_state", "CLUSTER", "INFO"); state != "ok" {
-			return fmt.Errorf("its state is %q", state)
-		}
-		return nil
-	})
+	c.awaitEach("serves", serves)
 	return s
 }
 
