@@ -74,14 +74,14 @@ var varying = regexp.MustCompile(`[0-9a-f]{32}|"host":"[^"]*"|\b[1-9]\d{2,}\b|"p
 func shapes(t *testing.T, admin *redis.Client) (lines []string) {
 	ctx := t.Context()
 	for _, key := range admin.Keys(ctx, "*").Val() {
-		content := admin.Get(ctx, key).Val()
+		content := []byte(admin.Get(ctx, key).Val())
 		for id, claim := range admin.HGetAll(ctx, key).Val() {
-			content += id + " " + claim
+			content = fmt.Appendf(content, "%s %s", id, claim)
 		}
 		for _, member := range admin.ZRangeWithScores(ctx, key, 0, -1).Val() {
-			content += fmt.Sprintf("%s %.0f", member.Member, member.Score)
+			content = fmt.Appendf(content, "%s %.0f", member.Member, member.Score)
 		}
-		lines = append(lines, fmt.Sprintf("%q %q", key, varying.ReplaceAllString(content, "#")))
+		lines = append(lines, fmt.Sprintf("%q %q", key, varying.ReplaceAllString(string(content), "#")))
 	}
 	slices.Sort(lines)
 	return lines

@@ -82,7 +82,7 @@ func TestCatchesAnExpiryInTheValueUnderSkewedClocks(t *testing.T) {
 			return stored < clock.UnixMilli()
 		}
 		if c.got(c.redis.SetNX(t.Context(), dish, expiry, 0)) ||
-			past(c.redis.Get(t.Context(), dish)) && past(c.redis.GetSet(t.Context(), dish, expiry)) {
+			past(c.redis.Get(t.Context(), dish)) && past(c.redis.GetSet(t.Context(), dish, expiry)) { //nolint:staticcheck // the recipe is GETSET
 			c.hold(sent.Add(long))
 		}
 	}
