@@ -126,7 +126,9 @@ func viaRueidis(addr string) contender {
 			KeyMajority:  1, KeyValidity: peerTTL, NoLoopTracking: true,
 		})
 		check(t, err)
-		t.Cleanup(locks.Close)
+		stop := sync.OnceFunc(locks.Close)
+		t.Cleanup(stop)
+		time.AfterFunc(*duration+overtime, stop) // it can stall on Redis 7.0, where no context would end the wait
 		return func(ctx context.Context, name string, inside func()) error {
 			_, unlock, err := locks.WithContext(ctx, name)
 			if err != nil {
