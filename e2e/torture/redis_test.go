@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/redisnode"
 	"github.com/dibs/dibs/internal/rig"
 	"github.com/dibs/dibs/internal/rig/redisrig"
@@ -255,15 +256,26 @@ func addresses(servers []*redisrig.Server) (addrs []string) {
 	return addrs
 }
 
-// keysOn lists all keys but those that names share: the token counters, and what a
-// Redlock node keeps about itself and, for a quarter of an hour, about a client.
+// keysOn lists all keys but the token counters, what a Redlock node keeps about
+// itself, and what it keeps for a quarter of an hour to refuse late requests.
 func keysOn(servers ...*redisrig.Server) func() []string {
 	return func() (keys []string) {
 		for _, server := range servers {
-			keys = append(keys, server.Must("KEYS", "*")...)
+			keys = append(keys, slices.DeleteFunc(server.Must("KEYS", "*"), func(key string) bool { return isLapsingPromise(server, key) })...)
 		}
 		return slices.DeleteFunc(keys, func(key string) bool {
 			return strings.HasSuffix(key, "token") || strings.HasPrefix(key, redlockNodeKey)
 		})
 	}
+}
+
+// isLapsingPromise recognises what a Once leaves on a Redlock node if a fault comes
+// between its two rounds. That has to outlast any request still on its way.
+func isLapsingPromise(server *redisrig.Server, key string) bool {
+	if !strings.Contains(key, "}promise:"+driver.OncePrefix) {
+		return false
+	}
+	const noExpiry = -1
+	left, err := strconv.ParseInt(server.Must("PTTL", key)[0], 10, 64)
+	return err == nil && left != noExpiry && left <= (15*time.Minute).Milliseconds()
 }
