@@ -13,7 +13,7 @@ import (
 // resultsAtOnce keeps a reply to a few megabytes.
 const resultsAtOnce = 16
 
-// copyAll tells the targets of every lease and result that the members have.
+// copyAll tells the targets of every lease, result and promise that the members have.
 func (s *store) copyAll(c census, targets []answer) error {
 	seen := map[string]bool{}
 	for _, source := range c.members {
@@ -48,7 +48,8 @@ func (s *store) copyAll(c census, targets []answer) error {
 func (s *store) namesIn(keys []string) (locks, results []string) {
 	for _, key := range keys {
 		name := strings.TrimPrefix(key, s.prefix)
-		if _, once, ok := strings.Cut(name, resultKind+":"+driver.OncePrefix); ok {
+		kind, once, companion := strings.Cut(name, ":"+driver.OncePrefix)
+		if companion && (strings.HasSuffix(kind, resultKind) || strings.HasSuffix(kind, promiseKind)) {
 			results = append(results, driver.OnceName(once))
 		} else if driver.CheckName("name", strings.TrimPrefix(name, driver.OncePrefix)) == nil {
 			locks = append(locks, name)
@@ -122,6 +123,9 @@ func (s *store) copyResults(c census, targets []answer, names []string) error {
 			copies = append(copies, func(incarnation string) *op {
 				return s.resultOp("learn", name, incarnation, latest.ballot, latest.stored(), latest.keep())
 			})
+		}
+		if r.barred > 0 {
+			copies = append(copies, func(incarnation string) *op { return s.resultOp("remind", name, incarnation, r.barred) })
 		}
 	}
 	return s.tell(targets, copies)

@@ -25,7 +25,10 @@ type result struct {
 	expiry   time.Time
 }
 
-const resultKind = "result"
+const (
+	resultKind  = "result"
+	promiseKind = "promise"
+)
 
 func (r *result) stored() string {
 	accepted := 0
@@ -51,7 +54,7 @@ func parseResult(stored string) (*result, error) {
 
 func (s *store) resultOp(operation, name string, args ...any) *op {
 	slot := s.keys.Slot(name)
-	keys := []string{s.keys.Lock(name), s.keys.Companion(slot, resultKind, name), s.keys.Companion(slot, "promise", name)}
+	keys := []string{s.keys.Lock(name), s.keys.Companion(slot, resultKind, name), s.keys.Companion(slot, promiseKind, name)}
 	return newOp(operation, name, keys, args...)
 }
 
@@ -59,6 +62,7 @@ func (s *store) resultOp(operation, name string, args ...any) *op {
 type readings struct {
 	chosen *result // nil unless they prove it
 	latest *result // the one with the highest ballot
+	barred int64   // the highest ballot that any had promised
 
 	empty    quorum.Tally // of the nodes without a result
 	promised quorum.Tally
@@ -71,12 +75,14 @@ func read(nodes int, answers []answer) (readings, error) {
 	var results []*result
 	for _, a := range answers {
 		parts, _ := a.value.([]any)
-		if len(parts) != 3 {
+		if len(parts) != 4 {
 			return r, redisnode.Unexpected(a.value)
 		}
 		stored, _ := parts[0].(string)
 		left, _ := parts[1].(int64)
-		promised := parts[2] == int64(1)
+		barred, _ := parts[2].(int64)
+		promised := parts[3] == int64(1)
+		r.barred = max(r.barred, barred)
 		r.empty, r.promised, r.unbound = r.empty.With(stored == ""), r.promised.With(promised), r.unbound.With(promised && stored == "")
 		if stored == "" {
 			continue

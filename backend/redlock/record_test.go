@@ -2,6 +2,7 @@ package redlock_test
 
 import (
 	"context"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/redisnode"
+	"github.com/dibs/dibs/internal/rig"
 )
 
 func (s *set) wantOnce(locks *dibs.Client, offered, want string) {
@@ -73,6 +75,36 @@ func TestOnce_APartialRecordIsShownToNobodyEvenAfterARefill(t *testing.T) {
 	if value, err := d.Recall(ctx, driver.OnceName("k")); value != nil || err != nil {
 		t.Fatalf("got %q, %v", value, err)
 	}
+}
+
+// The first runner's lock has expired on the nodes 0, 1 and 2. There a second one
+// got its promises, wrote to node 1 alone, and left. The refill of node 0 gives the
+// first a majority again.
+func TestOnce_ARefilledNodeKeepsThePromiseThatItForgot(t *testing.T) {
+	t.Parallel()
+	s := startSet(t, 5)
+	s.must(s.found().Close())
+	name, addrs := driver.OnceName("k"), s.addrs()
+	addrs[1] = rig.Addr(rig.FreePort(t))
+	first, listener := s.driver(addrs...)
+	req := listener.request(name)
+	reply, err := first.Acquire(ctx, req)
+	s.must(err)
+	s.awaitOn(name, 0, 2, 3, 4)
+	ballot := strconv.FormatInt(reply.Token+1, 10)
+	s.must(s.admins[2].Del(ctx, s.prefix+name).Err())
+	s.must(s.admins[2].Set(ctx, s.companion("promise", name), "dibs1 "+ballot, time.Hour).Err())
+	s.must(s.admins[1].Set(ctx, s.companion("result", name), "dibs1 "+strings.Repeat("a", 32)+" "+ballot+" 1 \x01second", time.Hour).Err())
+	s.must(s.admins[0].FlushAll(ctx).Err())
+	s.client(0, 2, 3, 4)
+	s.awaitVoting(0)
+
+	if recorded, _ := first.Record(ctx, req, []byte("\x01first"), time.Hour); recorded {
+		t.Error("the first result was recorded, and the second can replace it")
+	}
+	_, err = first.Release(ctx, req)
+	s.must(err)
+	s.wantOnce(s.client(1, 2, 3), "third", "second")
 }
 
 // One claim can serve several runs, when it is passed on within its client.

@@ -15,24 +15,32 @@ local function record_operations()
     return ballot_in(result, '^dibs1 %x+ (%d+)')
   end
 
-  local function heeds(result, promise, id, ballot)
-    return voting and is_own(read_lock(), id) and
-      tonumber(ballot) >= math.max(accepted_ballot(result), ballot_in(promise, '^dibs1 (%d+)'))
+  local function promised_ballot(promise)
+    return ballot_in(promise, '^dibs1 (%d+)')
   end
 
-  -- Returns the result or '', its PTTL, and 0.
-  function operations.recall(result)
-    return {call('GET', result) or '', call('PTTL', result), 0}
+  local function heeds(result, promise, id, ballot)
+    return voting and is_own(read_lock(), id) and
+      tonumber(ballot) >= math.max(accepted_ballot(result), promised_ballot(promise))
+  end
+
+  local function bar_below(result, promise, ballot)
+    if accepted_ballot(result) < tonumber(ballot) then
+      call('SET', promise, 'dibs1 ' .. ballot, 'PX', LATEST_ARRIVAL)
+    end
+  end
+
+  -- Returns the result or '', its PTTL, the promised ballot or 0, and 0.
+  function operations.recall(result, promise)
+    return {call('GET', result) or '', call('PTTL', result), promised_ballot(promise), 0}
   end
 
   -- As recall, but ends in 1 if the claim holds the lock and earlier ones are now barred.
   function operations.prepare(result, promise, id, ballot)
-    local reply = operations.recall(result)
+    local reply = operations.recall(result, promise)
     if heeds(result, promise, id, ballot) then
-      if accepted_ballot(result) < tonumber(ballot) then
-        call('SET', promise, 'dibs1 ' .. ballot, 'PX', LATEST_ARRIVAL)
-      end
-      reply[3] = 1
+      bar_below(result, promise, ballot)
+      reply[4] = 1
     end
     return reply
   end
@@ -51,6 +59,14 @@ local function record_operations()
   function operations.learn(result, _, incarnation, ballot, stored, keep)
     if awaits_refill(incarnation) and tonumber(ballot) > accepted_ballot(result) then
       call('SET', result, stored, 'PX', keep)
+    end
+    return 1
+  end
+
+  -- Tells a node that is being refilled of a promise that it may have given.
+  function operations.remind(result, promise, incarnation, ballot)
+    if awaits_refill(incarnation) and tonumber(ballot) > promised_ballot(promise) then
+      bar_below(result, promise, ballot)
     end
     return 1
   end
