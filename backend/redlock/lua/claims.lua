@@ -244,8 +244,10 @@ local function claim_operations()
   -- conflict are all kept, and the node votes for none until they are gone.
   function operations.copy(incarnation, id, ttl, token, age, terms)
     look()
-    if not awaits_refill(incarnation) or mode == 'foreign' then
+    if not awaits_refill(incarnation) then
       return 0
+    elseif mode == 'foreign' then -- it may go before the claim does, and leave the vote free
+      error(format('%q holds something that dibs did not write, in the way of a lease', lock), 0)
     end
     local since = format('%.0f', now - age)
     if admits(terms) or is_own(value, id) then
