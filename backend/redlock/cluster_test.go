@@ -1,8 +1,12 @@
 package redlock_test
 
 import (
+	"bytes"
+	"context"
 	"errors"
+	"net"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -10,6 +14,7 @@ import (
 
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/backend/redlock"
+	"github.com/dibs/dibs/internal/rig"
 	"github.com/dibs/dibs/internal/rig/redisrig"
 )
 
@@ -63,5 +68,70 @@ func TestANodeMayBeACluster(t *testing.T) {
 	for _, lease := range leases {
 		s.wantErr(s.try(rival, lease.Name()), dibs.ErrBusy)
 		s.must(errors.Join(lease.Extend(ctx), lease.Release(ctx)))
+	}
+}
+
+// watchedConn shows each request to a test, which may hold it up.
+type watchedConn struct {
+	net.Conn
+	watch func(request []byte)
+}
+
+func (c watchedConn) Write(request []byte) (int, error) {
+	c.watch(request)
+	return c.Conn.Write(request)
+}
+
+// oneShard makes a cluster of a plain server.
+func (s *set) oneShard(node int, watch func(request []byte)) *redis.ClusterClient {
+	client := redis.NewClusterClient(&redis.ClusterOptions{
+		ClusterSlots: func(context.Context) ([]redis.ClusterSlot, error) {
+			return []redis.ClusterSlot{{End: 16383, Nodes: []redis.ClusterNode{{Addr: s.servers[node].Addr}}}}, nil
+		},
+		Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
+			conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+			return watchedConn{conn, watch}, err
+		},
+	})
+	s.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+// Node 0 forgets its vote and is refilled after the cluster has told its epoch, and
+// before the lock's shard votes.
+func TestG1_AClustersLateVoteDoesNotAddUpWithAForgottenOne(t *testing.T) {
+	t.Parallel()
+	s := startSet(t, 3)
+	client := func(nodes ...redis.UniversalClient) *dibs.Client {
+		locks := dibs.New(redlock.New(nodes))
+		t.Cleanup(func() { _ = locks.Close() })
+		return locks
+	}
+	refill := func() {
+		s.must(s.try(client(s.admins[0], s.oneShard(1, func([]byte) {}), s.admins[2]), "warm-up"))
+		s.awaitVoting(0)
+		s.awaitVoting(2)
+	}
+	refill()
+	held, resumed := make(chan struct{}), make(chan struct{})
+	hold, resume := sync.OnceFunc(func() { close(held); <-resumed }), sync.OnceFunc(func() { close(resumed) })
+	defer resume()
+	first := client(s.admins[0], s.oneShard(1, func(request []byte) {
+		if bytes.Contains(request, []byte("lock:contested")) {
+			hold()
+		}
+	}), connect(t, rig.Addr(rig.FreePort(t))))
+	s.must(s.try(first, "another"))
+
+	outcome := make(chan error, 1)
+	go func() { outcome <- s.try(first, "contested") }()
+	<-held
+	s.awaitOn("contested", 0)
+	s.must(s.admins[0].FlushAll(ctx).Err())
+	refill()
+	s.acquire(s.client(0, 2), "contested")
+	resume()
+	if err := <-outcome; !errors.Is(err, dibs.ErrBusy) && !errors.Is(err, dibs.ErrUnavailable) {
+		t.Fatalf("the first client got %v while the second holds the lock", err)
 	}
 }

@@ -13,7 +13,6 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/redisnode"
 )
 
@@ -161,57 +160,6 @@ func (n *node) exchange(ctx context.Context, ops []*op) ([]answer, error) {
 	for i := range ops {
 		answers[i] = header
 		answers[i].value, answers[i].err = call.Result(headerLength + i)
-	}
-	return answers, nil
-}
-
-// exchangeWithCluster first asks the shard that keeps the standing, and then
-// tells that to the others.
-func (n *node) exchangeWithCluster(ctx context.Context, ops []*op) ([]answer, error) {
-	ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
-	defer cancel()
-	var onNode []*op
-	var onNames []int
-	top := int64(0)
-	for i, o := range ops {
-		if top = max(top, o.token); o.name == "" {
-			onNode = append(onNode, o)
-		} else {
-			onNames = append(onNames, i)
-		}
-	}
-	first := n.newCall(0, checkStanding, n.store.epoch.Load(), append(onNode, surveyOp(top)))
-	n.Run(ctx, first)
-	header, err := n.readHeader(first)
-	if err != nil {
-		return nil, err
-	}
-	answers := make([]answer, len(ops))
-	position := headerLength
-	for i, o := range ops {
-		if answers[i] = header; o.name == "" {
-			answers[i].value, answers[i].err = first.Result(position)
-			position++
-		}
-	}
-	groups := n.Group(len(onNames), func(i int) string { return ops[onNames[i]].name })
-	calls := make([]*redisnode.Call, len(groups))
-	for g, group := range groups {
-		together := make([]*op, len(group))
-		for position, i := range group {
-			together[position] = ops[onNames[i]]
-		}
-		calls[g] = n.newCall(n.Slot(together[0].name), header.standing.text, header.epoch, together)
-	}
-	n.Run(ctx, calls...)
-	for g, group := range groups {
-		if calls[g].Err != nil {
-			return nil, calls[g].Err
-		}
-		for position, i := range group {
-			a := &answers[onNames[i]]
-			a.value, a.err = calls[g].Result(headerLength + position)
-		}
 	}
 	return answers, nil
 }
