@@ -97,41 +97,77 @@ func (s *set) oneShard(node int, watch func(request []byte)) *redis.ClusterClien
 	return client
 }
 
-// Node 0 forgets its vote and is refilled after the cluster has told its epoch, and
-// before the lock's shard votes.
+func (s *set) clientOn(nodes ...redis.UniversalClient) *dibs.Client {
+	locks := dibs.New(redlock.New(nodes))
+	s.Cleanup(func() { _ = locks.Close() })
+	return locks
+}
+
+// refillAroundShard returns once all three nodes vote, with node 1 as a cluster.
+func (s *set) refillAroundShard() {
+	s.Helper()
+	locks := s.clientOn(s.admins[0], s.oneShard(1, func([]byte) {}), s.admins[2])
+	s.until("all nodes vote", func() bool {
+		_ = s.try(locks, "warm-up")
+		for _, key := range s.admins[1].Keys(ctx, "*node").Val() {
+			if strings.HasPrefix(s.admins[1].HGet(ctx, key, "standing").Val(), "dibs1 voting ") {
+				return true
+			}
+		}
+		return false
+	})
+	s.awaitVoting(0)
+	s.awaitVoting(2)
+	s.must(locks.Close())
+}
+
+// tryWithLateShard tries a lock on one server and on node 1 as a cluster, which has
+// told its standing when this returns. The lock's shard votes only on finish.
+func (s *set) tryWithLateShard(server int, name string) (finish func() error) {
+	held, resumed := make(chan struct{}), make(chan struct{})
+	hold, resume := sync.OnceFunc(func() { close(held); <-resumed }), sync.OnceFunc(func() { close(resumed) })
+	locks := s.clientOn(s.admins[server], s.oneShard(1, func(request []byte) {
+		if bytes.Contains(request, []byte(s.prefix+name)) {
+			hold()
+		}
+	}), connect(s.T, rig.Addr(rig.FreePort(s))))
+	s.Cleanup(resume)
+	s.must(s.try(locks, "another"))
+	outcome := make(chan error, 1)
+	go func() { outcome <- s.try(locks, name) }()
+	<-held
+	return func() error {
+		resume()
+		return <-outcome
+	}
+}
+
+func (s *set) wantNoGrant(err error) {
+	s.Helper()
+	if !errors.Is(err, dibs.ErrBusy) && !errors.Is(err, dibs.ErrUnavailable) {
+		s.Fatalf("got %v while another client holds the lock", err)
+	}
+}
+
 func TestG1_AClustersLateVoteDoesNotAddUpWithAForgottenOne(t *testing.T) {
 	t.Parallel()
 	s := startSet(t, 3)
-	client := func(nodes ...redis.UniversalClient) *dibs.Client {
-		locks := dibs.New(redlock.New(nodes))
-		t.Cleanup(func() { _ = locks.Close() })
-		return locks
-	}
-	refill := func() {
-		s.must(s.try(client(s.admins[0], s.oneShard(1, func([]byte) {}), s.admins[2]), "warm-up"))
-		s.awaitVoting(0)
-		s.awaitVoting(2)
-	}
-	refill()
-	held, resumed := make(chan struct{}), make(chan struct{})
-	hold, resume := sync.OnceFunc(func() { close(held); <-resumed }), sync.OnceFunc(func() { close(resumed) })
-	defer resume()
-	first := client(s.admins[0], s.oneShard(1, func(request []byte) {
-		if bytes.Contains(request, []byte("lock:contested")) {
-			hold()
-		}
-	}), connect(t, rig.Addr(rig.FreePort(t))))
-	s.must(s.try(first, "another"))
-
-	outcome := make(chan error, 1)
-	go func() { outcome <- s.try(first, "contested") }()
-	<-held
+	s.refillAroundShard()
+	finish := s.tryWithLateShard(0, "contested")
 	s.awaitOn("contested", 0)
 	s.must(s.admins[0].FlushAll(ctx).Err())
-	refill()
+	s.refillAroundShard()
 	s.acquire(s.client(0, 2), "contested")
-	resume()
-	if err := <-outcome; !errors.Is(err, dibs.ErrBusy) && !errors.Is(err, dibs.ErrUnavailable) {
-		t.Fatalf("the first client got %v while the second holds the lock", err)
-	}
+	s.wantNoGrant(finish())
+}
+
+func TestG1_AClusterThatForgetsDuringACallHasNoVoteInIt(t *testing.T) {
+	t.Parallel()
+	s := startSet(t, 3)
+	s.refillAroundShard()
+	holder := s.clientOn(s.admins[0], s.oneShard(1, func([]byte) {}), connect(t, rig.Addr(rig.FreePort(t))))
+	s.acquire(holder, "contested", dibs.WithTTL(day))
+	finish := s.tryWithLateShard(2, "contested")
+	s.must(s.admins[1].FlushAll(ctx).Err())
+	s.wantNoGrant(finish())
 }
