@@ -76,7 +76,9 @@ func (h *handler) serveOnce(w http.ResponseWriter, r *http.Request, key string, 
 	request := fingerprint(r, body)
 	response := newResponse(w)
 	result, err := h.locks.Once(ctx, key, h.keep, func(ctx context.Context) ([]byte, error) {
-		detach()
+		if !detach() { // too late: the cancellation is on its way, and would cut the run short
+			return nil, r.Context().Err()
+		}
 		if err := h.run(ctx, response, r, body); err != nil {
 			return nil, err
 		}

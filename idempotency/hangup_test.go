@@ -1,0 +1,43 @@
+package idempotency
+
+import (
+	"context"
+	"net/http"
+	"net/http/httptest"
+	"runtime"
+	"testing"
+	"testing/synctest"
+
+	"github.com/dibs/dibs/backend/memlock"
+	"github.com/dibs/dibs/internal/driver"
+)
+
+// lastLook is a store that reports the holder's look for a record, which is the
+// last step before the handler.
+type lastLook struct {
+	driver.Driver
+	report func()
+}
+
+func (s lastLook) Recall(ctx context.Context, name string) ([]byte, error) {
+	if status, _ := s.Inspect(ctx, name); len(status.Holders) > 0 {
+		defer s.report()
+	}
+	return s.Driver.Recall(ctx, name)
+}
+
+func TestHangingUpAsTheRunBeginsCausesNoSecondRun(t *testing.T) {
+	// With one processor, the run gets ahead of the goroutine that passes the hang-up on.
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	synctest.Test(t, func(t *testing.T) {
+		ctx, hangUp := context.WithCancel(t.Context())
+		defer hangUp()
+		a := newAPIOn(t, driver.NewBackend(func(client driver.Listener) (driver.Driver, error) {
+			store, err := driver.Attach(memlock.New(), client)
+			return lastLook{store, hangUp}, err
+		}), slow)
+		a.ServeHTTP(httptest.NewRecorder(), charge().WithContext(ctx))
+		a.want(charge(), http.StatusCreated, false)
+		a.wantRuns(1)
+	})
+}
