@@ -61,6 +61,7 @@ func TestOnAServerAndOnACluster(t *testing.T) {
 			"G7 tokens are compared exactly":                    tokensAreComparedExactly,
 			"G7 a stamp just before EXEC is seen":               aLateStampIsSeen,
 			"G7 every fence must stand":                         everyFenceMustStand,
+			"G7 an early EXEC cannot shed the watch":            anEarlyExecCannotShedTheWatch,
 			"optimistic updates lose nothing":                   optimisticUpdatesLoseNothing,
 			"conflicts end at the bound":                        conflictsEndAtTheBound,
 			"errors of the change and the commands come back":   errorsComeBack,

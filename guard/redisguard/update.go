@@ -24,9 +24,10 @@ type Option func(*config)
 func WithAttempts(n int) Option { return func(c *config) { c.attempts = n } }
 
 // Update changes keys without a lock. It watches them and calls change, which
-// reads through read and queues commands on write, without calling Exec. They run
-// in one MULTI/EXEC if none of the keys has changed meanwhile. If one has, Update
-// starts over, so change must have no other effects.
+// reads through read and queues commands on write. They run in one MULTI/EXEC if
+// none of the keys has changed meanwhile. If one has, Update starts over, so change
+// must have no other effects. A transaction or an UNWATCH of its own, such as Exec
+// on write, is refused with dibs.ErrInvalid.
 //
 // If change returns an error, nothing is written and Update returns it. After a
 // network error the commands may have run, but never twice.
@@ -43,7 +44,7 @@ func Update(ctx context.Context, client redis.UniversalClient, keys []string, ch
 		conflict = false
 		return client.Watch(ctx, func(tx *redis.Tx) error {
 			queue := tx.TxPipeline()
-			if err := change(tx, queue); err != nil {
+			if err := keepWatch(tx, func() error { return change(tx, queue) }); err != nil {
 				return err
 			}
 			err := exec(ctx, queue)
