@@ -2,6 +2,7 @@ package zklock_test
 
 import (
 	"context"
+	"net"
 	"syscall"
 	"testing"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/rig"
 	"github.com/dibs/dibs/internal/rig/zkrig"
+	"github.com/dibs/dibs/internal/zksession"
 )
 
 // TestAnEnsemble runs its cases in turn, as each harms the servers.
@@ -24,6 +26,7 @@ func TestAnEnsemble(t *testing.T) {
 	}
 	run("IsDiagnosedAsSound", testEnsembleDiagnosis)
 	run("G6_ValidityLeavesOutWhatAFollowerMayNotHaveReported", testReportingLag)
+	run("G6_AFollowerThatDoesNotHearTheLeaderVouchesForNothing", testUnpolledFollower)
 	run("G5_G8_HoldersAndWaitersOutlastTheLeadersDeathAndARollingRestart", testRestarts)
 	run("G6_AHolderOnAFollowerThatLostTheLeaderHearsFirst", testCutOffFollower)
 	run("G6_AHolderOnADeposedLeaderHearsFirst", testCutOffLeader)
@@ -43,6 +46,25 @@ func testReportingLag(t *testing.T, e *zkrig.Ensemble, root string) {
 			t.Fatal("the claim is gone")
 		}
 		return r.Held && r.TTL <= req.TTL*3/4 && r.TTL > req.TTL/2
+	})
+}
+
+// A write can commit just as a stall between leader and follower ends. It must not
+// be credited with the time in which the follower was not polled.
+func testUnpolledFollower(t *testing.T, e *zkrig.Ensemble, _ string) {
+	follower := e.Followers()[0]
+	s := zksession.Open(zksession.Config{Servers: []string{follower.Addr}, Dial: new(net.Dialer).DialContext}, 2*time.Second, &bare{})
+	defer s.Close()
+	rig.Eventually(t, "the session is open", func() error { return s.Do(t.Context(), s.Barrier) })
+	e.Isolate(follower)
+	expiry := time.Now().Add(s.Timeout())
+	until(t, "the session is no longer vouched for", func() bool {
+		start := time.Now()
+		valid, err := s.Validity(s.SessionID(), start)
+		if over := start.Add(valid).Sub(expiry); err == nil && over > 0 {
+			t.Fatalf("it is trusted for %v after the leader may expire it", over)
+		}
+		return err != nil
 	})
 }
 

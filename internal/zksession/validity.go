@@ -12,6 +12,7 @@ import (
 // twice a tick, and a timeout is at least two ticks. So a write that commits proves
 // only this: what the follower had seen a quarter of the timeout earlier has
 // reached the leader, over the same ordered link. Probes supply such activity.
+// They go through the leader too: a follower answers reads while no poll reaches it.
 const (
 	reportsPerTimeout = 4
 	probesPerTimeout  = 8
@@ -54,9 +55,9 @@ func (s *Session) probe(l *link) {
 			return
 		}
 		sent := time.Now()
-		_, _, err := s.Exists(ConfigNode)
+		_, err := s.Sync(ConfigNode)
 		s.mu.Lock()
-		if !l.dropped && (err == nil || errors.Is(err, zk.ErrNoAuth)) {
+		if !l.dropped && err == nil {
 			l.probes = l.probes.add(activity{sent, time.Now()})
 		}
 		s.mu.Unlock()
