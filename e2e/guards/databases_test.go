@@ -20,6 +20,8 @@ import (
 // big and big+1 are the same float64.
 const big = 1 << 60
 
+const createStock = "CREATE TABLE stock (id INTEGER PRIMARY KEY, units BIGINT NOT NULL, version BIGINT NOT NULL)"
+
 // source is enough for another process to open a database.
 type source struct {
 	Driver, DSN string
@@ -74,6 +76,9 @@ func TestSQL(t *testing.T) {
 				snapshot: strings.HasPrefix(name, "repeatable"), readsBlock: strings.HasPrefix(name, "serializable"),
 			})
 		}
+		t.Run("read uncommitted", func(t *testing.T) {
+			readUncommitted(t, source{"mysql", server.DatabaseDSN(server.NewDatabase(t)) + isolation + "'READ-UNCOMMITTED'", sqlguard.MySQL})
+		})
 		frozenHolder(t, source{"mysql", server.DSN(), sqlguard.MySQL})
 	})
 	t.Run("sqlite", func(t *testing.T) {
@@ -91,7 +96,7 @@ func runSuite(t *testing.T, name string, db *database) {
 	t.Run(name, func(t *testing.T) {
 		db.DB = db.open(t)
 		db.createTogether(t)
-		db.must(t, "CREATE TABLE stock (id INTEGER PRIMARY KEY, units BIGINT NOT NULL, version BIGINT NOT NULL)", "CREATE TABLE sales (units BIGINT)")
+		db.must(t, createStock, "CREATE TABLE sales (units BIGINT)")
 		tests := map[string]func(*testing.T){
 			"G7 only the latest stamp writes":       db.onlyTheLatestStampWrites,
 			"G7 tokens are compared exactly":        db.tokensAreComparedExactly,

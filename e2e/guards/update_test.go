@@ -65,14 +65,17 @@ func (db *database) aChangesErrorUndoesItsWrites(t *testing.T) {
 	db.want(t, "SELECT SUM(version) FROM stock", 0)
 }
 
-// Each update first locks the other's row.
+// Each update first locks the other's row, once both have read their own.
 func (db *database) aDeadlockIsRetried(t *testing.T) {
-	var all, locked sync.WaitGroup
+	var all, read, locked sync.WaitGroup
+	read.Add(2)
 	locked.Add(2)
 	for own, other := range map[int]int{1: 2, 2: 1} {
+		begin := sync.OnceFunc(func() { read.Done(); read.Wait() })
 		meet := sync.OnceFunc(func() { locked.Done(); locked.Wait() })
 		all.Go(func() {
 			wantErr(t, db.stock(0).Update(t.Context(), db.DB, own, nil, func(tx *sql.Tx) error {
+				begin()
 				defer meet()
 				_, err := tx.Exec(fmt.Sprint("UPDATE stock SET units = units + 1, version = version + 1 WHERE id = ", other))
 				return err

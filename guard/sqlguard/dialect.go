@@ -1,6 +1,7 @@
 package sqlguard
 
 import (
+	"context"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -96,6 +97,24 @@ func (d Dialect) statements(table string) statements {
 		s.hold = []string{"UPDATE " + table + " SET token = token WHERE name = ? RETURNING format, token"}
 	}
 	return s
+}
+
+// checkIsolation refuses sessions that read dirty: a holder would see the writes of
+// a stale one before they are rolled back, and commit them as its own.
+func (d Dialect) checkIsolation(ctx context.Context, db *sql.DB) error {
+	if d != MySQL {
+		return nil
+	}
+	// The variable's name depends on the server.
+	const query = "SHOW SESSION VARIABLES WHERE Variable_name IN ('transaction_isolation', 'tx_isolation')"
+	var variable, level string
+	if err := db.QueryRowContext(ctx, query).Scan(&variable, &level); err != nil {
+		return fmt.Errorf("dibs: reading the isolation level: %w", err)
+	}
+	if level == "READ-UNCOMMITTED" {
+		return driver.Unsupportedf("%s is READ-UNCOMMITTED, so a holder could read the writes of a stale one: use READ-COMMITTED or above", variable)
+	}
+	return nil
 }
 
 // Without importing a driver, these errors are known only by their text: MySQL's

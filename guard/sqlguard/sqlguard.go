@@ -51,7 +51,8 @@ type Option func(*config)
 func WithTable(name string) Option { return func(c *config) { c.table = name } }
 
 // New returns a guard for the data in db, and creates its table if that is
-// missing. Without the right to do so, the error has the statement to run.
+// missing. Without the right to do so, the error has the statement to run. In
+// MySQL, a db that defaults to READ UNCOMMITTED gives [errors.ErrUnsupported].
 func New(ctx context.Context, db *sql.DB, dialect Dialect, opts ...Option) (*Guard, error) {
 	c := config{table: "dibs_fences"}
 	for _, opt := range opts {
@@ -63,6 +64,9 @@ func New(ctx context.Context, db *sql.DB, dialect Dialect, opts ...Option) (*Gua
 	g := &Guard{db, dialect.statements(c.table)}
 	if err := db.PingContext(ctx); err != nil {
 		return nil, fmt.Errorf("dibs: reaching the database: %w", err)
+	}
+	if err := dialect.checkIsolation(ctx, db); err != nil {
+		return nil, err
 	}
 	if g.probe(ctx) == nil {
 		return g, nil
@@ -113,7 +117,8 @@ func (g *Guard) Stamp(ctx context.Context, name string, token int64) (Fence, err
 
 // Commit commits tx if the stamps of all the fences still stand. Otherwise it
 // rolls tx back and returns [ErrStale]. Either way tx is over. It works at any
-// isolation level, and errors of the database are passed on for [errors.As].
+// isolation level that has no dirty reads, and errors of the database are passed
+// on for [errors.As].
 //
 // The stamps are checked last so that a holder that is paused earlier does not
 // keep its successor from stamping.

@@ -79,6 +79,10 @@ func (t Table) statements(columns []string) (read, write string) {
 		fmt.Fprintf(&assigned, "%s = %s, ", d.quote(name), d.parameter(i+1))
 	}
 	read = fmt.Sprintf("SELECT %s%s FROM %s WHERE %s = %s", &selected, version, table, key, d.parameter(1))
+	if d == MySQL {
+		// At READ UNCOMMITTED a plain read can see a version that is rolled back and then reused.
+		read += " LOCK IN SHARE MODE"
+	}
 	// The version always changes, so MySQL counts the row even if nothing else does.
 	write = fmt.Sprintf("UPDATE %s SET %s%[3]s = %[3]s + 1 WHERE %s = %s AND %[3]s = %[6]s",
 		table, &assigned, version, key, d.parameter(len(columns)+1), d.parameter(len(columns)+2))
