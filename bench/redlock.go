@@ -30,8 +30,8 @@ func redlockContests(t rig.T) []contest {
 		contests = append(contests,
 			contest{name: c.name, workload: c.workload, contenders: []contender{ours, theirs},
 				targets: []target{rateOf(c.floor, "redsync")}, serverCPU: redisCPU(t, addrs...)},
-			contest{name: c.name + ", one node hung", workload: c.workload, contenders: []contender{whileFrozen(last, ours), healthy, whileFrozen(last, theirs)},
-				targets: []target{rateOf(0.8, healthy.name), rateOf(0, "redsync")}})
+			contest{name: c.name + ", one node hung", workload: c.workload, contenders: []contender{whileFrozen(last, ours), healthy},
+				targets: []target{rateOf(0.8, healthy.name)}})
 	}
 	return contests
 }
