@@ -45,9 +45,11 @@ func (r *run) newHost() *host {
 	return h
 }
 
+func (h *host) alive() bool { return h.exited != nil }
+
 // start runs a worker, unless there is one.
 func (h *host) start() {
-	if h.exited != nil {
+	if h.alive() {
 		return
 	}
 	r := h.run
@@ -88,7 +90,7 @@ func (h *host) signal(sig syscall.Signal) { _ = h.process.Signal(sig) } // catch
 
 // catchUp reads what the worker has recorded, and fails if it died of itself.
 func (h *host) catchUp() {
-	if h.exited == nil {
+	if !h.alive() {
 		return
 	}
 	must(h.run.t, h.log.CatchUp())
@@ -101,7 +103,7 @@ func (h *host) catchUp() {
 }
 
 func (h *host) kill() {
-	if h.exited != nil {
+	if h.alive() {
 		h.signal(syscall.SIGKILL)
 		<-h.exited
 		h.bury()

@@ -26,8 +26,6 @@ var persistent = []string{"--appendonly", "yes", "--appendfsync", "no"}
 // knows nothing of.
 const onlyOnRequest = 10 * time.Minute
 
-const redlockNodeKey = redisnode.DefaultPrefix + "\x1fnode"
-
 func startRedis(t *testing.T) target {
 	server := redisrig.Start(t, persistent...)
 	return target{
@@ -41,58 +39,6 @@ func startRedis(t *testing.T) target {
 				wipe(t, server)
 				server.Restart() // at once, while the forgotten leases are valid
 			}},
-		},
-	}
-}
-
-func startRedlock(t *testing.T) target {
-	var nodes []*redisrig.Server
-	for range 5 {
-		nodes = append(nodes, redisrig.Start(t, persistent...))
-	}
-	some := func(s *spell, n int) (chosen []*redisrig.Server) {
-		for _, i := range s.Perm(len(nodes))[:n] {
-			chosen = append(chosen, nodes[i])
-		}
-		return chosen
-	}
-	// A node that restarted counts as failed until a client has refilled it.
-	refilled := func(inject func(*spell)) func(*spell) {
-		return func(s *spell) {
-			inject(s)
-			for _, node := range nodes {
-				rig.Eventually(t, node.Addr+" votes again", func() error {
-					standing := strings.Join(node.Must("HGET", redlockNodeKey, "standing"), "")
-					if !strings.HasPrefix(standing, "dibs1 voting ") || !strings.Contains(standing, node.Info("run_id")) {
-						return fmt.Errorf("its standing is %q", standing)
-					}
-					return nil
-				})
-			}
-		}
-	}
-	restartEmpty := func(s *spell, n int) {
-		for _, node := range some(s, n) {
-			wipe(t, node)
-			defer node.Restart()
-		}
-	}
-	return target{
-		store:   store{URL: "redlock://" + strings.Join(addresses(nodes), ","), NoPermits: true},
-		servers: addresses(nodes), residue: keysOn(nodes...),
-		faults: []fault{
-			{"minority-crash", refilled(func(s *spell) { crash(s, some(s, 2)...) })},
-			{"minority-freeze", func(s *spell) { freeze(s, some(s, 2)...) }},
-			{"minority-restart-empty", refilled(func(s *spell) {
-				restartEmpty(s, 2)
-				s.last()
-			})},
-			{"majority-crash", refilled(func(s *spell) { crash(s, some(s, 3+s.IntN(3))...) })},
-			{"majority-freeze", func(s *spell) { freeze(s, some(s, 3)...) }},
-			{"majority-restart-empty", refilled(func(s *spell) {
-				s.losesWrites()
-				restartEmpty(s, 3+s.IntN(3))
-			})},
 		},
 	}
 }

@@ -1,0 +1,75 @@
+//go:build unix
+
+package torture
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/dibs/dibs"
+	"github.com/dibs/dibs/internal/redisnode"
+	"github.com/dibs/dibs/internal/rig"
+	"github.com/dibs/dibs/internal/rig/redisrig"
+)
+
+const redlockNodeKey = redisnode.DefaultPrefix + "\x1fnode"
+
+func startRedlock(t *testing.T) target {
+	var nodes []*redisrig.Server
+	for range 5 {
+		nodes = append(nodes, redisrig.Start(t, persistent...))
+	}
+	url := "redlock://" + strings.Join(addresses(nodes), ",")
+	some := func(s *spell, n int) (chosen []*redisrig.Server) {
+		for _, i := range s.Perm(len(nodes))[:n] {
+			chosen = append(chosen, nodes[i])
+		}
+		return chosen
+	}
+	// A node that restarted counts as failed until a client has refilled it.
+	refilled := func(inject func(*spell)) func(*spell) {
+		return func(s *spell) {
+			inject(s)
+			if !slices.ContainsFunc(s.hosts, (*host).alive) {
+				locks, err := dibs.Open(t.Context(), url)
+				must(t, err)
+				defer locks.Close()
+			}
+			for _, node := range nodes {
+				rig.Eventually(t, node.Addr+" votes again", func() error {
+					standing := strings.Join(node.Must("HGET", redlockNodeKey, "standing"), "")
+					if !strings.HasPrefix(standing, "dibs1 voting ") || !strings.Contains(standing, node.Info("run_id")) {
+						return fmt.Errorf("its standing is %q", standing)
+					}
+					return nil
+				})
+			}
+		}
+	}
+	restartEmpty := func(s *spell, n int) {
+		for _, node := range some(s, n) {
+			wipe(t, node)
+			defer node.Restart()
+		}
+	}
+	return target{
+		store:   store{URL: url, NoPermits: true},
+		servers: addresses(nodes), residue: keysOn(nodes...),
+		faults: []fault{
+			{"minority-crash", refilled(func(s *spell) { crash(s, some(s, 2)...) })},
+			{"minority-freeze", func(s *spell) { freeze(s, some(s, 2)...) }},
+			{"minority-restart-empty", refilled(func(s *spell) {
+				restartEmpty(s, 2)
+				s.last()
+			})},
+			{"majority-crash", refilled(func(s *spell) { crash(s, some(s, 3+s.IntN(3))...) })},
+			{"majority-freeze", func(s *spell) { freeze(s, some(s, 3)...) }},
+			{"majority-restart-empty", refilled(func(s *spell) {
+				s.losesWrites()
+				restartEmpty(s, 3+s.IntN(3))
+			})},
+		},
+	}
+}
