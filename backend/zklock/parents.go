@@ -13,8 +13,7 @@ const linger = 2 * time.Second
 // parent is the node of a lock that this client uses or has just used.
 //
 // It is a container, so the servers remove it when it is empty. But they do so
-// at 10,000 a minute at most, and not if it never had a child, so the client
-// that made one also deletes it.
+// at 10,000 a minute at most, so the client that made one also deletes it.
 type parent struct {
 	path  string
 	timer *time.Timer

@@ -3,6 +3,8 @@
 package torture
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -65,9 +67,13 @@ func flushScripts(servers ...*redisrig.Server) func(*spell) {
 func startSentinel(t *testing.T, replicas int) target {
 	group := redisrig.StartSentinel(t, redisrig.Options{FailAfter: onlyOnRequest})
 	replace := func(old *redisrig.Server) {
-		rig.Eventually(t, "a sentinel begins a failover", func() error {
-			_, err := group.Sentinels[0].Do("SENTINEL", "FAILOVER", redisrig.MasterName)
-			return err
+		rig.Eventually(t, "a sentinel promotes a replica", func() error { // on a loaded machine an attempt can time out
+			sentinel := group.Sentinels[0]
+			if sentinel.Must("SENTINEL", "GET-MASTER-ADDR-BY-NAME", redisrig.MasterName)[1] != strconv.Itoa(old.Port) {
+				return nil
+			}
+			_, err := sentinel.Do("SENTINEL", "FAILOVER", redisrig.MasterName)
+			return cmp.Or(err, errors.New("it has only begun"))
 		})
 		group.AwaitSuccessor(old)
 	}

@@ -61,8 +61,7 @@ type Session struct {
 	open       context.Context
 	stop       context.CancelFunc
 	running    sync.WaitGroup
-	containers sync.RWMutex // read-locked by each CreateContainer
-	handshakes chan *link   // the latest link that has a session, for keep
+	handshakes chan *link // the latest link that has a session, for keep
 	hurry      chan struct{}
 	route      route
 	negotiated atomic.Int64
@@ -114,22 +113,24 @@ func (s *Session) Close() {
 	}
 	s.mu.Unlock()
 	defer time.AfterFunc(patience, s.stop).Stop()
-	s.containers.Lock()
 	s.Conn.Close()
-	s.containers.Unlock()
 	s.stop()
 	s.running.Wait()
 }
 
-// CreateContainer makes a node that the server removes once its last child has gone.
+// CreateContainer makes a node that the server removes when it finds it empty. The
+// server spares one that never had a child, and a crash would leave that for good,
+// so a child comes and goes in the same transaction.
 func (s *Session) CreateContainer(path string, acl []zk.ACL) error {
-	// The library reads the reply even if Close has cut the wait for it short.
-	s.containers.RLock()
-	defer s.containers.RUnlock()
-	if s.open.Err() != nil {
-		return ErrClosed
+	child := path + "/first"
+	_, err := s.Multi(
+		&zk.CreateRequest{Path: path, Acl: acl, Flags: zk.FlagContainer},
+		&zk.CreateRequest{Path: child, Acl: acl},
+		&zk.DeleteRequest{Path: child, Version: -1},
+	)
+	if errors.Is(err, zk.ErrAPIError) { // the library cannot decode a container's success
+		return nil
 	}
-	_, err := s.Conn.CreateContainer(path, nil, zk.FlagContainer, acl)
 	return err
 }
 

@@ -3,11 +3,15 @@ package zksession
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/go-zookeeper/zk"
 
 	"github.com/dibs/dibs/internal/rig"
 	"github.com/dibs/dibs/internal/rig/zkrig"
@@ -29,6 +33,24 @@ func TestG6_OnlyActivityThatTheLeaderMustHavePolledCounts(t *testing.T) {
 			t.Errorf("a write at %d vouches for %d, want %d", write, got.Unix(), want)
 		}
 	}
+}
+
+func TestG9_AContainerThatWasNeverUsedGoesAway(t *testing.T) {
+	s := Open(Config{
+		Servers: []string{zkrig.Start(t).Addr},
+		Lookup:  net.DefaultResolver.LookupHost, Dial: new(net.Dialer).DialContext,
+	}, time.Minute, deaf{})
+	defer s.Close()
+	if err := s.Do(t.Context(), func() error { return s.CreateContainer("/unused", zk.WorldACL(zk.PermAll)) }); err != nil {
+		t.Fatal(err)
+	}
+	rig.Eventually(t, "it was made and removed", func() error {
+		children, root, err := s.Children("/")
+		if err == nil && (slices.Contains(children, "unused") || root.Pzxid == 0) {
+			err = fmt.Errorf("the root has %q and %+v", children, root)
+		}
+		return err
+	})
 }
 
 func TestHostNamesAreResolvedAgainOnReconnecting(t *testing.T) {
