@@ -126,7 +126,8 @@ func lag(s *spell, primary *redisrig.Server, replicas []*redisrig.Server, before
 }
 
 func startCluster(t *testing.T) target {
-	cluster := redisrig.StartCluster(t, redisrig.Options{FailAfter: onlyOnRequest, Replicas: true})
+	// onlyOnRequest would not do: nodes vote to replace one primary only once in twice that time.
+	cluster := redisrig.StartCluster(t, redisrig.Options{FailAfter: 5 * time.Second, Replicas: true, Args: []string{"--cluster-replica-no-failover", "yes"}})
 	slotOf := func(name string) int { return cluster.Slot(redisnode.DefaultPrefix + name) }
 	shardOf := func(s *spell) (primary, replica *redisrig.Server) {
 		primary = cluster.Owner(slotOf(pick(s, contended)))
@@ -139,7 +140,7 @@ func startCluster(t *testing.T) target {
 			if within(6*time.Second, func() bool { return replica.Info("role") == "master" }) { // an attempt lapses after 5 s
 				return nil
 			}
-			return fmt.Errorf("it is not (%w)", err)
+			return errors.Join(err, errors.New(replica.RecentLog()))
 		})
 	}
 	return target{
@@ -163,7 +164,15 @@ func startCluster(t *testing.T) target {
 			}},
 			{"planned-failover", func(s *spell) {
 				primary, replica := shardOf(s)
-				promote(replica)
+				rig.Eventually(t, "the primary steps down", func() error {
+					promote(replica)
+					if within(6*time.Second, func() bool { return primary.Info("role") == "slave" }) {
+						return nil
+					}
+					s.entry.LosesWrites = true // Redis at times undoes a promotion, with what the replica took meanwhile
+					t.Logf("a promotion was undone: %s", replica.RecentLog())
+					return errors.New(primary.RecentLog())
+				})
 				s.last()
 				primary.AwaitSync(replica)
 				awaitAgreement(t, cluster)

@@ -148,4 +148,10 @@ func (p *Process) Log() string {
 	return string(text)
 }
 
+// RecentLog is the end of Log, for an error message.
+func (p *Process) RecentLog() string {
+	log := p.Log()
+	return "the server's log ends:\n" + log[max(0, len(log)-4000):]
+}
+
 func (p *Process) logPath() string { return filepath.Join(p.spec.Dir, "server.log") }

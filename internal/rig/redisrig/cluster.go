@@ -49,7 +49,7 @@ func StartCluster(t rig.T, options Options) *Cluster {
 	}
 	c.awaitEach("knows the replicas", func(s *Server) error {
 		nodes, err := s.Do("CLUSTER", "NODES")
-		if err == nil && strings.Count(nodes[0], "slave ") != len(c.Servers)-shards {
+		if err == nil && strings.Count(nodes[0], "slave") != len(c.Servers)-shards {
 			return errors.New(nodes[0])
 		}
 		return err

@@ -116,8 +116,7 @@ func (s *Server) AwaitSync(primary *Server) {
 	rig.Eventually(s.t, s.Addr+" follows "+primary.Addr, func() error {
 		info, err := primary.Do("INFO", "replication")
 		if err == nil && (s.Info("master_link_status") != "up" || !strings.Contains(info[0], fmt.Sprintf("port=%d,state=online", s.Port))) {
-			log := s.Log()
-			return fmt.Errorf("its link is down, and its log ends:\n%s", log[max(0, len(log)-20_000):])
+			return errors.New("its link is down: " + s.RecentLog())
 		}
 		return err
 	})
