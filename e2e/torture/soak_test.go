@@ -64,6 +64,8 @@ func TestSoak(t *testing.T) {
 				}
 				goroutines.Wait()
 				next.Store(end)
+				// Clean-ups may still be under way in the background.
+				within(5*time.Second, func() bool { return stage == 1 || runtime.NumGoroutine() <= first.goroutines+goroutineAllowance/2 })
 
 				if last = target.measure(t); stage == 1 {
 					first = last
