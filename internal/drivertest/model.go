@@ -114,9 +114,11 @@ func (r *modelRun) acquire(req driver.Request) (got, want bool, _ error) {
 // expire lets one claim run out, by giving it a TTL of a millisecond. A single
 // attempt by a newcomer then makes the store notice.
 func (r *modelRun) expire(req driver.Request) (got, want bool, err error) {
-	req.TTL = time.Millisecond
-	if got, want, err = r.acquire(req); got != want || err != nil {
-		return got, want, err
+	// A hand-off is collected first: that may be a renewal, which never shortens.
+	for _, req.TTL = range []time.Duration{req.TTL, time.Millisecond} {
+		if got, want, err = r.acquire(req); got != want || err != nil {
+			return got, want, err
+		}
 	}
 	time.Sleep(5 * time.Millisecond)
 	r.step.Now = r.step.Now.Add(5 * time.Millisecond)
