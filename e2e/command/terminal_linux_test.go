@@ -37,6 +37,15 @@ func TestAPromptGetsTheTerminalWhereverDibsStands(t *testing.T) {
 	}
 }
 
+func TestStopSignalsAsTheCommandStartsDoNotCostTheLock(t *testing.T) {
+	c := interactive(t)
+	c.write("stopper", `trap '' TTOU; i=0; while [ $((i += 1)) -lt 5000 ]; do kill -TTOU 0; done`)
+	for range 5 {
+		c.enter(`dibs run job sh stopper`)
+		c.prompt(0)
+	}
+}
+
 func TestAScriptHasItsTerminalBackAfterDibs(t *testing.T) {
 	c := interactive(t)
 	c.write("ask", asker)

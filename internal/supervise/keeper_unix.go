@@ -81,6 +81,10 @@ type keeper struct {
 	promised  time.Time     // the deadline that the front last heard
 	resuming  time.Duration // Asked of the mayResume that is being confirmed
 	confirmed chan message
+
+	// witnessLate ticks while the front is in its fork. A stop signal to the group can
+	// catch the witness before its exec, and the front cannot run until then.
+	witnessLate <-chan time.Time
 }
 
 func (k *keeper) watch(start message) Outcome {
@@ -107,6 +111,8 @@ func (k *keeper) watch(start message) Outcome {
 			if m.Asked == k.resuming {
 				k.answer(m)
 			}
+		case <-k.witnessLate:
+			k.pgid.signal(syscall.SIGCONT)
 		case <-k.leaseEnded():
 		case <-time.After(pause):
 		}
@@ -114,7 +120,12 @@ func (k *keeper) watch(start message) Outcome {
 }
 
 func (k *keeper) handle(m message) {
+	k.witnessLate = nil
 	switch m.Kind {
+	case posting:
+		if !k.stopped {
+			k.witnessLate = time.Tick(stopPatience)
+		}
 	case started:
 		k.pgid = processGroup(m.PID)
 		if !k.killAt.IsZero() {

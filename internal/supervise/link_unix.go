@@ -26,6 +26,8 @@ const (
 
 	// From the front.
 	started   // with PID
+	posting   // the front is forking the witness, until it says anything else
+	posted    // the witness is there
 	suspended // the command is stopped, and the front is about to be
 	overdue   // the time that was left ran out, and the front killed the group
 	exited    // with Status and Ending

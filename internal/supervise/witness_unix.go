@@ -32,10 +32,12 @@ func (f *front) postWitness() {
 	}
 	defer in.Close()
 	f.witness.stdin, f.witness.misled = out, false
+	f.link.send(message{Kind: posting})
 	f.witness.pid, _ = syscall.ForkExec("/bin/sh", []string{"sh", "-c", witnessScript}, &syscall.ProcAttr{
 		Files: []uintptr{in.Fd()},
 		Sys:   &syscall.SysProcAttr{Setpgid: true, Pgid: int(f.pgid)},
 	})
+	f.link.send(message{Kind: posted})
 	if !f.tty.lent() && !f.suspended {
 		f.pgid.signal(syscall.SIGCONT) // whoever was stopped for the terminal unseen tries again
 	}
