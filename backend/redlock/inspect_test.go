@@ -93,7 +93,8 @@ func TestDiagnoseFindsNodesThatAreDownDuplicatesOrReplicas(t *testing.T) {
 	alias := rig.NewProxy(t, addrs[0]).Addr
 	s.wantFinding(diagnose(addrs[0], addrs[1], alias), "duplicates", driver.Failed, alias)
 
-	replica := redisrig.Start(t, "--replicaof", strings.Replace(addrs[3], ":", " ", 1))
+	host, port, _ := strings.Cut(addrs[3], ":")
+	replica := redisrig.Start(t, "--replicaof", host, port)
 	findings = diagnose(addrs[0], addrs[1], replica.Addr)
 	s.wantFinding(findings, "primaries", driver.Warning, replica.Addr)
 	s.wantFinding(findings, "nodes", driver.Warning, replica.Addr)
