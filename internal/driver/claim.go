@@ -81,6 +81,10 @@ type Reply struct {
 	// holder expires, or this driver has to poll. It can only bring the next
 	// heartbeat forward.
 	RetryIn time.Duration
+
+	// Recovery, if positive, is how much longer the store grants nothing: see Recoverer.
+	// The lock is then neither granted nor known to be busy.
+	Recovery time.Duration
 }
 
 // Renewal is the outcome of renewing one claim. With no error and Held false,

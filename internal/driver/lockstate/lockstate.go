@@ -50,6 +50,7 @@ type Change struct {
 	Now       time.Time     // the store's clock
 	Slack     time.Duration // how much later than Now a coarse clock may be; deadlines count from then
 	NextToken func() int64  // called once for each exclusive grant
+	Recovery  time.Duration // if positive, how much longer the store grants nothing: see Mark.Recovery
 
 	HandOffs []driver.HandOff // to be signalled once the change is durable
 }
@@ -62,7 +63,7 @@ func (s *State) Settle(change *Change) {
 	expired := func(c Claim) bool { return !c.Deadline.After(change.Now) }
 	s.Holders = slices.DeleteFunc(s.Holders, expired)
 	s.Waiters = slices.DeleteFunc(s.Waiters, expired)
-	for len(s.Waiters) > 0 && Admits(s.Holders, s.Waiters[0].Mode, s.Waiters[0].Limit) {
+	for change.Recovery <= 0 && len(s.Waiters) > 0 && Admits(s.Holders, s.Waiters[0].Mode, s.Waiters[0].Limit) {
 		next := s.grant(change, s.Waiters[0])
 		s.Waiters = s.Waiters[1:]
 		change.HandOffs = append(change.HandOffs, driver.HandOff{ID: next.ID, Token: next.Token, Sent: next.Sent})
@@ -86,7 +87,7 @@ func (s *State) Acquire(change *Change, req driver.Request) driver.Reply {
 		return driver.Reply{Granted: true, Token: s.Holders[i].Token}
 	}
 	claim := Claim{ID: req.ID, Mode: req.Mode, Limit: req.Limit, Owner: req.Owner, Sent: req.Sent, Since: change.Now}
-	if len(s.Waiters) == 0 && Admits(s.Holders, req.Mode, req.Limit) {
+	if change.Recovery <= 0 && len(s.Waiters) == 0 && Admits(s.Holders, req.Mode, req.Limit) {
 		claim.Deadline = change.deadline(req.TTL)
 		return driver.Reply{Granted: true, Token: s.grant(change, claim).Token}
 	}
@@ -95,6 +96,9 @@ func (s *State) Acquire(change *Change, req driver.Request) driver.Reply {
 		s.Waiters[i].Deadline, s.Waiters[i].Sent = claim.Deadline, claim.Sent
 	} else if req.Wait {
 		s.Waiters = append(s.Waiters, claim)
+	}
+	if change.Recovery > 0 {
+		return driver.Reply{Recovery: change.Recovery}
 	}
 	first := slices.MinFunc(s.Holders, func(a, b Claim) int { return a.Deadline.Compare(b.Deadline) })
 	return driver.Reply{Holder: new(first.entry(change.Now)), RetryIn: first.Deadline.Sub(change.Now)}
@@ -118,6 +122,9 @@ func (s *State) Renew(now time.Time, req driver.Request) bool {
 // Transfer is driver.Transferrer's Transfer.
 func (s *State) Transfer(change *Change, t driver.Transfer) driver.Reply {
 	s.Settle(change)
+	if change.Recovery > 0 && t.TakeOver && index(s.Holders, t.ID) < 0 {
+		return driver.Reply{Recovery: change.Recovery} // an earlier takeover may have been forgotten
+	}
 	deadline := change.deadline(t.TTL)
 	i := index(s.Holders, t.From)
 	if i < 0 || t.From == t.ID {
@@ -151,7 +158,7 @@ func (s *State) Release(change *Change, id string) (missing bool) {
 	return missing
 }
 
-// Break is driver.Driver's Break.
+// Break is driver.Driver's Break. It is not for a recovery, in which the holder would come back.
 func (s *State) Break(change *Change, id string) (broken bool) {
 	return s.Holds(change.Now, id) && !s.Release(change, id)
 }

@@ -1,0 +1,111 @@
+// Package recovery applies lockstate's recovery rule to a real store, for the backends
+// that are a driver.Recoverer.
+package recovery
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/driver/lockstate"
+)
+
+// Server is a backend's part: it says which incarnation it is, and keeps the mark.
+type Server interface {
+	// Observe reads from the primary, in one round trip.
+	Observe(ctx context.Context) (lockstate.Observation, error)
+
+	// SwapMark stores next, unless the mark is no longer seen.Mark.
+	SwapMark(ctx context.Context, seen lockstate.Observation, next lockstate.Mark) (swapped bool, err error)
+}
+
+// Tracker is one client's memory of one store, or of one shard. It is safe for concurrent use.
+type Tracker struct {
+	recovery time.Duration
+	client   driver.Listener
+
+	mu         sync.Mutex
+	remembered lockstate.Mark
+}
+
+// NewTracker returns a Tracker that remembers nothing. The recovery time is not 0.
+func NewTracker(recovery time.Duration, client driver.Listener) *Tracker {
+	return &Tracker{recovery: recovery, client: client}
+}
+
+// Remembered returns the mark as of the last Check, or the zero one.
+func (t *Tracker) Remembered() lockstate.Mark {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.remembered
+}
+
+// Check brings the store's mark up to date, and returns it in the observation. After
+// that, calls to this incarnation may grant locks whenever the mark allows.
+func (t *Tracker) Check(ctx context.Context, server Server) (lockstate.Observation, error) {
+	for ctx.Err() == nil {
+		remembered := t.Remembered() // first, or an answer from before it would seem to come after
+		seen, err := server.Observe(ctx)
+		if err != nil {
+			return seen, err
+		}
+		next := remembered.Update(seen, t.recovery)
+		if Encode(next) != Encode(seen.Mark) {
+			swapped, err := server.SwapMark(ctx, seen, next)
+			if err != nil {
+				return seen, fmt.Errorf("storing the recovery mark: %w", err)
+			} else if !swapped {
+				continue
+			}
+		}
+		if t.remember(remembered, next, seen.Now) {
+			seen.Mark = next
+			return seen, nil
+		}
+	}
+	return lockstate.Observation{}, ctx.Err()
+}
+
+// remember takes in a mark, unless another Check has learnt of another incarnation meanwhile.
+func (t *Tracker) remember(before, mark lockstate.Mark, now time.Time) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	last := t.remembered
+	if last.Incarnation != before.Incarnation && last.Incarnation != mark.Incarnation {
+		return false
+	}
+	t.remembered = mark
+
+	// Under the mutex, so that no other Check returns before the client has heard.
+	changed := last.Incarnation != "" && last.Incarnation != mark.Incarnation
+	begun := mark.Recovery(now) > 0 && !mark.Until.Equal(last.Until)
+	if client, ok := t.client.(driver.RecoveryListener); ok && (changed || begun) {
+		client.Recovering(mark.Recovery(now))
+	}
+	return true
+}
+
+// Diagnose says what a client that took a lock now would meet. It writes nothing.
+func Diagnose(ctx context.Context, server Server, recovery time.Duration) driver.Finding {
+	finding := driver.Finding{Check: "recovery", Verdict: driver.Warning}
+	if recovery == 0 {
+		finding.Detail = "recovery is off: if a restart or a failover loses a lock, two clients can hold it"
+		finding.Cure = "leave recovery= out of the URL"
+		return finding
+	}
+	seen, err := server.Observe(ctx)
+	if err != nil {
+		finding.Verdict, finding.Detail = driver.Unknown, "cannot tell whether the store is recovering: "+err.Error()
+		return finding
+	}
+	if left := (lockstate.Mark{}).Update(seen, recovery).Recovery(seen.Now); left > 0 {
+		finding.Detail = fmt.Sprintf("the store may have forgotten locks in a restart or a failover, and new ones wait %v for their holders to put them back", left.Round(driver.MinRecovery))
+		finding.Cure = "wait: it ends by itself"
+		return finding
+	}
+	finding.Verdict = driver.OK
+	finding.Detail = fmt.Sprintf("if a restart or a failover may have lost locks, new ones wait %v for their holders to put them back", recovery)
+	return finding
+}
