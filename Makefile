@@ -10,14 +10,15 @@ RELEASER := $(TOOLS)/goreleaser-$(RELEASER_VERSION)/bin/goreleaser
 # Kubernetes' generated code is vast and hardly runs.
 compile = '-gcflags=$(1)=-dwarf=false $(2)'
 GENERATED := k8s.io/api/... k8s.io/client-go/applyconfigurations/... k8s.io/client-go/kubernetes/...
-test lint: export GOFLAGS := $(shell go env GOFLAGS) -race $(call compile,all) \
+PHASES := test-compile test-untimed test-together test-alone
+$(PHASES) lint: export GOFLAGS := $(shell go env GOFLAGS) -race $(call compile,all) \
 	$(call compile,modernc.org/...,-d=checkptr=0) $(call compile,modernc.org/sqlite/lib,-race=false) \
 	$(foreach packages,$(GENERATED),$(call compile,$(packages),-N -l))
 
 # Most tests wait rather than compute, so they run wider than the cores.
 GOTEST := DIBS_REQUIRE_SERVERS=1 go test -vet=off -parallel 8
 
-.PHONY: check test test-newest test-compat torture soak simulate model mutants fuzz formatted lint pin cross dist bench bench-go servers tools
+.PHONY: check test $(PHASES) test-newest test-compat torture soak simulate model mutants fuzz formatted lint pin cross dist bench bench-go servers tools
 
 # What needs no server, on the main module alone. Nothing is optimised, since compiling takes longer than these tests.
 check: export GOWORK := off
@@ -26,12 +27,33 @@ check: formatted
 	go vet ./...
 	go test -vet=off -p 4 -parallel 16 ./backend/sqlitelock ./backend/memlock . ./internal/core/... ./internal/driver/... ./internal/store/... ./idempotency ./dibstest
 
+# A test with a lease of a second fails if it gets no processor, and a small machine has two cores.
+# So all compiling comes first, and the suites that need both cores have them to themselves.
+test: servers $(RELEASER) $(PHASES)
+.NOTPARALLEL:
+
+UNTIMED := ./e2e/model ./e2e/mutants ./e2e/simulation
+ALONE := ./backend/kubelock ./cmd/dibs/e2e ./e2e/mixed ./e2e/torture
+RELEASE := ./e2e/release
+others = $(filter-out $(shell GOWORK=off go list ./...; go list $(UNTIMED) $(ALONE) $(RELEASE)),$(shell go list work))
+
 # Outside the workspace the main module has its own versions of the stores' clients, which are the oldest.
-# An API server needs both cores of a small machine to answer in time, so it comes apart.
-test: servers $(RELEASER)
-	GOWORK=off $(GOTEST) ./...
-	PATH="$(dir $(RELEASER)):$$PATH" $(GOTEST) $$(go list -m -f '{{.Path}}/...' | sed 1d | grep -v -e /kubelock -e /natslock)
-	$(GOTEST) ./backend/kubelock
+test-compile:
+	@GOWORK=off scripts/phase 'compile the main module' go list -test -export -f '{{""}}' ./...
+	@scripts/phase 'compile the other modules' go list -test -export -f '{{""}}' $(others) $(UNTIMED) $(ALONE) $(RELEASE)
+
+# These compute, or start builds of their own. The last also follows the tutorial, which is timed.
+test-untimed: servers $(RELEASER)
+	@scripts/phase 'model, mutants and simulation' env $(GOTEST) $(UNTIMED)
+	@PATH="$(dir $(RELEASER)):$$PATH" scripts/phase 'installs and archives' env $(GOTEST) $(RELEASE)
+
+# These mostly wait, so as many run at a time as there are cores.
+test-together: servers
+	@GOWORK=off scripts/phase 'the main module' env $(GOTEST) ./...
+	@scripts/phase 'the other modules' env $(GOTEST) $(others)
+
+test-alone: servers
+	@scripts/phase 'one suite at a time' env $(GOTEST) -p 1 $(ALONE)
 
 test-newest: servers
 	scripts/test-newest
@@ -74,9 +96,9 @@ tools: $(LINTER) $(RELEASER)
 formatted:
 	@unformatted=$$(gofmt -l .); [ -z "$$unformatted" ] || { echo "run gofmt -w on: $$unformatted"; exit 1; }
 
+# The linter includes go vet.
 lint: formatted $(LINTER)
 	scripts/tidy -diff
-	go vet work
 	GOGC=300 $(LINTER) run $$(go list -m -f '{{.Dir}}/...')
 
 # Makes the modules require each other at the last commit. CONTRIBUTING.md says when.

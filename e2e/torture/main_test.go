@@ -17,6 +17,7 @@ import (
 
 	"github.com/redis/go-redis/v9/logging"
 
+	"github.com/dibs/dibs/e2e/internal/released"
 	"github.com/dibs/dibs/internal/testkit/rig"
 )
 
@@ -67,8 +68,8 @@ var targets = map[string]func(*testing.T) target{
 	"sqlite":            startSQLite,
 }
 
+// TestTorture needs the whole machine, so no other test runs beside it.
 func TestTorture(t *testing.T) {
-	t.Parallel()
 	p := plan{seed: 1, workers: 2, spread: 1, pace: ttl / 2, only: strings.FieldsFunc(os.Getenv("DIBS_TORTURE_FAULTS"), isComma)}
 	if p.duration = setting(t, "DIBS_TORTURE_DURATION", time.ParseDuration, 0); p.duration > 0 {
 		p.seed, p.workers, p.spread, p.pace = int(rand.Int32()), 3, 3, ttl/3
@@ -77,13 +78,34 @@ func TestTorture(t *testing.T) {
 	p.spread = setting(t, "DIBS_TORTURE_SPREAD", strconv.Atoi, p.spread)
 	p.holds = setting(t, "DIBS_TORTURE_ACQUISITIONS", strconv.Atoi, 0)
 	p.seed = setting(t, "DIBS_TORTURE_SEED", strconv.Atoi, p.seed)
-	var runs sync.WaitGroup // they mostly wait, so they run together whatever -parallel says
-	for _, name := range chosenTargets(t, "all") {
-		runs.Go(func() { t.Run(name, func(t *testing.T) { newRun(t, name, p).torture() }) })
-		if p.pace == 0 { // one uses up the machine
-			runs.Wait()
+	p.release = released.Build(t, released.Commits[0], "testdata/released.go", nil)
+	chosen := chosenTargets(t, "all")
+	if p.pace == 0 { // one uses up the machine
+		for _, name := range chosen {
+			t.Run(name, func(t *testing.T) { newRun(t, name, p).torture() })
 		}
+		return
 	}
+
+	// Starting a server takes the processor, so that is done in turn and before any worker
+	// runs. From then on they mostly wait, so they run together whatever -parallel says.
+	var runs sync.WaitGroup
+	allStarted := make(chan struct{})
+	for _, name := range chosen {
+		started := make(chan struct{})
+		goOn := sync.OnceFunc(func() { close(started) })
+		runs.Go(func() {
+			defer goOn() // if it fails, or -run leaves it out
+			t.Run(name, func(t *testing.T) {
+				r := newRun(t, name, p)
+				goOn()
+				<-allStarted
+				r.torture()
+			})
+		})
+		<-started
+	}
+	close(allStarted)
 	runs.Wait()
 }
 

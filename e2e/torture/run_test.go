@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/dibs/dibs/e2e/internal/history"
-	"github.com/dibs/dibs/e2e/internal/released"
 	"github.com/dibs/dibs/internal/testkit/rig"
 	"github.com/dibs/dibs/internal/testkit/rig/redisrig"
 )
@@ -32,6 +31,7 @@ type plan struct {
 	duration time.Duration // 0 for each fault once
 	holds    int           // the least number of acquisitions
 	only     []string
+	release  string // a worker that was built from the first release
 }
 
 func (p plan) long() bool { return p.duration > 0 }
@@ -74,7 +74,7 @@ func newRun(t *testing.T, name string, p plan) *run {
 		r.hosts = append(r.hosts, r.newHost(program))
 	}
 	if r.mixes && (p.long() || name == "redis") {
-		r.hosts = append(r.hosts, r.newHost(released.Build(t, released.Commits[0], "testdata/released.go", nil)))
+		r.hosts = append(r.hosts, r.newHost(p.release))
 	}
 	return r
 }
