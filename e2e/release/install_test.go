@@ -55,7 +55,7 @@ func TestFromGit(t *testing.T) {
 
 func testService(t *testing.T, env []string) {
 	dir := t.TempDir()
-	clients := []string{"github.com/go-sql-driver/mysql@v1.9.3", "github.com/jackc/pgx/v5@v5.9.2", "github.com/redis/go-redis/v9@v9.18.0"}
+	clients := []string{"github.com/go-sql-driver/mysql@v1.9.3", "github.com/jackc/pgx/v5@v5.12.0", "github.com/redis/go-redis/v9@v9.24.0"}
 	run(t, dir, env, "go", "mod", "init", "service")
 	run(t, dir, env, "go", append([]string{"get"}, clients...)...)
 	run(t, dir, env, "go", "get", module)
@@ -77,14 +77,15 @@ func testService(t *testing.T, env []string) {
 	}
 }
 
+// It keeps the compiler busy, so it does not run beside the tutorial.
 func TestFromTheArchive(t *testing.T) {
-	t.Parallel()
 	releaser := rig.Need(t, "goreleaser")
 	clone, home := t.TempDir(), t.TempDir()
 	run(t, root, nil, "git", "clone", "--quiet", ".", clone)
 	run(t, clone, nil, "git", "tag", "--force", "v9.8.7")
-	// Only this system's archive, as each takes minutes to compile.
+	// Only this system's archive, and not optimised, as each takes minutes to compile.
 	config := regexp.MustCompile(`targets: .*`).ReplaceAllString(read(t, clone, ".goreleaser.yaml"), "targets: [linux_"+runtime.GOARCH+"]")
+	config = strings.Replace(config, "GOFLAGS=", "GOFLAGS='-gcflags=all=-N -l -dwarf=false' ", 1)
 	write(t, filepath.Join(clone, ".goreleaser.yaml"), config)
 	run(t, clone, nil, "make", "dist", "RELEASER="+releaser)
 
