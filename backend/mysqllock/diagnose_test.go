@@ -1,19 +1,17 @@
 package mysqllock
 
 import (
-	"fmt"
 	"testing"
 
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/internal/driver"
-	"github.com/dibs/dibs/internal/testkit/rig"
 	"github.com/dibs/dibs/internal/testkit/rig/mysqlrig"
 	"github.com/dibs/dibs/internal/testkit/sqltest"
 )
 
 func TestRestartsSettingsAndReplicas(t *testing.T) {
 	t.Parallel()
-	primary := mysqlrig.Start(t, "--log-bin=binlog", "--sync-binlog=1", "--server-id=1")
+	primary := mysqlrig.StartPrimary(t)
 	t.Run("G5_HoldersRideOutACrash", func(t *testing.T) { sqltest.RideOut(t, primary.URL(), primary.Restart) })
 
 	p := sqltest.OpenProbe(t, primary.URL())
@@ -34,21 +32,9 @@ func TestRestartsSettingsAndReplicas(t *testing.T) {
 		sqltest.Attach(t, New(db)).WantFinding("clock", driver.Warning, "stepping")
 	})
 
-	replica := mysqlrig.Start(t, "--read-only", "--server-id=2", "--slave-skip-errors=1007")
-	follow := "CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_USER = 'root', SOURCE_PORT = %d"
-	if primary.MariaDB {
-		follow = "CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_USER = 'root', MASTER_PORT = %d"
-	}
-	replica.SQL(t, fmt.Sprintf(follow, primary.Port), "START REPLICA")
+	replica := primary.StartReplica(t)
 
 	t.Run("AReplicaSaysThatItIsReadOnlyEvenToAnAdministrator", func(t *testing.T) {
-		rig.Eventually(t, "the replica has the tables", func() error {
-			client, err := dibs.Open(t.Context(), replica.URL())
-			if err != nil {
-				return err
-			}
-			return client.Close()
-		})
 		for _, name := range []string{"n", "new"} {
 			sqltest.WantError(t, sqltest.Open(t, replica.URL()).Do(t.Context(), name, sqltest.Nothing), dibs.ErrUnavailable, "replica")
 		}

@@ -26,6 +26,8 @@ type Server struct {
 	Socket  string
 	MariaDB bool
 
+	spec      rig.Spec
+	primary   *Server // of a replica
 	client    string
 	databases atomic.Int64
 }
@@ -52,7 +54,7 @@ func Start(t rig.T, args ...string) *Server {
 	}
 	rig.Run(t, setUp)
 
-	s.Process = rig.Start(t, rig.Spec{
+	s.spec = rig.Spec{
 		Path: server, Dir: s.Dir, Unprivileged: true,
 		Args: slices.Concat(common, []string{
 			"--bind-address=127.0.0.1", "--port=" + strconv.Itoa(s.Port), "--socket=" + s.Socket, "--loose-mysqlx=OFF",
@@ -62,8 +64,9 @@ func Start(t rig.T, args ...string) *Server {
 			_, err := s.query("SELECT 1")
 			return err
 		},
-	})
-	s.SQL(t, "CREATE DATABASE dibs")
+	}
+	s.Process = rig.Start(t, s.spec)
+	s.SQL(t, "SET sql_log_bin = 0", "CREATE DATABASE dibs") // a replica has its own
 	return s
 }
 
