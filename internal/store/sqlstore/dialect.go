@@ -81,6 +81,9 @@ type Dialect struct {
 	// names have no row in the record table. It returns the IDs of those.
 	FirstRecords func(ctx context.Context, db Session, claims Claims, values [][]byte, keeps []time.Duration) ([]string, error)
 
+	// Prepare keeps the SQL driver from pasting into a write the parameters that Bind leaves.
+	Prepare bool
+
 	Standby Standby
 
 	PoolSize int // if the sql.DB does not know it

@@ -54,7 +54,16 @@ func (s Session) Exec(ctx context.Context, query string, args ...any) (int64, er
 func (s Session) Result(ctx context.Context, query string, args ...any) (result sql.Result, err error) {
 	query, args = s.bind(query, args)
 	err = s.On(ctx, func(conn *sql.Conn) (err error) {
-		result, err = conn.ExecContext(ctx, query, args...)
+		if !s.dialect.Prepare || len(args) == 0 {
+			result, err = conn.ExecContext(ctx, query, args...)
+			return err
+		}
+		statement, err := conn.PrepareContext(ctx, query)
+		if err != nil {
+			return err
+		}
+		defer statement.Close()
+		result, err = statement.ExecContext(ctx, args...)
 		return err
 	})
 	return result, err
