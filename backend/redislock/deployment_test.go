@@ -26,6 +26,7 @@ import (
 
 type (
 	tracedCluster struct{ *redis.ClusterClient }
+	tracedMultiDB struct{ *redis.MultiDBClient }
 	tracedRing    struct{ *redis.Ring }
 	traced        struct{ redis.UniversalClient }
 
@@ -165,7 +166,7 @@ func (streamed) Subscribe(auth.CredentialsListener) (auth.Credentials, auth.Unsu
 	return auth.NewBasicCredentials("app", "secret"), func() error { return nil }, nil
 }
 
-func TestStreamedCredentialsWorkOrAreRefused(t *testing.T) {
+func TestStreamedCredentialsWork(t *testing.T) {
 	t.Parallel()
 	server := redisrig.Start(t)
 	addUser(server, "app")
@@ -173,9 +174,53 @@ func TestStreamedCredentialsWorkOrAreRefused(t *testing.T) {
 		return redis.NewClient(&redis.Options{Addr: server.Addr, StreamingCredentialsProvider: streamed{}})
 	}
 	ownSession(t, client()).cycle("n")
-	if err := ownSession(t, client(), redislock.WithoutScripts()).try("n"); err != nil {
-		wantErr(t, err, errors.ErrUnsupported, "upgrade it to 9.24")
+	ownSession(t, client(), redislock.WithoutScripts()).cycle("n")
+}
+
+func TestG11_AMultiDBClientIsRefused(t *testing.T) {
+	t.Parallel()
+	client, err := redis.NewMultiDBClient(t.Context(), &redis.MultiDBOptions{
+		Clients: []redis.MultiDBClientConfig{{Options: &redis.Options{Addr: redisrig.Start(t).Addr}}},
+	})
+	must(t, err)
+	defer client.Close()
+	for _, given := range []redis.UniversalClient{client, tracedMultiDB{client}} {
+		locks := dibs.New(redislock.New(given))
+		if _, err := locks.TryAcquire(t.Context(), "n"); !errors.Is(err, dibs.ErrInvalid) || !strings.Contains(err.Error(), "MultiDBClient") {
+			t.Errorf("a %T gave %v", given, err)
+		}
+		_ = locks.Close()
 	}
+}
+
+// withoutPassword leaves a server one user that may lock, who has no password.
+func withoutPassword(servers ...*redisrig.Server) {
+	for _, server := range servers {
+		server.Must("ACL", "SETUSER", "app", "on", "nopass", "~*", "&*", "+@all")
+		server.Must("ACL", "SETUSER", "default", "-@scripting")
+	}
+}
+
+func TestAUserWithoutAPasswordLogsIn(t *testing.T) {
+	t.Parallel()
+	server := redisrig.Start(t)
+	cluster, sentinel := redisrig.StartCluster(t, steady), redisrig.StartSentinel(t, steady)
+	withoutPassword(server, sentinel.Primary())
+	withoutPassword(cluster.Servers...)
+	lock := func(what string, locks *dibs.Client) {
+		defer locks.Close()
+		if err := locks.Do(t.Context(), "n", func(context.Context) error { return nil }); err != nil {
+			t.Errorf("%s: %v", what, err)
+		}
+	}
+	for _, url := range []string{server.URL(), cluster.URL(), sentinel.URL()} {
+		locks, err := dibs.Open(t.Context(), strings.Replace(url, "://", "://app@", 1)+"?auth_empty_password=true")
+		must(t, err)
+		lock(url, locks)
+	}
+	own := redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs(), Username: "app", AuthEmptyPassword: true})
+	defer own.Close()
+	lock("a cluster client", dibs.New(redislock.New(own)))
 }
 
 func TestG12_APrefixWithAHashTagKeepsItsKeysInOneSlot(t *testing.T) {

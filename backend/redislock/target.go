@@ -121,18 +121,17 @@ func sentinelTarget(u *storeurl.URL) (target, error) {
 		return target{}, err
 	}
 	failover := &redis.FailoverOptions{
-		MasterName: name, SentinelAddrs: u.Hosts, SentinelUsername: user, SentinelPassword: password,
+		MasterName: name, SentinelAddrs: u.Hosts, SentinelUsername: user, SentinelPassword: password, SentinelAuthEmptyPassword: emptyPassword,
 		// It has to fit twice into the time for a dial, or go-redis never moves on from a
 		// hung sentinel. The node sets its own for the primary.
 		ReadTimeout: storeurl.Patience(o.DialTimeout) / 3,
-		Username:    o.Username, Password: o.Password, DB: o.DB, TLSConfig: o.TLSConfig,
+		Username:    o.Username, Password: o.Password, AuthEmptyPassword: o.AuthEmptyPassword, DB: o.DB, TLSConfig: o.TLSConfig,
 		Dialer: o.Dialer, ClientName: o.ClientName, Protocol: o.Protocol, DisableIdentity: o.DisableIdentity,
 		MaxRetries: o.MaxRetries, DialerRetries: o.DialerRetries, DialTimeout: o.DialTimeout, ContextTimeoutEnabled: o.ContextTimeoutEnabled,
-		PoolFIFO: o.PoolFIFO, PoolSize: o.PoolSize, PoolTimeout: o.PoolTimeout,
+		PoolFIFO: o.PoolFIFO, PoolSize: o.PoolSize, PipelinePoolSize: o.PipelinePoolSize, PoolTimeout: o.PoolTimeout,
 		MinIdleConns: o.MinIdleConns, MaxIdleConns: o.MaxIdleConns, MaxActiveConns: o.MaxActiveConns,
 		ConnMaxIdleTime: o.ConnMaxIdleTime, ConnMaxLifetime: o.ConnMaxLifetime,
 	}
-	*redisnode.EmptyPassword(failover), *redisnode.EmptySentinelPassword(failover) = *redisnode.EmptyPassword(o), emptyPassword
 	return target{redis.NewFailoverClient(failover), o}, nil
 }
 

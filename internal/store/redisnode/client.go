@@ -29,12 +29,8 @@ func embedded(v reflect.Value) (_ redis.UniversalClient, found bool) {
 	}
 	if v.CanAddr() && v.CanInterface() {
 		switch client, _ := v.Addr().Interface().(redis.UniversalClient); client.(type) {
-		case *redis.Client, *redis.ClusterClient, *redis.Ring:
+		case *redis.Client, *redis.ClusterClient, *redis.Ring, *redis.MultiDBClient:
 			return client, true
-		default:
-			if isMultiDB(client) {
-				return client, true
-			}
 		}
 	}
 	universal := reflect.TypeFor[redis.UniversalClient]()
@@ -57,6 +53,30 @@ func routesByKey(client redis.UniversalClient) bool {
 		return nil
 	})
 	return !began
+}
+
+// execute sends a pipeline, and leaves each command with a reply or an error. A caller's
+// hook that refuses the pipeline may leave them with neither.
+func execute(ctx context.Context, pipeline redis.Pipeliner) {
+	cmds, err := pipeline.Exec(ctx)
+	if err == nil {
+		return
+	}
+	for _, cmd := range cmds {
+		if cmd.Err() == nil && cmd.(interface{ Val() any }).Val() == nil {
+			cmd.SetErr(err)
+		}
+	}
+}
+
+// openConnections includes those of the pool for pipelines.
+func openConnections(client redis.UniversalClient) int {
+	stats := client.PoolStats()
+	open := stats.TotalConns
+	if stats.PipelineStats != nil {
+		open += stats.PipelineStats.TotalConns
+	}
+	return int(open)
 }
 
 // NewClient makes a client that dibs owns.

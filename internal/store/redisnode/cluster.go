@@ -89,12 +89,11 @@ func (c *cluster) newClient(addr string) *redis.Client {
 	}
 	member := ownOptions(&redis.Options{
 		Addr: addr, ClientName: o.ClientName, Protocol: o.Protocol, Dialer: dialer, OnConnect: o.OnConnect, TLSConfig: o.TLSConfig.Clone(),
-		Username: o.Username, Password: o.Password,
+		Username: o.Username, Password: o.Password, AuthEmptyPassword: o.AuthEmptyPassword,
 		CredentialsProvider: o.CredentialsProvider, CredentialsProviderContext: o.CredentialsProviderContext,
 		StreamingCredentialsProvider: o.StreamingCredentialsProvider,
 		ConnMaxIdleTime:              o.ConnMaxIdleTime, ConnMaxLifetime: o.ConnMaxLifetime,
 	})
-	*EmptyPassword(member) = *EmptyPassword(o)
 	return o.NewClient(member)
 }
 

@@ -26,7 +26,7 @@ func (n *Node) Connect(ctx context.Context) error {
 func untilDeadline(ctx context.Context, client redis.UniversalClient) redis.UniversalClient {
 	server, isServer := client.(*redis.Client)
 	if deadline, ok := ctx.Deadline(); ok && isServer {
-		return withTimeout(server, max(time.Until(deadline), time.Millisecond))
+		return server.WithTimeout(max(time.Until(deadline), time.Millisecond))
 	}
 	return client
 }

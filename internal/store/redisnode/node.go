@@ -36,8 +36,6 @@ type Node struct {
 	server  *server  // nil for a cluster
 	cluster *cluster // nil for one server
 	lanes   sync.Map // of lane to *batch.Batcher[*Call]
-
-	cannotTransact error
 }
 
 // New wraps a caller's client, whose own timeouts are set aside: it may have none.
@@ -53,20 +51,17 @@ func New(client redis.UniversalClient, prefix string) (*Node, error) {
 	case nil:
 		return nil, driver.Invalidf("the Redis client is nil")
 	case *redis.Client:
-		view := withTimeout(client, driver.CallTimeout)
+		view := client.WithTimeout(driver.CallTimeout)
 		view.Options().ContextTimeoutEnabled, view.Options().MaxRetries = true, 0
 		spare := spareOptions(view.Options())
-		n.cannotTransact = checkTransactions(spare.StreamingCredentialsProvider)
 		n.Client, n.server = view, &server{shared: view, openSpare: func() *redis.Client { return NewClient(spare) }}
 	case *redis.ClusterClient:
 		n.sharded, n.server, n.cluster = true, nil, newCluster(client.Options())
-		n.cannotTransact = checkTransactions(client.Options().StreamingCredentialsProvider)
 	case *redis.Ring:
 		return nil, driver.Invalidf("a redis.Ring moves keys when a shard fails, which would grant a lock twice: pass the redis.Client of one server")
+	case *redis.MultiDBClient:
+		return nil, driver.Invalidf("a redis.MultiDBClient switches between databases, which would grant a lock twice: pass the client of one")
 	default:
-		if isMultiDB(client) {
-			return nil, driver.Invalidf("a redis.MultiDBClient switches between databases, which would grant a lock twice: pass the client of one")
-		}
 		if _, tagged := hashTag(prefix); !tagged && routesByKey(client) {
 			return nil, driver.Invalidf("the %T spreads keys over several servers and hides how: pass the redis.ClusterClient inside it, or embed that", client)
 		}

@@ -137,12 +137,11 @@ func spareOptions(o *redis.Options) *redis.Options {
 	spare := ownOptions(&redis.Options{
 		Network: o.Network, Addr: o.Addr, DB: o.DB, ClientName: o.ClientName, Protocol: o.Protocol,
 		Dialer: o.Dialer, DialTimeout: o.DialTimeout, OnConnect: o.OnConnect, TLSConfig: o.TLSConfig,
-		Username: o.Username, Password: o.Password,
+		Username: o.Username, Password: o.Password, AuthEmptyPassword: o.AuthEmptyPassword,
 		CredentialsProvider: o.CredentialsProvider, CredentialsProviderContext: o.CredentialsProviderContext,
 		StreamingCredentialsProvider: o.StreamingCredentialsProvider,
 		ConnMaxIdleTime:              time.Minute, ConnMaxLifetime: o.ConnMaxLifetime,
 	})
-	*EmptyPassword(spare) = *EmptyPassword(o)
 	if o.Addr == failoverAddr {
 		// A deposed primary may still take writes, and only dialing asks the sentinels.
 		spare.ConnMaxLifetime = crowdedFor

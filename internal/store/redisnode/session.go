@@ -33,9 +33,6 @@ type Session struct {
 // Transact runs work on the server that has key. It runs it again if a watched
 // key changed or the slot moved, for driver.CallTimeout at most.
 func (n *Node) Transact(ctx context.Context, key string, work func(*Session) error) error {
-	if n.cannotTransact != nil {
-		return n.cannotTransact
-	}
 	ctx, cancel := bounded(ctx)
 	defer cancel()
 	return Patiently(ctx, func() error {

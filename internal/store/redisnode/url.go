@@ -48,7 +48,7 @@ func ClientOptions(u *storeurl.URL, database string) (*redis.Options, error) {
 		return nil, driver.Invalidf("in the URL: %w", err)
 	}
 	options.Username, options.Password, options.TLSConfig, options.DialTimeout = u.User, u.Password, tlsConfig, max(seconds, millis)
-	if u.User != "" && u.Password == "" && !*EmptyPassword(options) {
+	if u.User != "" && u.Password == "" && !options.AuthEmptyPassword {
 		// go-redis would connect as the default user, and redis-cli reads it as a password.
 		return nil, driver.Invalidf("the URL has a user and no password: write user:password@, or :password@ for a password alone")
 	}
@@ -75,7 +75,7 @@ func ownOptions(options *redis.Options) *redis.Options {
 		options.DialTimeout = driver.CallTimeout
 	}
 	options.DisableIdentity = true
-	withoutPipelinePool(options)
+	options.PipelinePoolSize = -1
 	options.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
 	return options
 }

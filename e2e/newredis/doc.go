@@ -1,2 +1,0 @@
-// Package newredis tests redislock with what only newer releases of go-redis have.
-package newredis
