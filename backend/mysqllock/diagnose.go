@@ -3,18 +3,20 @@ package mysqllock
 import (
 	"context"
 	"fmt"
+	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/store/sqlstore"
 )
 
-func diagnose(ctx context.Context, db sqlstore.Session) []driver.Finding {
+func (h home) diagnose(ctx context.Context, db sqlstore.Session) []driver.Finding {
 	var takesWrites bool
 	if err := db.Get(ctx, "SELECT "+writable, nil, &takesWrites); !takesWrites || err != nil {
 		return []driver.Finding{sqlstore.NotWritable(err), db.CheckClock(ctx)}
 	}
-	return []driver.Finding{checkDurability(ctx, db), checkEngine(ctx, db), checkReplication(ctx, db), checkCluster(ctx, db), db.CheckClock(ctx)}
+	return []driver.Finding{checkDurability(ctx, db), h.checkEngine(ctx, db), checkReplication(ctx, db), checkCluster(ctx, db), db.CheckClock(ctx)}
 }
 
 func checkDurability(ctx context.Context, db sqlstore.Session) driver.Finding {
@@ -31,23 +33,16 @@ func checkDurability(ctx context.Context, db sqlstore.Session) driver.Finding {
 	return sqlstore.Durable
 }
 
-func checkEngine(ctx context.Context, db sqlstore.Session) driver.Finding {
+func (h home) checkEngine(ctx context.Context, db sqlstore.Session) driver.Finding {
 	const check = "engine"
-	for _, table := range []string{"{locks}", "{claims}", "{records}", "{meta}"} {
-		var name, definition string
-		if err := db.Get(ctx, "SHOW CREATE TABLE "+table, nil, &name, &definition); err != nil {
-			return sqlstore.Unchecked(check, err)
-		}
-		// Some SQL modes leave the engine out.
-		switch _, engine, shown := strings.Cut(definition, "ENGINE="); {
-		case !shown:
-			return sqlstore.Unchecked(check, fmt.Errorf("the sql_mode hides the engine of %s", name))
-		case !strings.HasPrefix(engine, "InnoDB"):
-			return driver.Finding{
-				Check: check, Verdict: driver.Failed,
-				Detail: "the table " + name + " does not use InnoDB, and without its row locks there can be two holders (G1)",
-				Cure:   "ALTER TABLE " + name + " ENGINE = InnoDB",
-			}
+	switch table, err := h.withoutInnoDB(ctx, db); {
+	case err != nil:
+		return sqlstore.Unchecked(check, err)
+	case table != "":
+		return driver.Finding{
+			Check: check, Verdict: driver.Failed,
+			Detail: "the table " + table + " does not use InnoDB, and without its row locks there can be two holders (G1)",
+			Cure:   "ALTER TABLE " + table + " ENGINE = InnoDB",
 		}
 	}
 	return driver.Finding{Check: check, Verdict: driver.OK, Detail: "the tables use InnoDB"}
@@ -59,29 +54,49 @@ func checkReplication(ctx context.Context, db sqlstore.Session) driver.Finding {
 	if err != nil {
 		return sqlstore.Unchecked(check, err)
 	}
-	var variable string
-	var semiSync, acknowledging int
-	err = db.Each(ctx, "SHOW GLOBAL STATUS WHERE Variable_name IN ('Rpl_semi_sync_master_clients', 'Rpl_semi_sync_source_clients')",
-		nil, []any{&variable, &semiSync}, func() { acknowledging += semiSync })
-	var awaited bool
-	if err == nil {
-		err = db.Each(ctx, "SHOW GLOBAL STATUS WHERE Variable_name IN ('Rpl_semi_sync_master_status', 'Rpl_semi_sync_source_status') AND Value = 'ON'",
-			nil, nil, func() { awaited = true })
-	}
+	semiSync, err := readSemiSync(ctx, db)
+	acknowledging, _ := strconv.Atoi(semiSync["clients"])
 	switch {
 	case err != nil:
 		return sqlstore.Unchecked(check, err)
 	case replicas == 0:
 		return driver.Finding{Check: check, Verdict: driver.OK, Detail: "no replica reads the binary log"}
-	case awaited && acknowledging >= replicas:
-		return driver.Finding{Check: check, Verdict: driver.OK, Detail: "commits wait for a semi-synchronous replica, until that times out"}
+	case semiSync["status"] != "ON" || acknowledging < replicas:
+		return driver.Finding{
+			Check: check, Verdict: driver.Warning,
+			Detail: "a replica is asynchronous: a failover to it can lose the latest tickets and results of Once, which no holder puts back",
+			Cure:   "turn on semi-synchronous replication, with the wait point AFTER_SYNC and a long timeout",
+		}
+	case semiSync["wait_point"] != "AFTER_SYNC":
+		return driver.Finding{
+			Check: check, Verdict: driver.Warning,
+			Detail: "the semi-synchronous wait point is " + semiSync["wait_point"] + ", so clients see a commit before a replica has it: " +
+				"a failover can lose a result of Once that was replayed already",
+			Cure: "set rpl_semi_sync_master_wait_point, or on MySQL rpl_semi_sync_source_wait_point, to AFTER_SYNC",
+		}
 	}
 	return driver.Finding{
-		Check: check, Verdict: driver.Warning,
-		Detail: "a replica is asynchronous: a failover to it can lose a grant and admit a second holder (G1)",
-		Cure:   "turn on semi-synchronous replication, with the wait point AFTER_SYNC and a long timeout",
+		Check: check, Verdict: driver.OK,
+		Detail: "commits wait up to " + semiSync["timeout"] + " ms for a semi-synchronous replica: after a failure, promote the replica that is furthest ahead",
 	}
 }
+
+// readSemiSync returns the primary's settings and status, by the part of their names that all releases share.
+func readSemiSync(ctx context.Context, db sqlstore.Session) (map[string]string, error) {
+	var name, value string
+	values := map[string]string{}
+	for _, kind := range []string{"VARIABLES", "STATUS"} {
+		err := db.Each(ctx, "SHOW GLOBAL "+kind+" LIKE 'rpl_semi_sync_%'", nil, []any{&name, &value}, func() {
+			values[semiSyncPrefix.ReplaceAllString(name, "")] = value
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return values, nil
+}
+
+var semiSyncPrefix = regexp.MustCompile(`(?i)^rpl_semi_sync_(master|source)_`)
 
 // checkCluster looks for servers whose row locks or clock are not those of every client.
 func checkCluster(ctx context.Context, db sqlstore.Session) driver.Finding {

@@ -1,6 +1,7 @@
 package mysqllock
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/dibs/dibs"
@@ -25,6 +26,7 @@ func TestRestartsSettingsAndReplicas(t *testing.T) {
 		primary.SQL(t, "SET GLOBAL innodb_flush_log_at_trx_commit = 2", "ALTER TABLE dibs.diagnosed_claims ENGINE = MyISAM")
 		p.WantFinding("durability", driver.Warning, "innodb_flush_log_at_trx_commit is 2")
 		p.WantFinding("engine", driver.Failed, "diagnosed_claims")
+		sqltest.Refuse(t, errors.ErrUnsupported, map[string]string{primary.URL() + "?table=diagnosed": "ALTER TABLE diagnosed_claims ENGINE = InnoDB"})
 	})
 
 	t.Run("DiagnoseFindsAClockOffset", func(t *testing.T) {
@@ -53,5 +55,12 @@ func TestRestartsSettingsAndReplicas(t *testing.T) {
 		replica.SQL(t, "INSTALL PLUGIN rpl_semi_sync_replica SONAME 'semisync_replica.so'", "SET GLOBAL rpl_semi_sync_replica_enabled = ON")
 	}
 	replica.SQL(t, "STOP REPLICA", "START REPLICA")
+	waitPoint := "SET GLOBAL rpl_semi_sync_source_wait_point = "
+	if primary.MariaDB {
+		waitPoint = "SET GLOBAL rpl_semi_sync_master_wait_point = "
+	}
+	primary.SQL(t, waitPoint+"AFTER_COMMIT")
+	p.AwaitFinding("replication", driver.Warning, "AFTER_COMMIT")
+	primary.SQL(t, waitPoint+"AFTER_SYNC")
 	p.AwaitFinding("replication", driver.OK, "semi-synchronous")
 }

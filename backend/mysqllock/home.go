@@ -2,39 +2,78 @@ package mysqllock
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 
+	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/store/sqlstore"
 )
 
-// home makes the database that a table's name has before its dot.
-type home struct{ database string }
+// home checks and makes the tables, and the database that their name has before its dot.
+type home struct{ tables sqlstore.Tables }
 
 // Check implements sqlstore.Home.
 func (h home) Check(ctx context.Context, db sqlstore.Session) error {
-	if h.database == "" {
+	if err := h.checkDatabase(ctx, db); err != nil {
+		return err
+	}
+	table, err := h.withoutInnoDB(ctx, db)
+	if table != "" {
+		return driver.Unsupportedf("the table %s has no row locks, so two clients could hold a lock: run ALTER TABLE %[1]s ENGINE = InnoDB", table)
+	}
+	return err
+}
+
+func (h home) checkDatabase(ctx context.Context, db sqlstore.Session) error {
+	if h.tables.Schema == "" {
 		return nil
 	}
 	var exists bool
-	err := db.Get(ctx, "SELECT true FROM information_schema.schemata WHERE schema_name = '"+h.database+"'", nil, &exists)
+	err := db.Get(ctx, "SELECT true FROM information_schema.schemata WHERE schema_name = '"+h.tables.Schema+"'", nil, &exists)
 	if err == nil && !exists {
 		return sqlstore.ErrUnused
 	}
 	return err
 }
 
+// withoutInnoDB names one of the tables that has another engine, if there is one.
+func (h home) withoutInnoDB(ctx context.Context, db sqlstore.Session) (table string, err error) {
+	database := "DATABASE()"
+	if h.tables.Schema != "" {
+		database = "'" + h.tables.Schema + "'"
+	}
+	err = db.Get(ctx, fmt.Sprintf("SELECT table_name FROM information_schema.tables WHERE table_schema = %s AND engine <> 'InnoDB' "+
+		"AND table_name IN ('%[2]s', '%[2]s_claims', '%[2]s_records', '%[2]s_meta')", database, h.tables.Bare), nil, &table)
+	return table, err
+}
+
 // Create implements sqlstore.Home. It looks first, since even IF NOT EXISTS needs
 // the right to create a database.
 func (h home) Create(ctx context.Context, tx sqlstore.Session, create func() error) error {
-	err := h.Check(ctx, tx)
+	err := h.checkDatabase(ctx, tx)
 	if errors.Is(err, sqlstore.ErrUnused) {
-		if _, err = tx.Exec(ctx, "CREATE DATABASE IF NOT EXISTS "+quote+h.database+quote); err != nil {
-			err = fmt.Errorf("this user sees no database %q, and making it failed: have an administrator create it and grant its use: %w", h.database, err)
+		if _, err = tx.Exec(ctx, "CREATE DATABASE IF NOT EXISTS "+quote+h.tables.Schema+quote); err != nil {
+			err = fmt.Errorf("this user sees no database %q, and making it failed: have an administrator create it and grant its use: %w", h.tables.Schema, err)
 		}
 	}
 	if err != nil {
 		return err
 	}
-	return create()
+	return inPlainMode(ctx, tx, create)
+}
+
+// inPlainMode runs work in a SQL mode that changes neither a column's default nor a table's engine.
+func inPlainMode(ctx context.Context, tx sqlstore.Session, work func() error) error {
+	return tx.On(ctx, func(conn *sql.Conn) error {
+		if _, err := tx.Exec(ctx, "SET @dibs_sql_mode = @@SESSION.sql_mode, SESSION sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'"); err != nil {
+			return err
+		}
+		defer func() {
+			if _, err := tx.Exec(ctx, "SET SESSION sql_mode = @dibs_sql_mode"); err != nil {
+				sqlstore.Discard(conn)
+			}
+		}()
+		return work()
+	})
 }

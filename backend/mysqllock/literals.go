@@ -1,6 +1,7 @@
 package mysqllock
 
 import (
+	"encoding/base64"
 	"encoding/hex"
 	"strconv"
 	"strings"
@@ -8,7 +9,7 @@ import (
 
 // bind writes text and numbers into the statement, which then takes one round trip
 // however the application's driver is set up. Results of Once stay parameters, out of
-// the sight of whatever logs statements.
+// the sight of whatever logs statements, and in base64, which no character set alters.
 func bind(query string, args []any) (string, []any) {
 	var bound strings.Builder
 	var rest []any
@@ -23,6 +24,13 @@ func bind(query string, args []any) (string, []any) {
 			bound.WriteString(strconv.Itoa(arg))
 		case int64:
 			bound.WriteString(strconv.FormatInt(arg, 10))
+		case []byte:
+			if len(arg) <= 1 { // a record's first byte is its kind, and no result
+				bound.WriteString(literal(string(arg)))
+				break
+			}
+			bound.WriteString("FROM_BASE64(?)")
+			rest = append(rest, base64.StdEncoding.EncodeToString(arg))
 		default:
 			bound.WriteByte('?')
 			rest = append(rest, arg)
@@ -30,6 +38,9 @@ func bind(query string, args []any) (string, []any) {
 	}
 	return bound.String() + query, rest
 }
+
+// empty is the empty text. Two quotes alone are NULL in one of MariaDB's SQL modes.
+const empty = "_binary x''"
 
 // literal means the same bytes in every character set and SQL mode, and has none
 // that could end a comment or be taken for a placeholder.

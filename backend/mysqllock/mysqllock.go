@@ -37,7 +37,7 @@ func tablesFor(opts []Option) (sqlstore.Tables, error) {
 
 // New keeps locks in the caller's database, which it does not close, and makes
 // its tables on first use. db comes from go-sql-driver/mysql and has autocommit
-// on. With interpolateParams=true a contended lock takes fewer round trips.
+// on.
 func New(db *sql.DB, opts ...Option) dibs.Backend {
 	return driver.NewBackend(func(client driver.Listener) (driver.Driver, error) {
 		if db == nil {

@@ -77,7 +77,7 @@ func (*shortcuts) Free(ctx context.Context, db sqlstore.Session, claims sqlstore
 		}
 		claims, live = seen, seen.IDs
 	}
-	freed, err = db.Exec(ctx, updateHolders(claims, "claim_id = '', mode = '', host = '', pid = 0, label = '', "+
+	freed, err = db.Exec(ctx, updateHolders(claims, "claim_id = "+empty+", mode = "+empty+", host = "+empty+", pid = 0, label = "+empty+", "+
 		"since = UTC_TIMESTAMP(6), expires = UTC_TIMESTAMP(6)")+" AND claims = 0")
 	if freed > 0 {
 		live = claims.IDs

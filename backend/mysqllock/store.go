@@ -24,7 +24,8 @@ const (
 	byKey = " FORCE INDEX (PRIMARY)"
 	end   = " AND NO CHAIN NO RELEASE"
 
-	lockTimeout = 1205
+	lockTimeout  = 1205
+	duplicateKey = 1062
 )
 
 func newStore(db *sql.DB, tables sqlstore.Tables, client driver.Listener, release func() error) *sqlstore.Store {
@@ -51,16 +52,18 @@ func newStore(db *sql.DB, tables sqlstore.Tables, client driver.Listener, releas
 		Beat:         short.Beat,
 		Spare:        func(ctx context.Context) (*sql.Conn, error) { return sqlstore.Overdraw(ctx, db, db.Conn) },
 		Classify:     classify,
-		Diagnose:     diagnose,
+		Diagnose:     home{tables}.diagnose,
 		MaxPollPause: 100 * time.Millisecond,
 		Bind:         bind,
+		Prepare:      true,
+		FirstRecords: firstRecords,
 		Greet: func(ctx context.Context, db sqlstore.Session) error {
 			if err := checkAutocommit(ctx, db); err != nil {
 				return err
 			}
 			return short.probeBlocks(ctx, db)
 		},
-		Home:           home{tables.Schema},
+		Home:           home{tables},
 		Shortcuts:      short,
 		QueueShortcuts: short,
 	}, client, release)
