@@ -71,6 +71,9 @@ func TestSQL(t *testing.T) {
 		if server.SQL(t, "SHOW VARIABLES LIKE 'innodb_snapshot_isolation'") != "" {
 			sessions["repeatable read, strict"] = "'REPEATABLE-READ'&innodb_snapshot_isolation=ON"
 		}
+		if server.MariaDB {
+			sessions["read committed, odd modes"] = "'READ-COMMITTED'&sql_mode='ORACLE,EMPTY_STRING_IS_NULL,NO_BACKSLASH_ESCAPES,TRADITIONAL'"
+		}
 		for name, settings := range sessions {
 			runSuite(t, name, &database{
 				source:   source{"mysql", server.DatabaseDSN(server.NewDatabase(t)) + isolation + settings, sqlguard.MySQL},
@@ -80,6 +83,7 @@ func TestSQL(t *testing.T) {
 		t.Run("read uncommitted", func(t *testing.T) {
 			readUncommitted(t, source{"mysql", server.DatabaseDSN(server.NewDatabase(t)) + isolation + "'READ-UNCOMMITTED'", sqlguard.MySQL})
 		})
+		t.Run("a forced character set", func(t *testing.T) { forcedCharacterSet(t, server) })
 		frozenHolder(t, source{"mysql", server.DSN(), sqlguard.MySQL})
 	})
 	t.Run("sqlite", func(t *testing.T) {

@@ -3,7 +3,11 @@ package sqlguard
 import (
 	"context"
 	"database/sql"
+	sqldriver "database/sql/driver"
 	"fmt"
+	"slices"
+	"strings"
+	"unicode"
 
 	"github.com/dibs/dibs/guard/internal/sqlfence"
 	"github.com/dibs/dibs/internal/driver"
@@ -45,4 +49,20 @@ func (d Dialect) checkIsolation(ctx context.Context, db *sql.DB) error {
 		return driver.Unsupportedf("%s is READ-UNCOMMITTED, so a holder could read the writes of a stale one: use READ-COMMITTED or above", variable)
 	}
 	return nil
+}
+
+// mustPrepare reports whether a driver must not paste args into a statement. It would
+// escape them as UTF-8, and in a character set that a MySQL server forces, such as GBK,
+// a byte above ASCII can swallow the backslash.
+func (d Dialect) mustPrepare(args ...any) bool {
+	return d == MySQL && slices.ContainsFunc(args, mayBeMisread)
+}
+
+func mayBeMisread(arg any) bool {
+	value, err := sqldriver.DefaultParameterConverter.ConvertValue(arg)
+	text, _ := value.(string)
+	if bytes, ok := value.([]byte); ok {
+		text = string(bytes)
+	}
+	return err != nil || strings.ContainsFunc(text, func(r rune) bool { return r > unicode.MaxASCII })
 }

@@ -113,7 +113,7 @@ func (u update) try(ctx context.Context) error {
 	if err := u.change(tx); err != nil {
 		return err
 	}
-	result, err := tx.ExecContext(ctx, u.write, append(slices.Clip(u.values), u.key, version)...)
+	result, err := u.store(ctx, tx, version)
 	if err != nil {
 		return fmt.Errorf("dibs: writing a row of %q: %w", u.table.Name, err)
 	}
@@ -128,8 +128,33 @@ func (u update) try(ctx context.Context) error {
 	return tx.Commit()
 }
 
+func (u update) store(ctx context.Context, tx *sql.Tx, version int64) (sql.Result, error) {
+	args := append(slices.Clip(u.values), u.key, version)
+	if !u.table.Dialect.mustPrepare(args...) {
+		return tx.ExecContext(ctx, u.write, args...)
+	}
+	statement, err := tx.PrepareContext(ctx, u.write)
+	if err != nil {
+		return nil, err
+	}
+	defer statement.Close()
+	return statement.ExecContext(ctx, args...)
+}
+
+func (u update) selectRow(ctx context.Context) (*sql.Rows, error) {
+	if !u.table.Dialect.mustPrepare(u.key) {
+		return u.db.QueryContext(ctx, u.read, u.key)
+	}
+	statement, err := u.db.PrepareContext(ctx, u.read)
+	if err != nil {
+		return nil, err
+	}
+	defer statement.Close() // it lasts until its rows are closed
+	return statement.QueryContext(ctx, u.key)
+}
+
 func (u update) load(ctx context.Context) (version int64, _ error) {
-	rows, err := u.db.QueryContext(ctx, u.read, u.key)
+	rows, err := u.selectRow(ctx)
 	if err != nil {
 		return 0, err
 	}

@@ -1,6 +1,7 @@
 package sqlfence
 
 import (
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"regexp"
@@ -62,6 +63,15 @@ func (d Dialect) Parameter(n int) string {
 	return "?"
 }
 
+// nameArgument is a lock's name as the statements take it. MySQL gets it in hexadecimal, since
+// a character set that the server forces on a connection can change or misread other text.
+func (d Dialect) nameArgument(name string) string {
+	if d == MySQL {
+		return hex.EncodeToString([]byte(name))
+	}
+	return name
+}
+
 // statements work on the table of stamps. All but create take the name first.
 type statements struct {
 	create string
@@ -73,12 +83,16 @@ type statements struct {
 func (d Dialect) statements(table string) statements {
 	table = d.QuoteTable(table)
 	const create = "CREATE TABLE IF NOT EXISTS %s (name %s NOT NULL PRIMARY KEY, token BIGINT NOT NULL, format SMALLINT NOT NULL)%s"
-	values := fmt.Sprintf(" (name, token, format) VALUES (%s, %s, 1) ", d.Parameter(1), d.Parameter(2))
+	name := d.Parameter(1)
+	if d == MySQL {
+		name = "UNHEX(?)"
+	}
+	values := fmt.Sprintf(" (name, token, format) VALUES (%s, %s, 1) ", name, d.Parameter(2))
 	s := statements{
 		create: fmt.Sprintf(create, table, "TEXT", ""),
 		raise: "INSERT INTO " + table + " AS stamp" + values +
 			"ON CONFLICT (name) DO UPDATE SET token = excluded.token WHERE stamp.format = 1 AND stamp.token < excluded.token",
-		read: "SELECT format, token FROM " + table + " WHERE name = " + d.Parameter(1),
+		read: "SELECT format, token FROM " + table + " WHERE name = " + name,
 	}
 	switch d {
 	case PostgreSQL:

@@ -35,13 +35,14 @@ type Tx interface {
 
 // Table has one row for each lock name, with the highest token seen.
 type Table struct {
-	db  DB
-	sql statements
+	db      DB
+	dialect Dialect
+	sql     statements
 }
 
 // Open creates the table if it is missing.
 func Open(ctx context.Context, db DB, dialect Dialect, name string) (*Table, error) {
-	t := &Table{db, dialect.statements(name)}
+	t := &Table{db, dialect, dialect.statements(name)}
 	if t.probe(ctx) == nil {
 		return t, nil
 	}
@@ -71,7 +72,7 @@ func (t *Table) Stamp(ctx context.Context, name string, token int64) (Fence, err
 	}
 	// The count of affected rows would not do: in MySQL it depends on clientFoundRows.
 	var stamp guarding.Stamp
-	err := t.exec(ctx, t.sql.raise, name, token)
+	err := t.exec(ctx, t.sql.raise, t.dialect.nameArgument(name), token)
 	if err == nil {
 		stamp, err = t.read(ctx, name)
 	}
@@ -106,7 +107,7 @@ func Hold[F ~Fence](ctx context.Context, t *Table, tx Tx, fences []F) (err error
 
 func (t *Table) hold(ctx context.Context, tx Tx, fence Fence) error {
 	for _, query := range t.sql.hold {
-		stamp, err := scanStamp(tx.QueryRow(ctx, query, fence.name))
+		stamp, err := scanStamp(tx.QueryRow(ctx, query, t.dialect.nameArgument(fence.name)))
 		if err != nil {
 			return t.explain(ctx, tx, fence, err)
 		}
@@ -135,7 +136,7 @@ func (t *Table) exec(ctx context.Context, statement string, args ...any) error {
 
 func (t *Table) read(ctx context.Context, name string) (stamp guarding.Stamp, err error) {
 	err = guarding.Retry(ctx, guarding.DefaultAttempts, IsContention, func() error {
-		stamp, err = scanStamp(t.db.QueryRow(ctx, t.sql.read, name))
+		stamp, err = scanStamp(t.db.QueryRow(ctx, t.sql.read, t.dialect.nameArgument(name)))
 		return err
 	})
 	return stamp, err
