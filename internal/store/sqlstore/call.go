@@ -26,11 +26,15 @@ var errClosed = errors.New("the store is closed")
 
 // call gives work the tables and CallTimeout, and repeats it after contention.
 func (s *Store) call(ctx context.Context, work func(context.Context) error) error {
+	s.conns.beginCall()
+	defer s.conns.endCall()
+	return s.withTables(ctx, work)
+}
+
+func (s *Store) withTables(ctx context.Context, work func(context.Context) error) error {
 	if s.open.Err() != nil {
 		return errClosed
 	}
-	s.conns.beginCall()
-	defer s.conns.endCall()
 	checked := func(ctx context.Context) error {
 		if err := s.checkTables(ctx); err != nil {
 			return err
@@ -66,7 +70,7 @@ func (s *Store) within(ctx context.Context, timeout time.Duration, work func(con
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	err := Retry(ctx, s.dialect.Classify, func() error { return work(ctx) })
-	if err == nil || s.fault(err) != OtherFault || !errors.Is(ctx.Err(), context.DeadlineExceeded) {
+	if err == nil || s.fault(err) != OtherFault || errors.Is(err, errPoolFull) || !errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return err
 	}
 	if s.ownsPool { // the idle connections may be just as dead, and each would cost a timeout

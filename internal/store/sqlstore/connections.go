@@ -4,6 +4,8 @@ import (
 	"context"
 	"database/sql"
 	sqldriver "database/sql/driver"
+	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,9 +19,12 @@ import (
 // connection: its sweeps, polls and listening share it with the calls. Hundreds of
 // waiting commands would otherwise use up the server's.
 type connections struct {
-	db     *sql.DB
-	spare  func(context.Context) (*sql.Conn, error) // may be nil
-	spares gate
+	db    *sql.DB
+	full  func() bool                              // nil unless the pool is the application's
+	spare func(context.Context) (*sql.Conn, error) // may be nil
+
+	// Renewals have spares of their own, so that other calls cannot hold them up (G10).
+	renewalSpares, otherSpares gate
 
 	single atomic.Bool
 	calls  atomic.Int32
@@ -33,12 +38,19 @@ type connections struct {
 	returned  chan struct{} // the last borrower has left
 }
 
-// maxSpares lets a renewal be repeated while another hangs.
-const maxSpares = 2
+const (
+	// maxSpares lets a call be repeated while another hangs.
+	maxSpares = 2
+
+	// poolPatience is how long a holder's call, other than a renewal, waits for the pool.
+	poolPatience = 250 * time.Millisecond
+)
+
+var errPoolFull = errors.New("all connections of the application's pool stayed in use")
 
 func newConnections(db *sql.DB, spare func(context.Context) (*sql.Conn, error)) *connections {
 	return &connections{
-		db: db, spare: spare, spares: make(gate, maxSpares),
+		db: db, spare: spare, renewalSpares: make(gate, maxSpares), otherSpares: make(gate, maxSpares),
 		only: make(gate, 1), interrupt: func() {}, returned: make(chan struct{}, 1),
 	}
 }
@@ -73,16 +85,18 @@ func (c *connections) use(ctx context.Context, work func(*sql.Conn) error) error
 		}
 	}
 	conn, err := c.db.Conn(ctx)
-	if err != nil {
+	if err != nil && ctx.Err() != nil && c.full != nil && c.full() {
+		return fmt.Errorf("%w: %w", errPoolFull, err)
+	} else if err != nil {
 		return err
 	}
 	defer conn.Close()
 	return work(conn)
 }
 
-// orSpare is the route of renewals: if the pool has no connection for them
-// within patience, they take one that is beyond anyone else's reach (G10).
-func (c *connections) orSpare(patience time.Duration) route {
+// orSpare is the route of a holder's calls: if the pool has no connection for them
+// within patience, they take one that is beyond the application's reach (G10).
+func (c *connections) orSpare(spares gate, patience time.Duration) route {
 	if c.spare == nil {
 		return c.use
 	}
@@ -97,24 +111,30 @@ func (c *connections) orSpare(patience time.Duration) route {
 		if err := c.use(brief, begin); begun || brief.Err() == nil {
 			return err
 		}
-		if err := c.useSpare(ctx, begin); begun || ctx.Err() != nil {
+		if err := c.useSpare(ctx, spares, begin); begun || ctx.Err() != nil {
 			return err
 		}
 		return c.use(ctx, work) // the server may allow no more connections
 	}
 }
 
-func (c *connections) useSpare(ctx context.Context, work func(*sql.Conn) error) error {
-	if err := c.spares.enter(ctx); err != nil {
+func (c *connections) useSpare(ctx context.Context, spares gate, work func(*sql.Conn) error) error {
+	if err := spares.enter(ctx); err != nil {
 		return err
 	}
-	defer c.spares.leave()
+	defer spares.leave()
 	conn, err := c.spare(ctx)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
 	return work(conn)
+}
+
+// IsFull reports whether all of a pool's connections are in use.
+func IsFull(db *sql.DB) bool {
+	stats := db.Stats()
+	return stats.MaxOpenConnections > 0 && stats.InUse >= stats.MaxOpenConnections
 }
 
 func (c *connections) addBorrowers(n int) {

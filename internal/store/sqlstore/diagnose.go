@@ -11,6 +11,9 @@ import (
 func (s *Store) Diagnose(ctx context.Context) (findings []driver.Finding) {
 	err := s.call(ctx, func(ctx context.Context) error {
 		findings = s.dialect.Diagnose(ctx, s.pool)
+		if s.dialect.Recovery.Observe != nil {
+			findings = append(findings, s.diagnoseRecovery(ctx))
+		}
 		return nil
 	})
 	if err != nil {
@@ -46,7 +49,7 @@ var Durable = driver.Finding{Check: "durability", Verdict: driver.OK, Detail: "e
 func NotDurable(cause, cure string) driver.Finding {
 	return driver.Finding{
 		Check: "durability", Verdict: driver.Warning, Cure: cure,
-		Detail: cause + ", so a crash can lose a grant (G1), the last token (G7) or a result of Once",
+		Detail: cause + ", so a crash can lose a grant, a ticket or a result of Once",
 	}
 }
 

@@ -16,6 +16,7 @@ import (
 	"context"
 	"database/sql"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/dibs/dibs/internal/driver"
@@ -86,7 +87,12 @@ type Dialect struct {
 
 	Standby Standby
 
-	PoolSize int // if the sql.DB does not know it
+	Recovery Recovery
+	Replicas Replicas // may be nil
+
+	// For a sql.DB that is only a way to the pool.
+	PoolSize int
+	PoolFull func() bool
 
 	// Spare, if not nil, connects without waiting for the pool.
 	Spare func(context.Context) (*sql.Conn, error)
@@ -103,6 +109,8 @@ type Dialect struct {
 	Shortcuts      Shortcuts
 	QueueShortcuts QueueShortcuts
 	Signals        Signals
+
+	checked atomic.Pointer[checked] // nil before the first check of the incarnation
 }
 
 // Standby is for a database that can show a commit which its synchronous standby
@@ -148,6 +156,8 @@ const (
 // They pass over the rows where a transaction has to decide, and do nothing if the
 // format is not Format. They never wait for a row: they pass over it, or fail as
 // Blocked. Each returns how many claims it served.
+//
+// TakeIdle, TakeNew and Confirm do nothing unless Session.MayGrant holds.
 //
 // Their clock may be stale, which is safe: it makes a lock look held for longer,
 // and a new deadline is still a full TTL from when the client sent the call.

@@ -34,6 +34,7 @@ func (s *Store) keepListening() {
 	for pause := minRelistenPause; ; pause = min(2*pause, maxRelistenPause) {
 		start := time.Now()
 		s.listen()
+		s.disconnected()
 		s.waiting.listening.Store(false)
 		s.waiting.wake()
 		if time.Since(start) > checkEvery {

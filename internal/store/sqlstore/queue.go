@@ -17,6 +17,7 @@ type QueueShortcuts interface {
 
 	// HandOn releases a live exclusive holder if the first waiter is live and exclusive,
 	// and gives the lock to that one. It signals the hand-off, unless to the same client.
+	// It does nothing unless Session.MayGrant holds.
 	HandOn(ctx context.Context, db Session, holder driver.Request) (*Heir, error)
 }
 

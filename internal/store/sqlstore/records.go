@@ -28,9 +28,11 @@ func (s *Store) Record(_ context.Context, req driver.Request, value []byte, keep
 	r.decide = func(state *lockstate.State, change *lockstate.Change) { r.missing = !state.Holds(change.Now, req.ID) }
 	lane := s.records
 	if len(value) > maxBatchedRecord {
-		lane = s.newLane()
+		lane = s.newLane(s.finishing)
 	}
-	s.submit(lane, r)
+	if s.submit(lane, r); r.record.ours && r.err == nil {
+		s.awaitReplicas()
+	}
 	return r.record.ours && r.err == nil, r.err
 }
 
@@ -112,8 +114,10 @@ func (s *Store) recallAll(recalls []*recall) {
 			}
 			defer s.reader.leave()
 		}
-		found, err = s.readRecords(ctx, names)
-		return err
+		return s.conns.orSpare(s.conns.otherSpares, poolPatience)(ctx, func(conn *sql.Conn) (err error) {
+			found, err = s.readRecords(ctx, s.pool.With(conn), names)
+			return err
+		})
 	})
 	for _, r := range recalls {
 		if r.err = err; err == nil {
@@ -123,7 +127,7 @@ func (s *Store) recallAll(recalls []*recall) {
 	}
 }
 
-func (s *Store) readRecords(ctx context.Context, names []any) (map[string]driver.Record, error) {
+func (s *Store) readRecords(ctx context.Context, db Session, names []any) (map[string]driver.Record, error) {
 	var m meta
 	var awaited bool
 	var name sql.NullString
@@ -132,16 +136,16 @@ func (s *Store) readRecords(ctx context.Context, names []any) (map[string]driver
 	found, d := map[string]driver.Record{}, s.dialect
 	query := "SELECT format, " + d.Standby.awaited() + ", name, value, " + d.timeColumn(d.Now) + ", " + d.timeColumn("COALESCE(expires, "+d.Now+")") +
 		" FROM {meta} LEFT JOIN {records} ON name IN " + Marks(len(names)) + " AND expires > " + d.Now
-	err := s.pool.Read(ctx, query, names, []any{&m.format, &awaited, &name, &value, timeDest{&m.now}, timeDest{&expires}}, func() {
+	err := db.Read(ctx, query, names, []any{&m.format, &awaited, &name, &value, timeDest{&m.now}, timeDest{&expires}}, func() {
 		if name.Valid {
 			found[name.String] = driver.Record{Value: value, Remaining: expires.Sub(m.now)}
 		}
 	})
 	if err == nil {
-		err = s.pool.checkFormat(m.format)
+		err = db.checkFormat(m.format)
 	}
 	if err == nil && awaited && len(found) > 0 {
-		_, err = s.pool.Exec(ctx, d.Standby.CatchUp)
+		_, err = db.Exec(ctx, d.Standby.CatchUp)
 	}
 	return found, err
 }
@@ -160,5 +164,8 @@ func (s *Store) Forget(ctx context.Context, name string) (found bool, err error)
 			return tx.deleteIf(ctx, recordTable, []string{name}, " AND claim_id = ?", authors[0])
 		})
 	})
+	if found && err == nil {
+		s.awaitReplicas()
+	}
 	return found && err == nil, err
 }

@@ -21,11 +21,15 @@ func (s *Store) Renew(ctx context.Context, reqs []driver.Request) []driver.Renew
 		r.decide = func(state *lockstate.State, change *lockstate.Change) { r.missing = !state.Renew(change.Now, req) }
 		requests[i], patience = r, min(patience, req.TTL/12)
 	}
+	return s.renewAll(ctx, requests, patience)
+}
+
+func (s *Store) renewAll(ctx context.Context, requests []*request, patience time.Duration) []driver.Renewal {
 	ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
 	defer cancel()
 	s.renew(ctx, requests, patience)
 
-	renewals := make([]driver.Renewal, len(reqs))
+	renewals := make([]driver.Renewal, len(requests))
 	for i, r := range requests {
 		renewals[i] = driver.Renewal{Held: !r.missing && r.err == nil, Err: r.err}
 	}
@@ -36,7 +40,7 @@ func (s *Store) renew(ctx context.Context, requests []*request, patience time.Du
 	if len(requests) == 0 {
 		return
 	}
-	via := s.conns.orSpare(patience)
+	via := s.conns.orSpare(s.conns.renewalSpares, patience)
 	blocked := func() []*request {
 		return slices.DeleteFunc(slices.Clone(requests), func(r *request) bool { return !r.blocked() })
 	}

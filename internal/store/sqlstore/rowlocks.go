@@ -44,9 +44,9 @@ func (t *transaction) lockNames(ctx context.Context) (err error) {
 	return t.tx.upsert(ctx, table{lockTable.name, lockTable.columns[:1]}, nil, Args(absent))
 }
 
-// readLocks reads the rows, the clock and the token floor. It comes after the rows
+// readLocks reads the rows, the clock, the fence and the token floor. It comes after the rows
 // are locked, since any of them could be stale after a wait.
-func (t *transaction) readLocks(ctx context.Context) error {
+func (t *transaction) readLocks(ctx context.Context) (err error) {
 	d, tombstones, buried := t.tx.dialect, t.tombstonesOfAcquires(), "0"
 	if len(tombstones) > 0 {
 		buried = "(SELECT count(*) FROM {records} WHERE name IN " + Marks(len(tombstones)) + ")"
@@ -54,8 +54,9 @@ func (t *transaction) readLocks(ctx context.Context) error {
 	t.meta, t.locks = meta{}, make(map[string]*lock, len(t.names))
 	var r row
 	var stored int
-	query := "SELECT " + buried + ", " + d.lockColumns() + ", " + d.metaColumns() + " FROM {meta}, {locks} WHERE id = 1 AND name IN " + Marks(len(t.names))
-	dest := slices.Concat([]any{&stored}, r.dest(), t.meta.dest())
+	var fence string
+	query := "SELECT " + buried + ", " + d.fenceColumn() + ", " + d.lockColumns() + ", " + d.metaColumns() + " FROM {meta}, {locks} WHERE id = 1 AND name IN " + Marks(len(t.names))
+	dest := slices.Concat([]any{&stored, &fence}, r.dest(), t.meta.dest())
 	if err := t.tx.Read(ctx, query, Args(tombstones, t.names), dest, func() { t.locks[r.name] = &lock{row: r} }); err != nil {
 		return err
 	}
@@ -66,6 +67,9 @@ func (t *transaction) readLocks(ctx context.Context) error {
 		if t.locks[name] == nil {
 			return driver.Invalidf("the table %s does not keep the name %q byte for byte: make it from the published schema", d.Tables.Name, name)
 		}
+	}
+	if t.recovery, err = d.recoveryAt(fence, t.meta.now); err != nil {
+		return err
 	}
 	return t.readTombstones(ctx, stored > 0)
 }

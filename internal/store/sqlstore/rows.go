@@ -164,9 +164,9 @@ func (c *changes) addClaims(l *lock, state *lockstate.State) (count int) {
 func (l *lock) summary(state *lockstate.State, now time.Time, lastToken int64) row {
 	r := row{name: l.row.name, place: inLockTable}
 	switch {
-	case state.Idle() && l.row.Mode == "":
+	case len(state.Holders) == 0 && l.row.Mode == "": // in a recovery there may still be waiters
 		r.Since, r.Deadline = l.row.Since, l.row.Deadline
-	case state.Idle():
+	case len(state.Holders) == 0:
 		r.Since, r.Deadline = now, now
 	case state.Holders[0].Mode == driver.Exclusive:
 		r.Claim = state.Holders[0]

@@ -27,8 +27,9 @@ type request struct {
 	shortcut func(context.Context, Session, []*request) (rest []*request, err error) // may be nil
 	decide   func(*lockstate.State, *lockstate.Change)                               // may run several times
 
-	wanted context.Context // of an Acquire or a Transfer
+	wanted context.Context // of an Acquire, a Transfer or a Restore
 	from   string          // of a Transfer
+	token  int64           // of a Restore
 	record *record         // of a Record
 
 	reply       driver.Reply // of an Acquire
@@ -46,8 +47,14 @@ func (r *request) blocked() bool { return errors.Is(r.err, errBlocked) }
 
 func (r *request) abandoned() bool { return r.wanted != nil && r.wanted.Err() != nil }
 
-func (s *Store) newLane() *batch.Batcher[*request] {
-	return batch.New(1, maxBatch, func(requests []*request) {
+// lane batches calls that take one route.
+type lane struct {
+	*batch.Batcher[*request]
+	via route
+}
+
+func (s *Store) newLane(via route) lane {
+	return lane{via: via, Batcher: batch.New(1, maxBatch, func(requests []*request) {
 		wait := LockWait
 		if slices.ContainsFunc(requests, func(r *request) bool { return r.hasty || r.Name != requests[0].Name }) {
 			wait = 0
@@ -56,8 +63,8 @@ func (s *Store) newLane() *batch.Batcher[*request] {
 		if s.dialect.Lock == nil && !slices.ContainsFunc(requests, s.mayHold) {
 			ctx = context.WithValue(ctx, patientKey{}, true)
 		}
-		s.serve(ctx, s.inTurn, requests, wait)
-	})
+		s.serve(ctx, via, requests, wait)
+	})}
 }
 
 func (s *Store) mayHold(r *request) bool {
@@ -76,15 +83,24 @@ func (s *Store) inTurn(ctx context.Context, work func(*sql.Conn) error) error {
 	return s.conns.use(ctx, work)
 }
 
+// finishing is the route of what a holder needs to finish its work, which the
+// application's use of a shared pool must hold up no more than a renewal.
+func (s *Store) finishing(ctx context.Context, work func(*sql.Conn) error) error {
+	if s.dialect.Lock == nil {
+		return s.inTurn(ctx, work)
+	}
+	return s.conns.orSpare(s.conns.otherSpares, poolPatience)(ctx, work)
+}
+
 // submit sends r through a lane, and again for as long as it is blocked.
-func (s *Store) submit(lane *batch.Batcher[*request], r *request) {
+func (s *Store) submit(lane lane, r *request) {
 	if lane.Do(r); !r.blocked() {
 		return
 	}
 	r.hasty = true
 	giveUpAt := time.Now().Add(driver.CallTimeout - 3*LockWait)
 	for pause := time.Millisecond; r.blocked(); pause = min(2*pause, LockWait) {
-		s.waitForRow(context.Background(), s.conns.use, []*request{r}, giveUpAt)
+		s.waitForRow(context.Background(), lane.via, []*request{r}, giveUpAt)
 		if !r.blocked() || time.Now().Add(pause).After(giveUpAt) {
 			return
 		}
@@ -120,6 +136,7 @@ func (s *Store) serve(ctx context.Context, via route, requests []*request, wait 
 				for _, r := range rest {
 					r.mayBeThere = true
 				}
+				s.disconnected()
 			}
 			return err
 		})
@@ -141,6 +158,11 @@ func (s *Store) try(ctx context.Context, db Session, requests []*request, wait t
 		}
 		return r.err != nil
 	})
+	if len(rest) > 0 && s.dialect.checked.Load() == nil { // or a shortcut would waste its round trips
+		if err := s.check(ctx, db); err != nil {
+			return rest, err
+		}
+	}
 	if len(rest) > 0 && rest[0].shortcut != nil {
 		// After any other fault nothing has changed, and a transaction will deal with it.
 		if rest, err = rest[0].shortcut(ctx, db, rest); err != nil && s.fault(err) == OtherFault {

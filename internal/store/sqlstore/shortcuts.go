@@ -46,6 +46,9 @@ func anyTerms(_, _ *request) bool { return true }
 // take is the shortcut for Acquire. If it serves only some claims, the transaction finds
 // those granted, as it does for any replay.
 func (s *Store) take(ctx context.Context, db Session, requests []*request) ([]*request, error) {
+	if s.dialect.checked.Load().recovering() { // only a transaction says so in its reply
+		return requests, nil
+	}
 	if len(requests) == 1 && requests[0].wanted != nil {
 		switch p, waits := s.waiting.get(requests[0].ID); {
 		case p.called:
@@ -119,8 +122,8 @@ func (s *Store) beat(ctx context.Context, db Session, single []*request) ([]*req
 	r, d := single[0], s.dialect
 	var l lock
 	var m meta
-	query := "SELECT " + d.lockColumns() + ", " + d.metaColumns() + " FROM {meta}, {locks} WHERE id = 1 AND name = ?"
-	if err := db.Read(ctx, query, []any{r.Name}, append(l.row.dest(), m.dest()...), func() {}); err != nil {
+	query := "SELECT " + d.lockColumns() + ", " + d.metaColumns() + " FROM {meta}, {locks} WHERE id = 1 AND name = ? AND " + db.MayGrant()
+	if err := db.Read(ctx, query, []any{r.Name, db.Fence()}, append(l.row.dest(), m.dest()...), func() {}); err != nil {
 		return single, err
 	}
 	state := l.state()

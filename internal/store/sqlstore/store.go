@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -13,6 +14,7 @@ import (
 	"github.com/dibs/dibs/internal/driver/lockstate"
 	"github.com/dibs/dibs/internal/store/background"
 	"github.com/dibs/dibs/internal/store/batch"
+	"github.com/dibs/dibs/internal/store/recovery"
 )
 
 const (
@@ -49,7 +51,10 @@ type Store struct {
 	// renewal finds at most one of them ahead of it (G10).
 	batches, writer, reader gate
 
-	acquires, releases, records *batch.Batcher[*request]
+	tracker *recovery.Tracker // nil without recovery
+
+	acquires, releases, records lane
+	replicaWaits                *batch.Batcher[struct{}]
 	recalls                     *batch.Batcher[*recall]
 
 	crowded    nameSet     // had rows in the claim table at their last transaction, so a shortcut would waste round trips
@@ -68,16 +73,25 @@ type Store struct {
 // New returns a store on db, without I/O. Its Close ends with release, if not nil.
 func New(db *sql.DB, dialect *Dialect, client driver.Listener, release func() error) *Store {
 	conns := newConnections(db, dialect.Spare)
+	if conns.full = dialect.PoolFull; conns.full == nil {
+		conns.full = func() bool { return IsFull(db) }
+	}
 	s := &Store{
 		db: db, conns: conns, pool: Session{dialect: dialect, pool: conns}, dialect: dialect, client: client, release: release,
 		creating: make(gate, 1), batches: make(gate, 1), writer: make(gate, 1), reader: make(gate, 1),
 		waiting: waiting{claims: map[string]place{}, changed: make(chan struct{}, 1)},
 	}
 	s.background, s.open = background.NewGroup()
-	s.acquires, s.recalls = s.newLane(), batch.New(1, maxBatch, s.recallAll)
+	if dialect.Recovery.Time > 0 {
+		s.tracker = recovery.NewTracker(dialect.Recovery.Time, client)
+	} else {
+		dialect.checked.Store(&checked{fence: noFence})
+	}
+	s.acquires, s.recalls = s.newLane(s.inTurn), batch.New(1, maxBatch, s.recallAll)
+	s.replicaWaits = batch.New(1, math.MaxInt, s.pollReplicas)
 	s.releases, s.records = s.acquires, s.acquires // a transaction serves all with one commit, a shortcut only one
 	if dialect.Shortcuts != nil {
-		s.releases, s.records = s.newLane(), s.newLane()
+		s.releases, s.records = s.newLane(s.finishing), s.newLane(s.finishing)
 	}
 	return s
 }
@@ -87,7 +101,7 @@ func New(db *sql.DB, dialect *Dialect, client driver.Listener, release func() er
 func (s *Store) Connect(ctx context.Context) (driver.Driver, error) {
 	s.conns.single.Store(true)
 	s.conns.spare = func(ctx context.Context) (*sql.Conn, error) { return Overdraw(ctx, s.db, s.db.Conn) }
-	s.ownsPool = true
+	s.ownsPool, s.conns.full = true, nil
 	if err := s.firstCall(ctx); err != nil {
 		_ = s.Close()
 		return nil, err
@@ -151,8 +165,14 @@ func (s *Store) Release(_ context.Context, req driver.Request) (bool, error) {
 // Break implements driver.Driver.
 func (s *Store) Break(_ context.Context, name, id string) (bool, error) {
 	r := &request{Request: driver.Request{Name: name, ID: id}}
-	r.decide = func(state *lockstate.State, change *lockstate.Change) { r.missing = !state.Break(change, id) }
-	s.submit(s.records, r)
+	r.decide = func(state *lockstate.State, change *lockstate.Change) {
+		if r.reply.Recovery = change.Recovery; change.Recovery <= 0 {
+			r.missing = !state.Break(change, id)
+		}
+	}
+	if s.submit(s.records, r); r.err == nil && r.reply.Recovery > 0 {
+		return false, &driver.RecoveryError{Left: r.reply.Recovery}
+	}
 	return !r.missing && r.err == nil, r.err
 }
 

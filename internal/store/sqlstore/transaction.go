@@ -31,6 +31,7 @@ type transaction struct {
 
 	tx       Session
 	meta     meta
+	recovery time.Duration // how much of it is left
 	locks    map[string]*lock
 	buried   map[string]bool // the IDs that have a tombstone
 	handOffs []driver.HandOff
@@ -60,7 +61,7 @@ func (t *transaction) all() iter.Seq[*request] {
 
 // run commits a transaction and signals its hand-offs.
 func (s *Store) run(ctx context.Context, db Session, t *transaction) error {
-	err := s.transactOn(ctx, db, func(tx Session) error {
+	work := func(tx Session) error {
 		if err := t.advance(ctx, tx); err != nil || s.dialect.Signals == nil {
 			return err
 		}
@@ -70,8 +71,8 @@ func (s *Store) run(ctx context.Context, db Session, t *transaction) error {
 			}
 		}
 		return nil
-	})
-	if err != nil {
+	}
+	if err := s.whenChecked(ctx, db, func() error { return s.transactOn(ctx, db, work) }); err != nil {
 		return err
 	}
 	for name, l := range t.locks {
@@ -195,7 +196,7 @@ func (t *transaction) readLongQueue(ctx context.Context, l *lock, window int) er
 // decide applies the requests to what was read, unless that is too little.
 func (t *transaction) decide() (c changes, decided bool) {
 	var lastToken int64
-	rules := lockstate.Change{Now: t.meta.now, NextToken: func() int64 {
+	rules := lockstate.Change{Now: t.meta.now, Recovery: t.recovery, NextToken: func() int64 {
 		next := max(max(lastToken, t.meta.floor)/TokenUnit+1, t.meta.now.UnixMicro())
 		lastToken = next * TokenUnit
 		return next
@@ -207,6 +208,7 @@ func (t *transaction) decide() (c changes, decided bool) {
 		for _, r := range t.requests[name] {
 			if r.wanted == nil || !t.buried[r.ID] {
 				r.decide(&state, &rules)
+				lastToken = r.tokenAbove(&state, lastToken)
 			}
 		}
 		state.Settle(&rules)

@@ -15,5 +15,8 @@ func (s *Store) Transfer(ctx context.Context, t driver.Transfer) (driver.Reply, 
 	if s.submit(s.records, r); r.err != nil {
 		return driver.Reply{}, acquireError(r)
 	}
+	if r.reply.Granted {
+		s.awaitReplicas()
+	}
 	return r.reply, nil
 }

@@ -65,7 +65,7 @@ func Format(t *testing.T, schema string, newStore func() Store) {
 	for _, query := range []string{
 		"SELECT name, claim_id, mode, host, pid, label, token % 64, claims FROM $t ORDER BY name",
 		"SELECT claim_id, name, mode, host, pid, label, permits, stamp, place FROM $t_claims ORDER BY claim_id",
-		"SELECT name, claim_id, value FROM $t_records",
+		"SELECT name, claim_id, value FROM $t_records WHERE name NOT LIKE '_recovery'",
 		"SELECT id, format FROM $t_meta",
 	} {
 		wantRows(t, fresh.Rows(t, query), sample.Rows(t, query)...)

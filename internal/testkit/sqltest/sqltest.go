@@ -107,7 +107,7 @@ func (s Store) Rows(t *testing.T, query string) (lines []string) {
 func (s Store) residue(t *testing.T) (left []string) {
 	t.Helper()
 	const query = "SELECT name FROM $t WHERE name <> 'sweeper' UNION ALL SELECT name FROM $t_claims " +
-		"UNION ALL SELECT name FROM $t_records WHERE name NOT LIKE '_tombstone:%' OR expires < '2002-01-01'"
+		"UNION ALL SELECT name FROM $t_records WHERE name NOT LIKE '_tombstone:%' AND name NOT LIKE '_recovery' OR expires < '2002-01-01'"
 	if left = s.Rows(t, query); len(left) > 0 {
 		t.Run("sweep", func(t *testing.T) {
 			Must(t, s.Client(t).Do(t.Context(), "sweeper", Nothing))

@@ -1,0 +1,144 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"time"
+
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/driver/lockstate"
+	"github.com/dibs/dibs/internal/store/recovery"
+)
+
+// Recovery is a dialect's part in G13.
+//
+// A pool or a proxy can lead any statement to a new server, so each one that grants
+// compares a fence with the one that the client last checked. The fence is Server and the
+// mark's digest. A shortcut that finds another does nothing, and a transaction has the
+// client check the incarnation and starts over.
+type Recovery struct {
+	Time time.Duration // 0 turns it off
+
+	// Server is a cheap expression for a text that is never NULL. It changes with the
+	// incarnation, and with any setting that the mark has to know of before a grant.
+	Server string
+
+	// Observe calls Session.ReadMark, and fills in the rest.
+	Observe func(context.Context, Session) (Observation, error)
+
+	// Durably, if not empty, makes the commit of its transaction as durable as the server can.
+	Durably string
+}
+
+// noFence is the fence where recovery is off.
+const noFence = "off"
+
+var errUnchecked = errors.New("the server or its recovery mark has changed")
+
+// checked is the outcome of a check of the incarnation.
+type checked struct {
+	fence    string
+	mark     lockstate.Mark
+	resumeAt time.Time // the end of the recovery, on this host's clock
+}
+
+func (c *checked) recovering() bool { return time.Now().Before(c.resumeAt) }
+
+// fenceColumn selects the fence.
+func (d *Dialect) fenceColumn() string {
+	if d.Recovery.Time == 0 {
+		return "'" + noFence + "'"
+	}
+	return "CONCAT(" + d.Recovery.Server + ", ' ', COALESCE((SELECT mark.claim_id FROM {records} mark WHERE mark.name = '" + MarkName + "'), 'none'))"
+}
+
+// MayGrant is a condition for each shortcut that grants, confirms or hands on a lock. It
+// holds only in the incarnation that the client has checked, and not during a recovery.
+// Its one parameter is Session.Fence.
+func (s Session) MayGrant() string { return s.dialect.fenceColumn() + " = ?" }
+
+// Fence is the parameter of MayGrant.
+func (s Session) Fence() string {
+	if c := s.dialect.checked.Load(); c != nil && !c.recovering() {
+		return c.fence
+	}
+	return "closed"
+}
+
+// RecoveryTime implements driver.Recoverer.
+func (s *Store) RecoveryTime() time.Duration { return s.dialect.Recovery.Time }
+
+// CheckIncarnation implements driver.Recoverer. It does not count as a call that overlaps
+// another, or every holder would soon have a second connection.
+func (s *Store) CheckIncarnation(ctx context.Context) error {
+	return s.withTables(ctx, func(ctx context.Context) error {
+		return s.conns.orSpare(s.conns.renewalSpares, poolPatience)(ctx, func(conn *sql.Conn) error {
+			return s.check(ctx, s.pool.With(conn))
+		})
+	})
+}
+
+func (s *Store) check(ctx context.Context, db Session) error {
+	keeper := &markKeeper{store: s, db: db}
+	seen, err := s.tracker.Check(ctx, keeper)
+	if err == nil {
+		s.dialect.checked.Store(&checked{keeper.last.fence, seen.Mark, time.Now().Add(seen.Mark.Recovery(seen.Now))})
+	} else if s.fault(err) == ReadOnly && db.conn != nil { // after a failover, a new one may reach the primary
+		Discard(db.conn)
+	}
+	return err
+}
+
+// whenChecked runs work, and again after a check whenever it meets another fence.
+func (s *Store) whenChecked(ctx context.Context, db Session, work func() error) error {
+	for {
+		if err := work(); !errors.Is(err, errUnchecked) {
+			return err
+		}
+		if err := s.check(ctx, db); err != nil {
+			return err
+		}
+	}
+}
+
+// recoveryAt returns how much longer a server with this fence grants nothing.
+func (d *Dialect) recoveryAt(fence string, now time.Time) (time.Duration, error) {
+	c := d.checked.Load()
+	if c == nil || c.fence != fence {
+		return 0, errUnchecked
+	}
+	return c.mark.Recovery(now), nil
+}
+
+// Restore implements driver.Recoverer.
+func (s *Store) Restore(ctx context.Context, holders []driver.Holder) []driver.Renewal {
+	requests := make([]*request, len(holders))
+	for i, holder := range holders {
+		r := &request{Request: holder.Request, wanted: ctx, token: holder.Token, missing: true}
+		r.InDoubt = false
+		r.decide = func(state *lockstate.State, change *lockstate.Change) { r.missing = !state.Restore(change, holder) }
+		requests[i] = r
+	}
+	return s.renewAll(ctx, requests, poolPatience)
+}
+
+// tokenAbove returns the last token of a lock after a Restore. The row has one column for
+// that and for its exclusive holder's, which must not change under another holder.
+func (r *request) tokenAbove(state *lockstate.State, lastToken int64) int64 {
+	if len(state.Holders) > 0 && state.Holders[0].Mode == driver.Exclusive && state.Holders[0].ID != r.ID {
+		return lastToken
+	}
+	return max(lastToken, r.token*TokenUnit)
+}
+
+// disconnected has the client check the incarnation after an error that may be a broken connection.
+func (s *Store) disconnected() {
+	if client, ok := s.client.(driver.RecoveryListener); ok && s.RecoveryTime() > 0 {
+		client.Disconnected()
+	}
+}
+
+func (s *Store) diagnoseRecovery(ctx context.Context) driver.Finding {
+	return recovery.Diagnose(ctx, &markKeeper{store: s, db: s.pool}, s.RecoveryTime())
+}

@@ -1,0 +1,49 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"time"
+
+	"github.com/dibs/dibs/internal/store/background"
+)
+
+// replicaWait bounds the wait for replicas.
+const replicaWait = 250 * time.Millisecond
+
+// Replicas lets tickets and records, which no holder puts back, wait a moment for
+// asynchronous replicas.
+type Replicas interface {
+	// Connected reports, without I/O, whether there are any to wait for.
+	Connected() bool
+
+	// Position returns how far the server has committed.
+	Position(ctx context.Context, db Session) (string, error)
+
+	// Reached reports whether the replicas have all up to a position.
+	Reached(ctx context.Context, db Session, position string) (bool, error)
+}
+
+// awaitReplicas follows a commit. Concurrent calls share one wait, which never fails.
+func (s *Store) awaitReplicas() {
+	if replicas := s.dialect.Replicas; replicas != nil && replicas.Connected() {
+		s.replicaWaits.Do(struct{}{})
+	}
+}
+
+func (s *Store) pollReplicas([]struct{}) {
+	// The statements get longer than the wait, since one that is cut short costs its connection.
+	ctx, cancel := context.WithTimeout(s.open, poolPatience+2*replicaWait)
+	defer cancel()
+	_ = s.finishing(ctx, func(conn *sql.Conn) error {
+		db, giveUpAt := s.pool.With(conn), time.Now().Add(replicaWait)
+		position, err := s.dialect.Replicas.Position(ctx, db)
+		for pause, reached := time.Millisecond, false; err == nil; pause *= 2 {
+			reached, err = s.dialect.Replicas.Reached(ctx, db, position)
+			if reached || time.Now().Add(pause).After(giveUpAt) || !background.Sleep(ctx, pause) {
+				break
+			}
+		}
+		return err
+	})
+}
