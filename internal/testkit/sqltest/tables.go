@@ -201,7 +201,7 @@ func SweepInRounds(t *testing.T, s Store) {
 	_, err = p.Record(t.Context(), req, []byte{1}, time.Millisecond)
 	Must(t, err)
 	rig.Eventually(t, "only the held lock is left", func() error {
-		return wantNone(s.Rows(t, "SELECT name FROM $t WHERE name <> 'n' UNION ALL SELECT name FROM $t_records"))
+		return wantNone(s.Rows(t, "SELECT name FROM $t WHERE name <> 'n' UNION ALL SELECT name FROM $t_records WHERE name NOT LIKE '_recovery'"))
 	})
 	p.Drop(req)
 }

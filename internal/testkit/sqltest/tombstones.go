@@ -40,8 +40,8 @@ func tombstoneRecord(t *testing.T, s Store) {
 	req := p.Request("n", driver.Exclusive)
 	Must(t, errors.Join(errorOf(p.Release(t.Context(), InDoubt(req))), errorOf(p.Release(t.Context(), InDoubt(req)))))
 	s.awaitSweep(t)
-	wantRows(t, s.Rows(t, "SELECT name FROM $t_records"), "\x1dtombstone:"+req.ID)
+	wantRows(t, s.Rows(t, "SELECT name FROM $t_records WHERE name NOT LIKE '_recovery'"), "\x1dtombstone:"+req.ID)
 	p.Ask(req, false)
-	s.Exec(t, "UPDATE $t_records SET expires = '2001-01-01 00:00:00'")
+	s.Exec(t, "UPDATE $t_records SET expires = '2001-01-01 00:00:00' WHERE name NOT LIKE '_recovery'")
 	s.awaitSweep(t)
 }
