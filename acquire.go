@@ -12,6 +12,10 @@ import (
 // the store down it fails at once, while a waiter that is in line rides an outage
 // out until its deadline. After an error nothing is held.
 //
+// A store that may have forgotten locks in a restart or a failover grants none for its
+// recovery time, 15 s by default. The call waits that out, within ctx and a positive
+// [WithWait], and otherwise fails with [ErrUnavailable].
+//
 // A name is 1 to 512 bytes of UTF-8 without control characters.
 //
 // If ctx descends from a valid lease of this client on name, Acquire re-enters:
@@ -32,7 +36,7 @@ func (c *Client) Acquire(ctx context.Context, name string, opts ...Option) (*Lea
 }
 
 // TryAcquire is [Client.Acquire] with WithWait(0): one full attempt, then
-// [ErrBusy]. It does not jump the queue.
+// [ErrBusy]. It does not jump the queue. A store's recovery is part of the attempt.
 func (c *Client) TryAcquire(ctx context.Context, name string, opts ...Option) (*Lease, error) {
 	return c.Acquire(ctx, name, append(slices.Clip(opts), WithWait(0))...)
 }

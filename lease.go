@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/dibs/dibs/internal/core"
+	"github.com/dibs/dibs/internal/driver"
 )
 
 // Lease is one acquisition of a lock. It is safe for concurrent use. Once it is
@@ -14,11 +15,20 @@ type Lease core.Lease
 func (l *Lease) core() *core.Lease { return (*core.Lease)(l) }
 
 // FromContext returns the innermost lease on name that ctx descends from, or nil.
-// The lease may have ended since.
-func FromContext(ctx context.Context, name string) *Lease { return (*Lease)(core.LeaseIn(ctx, name)) }
+// Inside [Client.Once] or [Client.OncePer], name may be the key, unless a lock of
+// that name is held too. The lease may have ended since.
+func FromContext(ctx context.Context, name string) *Lease {
+	if lease := core.LeaseIn(ctx, name); lease != nil {
+		return (*Lease)(lease)
+	}
+	return (*Lease)(core.LeaseIn(ctx, driver.OnceName(name)))
+}
 
-// Name returns the name of the lock.
-func (l *Lease) Name() string { return l.core().Name() }
+// Name returns the name of the lock, or the key of [Client.Once].
+func (l *Lease) Name() string {
+	name, _ := driver.SplitOnce(l.core().Name())
+	return name
+}
 
 // Token returns the fencing token of an exclusive lease: a number above that of
 // every earlier grant of this name in this store. Stamp it on the data before

@@ -25,7 +25,8 @@ type EventKind string
 const (
 	EventWaiting       EventKind = "waiting"        // a call has asked for a lock
 	EventOutage        EventKind = "outage"         // a waiter cannot reach the store, and waits on
-	EventAcquired      EventKind = "acquired"       // and has got it
+	EventRecovery      EventKind = "recovery"       // the store may have forgotten locks: a waiter waits on, and a holder puts its own back
+	EventAcquired      EventKind = "acquired"       // the call has got its lock
 	EventFailed        EventKind = "failed"         // or has given up
 	EventRenewalFailed EventKind = "renewal_failed" // the lease is still valid, and the client tries again
 	EventReleased      EventKind = "released"       // the lease was given back

@@ -42,8 +42,9 @@ type Result struct {
 //
 // An error from fn is not recorded, so the next caller runs fn again, as it does
 // after a crash or a lost lock. A success is recorded even if ctx has ended, and
-// only if the run still holds its lock. If recording fails, the value comes back
-// together with the error.
+// only if the run still holds its lock. A store that fails is tried again while the
+// lock lasts: for one TTL, and then for as long as ctx does. If recording fails, the
+// value comes back together with the error.
 //
 // A result may be up to 512 KiB. A larger one comes back with an [ErrInvalid]
 // that says that the work did run, and duplicates get that error without a value.
@@ -88,7 +89,7 @@ func (c *Client) Recall(ctx context.Context, key string) (result Result, found b
 
 // Forget removes what is recorded under key, so that its work can run again, and
 // reports whether there was anything. A run in progress goes on, and is recorded.
-// On Redlock it needs every node.
+// After [ErrUnavailable] it may have been removed. On Redlock it needs every node.
 func (c *Client) Forget(ctx context.Context, key string) (bool, error) {
 	if err := cmp.Or(c.unusable, driver.CheckName("key", key)); err != nil {
 		return false, err
@@ -158,7 +159,7 @@ func runAndRecord(ctx context.Context, lease *core.Lease, keep time.Duration, fn
 	if len(value) <= maxResult {
 		record = append([]byte{recordValue}, value...)
 	}
-	if err := lease.Record(record, keep, false); err != nil {
+	if err := lease.Record(ctx, record, keep, false); err != nil {
 		return Result{Value: value}, fmt.Errorf("the work did run, but its result was not recorded: %w", err)
 	}
 	if record[0] == recordTooLarge {

@@ -53,7 +53,7 @@ func (c *Client) OncePer(ctx context.Context, key string, period time.Duration, 
 			return err
 		}
 		record := began.UTC().AppendFormat([]byte{recordPeriod}, recordedTime)
-		if err := lease.Record(record, max(time.Until(end), 0)+max(period, time.Hour), true); err != nil {
+		if err := lease.Record(ctx, record, max(time.Until(end), 0)+max(period, time.Hour), true); err != nil {
 			return fmt.Errorf("the work did run, but that was not recorded: %w", err)
 		}
 		return nil

@@ -14,7 +14,7 @@ type metrics struct {
 	waitTime, holdTime      metric.Float64Histogram
 	waiting, held           metric.Int64UpDownCounter
 	renewalFailures, losses metric.Int64Counter
-	outages                 metric.Int64Counter
+	outages, recoveries     metric.Int64Counter
 }
 
 func newMetrics(meter metric.Meter) (*metrics, error) {
@@ -23,7 +23,7 @@ func newMetrics(meter metric.Meter) (*metrics, error) {
 	seconds := metric.WithUnit("s")
 
 	var m metrics
-	var errs [7]error
+	var errs [8]error
 	m.waitTime, errs[0] = meter.Float64Histogram("dibs.wait.duration", seconds, buckets,
 		metric.WithDescription("Time from asking for a lock to getting it or giving up."))
 	m.holdTime, errs[1] = meter.Float64Histogram("dibs.hold.duration", seconds, buckets,
@@ -38,6 +38,8 @@ func newMetrics(meter metric.Meter) (*metrics, error) {
 		metric.WithDescription("Leases that ended before they were released."))
 	m.outages, errs[6] = meter.Int64Counter("dibs.wait.outages", metric.WithUnit("{outage}"),
 		metric.WithDescription("Times that a waiting call could not reach the store, and waited on."))
+	m.recoveries, errs[7] = meter.Int64Counter("dibs.recoveries", metric.WithUnit("{call}"),
+		metric.WithDescription("Calls and leases that met a store's recovery from a restart or a failover."))
 	return &m, errors.Join(errs[:]...)
 }
 
@@ -47,6 +49,9 @@ func (m *metrics) record(ctx context.Context, event dibs.Event, attributes attri
 	case dibs.EventWaiting:
 		m.waiting.Add(ctx, 1, labels)
 		m.outages.Add(ctx, 0, labels)
+		m.recoveries.Add(ctx, 0, labels)
+	case dibs.EventRecovery:
+		m.recoveries.Add(ctx, 1, labels)
 	case dibs.EventOutage:
 		m.outages.Add(ctx, 1, labels)
 	case dibs.EventAcquired:

@@ -21,7 +21,7 @@ func traceEvent(ctx context.Context, tracer trace.Tracer, event dibs.Event, attr
 		backdatedSpan(ctx, tracer, "dibs.wait", event, attributes)
 	case dibs.EventReleased, dibs.EventLost:
 		backdatedSpan(ctx, tracer, "dibs.hold", event, attributes)
-	case dibs.EventRenewalFailed, dibs.EventOutage:
+	case dibs.EventRenewalFailed, dibs.EventOutage, dibs.EventRecovery:
 		trace.SpanFromContext(ctx).AddEvent("dibs."+string(event.Kind),
 			trace.WithAttributes(nameKey.String(event.Name), attribute.String("exception.message", event.Err.Error())))
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/memstore"
 )
 
 func init() { driver.Register(open, "mem") }
@@ -17,9 +18,9 @@ func init() { driver.Register(open, "mem") }
 // New returns a new, empty store. Clients that are made from the same value
 // share its locks, as processes share a server's.
 func New() dibs.Backend {
-	shared := newMemory()
+	shared := memstore.New()
 	return driver.NewBackend(func(client driver.Listener) (driver.Driver, error) {
-		return shared.attach(client), nil
+		return shared.Attach(client, 0), nil
 	})
 }
 
@@ -27,5 +28,5 @@ func open(_ context.Context, url string, client driver.Listener) (driver.Driver,
 	if url != "mem://" {
 		return nil, driver.Invalidf("nothing may follow mem://; to share a store between clients, use memlock.New")
 	}
-	return newMemory().attach(client), nil
+	return memstore.New().Attach(client, 0), nil
 }

@@ -137,7 +137,7 @@ var (
 	stateNames = []string{"Asking", "Queued", "Held", "Lost", "Leaving", "Gone"}
 	kindNames  = [life.Missing + 1]string{
 		"Look", "Tick", "Sending", "Abandoned", "Passed", "Detached", "Released", "Woken", "HandedOff",
-		"Granted", "Busy", "Removed", "Failed", "Refused", "CutShort", "Renewed", "RenewalFailed", "Missing",
+		"Granted", "Busy", "Recovering", "Removed", "Failed", "Refused", "CutShort", "Renewed", "RenewalFailed", "Missing",
 	}
 )
 

@@ -29,6 +29,7 @@ type Settings struct {
 	Zone    *time.Location // of OncePer's days
 
 	resumes string // the ID of the detached holder to take over from
+	single  bool   // it makes one attempt, so Wait only bounds a recovery
 }
 
 // Acquire waits for a lock.
@@ -92,7 +93,7 @@ func (e *Engine) obtain(ctx context.Context, lease *Lease, s Settings, start lif
 	}
 	// To make the first call itself spares the usual, uncontended case two thread wake-ups.
 	// But a store's client library may sleep through a cancellation.
-	if call := e.arrive(w, now, s.Wait > 0, !cancellable || e.mayBeBrief(w, now)); call != nil {
+	if call := e.arrive(w, now, s.Wait > 0 && !s.single, !cancellable || e.mayBeBrief(w, now)); call != nil {
 		call.brief = cancellable
 		e.sendOwn(&e.newWork, call)
 	}
@@ -120,7 +121,7 @@ func (e *Engine) obtain(ctx context.Context, lease *Lease, s Settings, start lif
 			}
 			return e.giveUp(ctx, w)
 		case <-waitOver:
-			answered = e.whenInLine(w) // however short the wait, the first attempt completes
+			answered = e.whenAnswered(w) // however short the wait, the first attempt completes
 		case <-answered:
 			return e.timeOut(ctx, w, context.DeadlineExceeded)
 		}

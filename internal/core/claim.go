@@ -125,6 +125,10 @@ func (e *Engine) stepWith(cl *claim, now life.Time, event life.Event, a answer) 
 		e.renewer.add(cl, now)
 	}
 
+	if e.recovery.store != nil && cl.life.State() == life.Held && (effect.News == life.Won || event.Kind == life.Renewed) {
+		e.noteHolding(cl, now)
+	}
+
 	switch effect.News {
 	case life.NoNews:
 	case life.Unrenewed, life.Expired, life.Dropped, life.Overheld:
@@ -158,6 +162,9 @@ func (e *Engine) transition(cl *claim, now life.Time, event life.Event) life.Eff
 func (e *Engine) count(m *life.Machine, sign int) {
 	if m.Active() {
 		e.active += sign
+	}
+	if m.State() == life.Held {
+		e.held += sign
 	}
 	if m.Overdue() {
 		e.overdue += sign
@@ -212,7 +219,7 @@ func (j *acquireJob) send(e *Engine, c *call, sent life.Time) (life.Time, error)
 			reply, err = e.store.Acquire(ctx, req)
 		}
 		// A try that failed may still arrive, whatever a later one reports.
-		event.Unanswered = event.Unanswered || err != nil && !driver.Refused(err) && !errors.Is(err, driver.ErrNotSent)
+		event.Unanswered = event.Unanswered || unanswered(err)
 		return err
 	})
 	e.mu.Lock()
@@ -229,6 +236,8 @@ func (j *acquireJob) send(e *Engine, c *call, sent life.Time) (life.Time, error)
 		}
 	case reply.Granted:
 		event.Kind, event.Token, event.TTL = life.Granted, reply.Token, reply.TTL
+	case reply.Recovery > 0:
+		event.Kind, event.RetryIn, a.err = life.Recovering, reply.Recovery, &driver.RecoveryError{Left: reply.Recovery}
 	default:
 		event.Kind, event.RetryIn = life.Busy, reply.RetryIn
 	}
@@ -252,7 +261,7 @@ func (j *releaseJob) drop(e *Engine, now life.Time, err error) { e.dropCall((*cl
 // remove makes the Release that a claim has asked for. It lets go of the mutex meanwhile.
 func (e *Engine) remove(cl *claim, sent life.Time) (missing bool, now life.Time, err error) {
 	req := e.request(cl)
-	req.InDoubt = cl.life.InDoubt()
+	req.InDoubt = e.inDoubt(cl)
 	allowed := promptTries
 	if cl.life.Retrying() { // thousands may be
 		allowed = 1
@@ -279,6 +288,11 @@ func (e *Engine) remove(cl *claim, sent life.Time) (missing bool, now life.Time,
 func (e *Engine) dropCall(cl *claim, now life.Time, err error) {
 	cl.call = nil
 	e.stepWith(cl, now, life.Event{Kind: life.Failed}, answer{err: err})
+}
+
+// unanswered reports whether a call that ended with err may have taken effect, or may yet.
+func unanswered(err error) bool {
+	return err != nil && !driver.Refused(err) && !errors.Is(err, driver.ErrNotSent) && !recovering(err)
 }
 
 func failure(err error) life.Kind {

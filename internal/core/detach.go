@@ -53,7 +53,8 @@ func (l *Lease) Detach(ctx context.Context, hold time.Duration) (Detached, error
 		e.mu.Unlock()
 		return Detached{}, err
 	}
-	e.spawn(func() { done <- l.finishDetaching(t) })
+	holder, inDoubt := e.holder(cl, now), e.inDoubt(cl)
+	e.spawn(func() { done <- l.finishDetaching(t, holder, inDoubt) })
 	l.released, cl.leases = now, nil
 	l.end(context.Canceled)
 	e.step(cl, now, life.Event{Kind: life.Detached})
@@ -84,24 +85,37 @@ func (l *Lease) checkDetachable(now life.Time) error {
 	return nil
 }
 
-// finishDetaching lets go of the mutex meanwhile.
-func (l *Lease) finishDetaching(t driver.Transfer) error {
+// finishDetaching lets go of the mutex meanwhile. holder and inDoubt describe the claim
+// as it was when its lease ended.
+func (l *Lease) finishDetaching(t driver.Transfer, holder driver.Holder, inDoubt bool) error {
 	e, cl := l.engine, l.claim
-	e.mu.Unlock()
-	var reply driver.Reply
-	err := e.persist(context.Background(), e.now(), promptTries, func() (err error) {
-		reply, err = e.transfer(context.Background(), t)
-		return err
-	})
-	if err == nil && !reply.Granted {
+	kept, err := e.sendTransfer(t)
+	if err == nil && !kept {
+		result := e.putBack(context.Background(), []*claim{cl}, []driver.Holder{holder})[0]
+		if err = driver.Classify(result.Err); result.Held {
+			kept, err = e.sendTransfer(t)
+		}
+	}
+	if err == nil && !kept {
 		err = lostError(l.name, goneAtStore)
 	}
-	e.mu.Lock()
-	if err != nil || cl.life.InDoubt() {
+	if err != nil || inDoubt {
 		e.step(cl, e.now(), life.Event{Kind: life.Released})
 	}
 	e.tellOfRelease(l, err)
 	return err
+}
+
+// sendTransfer lets go of the mutex meanwhile.
+func (e *Engine) sendTransfer(t driver.Transfer) (granted bool, err error) {
+	e.mu.Unlock()
+	defer e.mu.Lock()
+	err = e.persist(context.Background(), e.now(), promptTries, func() error {
+		reply, err := e.transfer(context.Background(), t)
+		granted = reply.Granted
+		return err
+	})
+	return granted, err
 }
 
 // settle keeps out a Detach that is still on its way, or a ticket that was found dead
@@ -121,7 +135,7 @@ func (e *Engine) Resume(ctx context.Context, d Detached, s Settings) (*Lease, er
 	if err := e.settle(ctx, d); err != nil {
 		return nil, err
 	}
-	s.Mode, s.Limit, s.Wait, s.Reenter, s.resumes = d.Mode, d.Limit, 0, false, d.ID
+	s.Mode, s.Limit, s.single, s.Reenter, s.resumes = d.Mode, d.Limit, true, false, d.ID
 	return e.Acquire(ctx, d.Name, s)
 }
 

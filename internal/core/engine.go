@@ -52,12 +52,14 @@ type Engine struct {
 	lastTerms *Terms // callers ask on the same terms time and again
 	agenda    agenda
 	renewer   renewer
+	recovery  recovery
 	newWork   gate // first attempts and queries
 	upkeep    gate // calls for claims that the store already has
 
 	briefFrom life.Time // when a first call may next be brief
 
 	active   int // claims and calls that use the store
+	held     int // claims that hold their lock
 	overdue  int // claims that wait for a renewal
 	retrying int // claims whose removal failed
 }
@@ -82,6 +84,9 @@ func New(config Config, attach func(driver.Listener) (driver.Driver, error)) (_ 
 		return nil, err
 	}
 	e.open, e.endOpen = context.WithCancel(context.Background())
+	e.mu.Lock() // the driver may be signalling already
+	defer e.mu.Unlock()
+	e.recovery.attach(e.store)
 	return e, nil
 }
 
@@ -135,6 +140,7 @@ func (e *Engine) finishClosing() {
 	<-e.drained
 	e.mu.Lock()
 	e.agenda.stop()
+	e.recovery.stop()
 	e.mu.Unlock()
 	e.closeErr = e.store.Close()
 	e.audience.flush()

@@ -12,7 +12,7 @@ import (
 // get. The audience hears of those, and of that one's error unless it is ErrBusy. It
 // takes the mutex itself.
 func (e *Engine) takeFree(ctx context.Context, names []string, s Settings, start life.Time, cancelWork context.CancelCauseFunc) (kept []*Lease, err error) {
-	s.Wait = 0
+	s.single = true
 	leases, errs := make([]*Lease, len(names)), make([]error, len(names))
 	var group sync.WaitGroup
 	for i, name := range names {

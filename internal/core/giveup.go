@@ -56,13 +56,18 @@ func (e *Engine) giveUp(ctx context.Context, w *waiter) error {
 	return w.result(ctx)
 }
 
-// whenInLine returns a channel that is closed once w's first attempt is over. It
-// takes the mutex itself.
-func (e *Engine) whenInLine(w *waiter) <-chan struct{} {
+// whenAnswered is for a wait that is over. It returns a channel that is closed once the
+// store has answered w's first attempt, or nil if that answer ends the wait by itself.
+// It takes the mutex itself.
+func (e *Engine) whenAnswered(w *waiter) <-chan struct{} {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if !w.inLine() {
-		return made(&w.line.answered)
+	switch l := w.line; {
+	case l == nil && w.recovery == nil:
+		w.waitOver = true
+		return nil
+	case l != nil && !w.inLine() && !recovering(l.trouble):
+		return made(&l.answered)
 	}
 	now := make(chan struct{})
 	close(now)
@@ -77,7 +82,7 @@ func (e *Engine) dismiss(waiters []*waiter) {
 	defer e.mu.Unlock()
 	now := e.now()
 	for _, w := range waiters {
-		if l := w.line; !w.done && (l == nil || l.trouble == nil && !w.inLine() && w.unheard(now)) {
+		if l := w.line; !w.done && (l == nil && w.recovery == nil || l != nil && l.trouble == nil && !w.inLine() && w.unheard(now)) {
 			w.dismissed = true
 			e.fail(w, now, errSilent)
 		}
@@ -107,6 +112,8 @@ func (e *Engine) timeOut(ctx context.Context, w *waiter, why error) error {
 	}
 	blame, patience, silentAt := errSilent, cleanupPatience, life.Never
 	switch {
+	case w.recovery != nil:
+		blame = w.recovery
 	case l != nil && l.trouble != nil:
 		blame = l.trouble
 	case l != nil && !w.unheard(now):

@@ -163,9 +163,9 @@ func (e *Engine) pass(cl *claim, now life.Time) bool {
 // free removes a valid claim on this goroutine. It lets go of the mutex meanwhile.
 func (e *Engine) free(cl *claim, now life.Time) error {
 	e.transition(cl, now, life.Event{Kind: life.Released})
-	missing, now, err := e.remove(cl, now)
+	missing, answered, err := e.remove(cl, now)
 	// Past its validity the claim may simply have expired, after the work was done.
-	if missing && now < cl.life.ValidUntil() {
+	if missing && answered < cl.life.ValidUntil() && !e.mayHaveForgotten(now) {
 		return lostError(cl.name, goneAtStore)
 	}
 	return err

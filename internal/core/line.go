@@ -21,6 +21,10 @@ type waiter struct {
 	prev, next *waiter
 	lastCheck  *time.Timer // see planLastCheck
 
+	// Of a single attempt. A line keeps these for its waiters.
+	recovery error // the store's, if that is what it waits for
+	waitOver bool
+
 	done      bool
 	dismissed bool          // see Engine.dismiss
 	ready     chan struct{} // made if it has to wait; closed when done
@@ -44,11 +48,12 @@ type line struct {
 	inLineUpTo uint64
 	heardUpTo  uint64        // the waiters for whom the store has answered since they came
 	heardAt    life.Time     // when it last did
+	toldUpTo   uint64        // the waiters who have heard of the present recovery
 	roundTrip  time.Duration // of that answer
 	answered   chan struct{} // if not nil, closed at the store's next answer or failure
 
 	holder  *driver.Entry // as of the store's last answer
-	trouble error         // of the last call, if it failed
+	trouble error         // of the last call, if it failed or met a recovery
 }
 
 func (w *waiter) inLine() bool { return w.line != nil && w.arrival <= w.line.inLineUpTo }
@@ -115,12 +120,15 @@ func (e *Engine) hear(cl *claim, now life.Time, news life.News, a answer) {
 	}
 	switch news {
 	case life.Placed:
-		if !cl.placed {
-			cl.placed = true
-			l.unplaced--
-		}
+		l.notePlace(cl)
 		e.confirm(l, now, a.holder)
 		e.advance(l, now)
+	case life.Deferred:
+		e.noteRecovery(w, now, a.err)
+		if l != nil {
+			l.notePlace(cl)
+			e.advance(l, now)
+		}
 	case life.TurnedAway:
 		if w.resumes != "" {
 			e.fail(w, now, lostError(w.lease.name, ticketGone))
@@ -140,9 +148,16 @@ func (e *Engine) hear(cl *claim, now life.Time, news life.News, a answer) {
 	}
 }
 
+func (l *line) notePlace(cl *claim) {
+	if !cl.placed {
+		cl.placed = true
+		l.unplaced--
+	}
+}
+
 // confirm notes the store's word that all who are in line stand behind a holder.
 func (e *Engine) confirm(l *line, now life.Time, holder *driver.Entry) {
-	l.holder, l.trouble, l.heardUpTo, l.heardAt = holder, nil, e.arrivals, now
+	l.holder, l.trouble, l.heardUpTo, l.heardAt, l.toldUpTo = holder, nil, e.arrivals, now, 0
 	e.admit(l, now)
 	closeIfMade(&l.answered)
 }
@@ -158,7 +173,7 @@ func (e *Engine) admit(l *line, now life.Time) {
 // noteTrouble fails those who are on their first attempt. The rest wait on.
 func (e *Engine) noteTrouble(w *waiter, now life.Time, err error) {
 	if l := w.line; l != nil {
-		if l.trouble == nil {
+		if l.trouble == nil || recovering(l.trouble) {
 			for rider := l.head; rider != nil && rider.inLine(); rider = rider.next {
 				e.tell(rider.lease, Outage, rider.start, err)
 			}

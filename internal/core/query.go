@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"context"
+	"errors"
 	"iter"
 	"math/rand/v2"
 	"time"
@@ -83,9 +84,31 @@ func (e *Engine) Inspect(ctx context.Context, name string) (driver.Status, error
 	return fetch(ctx, e, &e.newWork, func(ctx context.Context) (driver.Status, error) { return e.store.Inspect(ctx, name) })
 }
 
-// Break forces a holder out.
+// Break forces a holder out. It waits out a recovery, in which the holder would come back.
 func (e *Engine) Break(ctx context.Context, name, id string) (bool, error) {
-	return fetch(ctx, e, &e.newWork, func(ctx context.Context) (bool, error) { return e.store.Break(ctx, name, id) })
+	for {
+		var doubt error // of a try that may have done it
+		broken, err := fetch(ctx, e, &e.newWork, func(ctx context.Context) (bool, error) {
+			broken, err := e.store.Break(ctx, name, id)
+			if unanswered(err) {
+				doubt = err
+			} else if err == nil && !broken {
+				err = doubt
+			}
+			return broken, err
+		})
+		recovery, ok := errors.AsType[*driver.RecoveryError](err)
+		if !ok {
+			return broken, err
+		}
+		select {
+		case <-time.After(recovery.Left):
+		case <-e.open.Done():
+			return false, ErrClosed
+		case <-ctx.Done():
+			return false, blamed(err, ContextError(ctx))
+		}
+	}
 }
 
 // List streams the locks whose names begin with prefix.
@@ -116,9 +139,20 @@ func (e *Engine) List(ctx context.Context, prefix string) iter.Seq2[driver.Statu
 	}
 }
 
-// Forget removes the record under name.
+// Forget removes the record under name. A try that may have done so is not repeated,
+// since the key may have been run and recorded again meanwhile.
 func (e *Engine) Forget(ctx context.Context, name string) (bool, error) {
-	return fetch(ctx, e, &e.newWork, func(ctx context.Context) (bool, error) { return e.store.Forget(ctx, name) })
+	var doubt error
+	return fetch(ctx, e, &e.newWork, func(ctx context.Context) (bool, error) {
+		if doubt != nil {
+			return false, doubt
+		}
+		found, err := e.store.Forget(ctx, name)
+		if unanswered(err) {
+			doubt = err
+		}
+		return found, err
+	})
 }
 
 // Recall returns the record under name.
@@ -128,39 +162,6 @@ func (e *Engine) Recall(ctx context.Context, name string) (driver.Record, error)
 		g = &e.upkeep
 	}
 	return fetch(ctx, e, g, func(ctx context.Context) (driver.Record, error) { return e.store.Recall(ctx, name) })
-}
-
-// Record stores value for keep, if the lease's claim still holds its lock. It tries
-// for as long as the lease is valid, up to one TTL, and also while the engine is
-// closing: to give up means that the work runs again.
-func (l *Lease) Record(value []byte, keep time.Duration, replace bool) error {
-	e, req := l.engine, l.engine.request(l.claim)
-	req.Replaces = replace
-	var recorded bool
-	q := query{done: make(chan error, 1), try: func(context.Context) (err error) {
-		recorded, err = e.store.Record(context.Background(), req, value, keep)
-		return err
-	}}
-	giveUpAt := e.now() + req.TTL
-	for failures := 0; ; failures++ {
-		e.mu.Lock()
-		if isClosed(e.drained) {
-			e.mu.Unlock()
-			return ErrClosed
-		}
-		l.claim.recorded = true
-		e.sendOwn(&e.upkeep, &call{job: q})
-		e.mu.Unlock()
-		switch err := <-q.done; {
-		case err == nil && recorded:
-			return nil
-		case err == nil:
-			return lostError(req.Name, goneAtStore)
-		case driver.Refused(err) || e.now() > giveUpAt || l.check() != nil:
-			return err
-		}
-		time.Sleep(BackOff(failures))
-	}
 }
 
 // BackOff is the pause after this many failures in a row.

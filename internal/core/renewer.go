@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"container/heap"
 	"context"
 	"errors"
@@ -58,9 +59,22 @@ func (e *Engine) takeBacklog() (claims []*claim) {
 	return claims
 }
 
-// renew makes one call for these claims, and returns a failure if there was one.
-// It lets go of the mutex meanwhile.
+// renew renews these claims, and returns a failure if there was one. One that the store
+// has forgotten is first put back. It lets go of the mutex meanwhile.
 func (e *Engine) renew(claims []*claim) (failure error) {
+	for len(claims) > 0 {
+		missing, renewErr := e.sendRenewals(claims)
+		back, failed, restoreErr := e.restore(e.open, missing)
+		for _, cl := range failed {
+			e.stepWith(cl, e.now(), life.Event{Kind: life.RenewalFailed}, answer{err: restoreErr})
+		}
+		claims, failure = back, cmp.Or(failure, renewErr, restoreErr)
+	}
+	return failure
+}
+
+// sendRenewals makes one call. It lets go of the mutex meanwhile.
+func (e *Engine) sendRenewals(claims []*claim) (missing []*claim, failure error) {
 	e.mu.Unlock()
 	reqs := make([]driver.Request, len(claims))
 	patience := time.Duration(0)
@@ -89,10 +103,10 @@ func (e *Engine) renew(claims []*claim) (failure error) {
 		case r.Held:
 			e.step(cl, now, life.Event{Kind: life.Renewed, Sent: sent, TTL: r.TTL})
 		default:
-			e.step(cl, now, life.Event{Kind: life.Missing})
+			missing = append(missing, cl)
 		}
 	}
-	return failure
+	return missing, failure
 }
 
 // renewal is a claim in the backlog, and when its lease would end without it.

@@ -18,11 +18,14 @@ type ReportKind string
 const (
 	Waiting       ReportKind = "waiting"
 	Outage        ReportKind = "outage"
+	Recovery      ReportKind = "recovery"
 	Acquired      ReportKind = "acquired"
 	Failed        ReportKind = "failed"
 	RenewalFailed ReportKind = "renewal_failed"
 	Released      ReportKind = "released"
 	Lost          ReportKind = "lost"
+
+	unrecorded ReportKind = "unrecorded" // only the log hears of it
 )
 
 // Report is what observers are told. Package dibs shows it as an Event.
@@ -37,9 +40,11 @@ type Report struct {
 
 var warnings = map[ReportKind]string{
 	Outage:        "dibs: waiting through an outage",
+	Recovery:      "dibs: the store is recovering",
 	RenewalFailed: "dibs: renewal failed",
 	Released:      "dibs: release failed",
 	Lost:          "dibs: lock lost",
+	unrecorded:    "dibs: cannot record a result, and keeps trying",
 }
 
 // audience is the users' code that hears of locks. Each part has an outbox, or nil,
@@ -100,8 +105,8 @@ func (e *Engine) tell(l *Lease, kind ReportKind, since life.Time, err error) {
 	if warns {
 		e.audience.log.post(l.base, &l.strand.log, r, true)
 	}
-	if e.audience.observers != nil {
-		e.audience.observers.post(l.base, &l.strand.observers, r, kind == Waiting || kind == Outage || kind == RenewalFailed)
+	if e.audience.observers != nil && kind != unrecorded {
+		e.audience.observers.post(l.base, &l.strand.observers, r, kind == Waiting || kind == Outage || kind == Recovery || kind == RenewalFailed)
 	}
 }
 

@@ -28,7 +28,7 @@ type Event struct {
 	Sent    Time          // of the request behind a HandedOff or a Renewed
 	Token   int64         // of a Granted or a HandedOff
 	TTL     time.Duration // of a Granted or a Renewed, if the store imposed its own
-	RetryIn time.Duration // of a Busy
+	RetryIn time.Duration // of a Busy or a Recovering
 
 	// Unanswered says that a try of the Acquire that ended may still reach the store.
 	Unanswered bool
@@ -55,6 +55,7 @@ const (
 	// The end of an Acquire, or of a Release.
 	Granted
 	Busy
+	Recovering // the store grants nothing for now
 	Removed
 	Failed   // trying again may help
 	Refused  // it will not
@@ -93,6 +94,7 @@ const (
 
 	Placed     // the store has it in its queue
 	TurnedAway // the lock is busy, and the claim does not wait
+	Deferred   // the store is recovering, and will be asked again
 	Trouble    // a call failed, and will be made again
 	Rejected   // the store refuses it
 	TooSlow    // its grants arrive spent

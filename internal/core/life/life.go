@@ -141,12 +141,12 @@ func (m *Machine) whileWaiting(at Situation, event Event) (effect Effect) {
 		if m.endAcquire(event); !m.Waits {
 			return Effect{News: TurnedAway}
 		}
-		m.state, m.failures, w.queuedAt, effect.News = Queued, 0, w.sent, Placed
-		beat := m.PlaceTTL / 3
-		w.beatAt, w.pollAt = w.sent+beat, w.sent+min(beat, pollInterval)
-		if event.RetryIn > 0 {
-			w.pollAt = min(w.pollAt, at.Now+event.RetryIn+time.Millisecond)
-		}
+		m.planHeartbeat(at, event.RetryIn)
+		effect.News = Placed
+	case Recovering:
+		m.endAcquire(event)
+		m.planHeartbeat(at, event.RetryIn)
+		effect.News = Deferred
 	case Failed:
 		m.endAcquire(event)
 		w.beatAt, effect.News = at.Now+min(m.backOff(at), m.PlaceTTL/6), Trouble
@@ -169,7 +169,7 @@ func (m *Machine) whileWaiting(at Situation, event Event) (effect Effect) {
 		return effect
 	}
 	next := w.beatAt
-	if at.Head { // each call moves the whole queue along
+	if at.Head || !m.Waits { // each call moves the whole queue along
 		next = w.pollAt
 	}
 	switch {
@@ -183,6 +183,22 @@ func (m *Machine) whileWaiting(at Situation, event Event) (effect Effect) {
 	return effect
 }
 
+// planHeartbeat follows an answer that is no grant.
+func (m *Machine) planHeartbeat(at Situation, retryIn time.Duration) {
+	w, beat := m.wait, m.PlaceTTL/3
+	m.failures = 0
+	if m.Waits {
+		m.state, w.queuedAt = Queued, w.sent
+	}
+	w.beatAt, w.pollAt = w.sent+beat, w.sent+min(beat, pollInterval)
+	if retryIn > 0 {
+		w.pollAt = min(w.pollAt, at.Now+retryIn+time.Millisecond)
+	}
+}
+
+// Doubt notes that a request to put the holder back went unanswered, and may yet arrive.
+func (m *Machine) Doubt() { m.footprint = inDoubt }
+
 // trusts reports whether a hand-off is as good as a grant whose renewal is not yet
 // late. Any other is confirmed by the next call, with a full TTL.
 func (m *Machine) trusts(at Situation, signal Event) bool {
@@ -195,7 +211,7 @@ func (m *Machine) endAcquire(event Event) {
 	m.call = noCall
 	if event.Unanswered {
 		m.footprint = inDoubt
-	} else if event.Kind == Granted || event.Kind == Busy && m.Waits {
+	} else if event.Kind == Granted || m.Waits && (event.Kind == Busy || event.Kind == Recovering) {
 		m.footprint = max(m.footprint, stored)
 	}
 }
@@ -287,7 +303,7 @@ func (m *Machine) leave() (effect Effect) {
 }
 
 func (m *Machine) whileLeaving(at Situation, event Event) (effect Effect) {
-	ended := event.Kind == Granted || event.Kind == Busy || event.Kind == Failed || event.Kind == Refused || event.Kind == CutShort
+	ended := event.Kind >= Granted && event.Kind <= CutShort
 	switch {
 	case m.call == acquireUnderWay && ended:
 		m.endAcquire(event)

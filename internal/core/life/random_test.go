@@ -131,12 +131,12 @@ func (w *world) answer() Event {
 	if call == Release {
 		return on([]Kind{Removed, Failed, Failed, Refused}[w.IntN(4)])
 	}
-	event := Event{Kind: []Kind{Granted, Granted, Granted, Busy, Busy, Busy, Failed, Refused, CutShort}[w.IntN(9)], Unanswered: w.IntN(8) == 0}
+	event := Event{Kind: []Kind{Granted, Granted, Granted, Busy, Busy, Busy, Recovering, Failed, Refused, CutShort}[w.IntN(10)], Unanswered: w.IntN(8) == 0}
 	if event.Kind == Granted {
 		w.confirmed = w.sent[len(w.sent)-1]
 	}
 	w.unanswered = w.unanswered || event.Unanswered
-	w.mayBeStored = w.mayBeStored || event.Unanswered || event.Kind == Granted || event.Kind == Busy && w.m.Waits
+	w.mayBeStored = w.mayBeStored || event.Unanswered || event.Kind == Granted || w.m.Waits && (event.Kind == Busy || event.Kind == Recovering)
 	return event
 }
 

@@ -28,6 +28,9 @@ func (m *Machine) Token() int64 { return m.hold.token }
 // GrantedTTL returns the TTL that the store last gave.
 func (m *Machine) GrantedTTL() time.Duration { return m.hold.ttl }
 
+// ConfirmedAt returns when the request was sent by which it holds its lock. It is for a claim that is Held.
+func (m *Machine) ConfirmedAt() Time { return m.hold.validUntil - validUntil(0, m.hold.ttl) }
+
 // ValidAt reports whether the claim surely holds its lock then.
 func (m *Machine) ValidAt(now Time) bool { return m.state == Held && now < m.endsAt() }
 

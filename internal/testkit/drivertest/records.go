@@ -71,6 +71,34 @@ var keyChecks = checks{
 		w.wantNoResidue()
 	},
 
+	"ForgetAndBreak_ALostReplyIsNeverFalse": func(w *world) {
+		c, operator := w.client(), w.client()
+		w.wantOnce(c, "k", "new", false)
+		operator.tap.lostReplies.Store(1)
+		w.wantErr(errOf(operator.Forget(w.ctx, "k")), dibs.ErrUnavailable)
+		id := driver.HolderID(w.acquire(c, "n").Context())
+		operator.tap.lostReplies.Store(1)
+		if broken, err := operator.Break(w.ctx, "n", id); !broken && err == nil {
+			w.Fatalf("Break says false although it worked")
+		}
+	},
+
+	"Once_ItsLeaseIsFoundByTheKey": func(w *world) {
+		c := w.client()
+		w.must(errOf(c.Once(w.ctx, "k", time.Hour, func(ctx context.Context) ([]byte, error) {
+			own := dibs.FromContext(ctx, "k")
+			if own == nil || own.Name() != "k" || own.Token() <= 0 {
+				return nil, fmt.Errorf("the lease is %v", own)
+			}
+			return nil, c.Do(ctx, "k", func(ctx context.Context) error {
+				if dibs.FromContext(ctx, "k") == own {
+					return errors.New("the key hides the lock of its name")
+				}
+				return nil
+			})
+		})))
+	},
+
 	"OncePer_EachPeriodHasAtMostOneRun": func(w *world) {
 		clients := w.clients(3)
 		var mu sync.Mutex

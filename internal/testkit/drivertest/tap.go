@@ -98,14 +98,48 @@ func (t *tap) Record(ctx context.Context, req driver.Request, value []byte, keep
 }
 
 func (t *tap) Renew(ctx context.Context, reqs []driver.Request) []driver.Renewal {
-	if !t.cut.Load() {
-		return t.Driver.Renew(ctx, reqs)
+	if t.cut.Load() {
+		return slices.Repeat([]driver.Renewal{{Err: errCut}}, len(reqs))
 	}
-	renewals := make([]driver.Renewal, len(reqs))
-	for i := range renewals {
-		renewals[i].Err = errCut
+	return t.Driver.Renew(ctx, reqs)
+}
+
+func (t *tap) Forget(ctx context.Context, name string) (found bool, err error) {
+	err = t.through(func() (err error) {
+		found, err = t.Driver.Forget(ctx, name)
+		return err
+	})
+	return found, err
+}
+
+func (t *tap) Break(ctx context.Context, name, id string) (broken bool, err error) {
+	err = t.through(func() (err error) {
+		broken, err = t.Driver.Break(ctx, name, id)
+		return err
+	})
+	return broken, err
+}
+
+// RecoveryTime is 0 for a driver that is no driver.Recoverer.
+func (t *tap) RecoveryTime() time.Duration {
+	if recoverer, ok := t.Driver.(driver.Recoverer); ok {
+		return recoverer.RecoveryTime()
 	}
-	return renewals
+	return 0
+}
+
+func (t *tap) CheckIncarnation(ctx context.Context) error {
+	if t.cut.Load() {
+		return errCut
+	}
+	return t.Driver.(driver.Recoverer).CheckIncarnation(ctx)
+}
+
+func (t *tap) Restore(ctx context.Context, holders []driver.Holder) []driver.Renewal {
+	if t.cut.Load() {
+		return slices.Repeat([]driver.Renewal{{Err: errCut}}, len(holders))
+	}
+	return t.Driver.(driver.Recoverer).Restore(ctx, holders)
 }
 
 // transferTap is the tap on a driver that has tickets.
@@ -149,6 +183,13 @@ func (l tappedListener) WakeAll() {
 		l.Listener.WakeAll()
 	}
 }
+
+// Recovering is no signal: it follows from the answer to a call.
+func (l tappedListener) Recovering(left time.Duration) {
+	l.Listener.(driver.RecoveryListener).Recovering(left)
+}
+
+func (l tappedListener) Disconnected() { l.Listener.(driver.RecoveryListener).Disconnected() }
 
 // idSet is a set of claim IDs that is safe for concurrent use.
 type idSet struct {

@@ -1,7 +1,8 @@
-package memlock
+package memstore
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"iter"
@@ -13,13 +14,16 @@ import (
 
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/driver/lockstate"
+	"github.com/dibs/dibs/internal/store/recovery"
 )
 
 // store is one client's driver.Driver.
 type store struct {
-	*memory
-	clientID string
-	closed   atomic.Bool
+	*Memory
+	clientID     string
+	recoveryTime time.Duration
+	tracker      *recovery.Tracker
+	closed       atomic.Bool
 }
 
 var errClosed = errors.New("the store is closed")
@@ -29,7 +33,9 @@ func (s *store) change(name string, decide func(*lockstate.State, *lockstate.Cha
 	if s.closed.Load() {
 		return errClosed
 	}
-	s.atomically(name, decide)
+	s.lockChecked()
+	defer s.mu.Unlock()
+	s.atomically(name, s.recoveryTime > 0, decide)
 	return nil
 }
 
@@ -141,8 +147,15 @@ func (s *store) List(ctx context.Context, prefix string) iter.Seq2[driver.Status
 }
 
 func (s *store) Break(_ context.Context, name, id string) (broken bool, err error) {
-	err = s.change(name, func(lock *lockstate.State, change *lockstate.Change) { broken = lock.Break(change, id) })
-	return broken, err
+	var refusal error
+	err = s.change(name, func(lock *lockstate.State, change *lockstate.Change) {
+		if change.Recovery > 0 {
+			refusal = &driver.RecoveryError{Left: change.Recovery}
+		} else {
+			broken = lock.Break(change, id)
+		}
+	})
+	return broken, cmp.Or(err, refusal)
 }
 
 func (s *store) Ping(context.Context) error {

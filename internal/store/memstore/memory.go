@@ -1,4 +1,6 @@
-package memlock
+// Package memstore is the store in memory behind package memlock, and the smallest
+// implementation of the driver contract. Tests can make it forget.
+package memstore
 
 import (
 	"maps"
@@ -7,17 +9,26 @@ import (
 
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/driver/lockstate"
+	"github.com/dibs/dibs/internal/store/recovery"
 )
 
-// memory plays the server.
-type memory struct {
-	mu         sync.Mutex
+// Memory plays the server.
+type Memory struct {
+	mu sync.Mutex
+	data
+	incarnation int
+	started     time.Time // of the incarnation, if it began with a restart
+	clients     map[string]driver.Listener
+	lastToken   int64 // never forgotten, as a real store has its clock to go by
+	sweepIn     int   // changes until the next sweep
+}
+
+// data is what a Memory can forget.
+type data struct {
 	locks      map[string]*lockstate.State
 	records    map[string]record
 	tombstones map[string]time.Time // deadlines, by claim ID
-	clients    map[string]driver.Listener
-	lastToken  int64
-	sweepIn    int // changes until the next sweep
+	mark       lockstate.Mark
 }
 
 type record struct {
@@ -26,27 +37,29 @@ type record struct {
 	deadline time.Time
 }
 
-func newMemory() *memory {
-	return &memory{
+// New returns an empty store.
+func New() *Memory {
+	return &Memory{clients: map[string]driver.Listener{}, data: data{
 		locks:      map[string]*lockstate.State{},
 		records:    map[string]record{},
 		tombstones: map[string]time.Time{},
-		clients:    map[string]driver.Listener{},
-	}
+	}}
 }
 
-func (m *memory) attach(client driver.Listener) *store {
+// Attach returns a client's driver, which has that recovery time.
+func (m *Memory) Attach(client driver.Listener, recoveryTime time.Duration) driver.Driver {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.clients[client.ID()] = client
-	return &store{memory: m, clientID: client.ID()}
+	return &store{Memory: m, clientID: client.ID(), recoveryTime: recoveryTime, tracker: recovery.NewTracker(recoveryTime, client)}
 }
 
-// atomically runs decide on one name, and signals the hand-offs it made.
-func (m *memory) atomically(name string, decide func(*lockstate.State, *lockstate.Change)) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+// atomically runs decide on one name, and signals the hand-offs it made. It expects mu held.
+func (m *Memory) atomically(name string, recovers bool, decide func(*lockstate.State, *lockstate.Change)) {
 	change := lockstate.Change{Now: time.Now(), NextToken: m.nextToken}
+	if recovers {
+		change.Recovery = m.mark.Recovery(change.Now)
+	}
 	state := m.locks[name]
 	if state == nil {
 		state = &lockstate.State{}
@@ -66,14 +79,14 @@ func (m *memory) atomically(name string, decide func(*lockstate.State, *lockstat
 	}
 }
 
-func (m *memory) nextToken() int64 {
+func (m *Memory) nextToken() int64 {
 	m.lastToken++
 	return m.lastToken
 }
 
 // sweep drops what expired and was never visited again. It runs once in as many
 // changes as there are entries, so its cost per change is constant.
-func (m *memory) sweep(change *lockstate.Change) {
+func (m *Memory) sweep(change *lockstate.Change) {
 	maps.DeleteFunc(m.locks, func(_ string, state *lockstate.State) bool {
 		state.Settle(change)
 		return state.Idle()

@@ -1,4 +1,4 @@
-package memlock
+package memstore
 
 import (
 	"context"
@@ -12,7 +12,7 @@ import (
 
 func TestG9_WhatExpiredIsSweptAwayByOtherTraffic(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, ctx := &store{memory: newMemory()}, context.Background()
+		s, ctx := &store{Memory: New()}, context.Background()
 		for i := range 1000 {
 			req := driver.Request{Name: strconv.Itoa(i), ID: driver.NewID(driver.NewClientID()), Mode: driver.Exclusive, TTL: time.Second}
 			_, _ = s.Acquire(ctx, req)
@@ -30,7 +30,7 @@ func TestG9_WhatExpiredIsSweptAwayByOtherTraffic(t *testing.T) {
 
 func TestG9_ATombstoneLastsItsTTL(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, ctx := &store{memory: newMemory()}, context.Background()
+		s, ctx := &store{Memory: New()}, context.Background()
 		req := driver.Request{Name: "n", ID: driver.NewID(driver.NewClientID()), Mode: driver.Exclusive, TTL: time.Second, InDoubt: true}
 		_, _ = s.Release(ctx, req)
 		time.Sleep(driver.TombstoneTTL - 1)

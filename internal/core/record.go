@@ -1,0 +1,64 @@
+package core
+
+import (
+	"context"
+	"time"
+
+	"github.com/dibs/dibs/internal/driver"
+)
+
+// Record stores value for keep, if the lease's claim still holds its lock. To give up
+// means that the work runs again. So it tries for as long as the lease is valid, also
+// while the engine is closing, and heeds the end of ctx only after one TTL.
+func (l *Lease) Record(ctx context.Context, value []byte, keep time.Duration, replace bool) error {
+	e, req := l.engine, l.engine.request(l.claim)
+	req.Replaces = replace
+	heedFrom := e.now() + req.TTL
+	for failures := 0; ; failures++ {
+		recorded, err := l.sendRecord(req, value, keep)
+		if err == nil && !recorded {
+			if recorded, err = l.recordAfterRestoring(req, value, keep); err == nil && !recorded {
+				return lostError(req.Name, goneAtStore)
+			}
+		}
+		cancelled := ctx.Err() != nil && e.now() > heedFrom
+		if err == nil || driver.Refused(err) || isClosed(e.drained) || cancelled || l.check() != nil {
+			return err
+		}
+		if failures == 0 {
+			e.tell(l, unrecorded, l.began, err)
+		}
+		time.Sleep(BackOff(failures))
+	}
+}
+
+// sendRecord takes the mutex itself.
+func (l *Lease) sendRecord(req driver.Request, value []byte, keep time.Duration) (recorded bool, err error) {
+	e := l.engine
+	q := query{done: make(chan error, 1), try: func(context.Context) (err error) {
+		recorded, err = e.store.Record(context.Background(), req, value, keep)
+		return err
+	}}
+	e.mu.Lock()
+	if isClosed(e.drained) {
+		e.mu.Unlock()
+		return false, ErrClosed
+	}
+	l.claim.recorded = true
+	e.sendOwn(&e.upkeep, &call{job: q})
+	e.mu.Unlock()
+	err = <-q.done
+	return recorded, err
+}
+
+// recordAfterRestoring is for a holder that the store may have forgotten. It takes the mutex itself.
+func (l *Lease) recordAfterRestoring(req driver.Request, value []byte, keep time.Duration) (recorded bool, err error) {
+	e := l.engine
+	e.mu.Lock()
+	back, _, err := e.restore(context.Background(), []*claim{l.claim})
+	e.mu.Unlock()
+	if len(back) == 0 {
+		return false, err
+	}
+	return l.sendRecord(req, value, keep)
+}
