@@ -23,7 +23,9 @@ const (
 type draft struct {
 	lockstate.State
 	change  lockstate.Change
+	clock   reading
 	stored  Lock
+	loaded  map[string]Claim // by ID
 	token   int64
 	result  *Result
 	touched bool // it has to be written even if nothing has changed
@@ -31,11 +33,11 @@ type draft struct {
 }
 
 // newDraft needs a clock that was read after the Lock.
-func newDraft(stored Lock, clock lockstate.Change) *draft {
-	d := &draft{stored: stored, change: clock, token: stored.Token, result: stored.Result}
-	d.Holders, d.Waiters = loadClaims(stored.Holders), loadClaims(stored.Waiters)
+func newDraft(stored Lock, clock reading) *draft {
+	d := &draft{stored: stored, change: clock.Change, clock: clock, loaded: map[string]Claim{}, token: stored.Token, result: stored.Result}
+	d.Holders, d.Waiters = d.loadClaims(stored.Holders), d.loadClaims(stored.Waiters)
 	if f := stored.Foreign; f != nil {
-		deadline := time.UnixMicro(f.Expires)
+		deadline := clock.due(foreignID, f.Expires, f.Skew)
 		if f.Expires == 0 {
 			deadline = d.latest().Add(time.Duration(f.For) * time.Microsecond)
 		}
@@ -47,6 +49,55 @@ func newDraft(stored Lock, clock lockstate.Change) *draft {
 		return d.token
 	}
 	return d
+}
+
+func (d *draft) loadClaims(stored []Claim) (claims []lockstate.Claim) {
+	for _, c := range stored {
+		d.loaded[c.ID] = c
+		claims = append(claims, lockstate.Claim{
+			ID: c.ID, Mode: c.Mode, Limit: c.Limit, Owner: c.Owner, Token: c.Token, Sent: c.Sent,
+			Since: time.UnixMicro(c.Since), Deadline: d.clock.due(c.ID, c.Expires, c.Skew),
+		})
+	}
+	return claims
+}
+
+// storeClaims leaves a deadline that has not moved as its writer put it. Were each
+// client to write its own view of it, a wrong clock would push it on for ever.
+func (d *draft) storeClaims(claims []lockstate.Claim) (stored []Claim) {
+	for _, c := range claims {
+		if c.ID == foreignID {
+			continue
+		}
+		timed, found := d.loaded[c.ID]
+		if !found || !c.Deadline.Equal(d.clock.due(c.ID, timed.Expires, timed.Skew)) {
+			timed = d.endingAt(c.Deadline)
+		}
+		stored = append(stored, Claim{
+			ID: c.ID, Mode: c.Mode, Limit: c.Limit, Owner: c.Owner, Token: c.Token, Sent: c.Sent,
+			Since: c.Since.UnixMicro(), Expires: timed.Expires, Skew: timed.Skew, Lasts: timed.Lasts,
+		})
+	}
+	return stored
+}
+
+// endingAt returns a Claim that has only a deadline.
+func (d *draft) endingAt(deadline time.Time) Claim {
+	return Claim{Expires: deadline.UnixMicro(), Skew: d.clock.skew, Lasts: deadline.Sub(d.change.Now).Milliseconds() + 1}
+}
+
+// prolong has a holder last for at least ttl by both clocks. A deadline that only seems
+// late enough, through a wrong clock, would otherwise be kept.
+func (d *draft) prolong(id string, ttl time.Duration) {
+	if !d.Holds(d.change.Now, id) {
+		return
+	}
+	c, least := d.loaded[id], d.endingAt(d.latest().Add(ttl))
+	byHosts := max(c.Expires+c.Skew, least.Expires+least.Skew)
+	c.Expires, c.Lasts = max(c.Expires, least.Expires), max(c.Lasts, least.Lasts)
+	c.Skew = byHosts - c.Expires
+	d.loaded[id] = c
+	d.Holders[slices.IndexFunc(d.Holders, func(h lockstate.Claim) bool { return h.ID == id })].Deadline = d.clock.due(id, c.Expires, c.Skew)
 }
 
 func (d *draft) latest() time.Time { return d.change.Now.Add(d.change.Slack) }
@@ -66,10 +117,12 @@ func (d *draft) admit(req driver.Request) error {
 
 func (d *draft) lock() Lock {
 	l := d.stored
-	l.Token, l.Holders, l.Waiters, l.Result, l.Foreign = d.token, storeClaims(d.Holders), storeClaims(d.Waiters), d.result, nil
+	l.Token, l.Holders, l.Waiters, l.Result, l.Foreign = d.token, d.storeClaims(d.Holders), d.storeClaims(d.Waiters), d.result, nil
 	if len(d.Holders) > 0 && d.Holders[0].ID == foreignID {
 		l.Foreign = new(*d.stored.Foreign)
-		l.Foreign.Expires = d.Holders[0].Deadline.UnixMicro()
+		if l.Foreign.Expires == 0 {
+			l.Foreign.Expires, l.Foreign.Skew = d.Holders[0].Deadline.UnixMicro(), d.clock.skew
+		}
 	}
 	return l
 }
@@ -78,7 +131,7 @@ func (d *draft) lock() Lock {
 func (d *draft) outcome() (_ Lock, changed bool) {
 	l := d.lock()
 	changed = !reflect.DeepEqual(l, d.stored)
-	l.Written = d.change.Now.UnixMicro()
+	l.Written, l.Skew = d.change.Now.UnixMicro(), d.clock.skew
 	return l, changed
 }
 

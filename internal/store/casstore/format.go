@@ -5,10 +5,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/dibs/dibs/internal/driver"
-	"github.com/dibs/dibs/internal/driver/lockstate"
 )
 
 const (
@@ -22,6 +20,7 @@ const (
 )
 
 // Lock is the value for one name, as JSON. Its times are Unix microseconds by the store's clock.
+// A Skew is what the writer of the time before it had to add to get its host's.
 type Lock struct {
 	Format  int      `json:"format"`
 	Name    string   `json:"name"`
@@ -31,7 +30,8 @@ type Lock struct {
 	Foreign *Foreign `json:"foreign,omitempty"`
 	Result  *Result  `json:"result,omitempty"`
 	Written int64    `json:"written"` // no later than the write
-	Nonce   string   `json:"nonce"`   // some stores keep the version if the bytes are the same
+	Skew    int64    `json:"skew,omitempty"`
+	Nonce   string   `json:"nonce"` // some stores keep the version if the bytes are the same
 }
 
 // Claim is a holder or a waiter.
@@ -44,6 +44,8 @@ type Claim struct {
 	Sent    int64 `json:"sent,omitempty"`
 	Since   int64 `json:"since"`
 	Expires int64 `json:"expires"`
+	Skew    int64 `json:"skew,omitempty"`
+	Lasts   int64 `json:"lasts,omitempty"` // milliseconds, from when Expires was set
 }
 
 // Foreign is another program's hold on a lock, which only Values can know of. Its own
@@ -53,17 +55,17 @@ type Foreign struct {
 	Seen    string `json:"seen"` // changes with each renewal
 	For     int64  `json:"for"`
 	Expires int64  `json:"expires"` // 0 until the Store has set it
+	Skew    int64  `json:"skew,omitempty"`
 }
 
 // Result is a record: in Value, or in so many Parts.
 type Result struct {
 	Claim   string `json:"claim"`
 	Expires int64  `json:"expires"`
+	Skew    int64  `json:"skew,omitempty"`
 	Value   []byte `json:"value,omitempty"`
 	Parts   int    `json:"parts,omitempty"`
 }
-
-func (r *Result) liveAt(now time.Time) bool { return r != nil && r.Expires > now.UnixMicro() }
 
 // Decode reads the value at key.
 func Decode(key string, value []byte) (l Lock, err error) {
@@ -100,23 +102,4 @@ func (l Lock) Encode() []byte {
 type floor struct {
 	Format int   `json:"format"`
 	Token  int64 `json:"token,string"`
-}
-
-func loadClaims(stored []Claim) (claims []lockstate.Claim) {
-	for _, c := range stored {
-		claims = append(claims, lockstate.Claim{
-			ID: c.ID, Mode: c.Mode, Limit: c.Limit, Owner: c.Owner, Token: c.Token, Sent: c.Sent,
-			Since: time.UnixMicro(c.Since), Deadline: time.UnixMicro(c.Expires),
-		})
-	}
-	return claims
-}
-
-func storeClaims(claims []lockstate.Claim) (stored []Claim) {
-	for _, c := range claims {
-		if c.ID != foreignID {
-			stored = append(stored, Claim{c.ID, c.Mode, c.Limit, c.Owner, c.Token, c.Sent, c.Since.UnixMicro(), c.Deadline.UnixMicro()})
-		}
-	}
-	return stored
 }

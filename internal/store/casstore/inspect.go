@@ -12,12 +12,7 @@ import (
 	"github.com/dibs/dibs/internal/store/background"
 )
 
-const (
-	listPage = 128
-
-	// tolerableDoubt is how far off a clock may say it is before doctor mentions it.
-	tolerableDoubt = 2 * time.Second
-)
+const listPage = 128
 
 // look reads a Lock and the clock, and changes nothing.
 func (s *Store) look(ctx context.Context, key, name string) (*draft, error) {
@@ -104,18 +99,7 @@ func (s *Store) eachKey(ctx context.Context, visit func(key string)) error {
 func (s *Store) Diagnose(ctx context.Context) []driver.Finding {
 	ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
 	defer cancel()
-	var doubt time.Duration
-	clock := driver.CheckClock(func() (now time.Time, err error) {
-		now, doubt, err = s.Values.Now(ctx)
-		return now, err
-	})
-	if clock.Verdict == driver.OK {
-		clock.Detail += fmt.Sprintf("; it is known to within %v", doubt.Round(time.Millisecond))
-	}
-	if clock.Verdict == driver.OK && doubt > tolerableDoubt {
-		clock.Verdict, clock.Cure = driver.Warning, "give the store a better clock: a crashed holder's lock frees itself up to four times that late"
-	}
-	findings := []driver.Finding{clock}
+	findings := []driver.Finding{s.checkClock(ctx)}
 	if s.Config.Diagnose != nil {
 		findings = append(findings, s.Config.Diagnose(ctx)...)
 	}

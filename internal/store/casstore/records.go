@@ -32,10 +32,10 @@ func (s *Store) Record(ctx context.Context, req driver.Request, value []byte, ke
 		}
 	}
 	err := s.apply(req.Name, &op{decide: func(d *draft) error {
-		live := d.result.liveAt(d.change.Now)
+		live := d.clock.isLive(d.result)
 		if recorded = live && d.result.Claim == req.ID; !recorded && d.Holds(d.change.Now, req.ID) && (!live || req.Replaces && bytes.Compare(value, d.result.Value) > 0) {
 			recorded, d.result = true, new(own)
-			d.result.Expires = d.latest().Add(keep).UnixMicro()
+			d.result.Expires, d.result.Skew = d.latest().Add(keep).UnixMicro(), d.clock.skew
 		}
 		return nil
 	}})
@@ -63,7 +63,7 @@ var errPartMissing = errors.New("a part of the result is missing: it is being re
 // Recall implements driver.Driver.
 func (s *Store) Recall(ctx context.Context, name string) (driver.Record, error) {
 	d, err := s.look(ctx, s.Keys.lock(name), name)
-	if err != nil || !d.result.liveAt(d.change.Now) {
+	if err != nil || !d.clock.isLive(d.result) {
 		return driver.Record{}, err
 	}
 	r := *d.result
@@ -79,7 +79,7 @@ func (s *Store) Recall(ctx context.Context, name string) (driver.Record, error) 
 			return driver.Record{}, err
 		}
 	}
-	return driver.Record{Value: slices.Concat(append(parts, r.Value)...), Remaining: max(time.UnixMicro(r.Expires).Sub(d.latest()), 0)}, nil
+	return driver.Record{Value: slices.Concat(append(parts, r.Value)...), Remaining: max(d.clock.due("", r.Expires, r.Skew).Sub(d.latest()), 0)}, nil
 }
 
 // Forget implements driver.Driver. It leaves the parts to the sweeper.
@@ -87,7 +87,7 @@ func (s *Store) Forget(_ context.Context, name string) (found bool, _ error) {
 	var claim string
 	err := s.apply(name, &op{decide: func(d *draft) error {
 		if !found || !d.resent || d.result == nil || d.result.Claim == claim { // a later run's stays
-			if found = found && d.resent || d.result.liveAt(d.change.Now); d.result != nil {
+			if found = found && d.resent || d.clock.isLive(d.result); d.result != nil {
 				claim, d.result = d.result.Claim, nil
 			}
 		}

@@ -24,7 +24,9 @@ func (s *Store) Renew(_ context.Context, reqs []driver.Request) []driver.Renewal
 	var over atomic.Bool
 	defer over.Store(true)
 	started := s.background.Go(func() {
+		s.backlog.add(len(reqs))
 		background.Each(len(reqs), maxRenewing, func(i int) {
+			defer s.backlog.add(-1)
 			if !over.Load() {
 				answers <- answer{i, s.renew(reqs[i], deadline)}
 			}

@@ -19,7 +19,6 @@ import (
 	"time"
 
 	"github.com/dibs/dibs/internal/driver"
-	"github.com/dibs/dibs/internal/driver/lockstate"
 	"github.com/dibs/dibs/internal/store/background"
 	"github.com/dibs/dibs/internal/store/batch"
 )
@@ -49,6 +48,10 @@ type Config struct {
 	// These may be nil.
 	Diagnose func(context.Context) []driver.Finding
 	Close    func() error
+
+	// FirstToken may be nil. It is where the tokens of a blank Lock at that version start,
+	// for a store that can tell the order of two Locks within one tick of its clock.
+	FirstToken func(version string) int64
 }
 
 const maxRenewing = 64
@@ -61,6 +64,7 @@ type Store struct {
 	client     driver.Listener
 	calls      gate // first attempts and queries
 	upkeep     gate // releases, and calls for names that the client waits for
+	backlog    backlog
 	floorReads *batch.Batcher[*floorRead]
 
 	open       context.Context // ends when Close begins
@@ -110,6 +114,7 @@ func (s *Store) Acquire(ctx context.Context, req driver.Request) (reply driver.R
 func (s *Store) Transfer(ctx context.Context, t driver.Transfer) (reply driver.Reply, _ error) {
 	if err := s.apply(t.Name, &op{wanted: ctx, decide: func(d *draft) error {
 		if reply = (driver.Reply{}); !s.buried(t.ID) {
+			d.prolong(t.ID, t.TTL)
 			reply = d.Transfer(&d.change, t)
 		}
 		return nil
@@ -170,14 +175,6 @@ func (g gate) enter(ctx context.Context) (leave func(), _ error) {
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-}
-
-// clock bounds the store's time. It is at least earliest from now on, and was at most
-// earliest plus Slack before.
-func (s *Store) clock(ctx context.Context) (lockstate.Change, error) {
-	now, within, err := s.Values.Now(ctx)
-	within = max(within, 0).Truncate(time.Microsecond) + time.Microsecond
-	return lockstate.Change{Now: time.UnixMicro(now.UnixMicro()).Add(-within), Slack: 2 * within}, err
 }
 
 // Close implements driver.Driver.

@@ -21,6 +21,9 @@ const (
 	idleAfter = time.Second
 	tidyEvery = idleAfter / 2
 
+	// maxKept bounds what tickets, which nobody renews, cost in memory.
+	maxKept = 30 * time.Second
+
 	sampleSize = 1000
 	roundSize  = 50
 	sweepWidth = 8
@@ -47,7 +50,7 @@ func (s *Store) retire(before time.Time) (idle []garbage) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.idle = slices.DeleteFunc(s.idle, func(e *entry) bool {
-		if e.listed = e.users == 0 && e.idleSince.After(before); !e.listed && e.users == 0 {
+		if e.listed = e.users == 0 && e.idleSince.Add(s.keptFor(e)).After(before); !e.listed && e.users == 0 {
 			delete(s.entries, e.key)
 			if l := e.last; l.version != "" && len(l.Holders)+len(l.Waiters) == 0 && l.Foreign == nil && l.Result == nil {
 				idle = append(idle, garbage{e.key, l.version, l.Token})
@@ -56,6 +59,17 @@ func (s *Store) retire(before time.Time) (idle []garbage) {
 		return !e.listed
 	})
 	return idle
+}
+
+// keptFor is how much longer the entry of a lock that the client holds is kept, so that
+// its renewal needs no read. The caller holds mu.
+func (s *Store) keptFor(e *entry) (kept time.Duration) {
+	for _, c := range e.last.Holders {
+		if driver.ClientOf(c.ID) == s.client.ID() {
+			kept = max(kept, time.Duration(c.Lasts)*time.Millisecond/2)
+		}
+	}
+	return min(kept, maxKept)
 }
 
 // garbage is a value to delete, unless it has changed.
@@ -138,7 +152,7 @@ func (s *Store) idleLock(ctx context.Context, key string) garbage {
 	}
 	clock, err := s.clock(ctx)
 	status := newDraft(at.Lock, clock).status()
-	if err != nil || len(status.Holders)+len(status.Waiters) > 0 || at.Result.liveAt(clock.Now) || at.Written > clock.Now.Add(-idleAfter).UnixMicro() {
+	if err != nil || len(status.Holders)+len(status.Waiters) > 0 || clock.isLive(at.Result) || at.Written > clock.Now.Add(-idleAfter).UnixMicro() {
 		return garbage{}
 	}
 	return garbage{key, at.version, at.Token}

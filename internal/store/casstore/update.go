@@ -56,7 +56,8 @@ type entry struct {
 	last      read // perhaps stale
 	users     int
 	idleSince time.Time
-	listed    bool // in Store.idle
+	listed    bool                // in Store.idle
+	sightings map[string]sighting // by claim ID
 	follower
 }
 
@@ -118,8 +119,12 @@ func (s *Store) update(e *entry, ops []*op) {
 	err := ctx.Err()
 	if err == nil && !slices.ContainsFunc(ops, func(o *op) bool { return o.renews }) {
 		var leave func()
-		if leave, err = s.gateFor(e, ops).enter(ctx); err == nil {
+		g := s.gateFor(e, ops)
+		if leave, err = g.enter(ctx); err == nil {
 			defer leave()
+		}
+		if err == nil && g == s.calls {
+			err = s.backlog.await(ctx)
 		}
 		limit = maxBackOff
 	}
@@ -175,7 +180,7 @@ func (s *Store) attempt(ctx context.Context, e *entry, ops []*op, first bool) (_
 				return ops, false, err
 			}
 		}
-		d, err := s.draft(ctx, at)
+		d, err := s.draft(ctx, e, at)
 		if ops = stillWanted(ops); err != nil || len(ops) == 0 {
 			return ops, true, err
 		}
@@ -235,7 +240,7 @@ func (s *Store) load(ctx context.Context, key, name string) (read, error) {
 
 // draft reads what a decision needs besides the Lock. A blank one starts above the
 // floor, and above the tokens that any clock has given.
-func (s *Store) draft(ctx context.Context, at read) (*draft, error) {
+func (s *Store) draft(ctx context.Context, e *entry, at read) (*draft, error) {
 	floor := &floorRead{}
 	blank := at.Token == 0 && at.version != ""
 	if blank {
@@ -244,9 +249,13 @@ func (s *Store) draft(ctx context.Context, at read) (*draft, error) {
 		}
 	}
 	clock, err := s.clock(ctx)
+	clock.outwaited = s.outwaited(e, at.Lock, clock)
 	d := newDraft(at.Lock, clock)
 	if blank {
 		d.token = max(floor.token, d.latest().UnixMicro())
+	}
+	if blank && s.FirstToken != nil {
+		d.token = max(d.token, s.FirstToken(at.version))
 	}
 	return d, err
 }
