@@ -65,7 +65,7 @@ func (c *call) inAnyMode() {
 
 func (c *call) hold(lease *dibs.Lease) {
 	c.ids = append(c.ids, driver.HolderID(lease.Context()))
-	c.enter(c.process, lease, c.terms)
+	c.enter(lease)
 }
 
 // use works under locks, heedless of whether they last.
@@ -136,7 +136,7 @@ func (c *call) once(ctx context.Context) error {
 	key := strconv.FormatInt(time.Now().Unix()-rand.Int64N(3), 10)
 	_, wasDone := c.results[key]
 	result, err := c.locks.Once(ctx, key, 48*time.Hour, func(ctx context.Context) ([]byte, error) {
-		if wasDone {
+		if wasDone && !c.forgotSince(c.began) {
 			c.failf("the key %s runs again", key)
 		}
 		if _ = c.use(ctx, driver.OnceName(key)); oneIn(8) {
@@ -144,7 +144,7 @@ func (c *call) once(ctx context.Context) error {
 		}
 		return strconv.AppendUint(nil, rand.Uint64(), 36), nil
 	}, c.opts...)
-	if err != nil {
+	if err != nil || c.forgotSince(c.began) {
 		return err
 	}
 	if earlier, seen := c.results[key]; seen && earlier != string(result.Value) {
@@ -162,7 +162,7 @@ func (c *call) oncePer(ctx context.Context) error {
 		}
 		return nil
 	}, c.opts...)
-	if ran && err == nil {
+	if ran && err == nil && !c.forgotSince(c.began) {
 		if c.count("periods"); c.periods[period] {
 			c.failf("the period of %v has two successes", period)
 		}
@@ -193,7 +193,7 @@ func (c *call) detach(ctx context.Context) error {
 	text, err := lease.Detach(ctx, length)
 	if text != "" {
 		t := &ticket{Ticket: text, hold: &hold{terms: c.terms, id: first(core.ParseTicket(string(text))).ID}}
-		if c.tickets = append(c.tickets[max(len(c.tickets)-2, 0):], t); err == nil {
+		if c.tickets = append(c.tickets[max(len(c.tickets)-2, 0):], t); err == nil && !c.forgotSince(sent) {
 			t.until = keptFor(sent, length)
 			c.log("host %d detached %q as %s, for %v", c.on.number, lease.Name(), t.id, time.Until(t.until))
 			c.admit(lease.Name(), t.hold)
@@ -218,10 +218,10 @@ func (c *call) useTicket(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if c.count("tickets resumed"); t.spent {
+	if c.count("tickets resumed"); t.spent && !c.forgotSince(c.began) {
 		c.failf("a ticket for %q was resumed twice", lease.Name())
 	}
-	t.spent = true
+	t.spent = !c.forgotSince(c.began)
 	_ = c.use(lease.Context(), lease.Name())
 	return lease.Release(bg)
 }

@@ -50,6 +50,8 @@ type hold struct {
 	by    *process
 	lease *dibs.Lease
 	until time.Time // when it was last looked at
+	asked time.Time
+	ttl   time.Duration
 }
 
 // notePause keeps the validity of leases that cannot be asked during a pause.
@@ -67,16 +69,17 @@ func (w *world) valid(h *hold) bool {
 	if h.lease != nil && h.by.fault != "pause" {
 		h.until = h.lease.ValidUntil()
 	}
-	return time.Now().Before(h.until) && !w.broken[h.id]
+	return time.Now().Before(h.until) && !w.broken[h.id] && !w.exposed(h)
 }
 
 // enter checks a lease that a call has just been given.
-func (w *world) enter(p *process, lease *dibs.Lease, t terms) {
+func (c *call) enter(lease *dibs.Lease) {
+	w, p, t := c.world, c.process, c.terms
 	w.count("acquisitions")
 	if w.values != nil {
 		w.count("acquisitions on caslock")
 	}
-	name, h := lease.Name(), &hold{terms: t, id: driver.HolderID(lease.Context()), by: p, lease: lease, until: lease.ValidUntil()}
+	name, h := lease.Name(), &hold{terms: t, id: driver.HolderID(lease.Context()), by: p, lease: lease, until: lease.ValidUntil(), asked: c.began, ttl: c.ttl}
 	w.log("host %d holds %q: %v, token %d, as %s, for %v", p.on.number, name, t, lease.Token(), h.id, time.Until(h.until))
 	if !w.admit(name, h) {
 		return
@@ -90,7 +93,7 @@ func (w *world) enter(p *process, lease *dibs.Lease, t terms) {
 
 // admit reports whether h is valid, and then checks it against the others that are.
 func (w *world) admit(name string, h *hold) bool {
-	if !time.Now().Before(h.until) || w.broken[h.id] {
+	if !time.Now().Before(h.until) || w.broken[h.id] || w.exposed(h) {
 		return false
 	}
 	all := append(slices.DeleteFunc(w.holds[name], func(other *hold) bool { return !w.valid(other) }), h)
@@ -109,7 +112,7 @@ type waiter struct{ since time.Time }
 // checkOrder is for a call that began then, and has the lock.
 func (c *call) checkOrder(name string) {
 	for _, other := range c.lines[name] {
-		if other.since.Before(c.began) && c.troubledUntil.Before(other.since) && !c.breaks {
+		if other.since.Before(c.began) && c.troubledUntil.Before(other.since) && !c.breaks && !c.forgotSince(other.since) {
 			c.failf("G8: a call for %q has overtaken one that came %v earlier", name, c.began.Sub(other.since))
 		}
 	}
@@ -142,6 +145,10 @@ func (c *call) checkOutcome(ctx context.Context, err error) {
 	case errors.Is(err, errRefused):
 		if c.count("outcome refused"); !troubled {
 			c.failf("with no fault: %v", err)
+		}
+	case driver.IsRecovery(err):
+		if c.count("outcome recovering"); !hasDeadline && !c.impatient {
+			c.failf("G13: a call that waits for ever has not waited out a recovery: %v", err)
 		}
 	case errors.Is(err, dibs.ErrUnavailable):
 		if c.count("outcome unavailable"); !troubled && ctx.Err() == nil && !hasDeadline {

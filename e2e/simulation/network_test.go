@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"slices"
 	"time"
 
 	"github.com/dibs/dibs/internal/driver"
@@ -41,7 +42,12 @@ func send[T any](ctx context.Context, p *process, serve func() T) (reply T, _ er
 	}
 	giveUp := func() (none T, _ error) {
 		if oneIn(3) {
-			time.AfterFunc(upTo(maxLateness), func() { serve() })
+			incarnation := len(p.on.forgotAt)
+			time.AfterFunc(upTo(maxLateness), func() {
+				if incarnation == len(p.on.forgotAt) { // or else its connection is gone
+					serve()
+				}
+			})
 		}
 		time.Sleep(min(pick(upTo(driver.CallTimeout), driver.CallTimeout), time.Until(deadline)))
 		return none, errNoAnswer
@@ -71,7 +77,7 @@ func (p *process) signal(deliver func()) {
 }
 
 type signals struct {
-	driver.Listener
+	driver.RecoveryListener
 	p *process
 }
 
@@ -80,12 +86,12 @@ func (s signals) Granted(handOff driver.HandOff) {
 		if oneIn(20) {
 			s.Wake(handOff.ID)
 		} else {
-			s.Listener.Granted(handOff)
+			s.RecoveryListener.Granted(handOff)
 		}
 	})
 }
 
-// link is the way to memlock, whose calls do not fail. Its clock is the clients', so
+// link is the way to the store in memory, whose calls do not fail. Its clock is the clients', so
 // drift is a TTL that lasts longer or shorter.
 type link struct {
 	driver.Driver
@@ -96,8 +102,10 @@ var bg = context.Background()
 
 func first[T any](value T, _ error) T { return value }
 
+func (w *world) drift(d time.Duration) time.Duration { return time.Duration(float64(d) / w.rate) }
+
 func (l *link) drifted(req driver.Request) driver.Request {
-	req.TTL = time.Duration(float64(req.TTL) / l.p.on.rate)
+	req.TTL = l.p.on.drift(req.TTL)
 	return req
 }
 
@@ -125,11 +133,35 @@ func (l *link) Renew(_ context.Context, reqs []driver.Request) []driver.Renewal 
 	for i, req := range reqs {
 		sent[i] = l.drifted(req)
 	}
-	renewals, err := send(bg, l.p, func() []driver.Renewal { return l.Driver.Renew(bg, sent) })
-	for len(renewals) < len(reqs) {
-		renewals = append(renewals, driver.Renewal{Err: err})
+	return l.sendBatch(len(reqs), func() []driver.Renewal { return l.Driver.Renew(bg, sent) })
+}
+
+func (l *link) sendBatch(n int, serve func() []driver.Renewal) []driver.Renewal {
+	results, err := send(bg, l.p, serve)
+	if err != nil {
+		return slices.Repeat([]driver.Renewal{{Err: err}}, n)
 	}
-	return renewals
+	return results
+}
+
+func (l *link) recoverer() driver.Recoverer { return l.Driver.(driver.Recoverer) }
+
+func (l *link) RecoveryTime() time.Duration { return l.recoverer().RecoveryTime() }
+
+func (l *link) CheckIncarnation(context.Context) error {
+	_, err := send(bg, l.p, func() error { return l.recoverer().CheckIncarnation(bg) })
+	return err
+}
+
+func (l *link) Restore(_ context.Context, holders []driver.Holder) []driver.Renewal {
+	sent := slices.Clone(holders)
+	for i := range sent {
+		sent[i].Request = l.drifted(sent[i].Request)
+	}
+	return l.sendBatch(len(sent), func() []driver.Renewal {
+		l.p.on.count("restores")
+		return l.recoverer().Restore(bg, sent)
+	})
 }
 
 func (l *link) Release(_ context.Context, req driver.Request) (bool, error) {

@@ -126,7 +126,7 @@ func report(t *testing.T, total map[string]int) {
 		fmt.Fprintf(&table, "%12d  %s\n", total[what], what)
 	}
 	t.Log("\n" + table.String())
-	for _, what := range slices.Concat(stateNames, faultNames) {
+	for _, what := range slices.Concat(stateNames, faultNames, waysToForget) {
 		if total["state "+what]+total["fault "+what] == 0 && !t.Failed() {
 			t.Errorf("no seed has reached %s", what)
 		}

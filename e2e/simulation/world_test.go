@@ -13,8 +13,8 @@ import (
 
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/backend/caslock"
-	"github.com/dibs/dibs/backend/memlock"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/memstore"
 	"github.com/dibs/dibs/internal/testkit/memcas"
 )
 
@@ -27,12 +27,13 @@ const longestTTL = 20 * time.Second
 type world struct {
 	*testing.T
 	judge
+	forgetting
 	began  time.Time
 	counts map[string]int
 	events strings.Builder // printed at the end, since a system call lets other goroutines run
 
-	memory dibs.Backend  // the store, or else
-	values *memcas.Store // this one
+	memory *memstore.Memory // the store, or else
+	values *memcas.Store    // this one
 	watch  bool
 	rate   float64 // of the store's clock
 	tick   time.Duration
@@ -65,7 +66,10 @@ func newWorld(t *testing.T, counts map[string]int) *world {
 	if oneIn(48) { // seldom, and with fewer calls, since each costs thirty times as much
 		w.values, w.watch, w.tick, w.ttl, w.callsLeft = &memcas.Store{}, oneIn(2), pick(0, 0, time.Second), max(w.ttl, time.Second), 400
 	} else {
-		w.memory = memlock.New()
+		w.memory = memstore.New()
+		if !w.breaks && oneIn(2) { // a holder that was broken, and has not noticed, would come back
+			w.recovery = pick(shortRecovery, longestTTL)
+		}
 	}
 	w.calmFrom = w.callsLeft / 4
 	return w
@@ -89,7 +93,7 @@ func (w *world) failf(format string, args ...any) {
 
 func (w *world) run() {
 	defer func() { fmt.Print(w.events.String()) }()
-	w.log("caslock %v (watch %v, tick %v), rate %v, TTL %v, faults %q", w.values != nil, w.watch, w.tick, w.rate, w.ttl, w.faults)
+	w.log("caslock %v (watch %v, tick %v), rate %v, TTL %v, recovery %v, faults %q", w.values != nil, w.watch, w.tick, w.rate, w.ttl, w.recovery, w.faults)
 	hosts := make([]*host, 2+rand.N(4))
 	for i := range hosts {
 		h := &host{world: w, number: i, latency: pick(0, 2*time.Millisecond, 8*time.Millisecond)}
@@ -102,13 +106,16 @@ func (w *world) run() {
 			w.running.Go(h.suffer)
 		}
 	}
+	if w.recovery > 0 {
+		w.running.Go(w.forget)
+	}
 	stuck := time.AfterFunc(24*time.Hour, func() { panic(w.events.String() + "G2, G8: a call was never served") })
 	w.running.Wait()
 	for _, h := range hosts {
 		_ = h.locks.Close()
 	}
 	w.wantNoClaims("of a client that closed without trouble", func(claim dibs.Claim) bool {
-		return slices.ContainsFunc(hosts, func(h *host) bool { return h.troubledUntil.IsZero() && h.id == driver.ClientOf(claim.ID) })
+		return len(w.forgotAt) == 0 && slices.ContainsFunc(hosts, func(h *host) bool { return h.troubledUntil.IsZero() && h.id == driver.ClientOf(claim.ID) })
 	})
 	time.Sleep(maxLateness + 2*longestTTL)
 	w.wantNoClaims("after every TTL", func(dibs.Claim) bool { return true })
@@ -154,8 +161,9 @@ func (h *host) start() {
 		p.mutex = (*sync.Mutex)(reflect.ValueOf(client).FieldByName("mu").Addr().UnsafePointer())
 		switch {
 		case h.values == nil:
-			store, err := driver.Attach(h.memory, signals{client, p})
-			return &link{store, p}, err
+			store := h.memory.Attach(signals{client.(driver.RecoveryListener), p}, h.drift(h.recovery))
+			h.introduce(store.(driver.Recoverer))
+			return &link{store, p}, nil
 		case h.watch:
 			return driver.Attach(caslock.New(watchedValues{values{p}}), client)
 		}

@@ -292,7 +292,7 @@ func (e *Engine) dropCall(cl *claim, now life.Time, err error) {
 
 // unanswered reports whether a call that ended with err may have taken effect, or may yet.
 func unanswered(err error) bool {
-	return err != nil && !driver.Refused(err) && !errors.Is(err, driver.ErrNotSent) && !recovering(err)
+	return err != nil && !driver.Refused(err) && !errors.Is(err, driver.ErrNotSent) && !driver.IsRecovery(err)
 }
 
 func failure(err error) life.Kind {

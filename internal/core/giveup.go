@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/dibs/dibs/internal/core/life"
+	"github.com/dibs/dibs/internal/driver"
 )
 
 // silence is how much longer than usual the store may take to answer before a
@@ -66,7 +67,7 @@ func (e *Engine) whenAnswered(w *waiter) <-chan struct{} {
 	case l == nil && w.recovery == nil:
 		w.waitOver = true
 		return nil
-	case l != nil && !w.inLine() && !recovering(l.trouble):
+	case l != nil && !w.inLine() && !driver.IsRecovery(l.trouble):
 		return made(&l.answered)
 	}
 	now := make(chan struct{})

@@ -173,7 +173,7 @@ func (e *Engine) admit(l *line, now life.Time) {
 // noteTrouble fails those who are on their first attempt. The rest wait on.
 func (e *Engine) noteTrouble(w *waiter, now life.Time, err error) {
 	if l := w.line; l != nil {
-		if l.trouble == nil || recovering(l.trouble) {
+		if l.trouble == nil || driver.IsRecovery(l.trouble) {
 			for rider := l.head; rider != nil && rider.inLine(); rider = rider.next {
 				e.tell(rider.lease, Outage, rider.start, err)
 			}

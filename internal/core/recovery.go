@@ -2,7 +2,6 @@ package core
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -260,9 +259,4 @@ func (e *Engine) noteRecovery(w *waiter, now life.Time, err error) {
 	}
 	l.trouble, l.toldUpTo = err, e.arrivals
 	closeIfMade(&l.answered)
-}
-
-func recovering(err error) bool {
-	_, is := errors.AsType[*driver.RecoveryError](err)
-	return is
 }

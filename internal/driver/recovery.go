@@ -2,6 +2,7 @@ package driver
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 )
@@ -77,6 +78,12 @@ func (e *RecoveryError) Error() string {
 }
 
 func (e *RecoveryError) Unwrap() error { return ErrUnavailable }
+
+// IsRecovery reports whether err is a RecoveryError.
+func IsRecovery(err error) bool {
+	_, is := errors.AsType[*RecoveryError](err)
+	return is
+}
 
 // CheckRecovery returns an ErrInvalid unless d is fit to be a recovery time.
 func CheckRecovery(d time.Duration) error {

@@ -11,23 +11,29 @@ import (
 	"github.com/dibs/dibs/internal/driver/lockstate"
 )
 
-// Snapshot returns a function that makes the store forget all later writes, as a new
-// incarnation: that of a restart, or else of a failover. It is for one use.
-func (m *Memory) Snapshot() (rollBack func(restart bool)) {
+// Snapshot is a store's data at one time.
+type Snapshot data
+
+// Snapshot copies what the store has now.
+func (m *Memory) Snapshot() Snapshot {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	kept := data{map[string]*lockstate.State{}, maps.Clone(m.records), maps.Clone(m.tombstones), m.mark}
+	kept := Snapshot{map[string]*lockstate.State{}, maps.Clone(m.records), maps.Clone(m.tombstones), m.mark}
 	for name, lock := range m.locks {
 		kept.locks[name] = &lockstate.State{Holders: slices.Clone(lock.Holders), Waiters: slices.Clone(lock.Waiters)}
 	}
-	return func(restart bool) {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		m.incarnation++
-		m.data, m.started = kept, time.Time{}
-		if restart {
-			m.started = time.Now()
-		}
+	return kept
+}
+
+// RollBack begins a new incarnation that has only kept, which it uses up: that of a
+// restart, or else of a failover.
+func (m *Memory) RollBack(kept Snapshot, restart bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.incarnation++
+	m.data, m.started = data(kept), time.Time{}
+	if restart {
+		m.started = time.Now()
 	}
 }
 

@@ -14,15 +14,15 @@ func TestG13_Recovery(t *testing.T) {
 		t.Run(way, func(t *testing.T) {
 			t.Parallel()
 			memory := New()
-			rollBack := memory.Snapshot()
+			kept := memory.Snapshot()
 			store := drivertest.Forgetful{
 				Backend: func(_ *testing.T, recovery time.Duration) dibs.Backend {
 					return driver.NewBackend(func(client driver.Listener) (driver.Driver, error) { return memory.Attach(client, recovery), nil })
 				},
-				Forget: func() { rollBack(way != "failover") },
+				Forget: func() { memory.RollBack(kept, way != "failover") },
 			}
 			if way != "empty" {
-				store.Snapshot = func() { rollBack = memory.Snapshot() }
+				store.Snapshot = func() { kept = memory.Snapshot() }
 			}
 			drivertest.RunRecovery(t, store)
 		})

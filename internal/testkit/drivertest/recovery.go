@@ -3,7 +3,6 @@ package drivertest
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -215,7 +214,7 @@ func (f *forgetting) restoreFollowsTheRule() stages {
 			restore(later, ahead, true, "a higher token")
 			restore(later, ahead, true, "a replay")
 			restore(first, ahead-1, false, "a lower token")
-			if _, err := p.Break(f.ctx, later.Name, later.ID); !errors.As(err, new(*driver.RecoveryError)) {
+			if _, err := p.Break(f.ctx, later.Name, later.ID); !driver.IsRecovery(err) {
 				f.Fatalf("Break in a recovery says %v", err)
 			}
 			waiter.Wait = true
@@ -244,7 +243,7 @@ func (f *forgetting) newcomersWait() stages {
 			tried = f.start(f.ctx, newcomer, "tried", dibs.WithWait(0))
 			waited = f.start(f.ctx, newcomer, "waited")
 			_, err := newcomer.take(f.ctx, "impatient", dibs.WithWait(time.Millisecond))
-			if f.wantErr(err, dibs.ErrUnavailable); !errors.As(err, new(*driver.RecoveryError)) {
+			if f.wantErr(err, dibs.ErrUnavailable); !driver.IsRecovery(err) {
 				f.Fatalf("the error does not name the recovery: %v", err)
 			}
 		},

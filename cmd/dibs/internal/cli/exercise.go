@@ -41,6 +41,9 @@ func exercise(ctx context.Context, at address) (findings []finding, _ error) {
 		if errors.Is(err, dibs.ErrInvalid) && t.first == nil {
 			return nil, err
 		}
+		if isRecovery(err) {
+			return append(findings, finding{Check: step.check, Verdict: verdictUnknown, Detail: describe(err)}), nil
+		}
 		if err != nil {
 			return append(findings, finding{Check: step.check, Verdict: verdictFailed, Detail: describe(err)}), nil
 		}
@@ -75,7 +78,7 @@ func (t *trial) connect(ctx context.Context) (_ string, err error) {
 
 func (t *trial) lock(ctx context.Context) (_ string, err error) {
 	start := time.Now()
-	if t.lease, err = t.first.TryAcquire(ctx, t.name); err != nil {
+	if t.lease, err = t.first.Acquire(ctx, t.name, dibs.WithWait(time.Millisecond)); err != nil { // TryAcquire would wait out a recovery
 		return "", err
 	}
 	took := time.Since(start)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"io"
 	"strings"
 	"time"
 
@@ -15,7 +16,8 @@ const defaultTTL = 15 * time.Second
 
 // askFlags say how to ask for a lock.
 type askFlags struct {
-	set *pflag.FlagSet
+	set    *pflag.FlagSet
+	stderr func() io.Writer
 
 	nonblock, shared, exclusive bool
 	wait                        duration
@@ -24,7 +26,7 @@ type askFlags struct {
 }
 
 func (f *askFlags) addTo(cmd *cobra.Command) {
-	f.set = cmd.Flags()
+	f.set, f.stderr = cmd.Flags(), cmd.ErrOrStderr
 	f.set.SortFlags = false
 	f.set.BoolVarP(&f.nonblock, "nonblock", "n", false, "fail at once if the lock is busy")
 	f.set.VarP(&f.wait, "wait", "w", "fail if the lock is still busy after this long (default: wait for ever)")
@@ -66,7 +68,7 @@ func (f *askFlags) options(defaultLabel string) []dibs.ClientOption {
 		label = oneLine(defaultLabel)
 		label = strings.ToValidUTF8(label[:min(len(label), maxLabel)], "")
 	}
-	opts := []dibs.ClientOption{dibs.WithLabel(label)}
+	opts := []dibs.ClientOption{dibs.WithLabel(label), dibs.WithObserver(tellOfRecovery(f.stderr()))}
 	if f.nonblock || f.set.Changed("wait") {
 		opts = append(opts, dibs.WithWait(time.Duration(f.wait)))
 	}

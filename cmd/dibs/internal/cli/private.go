@@ -79,6 +79,9 @@ const (
 	verdictUnknown = driver.Unknown
 )
 
+// isRecovery reports whether err says that the store grants nothing for now.
+func isRecovery(err error) bool { return driver.IsRecovery(err) }
+
 // diagnose has the backend look at its store's set-up.
 func diagnose(ctx context.Context, url string) []finding {
 	store, err := driver.Open(ctx, url, bystander(driver.NewClientID()))

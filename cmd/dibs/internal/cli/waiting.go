@@ -3,10 +3,12 @@ package cli
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/term"
@@ -53,6 +55,20 @@ func showWaiting(ctx context.Context, client *dibs.Client, self *supervise.Runne
 	return func() {
 		cancel()
 		drawing.Wait()
+	}
+}
+
+// tellOfRecovery explains a wait that even -n makes. It says so once, and never in
+// between the command's own output.
+func tellOfRecovery(stderr io.Writer) dibs.Observer {
+	var done atomic.Bool
+	return func(_ context.Context, event dibs.Event) {
+		switch {
+		case event.Kind == dibs.EventAcquired:
+			done.Store(true)
+		case event.Kind == dibs.EventRecovery && done.CompareAndSwap(false, true):
+			fmt.Fprintln(stderr, "dibs: waiting:", describe(event.Err))
+		}
 	}
 }
 
