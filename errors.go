@@ -60,6 +60,12 @@ func (e *BusyError) Error() string {
 	switch h := e.Holder; {
 	case h == nil:
 		return text
+	case h.Foreign && h.Label == "":
+		return text + " is held by another program"
+	case h.Foreign:
+		return fmt.Sprintf("%s is held by another program (%q)", text, h.Label)
+	case h.Host == "" && h.PID == 0: // the store did not tell
+		return text
 	case h.Label == "":
 		return fmt.Sprintf("%s is held by pid %d on %q", text, h.PID, h.Host)
 	default:

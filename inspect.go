@@ -39,7 +39,7 @@ type Claim struct {
 
 	Host  string // where its process runs
 	PID   int    // of that process
-	Label string // from [WithLabel]
+	Label string // from [WithLabel]; if Foreign, the name that the holder has in the store, if any
 
 	Age       time.Duration // since it was granted, or began to wait; 0 if unknown
 	Remaining time.Duration // until it expires unless renewed; 0 if unknown or never
@@ -70,9 +70,9 @@ func (c *Client) List(ctx context.Context, prefix string) iter.Seq2[Status, erro
 }
 
 // Watch yields the status of a lock now, and again within a second of each change
-// of its holders' IDs. Quick changes may merge. A client polls a name twice a second,
-// however many watch it. With [WithLabel] on [Client.Lead], this is how followers
-// find their leader.
+// of its holders, foreign ones included. Quick changes may merge. A client polls a name
+// twice a second, however many watch it. With [WithLabel] on [Client.Lead], this is how
+// followers find their leader.
 //
 // An outage is yielded once, as [ErrUnavailable], and the status follows when it is
 // over. Any other error is the last element: [ErrClosed], [ErrInvalid], or ctx's.

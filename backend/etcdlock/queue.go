@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
@@ -15,6 +16,7 @@ import (
 // claim is a key in the range of a lock.
 type claim struct {
 	*mvccpb.KeyValue
+	leaf  string // what follows the lock's name
 	id    string // empty if it is foreign
 	mode  driver.Mode
 	limit int
@@ -50,7 +52,12 @@ func (c claim) token() int64 {
 }
 
 func (c claim) entry(holds bool) driver.Entry {
-	e := driver.Entry{ID: c.id, Mode: c.mode, Limit: c.limit, Owner: c.details().Owner, Foreign: c.id == ""}
+	if c.id == "" {
+		// An Election stores its proposal. A Mutex has only its lease, after which it names its key.
+		label := cmp.Or(driver.ForeignLabel(c.Value), driver.ForeignLabel([]byte(c.leaf)))
+		return driver.Entry{Mode: c.mode, Owner: driver.Owner{Label: label}, Foreign: true, ForeignID: strconv.FormatInt(c.CreateRevision, 10)}
+	}
+	e := driver.Entry{ID: c.id, Mode: c.mode, Limit: c.limit, Owner: c.details().Owner}
 	if holds {
 		e.Token = c.token()
 	}
@@ -65,7 +72,7 @@ func (l layout) queue(kvs []*mvccpb.KeyValue) queue {
 	q := make(queue, len(kvs))
 	for i, kv := range kvs {
 		_, leaf := l.split(string(kv.Key))
-		q[i].KeyValue = kv
+		q[i].KeyValue, q[i].leaf = kv, leaf
 		q[i].id, q[i].mode, q[i].limit = parseLeaf(leaf)
 	}
 	slices.SortStableFunc(q, func(a, b claim) int { return cmp.Compare(a.CreateRevision, b.CreateRevision) })

@@ -35,6 +35,7 @@ func gather(nodes int, views [][]driver.Entry, sure func(view int) bool) []*sigh
 				byID[entry.ID], all = seen, append(all, seen)
 			}
 			seen.Age, seen.Token = max(seen.Age, entry.Age), max(seen.Token, entry.Token)
+			seen.ForeignID = max(seen.ForeignID, entry.ForeignID) // whichever node answered first
 			seen.remaining = append(seen.remaining, entry.Remaining)
 			if sure(v) {
 				seen.votes.Yes++

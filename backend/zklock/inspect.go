@@ -67,7 +67,10 @@ func (s *store) status(conn *session, name string, clock func() *reading) (drive
 
 // entryOf is what a node's name tells.
 func entryOf(n zknode.Node) *driver.Entry {
-	return &driver.Entry{ID: n.ID, Mode: n.Mode, Limit: n.Limit, Foreign: n.ID == ""}
+	if n.ID == "" {
+		return &driver.Entry{Mode: n.Mode, Foreign: true, ForeignID: n.Name}
+	}
+	return &driver.Entry{ID: n.ID, Mode: n.Mode, Limit: n.Limit}
 }
 
 // describe returns nil if the node has gone.
@@ -83,7 +86,9 @@ func (conn *session) describe(lock string, n zknode.Node, clock func() *reading)
 	if now := clock(); now != nil {
 		entry.Age = max(now.latest().Sub(time.UnixMilli(stat.Mtime)), 0)
 	}
-	if !entry.Foreign {
+	if entry.Foreign {
+		entry.Owner.Label = driver.ForeignLabel(data)
+	} else {
 		_ = json.Unmarshal(data, &entry.Owner) // the claim counts even if its data was tampered with
 		if n.Mode == driver.Exclusive {
 			entry.Token = stat.Czxid

@@ -288,6 +288,6 @@ func TestABusyReplyDescribesTheHolder(t *testing.T) {
 		token := b.ask(req, true).Token
 		wantHolder(req.Name, driver.Entry{ID: req.ID, Mode: req.Mode, Limit: req.Limit, Token: token, Owner: owner})
 	}
-	other.put(root+"/theirs/lock-", nil, zk.FlagEphemeralSequential)
-	wantHolder("theirs", driver.Entry{Mode: driver.Exclusive, Foreign: true})
+	node := other.put(root+"/theirs/lock-", nil, zk.FlagEphemeralSequential)
+	wantHolder("theirs", driver.Entry{Mode: driver.Exclusive, Foreign: true, ForeignID: strings.TrimPrefix(node, root+"/theirs/")})
 }

@@ -70,6 +70,9 @@ func (r *reading) holderIDs() []string {
 	ids := make([]string, len(r.status.Holders))
 	for i, holder := range r.status.Holders {
 		ids[i] = holder.ID
+		if holder.Foreign {
+			ids[i] = holder.ForeignID + "\x00" + holder.Owner.Label
+		}
 	}
 	slices.Sort(ids)
 	return ids

@@ -126,4 +126,8 @@ type Entry struct {
 	Age       time.Duration // since the grant, or since it joined the queue; 0 if unknown
 	Remaining time.Duration // 0 if unknown or unlimited
 	Foreign   bool          // written by something other than dibs
+
+	// ForeignID tells a foreign claim from the next, where Owner.Label does not. It is
+	// never shown, since it may be what lets its owner release the lock.
+	ForeignID string
 }

@@ -54,6 +54,14 @@ func CheckText(what, text string, limit int) error {
 	return nil
 }
 
+// ForeignLabel returns what another program stored with its claim, if that is fit to be a label.
+func ForeignLabel(data []byte) string {
+	if CheckText("label", string(data), MaxLabel) != nil {
+		return ""
+	}
+	return string(data)
+}
+
 // NewClientID returns a random identity for a client.
 func NewClientID() string {
 	var random [ClientIDLength / 2]byte

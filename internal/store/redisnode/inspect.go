@@ -106,7 +106,7 @@ func parseStatus(name string, now int64, reply any) (driver.Status, error) {
 	if left != absent && !IsMarker(value) {
 		holder, ours := ParseHolder(value, now)
 		if !ours {
-			holder = driver.Entry{Mode: driver.Exclusive, Foreign: true}
+			holder = driver.Entry{Mode: driver.Exclusive, Foreign: true, ForeignID: value}
 		}
 		holder.Remaining = time.Duration(max(left, 0)) * time.Millisecond
 		status.Holders = append(status.Holders, holder)

@@ -51,8 +51,10 @@ func claimsAsJSON(claims []dibs.Claim) []claimJSON {
 // who names a holder or a waiter.
 func who(c dibs.Claim) string {
 	switch {
-	case c.Foreign:
+	case c.Foreign && c.Label == "":
 		return "(foreign)"
+	case c.Foreign:
+		return shown(c.Label) + " (foreign)"
 	case c.Label == "":
 		return fmt.Sprintf("%s:%d", shown(c.Host), c.PID)
 	}
