@@ -7,8 +7,8 @@ import (
 	"os/exec"
 	"testing"
 
-	"github.com/dibs/dibs/e2e/internal/released"
 	"github.com/dibs/dibs/e2e/mixed/peer"
+	"github.com/dibs/dibs/internal/testkit/released"
 	"github.com/dibs/dibs/internal/testkit/rig"
 )
 
@@ -17,6 +17,8 @@ type version struct {
 	name string
 	*rpc.Client
 }
+
+func (v version) isFirst() bool { return v.name == released.First }
 
 func startCheckout(t *testing.T) version {
 	ours, theirs := net.Pipe()
@@ -27,7 +29,11 @@ func startCheckout(t *testing.T) version {
 }
 
 func startRelease(t *testing.T, commit string) version {
-	cmd := exec.CommandContext(t.Context(), released.Build(t, commit, "testdata/main.go", map[string]string{"e2e/mixed/peer/peer.go": "peer/peer.go"}))
+	files := map[string]string{"e2e/guest/main.go": "e2e/mixed/testdata/later.go", "e2e/mixed/peer": "e2e/mixed/peer"}
+	if commit == released.First {
+		files = map[string]string{"e2e/guest/main.go": "e2e/mixed/testdata/first.go", "e2e/mixed/peer/peer.go": "e2e/mixed/peer/peer.go"}
+	}
+	cmd := exec.CommandContext(t.Context(), released.Build(t, commit, "e2e/guest", files))
 	cmd.Stderr = os.Stderr
 	requests, err := cmd.StdinPipe()
 	must(t, err)

@@ -1,72 +1,81 @@
 package mixed
 
 import (
-	"context"
-	"strings"
+	"bytes"
+	"errors"
+	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/e2e/mixed/peer"
 	"github.com/dibs/dibs/internal/testkit/rig"
 )
 
-// jobsBeside checks what this checkout stores for tickets and periods against a
-// release that has neither.
-func jobsBeside(t *testing.T, s store, release version) {
-	url := s.urlOf("jobs" + release.name)
-	locks, err := dibs.Open(t.Context(), url, dibs.WithTTL(30*time.Second))
-	must(t, err)
-	defer locks.Close()
-	old := release.open(t, url)
+var ticketChecks = map[string]func(*testing.T, scene){
+	"ATicketIsExtendedAndResumedOnce": func(t *testing.T, s scene) {
+		holder := s.a.acquire(t, peer.Args{Name: s.lock})
+		ticket := holder.detach(t)
+		s.b.wantBusy(t, peer.Args{Name: s.lock})
 
-	_, err = locks.OncePer(t.Context(), "job", time.Hour, func(context.Context, time.Time) error { return nil })
-	must(t, err)
-	if _, err := old.call("Once", peer.Args{Name: "job", Wait: rig.Patience}); err == nil || !strings.Contains(err.Error(), "upgrade dibs") {
-		t.Fatalf("the release met a period's record with %v", err)
-	}
-	for _, value := range []string{"first", "second"} {
-		if found, err := locks.Forget(t.Context(), "job"); !found || err != nil {
-			t.Fatalf("Forget gave %v, %v", found, err)
+		s.b.must(t, "ExtendTicket", peer.Args{Ticket: ticket, Hold: 24 * time.Hour})
+		if holders := s.a.inspect(t, s.lock).Holders; len(holders) != 1 || holders[0].Remaining < 23*time.Hour {
+			t.Fatalf("after the extension %s sees the holders %+v", s.a.name, holders)
 		}
-		old.must(t, "Once", peer.Args{Name: "job", Value: []byte(value), Wait: rig.Patience})
-		if result, _, err := locks.Recall(t.Context(), "job"); string(result.Value) != value || result.Remaining < 50*time.Minute {
-			t.Fatalf("Recall gave %+v, %v, want %q", result, err, value)
+
+		resumed := lease{client: s.b, Result: s.b.must(t, "Resume", peer.Args{Ticket: ticket})}
+		t.Cleanup(func() { _ = resumed.release() })
+		resumed.wantAfter(t, holder)
+		if _, err := s.a2.call("Resume", peer.Args{Ticket: ticket}); !errors.Is(err, peer.ErrLost) {
+			t.Fatalf("the second resumption gave %v", err)
 		}
-	}
-	if !s.noTickets {
-		ticketsBeside(t, locks, old, func() client { return release.open(t, url) })
-	}
+		s.a.wantBusy(t, peer.Args{Name: s.lock})
+		resumed.wantValid(t)
+		must(t, resumed.release())
+		s.a.acquire(t, peer.Args{Name: s.lock}).wantAfter(t, resumed)
+	},
+
+	"AReadersTicketIsReleased": func(t *testing.T, s scene) {
+		ticket := s.a.acquire(t, peer.Args{Name: s.lock, Shared: true}).detach(t)
+		s.b.wantBusy(t, peer.Args{Name: s.lock})
+		waiter := s.a2.start(t, peer.Args{Name: s.lock, Wait: rig.Patience})
+		s.b.must(t, "ReleaseTicket", peer.Args{Ticket: ticket})
+		granted(t, waiter).wantValid(t)
+	},
 }
 
-func ticketsBeside(t *testing.T, locks *dibs.Client, old client, openOld func() client) {
-	tickets := map[string]dibs.Ticket{}
-	for name, mode := range map[string]dibs.Option{"exclusive": dibs.WithExclusive(), "shared": dibs.WithShared()} {
-		lease, err := locks.Acquire(t.Context(), name, mode)
-		if err == nil {
-			tickets[name], err = lease.Detach(t.Context(), 30*24*time.Hour)
-			_ = lease.Release(t.Context())
-		}
-		must(t, err)
-	}
-	time.Sleep(1100 * time.Millisecond) // after which a new SQL client's first sweep takes idle rows
-	sweeper := openOld()
-	for name := range tickets {
-		sweeper.wantBusy(t, peer.Args{Name: name})
-	}
-	sweeper.must(t, "Close", peer.Args{}) // which waits for that sweep
+func (l lease) detach(t *testing.T) (ticket string) {
+	t.Helper()
+	return l.must(t, "Detach", peer.Args{Lease: l.Lease, Hold: time.Hour}).Ticket
+}
 
-	for name, ticket := range tickets {
-		if holders := old.inspect(t, name).Holders; len(holders) != 1 || holders[0].Remaining < 29*24*time.Hour {
-			t.Fatalf("the release sees the holders %+v", holders)
+var periodChecks = map[string]func(*testing.T, scene){
+	"OncePer_ARunIsSeenAndForgotten": func(t *testing.T, s scene) {
+		job := peer.Args{Name: s.lock, Wait: rig.Patience}
+		if first, second := s.a.must(t, "OncePer", job).Ran, s.b.must(t, "OncePer", job).Ran; !first || second {
+			t.Fatalf("whether the first call ran is %v, and the second %v", first, second)
 		}
-		waiter := old.start(t, peer.Args{Name: name, Wait: rig.Patience})
-		lease, err := locks.Resume(t.Context(), ticket)
-		must(t, err)
-		old.wantBusy(t, peer.Args{Name: name})
-		must(t, lease.Release(t.Context()))
-		if next := granted(t, waiter); next.Token <= lease.Token() {
-			t.Fatalf("token %d came after %d", next.Token, lease.Token())
+		if own, seen := s.a.must(t, "Recall", job), s.b.must(t, "Recall", job); !seen.Found || !bytes.Equal(seen.Once.Value, own.Once.Value) {
+			t.Fatalf("%s recalls %q, want %q", s.b.name, seen.Once.Value, own.Once.Value)
 		}
-	}
+		if !s.b.must(t, "Forget", job).Found {
+			t.Fatal("there was nothing to forget")
+		}
+		if !s.a.must(t, "OncePer", job).Ran {
+			t.Fatal("the forgotten job did not run again")
+		}
+	},
+
+	"OncePer_DuplicatesRunOnce": func(t *testing.T, s scene) {
+		var runs atomic.Int64
+		together(t, s.clients(), func(c client) error {
+			result, err := c.call("OncePer", peer.Args{Name: s.lock, Work: 30 * time.Millisecond, Wait: rig.Patience})
+			if result.Ran {
+				runs.Add(1)
+			}
+			return err
+		})
+		if runs.Load() != 1 {
+			t.Fatalf("the job ran %d times", runs.Load())
+		}
+	},
 }

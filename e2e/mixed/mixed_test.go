@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"sync"
@@ -13,12 +14,13 @@ import (
 	"time"
 
 	"github.com/dibs/dibs"
-	"github.com/dibs/dibs/e2e/internal/released"
 	"github.com/dibs/dibs/e2e/mixed/peer"
+	"github.com/dibs/dibs/internal/testkit/released"
 	"github.com/dibs/dibs/internal/testkit/rig"
 )
 
 func TestG12_ReleasesShareAStore(t *testing.T) {
+	t.Setenv("KUBECONFIG", filepath.Join(t.TempDir(), "kubeconfig")) // before the releases start
 	checkout := startCheckout(t)
 	var releases []version
 	for _, commit := range released.Commits {
@@ -26,12 +28,19 @@ func TestG12_ReleasesShareAStore(t *testing.T) {
 	}
 	for name, start := range servers {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+			if name != "kubernetes" { // an API server needs both cores of a small machine
+				t.Parallel()
+			}
 			for _, s := range start(t) {
 				for _, release := range releases {
+					if s.notInFirst && release.isFirst() {
+						continue
+					}
 					t.Run(s.name+"/made-by-"+release.name, func(t *testing.T) { share(t, s, release, checkout) })
 					t.Run(s.name+"/joined-by-"+release.name, func(t *testing.T) { share(t, s, checkout, release) })
-					t.Run(s.name+"/jobs-beside-"+release.name, func(t *testing.T) { jobsBeside(t, s, release) })
+					if release.isFirst() {
+						t.Run(s.name+"/jobs-beside-"+release.name, func(t *testing.T) { jobsBeside(t, s, release) })
+					}
 				}
 			}
 		})
@@ -49,7 +58,7 @@ func (s scene) clients() []client { return []client{s.a, s.b, s.a2, s.b2} }
 
 // share has maker set up a store, and runs each check both ways on it.
 func share(t *testing.T, s store, maker, joiner version) {
-	url := s.urlOf("m" + maker.name + "_" + joiner.name)
+	url := s.urlOf(t, "m"+maker.name+"_"+joiner.name)
 	made := maker.open(t, url)
 	first := made.acquire(t, peer.Args{Name: "first"})
 	must(t, first.release())
@@ -58,6 +67,13 @@ func share(t *testing.T, s store, maker, joiner version) {
 	joined := joiner.open(t, url)
 	joined.acquire(t, peer.Args{Name: "first"}).wantAfter(t, first)
 	made2, joined2 := maker.open(t, url), joiner.open(t, url)
+	checks := maps.Clone(lockChecks)
+	if !maker.isFirst() && !joiner.isFirst() {
+		maps.Copy(checks, periodChecks)
+		if !s.noTickets {
+			maps.Copy(checks, ticketChecks)
+		}
+	}
 	for _, name := range slices.Sorted(maps.Keys(checks)) {
 		for _, way := range []scene{{store: s, a: made, a2: made2, b: joined, b2: joined2}, {store: s, a: joined, a2: joined2, b: made, b2: made2}} {
 			// Each store escapes some of these characters, and releases have to agree on how.
@@ -70,7 +86,7 @@ func share(t *testing.T, s store, maker, joiner version) {
 	}
 }
 
-var checks = map[string]func(*testing.T, scene){
+var lockChecks = map[string]func(*testing.T, scene){
 	"G1_AHolderExcludesEveryMode": func(t *testing.T, s scene) {
 		holder := s.a.acquire(t, peer.Args{Name: s.lock})
 		s.b.wantBusy(t, peer.Args{Name: s.lock})

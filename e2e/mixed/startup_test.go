@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dibs/dibs/e2e/internal/released"
+	"github.com/dibs/dibs/internal/testkit/released"
 	"github.com/dibs/dibs/internal/testkit/rig"
 )
 
@@ -15,7 +15,7 @@ import (
 // what each store's client adds to every start.
 func BenchmarkStartUp(b *testing.B) {
 	times := map[string][]time.Duration{}
-	programs := map[string]string{"release": released.Unpack(b, released.Commits[0]), "checkout": "../.."}
+	programs := map[string]string{"release": released.Unpack(b, released.First), "checkout": "../.."}
 	for name, source := range programs {
 		programs[name] = filepath.Join(b.TempDir(), "dibs.exe")
 		rig.Run(b, rig.Spec{Path: "go", Args: []string{"build", "-buildvcs=false", "-o", programs[name], "./cmd/dibs"}, Dir: source})

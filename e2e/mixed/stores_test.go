@@ -2,13 +2,21 @@ package mixed
 
 import (
 	"net/url"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
+	_ "github.com/dibs/dibs/backend/etcdlock"
+	_ "github.com/dibs/dibs/backend/kubelock"
+	_ "github.com/dibs/dibs/examples/natslock"
+	"github.com/dibs/dibs/internal/testkit/released"
 	"github.com/dibs/dibs/internal/testkit/rig"
+	"github.com/dibs/dibs/internal/testkit/rig/etcdrig"
+	"github.com/dibs/dibs/internal/testkit/rig/kuberig"
 	"github.com/dibs/dibs/internal/testkit/rig/mysqlrig"
+	"github.com/dibs/dibs/internal/testkit/rig/natsrig"
 	"github.com/dibs/dibs/internal/testkit/rig/pgrig"
 	"github.com/dibs/dibs/internal/testkit/rig/redisrig"
 	"github.com/dibs/dibs/internal/testkit/rig/zkrig"
@@ -19,10 +27,19 @@ type store struct {
 	name string
 	url  string // with SPACE for a word that sets one test's locks apart
 
+	// prepare sets them apart where the URL cannot. It lasts until the next call.
+	prepare func(*testing.T)
+
 	unordered, noShared, noPermits, noTickets bool
+	notInFirst                                bool // the first release lacks its backend
 }
 
-func (s store) urlOf(space string) string { return strings.Replace(s.url, "SPACE", space, 1) }
+func (s store) urlOf(t *testing.T, space string) string {
+	if s.prepare != nil {
+		s.prepare(t)
+	}
+	return strings.Replace(s.url, "SPACE", space, 1)
+}
 
 // steady keeps a loaded machine from causing failovers.
 var steady = redisrig.Options{FailAfter: time.Minute}
@@ -57,6 +74,21 @@ var servers = map[string]func(*testing.T) []store{
 	},
 	"zookeeper": func(t *testing.T) []store {
 		return []store{{name: "root", url: zkrig.Start(t).URL() + "/SPACE", noTickets: true}}
+	},
+	"etcd": func(t *testing.T) []store {
+		return []store{{name: "prefix", url: etcdrig.Start(t).URL() + "/SPACE", noTickets: true, notInFirst: true}}
+	},
+	"kubernetes": func(t *testing.T) []store {
+		// An upgrade must not need more rights than an administrator gave the release.
+		role, err := os.ReadFile(filepath.Join(released.Unpack(t, released.Commits[1]), "backend/kubelock/deploy/role.yaml"))
+		must(t, err)
+		server := kuberig.Start(t)
+		return []store{{name: "namespace", url: "k8s://", notInFirst: true, prepare: func(t *testing.T) {
+			must(t, os.Rename(server.Namespace(t, string(role)).Kubeconfig(t, server.Addr), os.Getenv("KUBECONFIG")))
+		}}}
+	},
+	"nats": func(t *testing.T) []store {
+		return []store{{name: "bucket", url: natsrig.Start(t).URL() + "/SPACE", notInFirst: true}}
 	},
 	"sqlite": func(t *testing.T) []store {
 		return []store{{name: "file", url: "sqlite://" + filepath.Join(rig.Dir(t), "SPACE.db")}}

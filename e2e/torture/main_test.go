@@ -17,7 +17,7 @@ import (
 
 	"github.com/redis/go-redis/v9/logging"
 
-	"github.com/dibs/dibs/e2e/internal/released"
+	"github.com/dibs/dibs/internal/testkit/released"
 	"github.com/dibs/dibs/internal/testkit/rig"
 )
 
@@ -78,7 +78,7 @@ func TestTorture(t *testing.T) {
 	p.spread = setting(t, "DIBS_TORTURE_SPREAD", strconv.Atoi, p.spread)
 	p.holds = setting(t, "DIBS_TORTURE_ACQUISITIONS", strconv.Atoi, 0)
 	p.seed = setting(t, "DIBS_TORTURE_SEED", strconv.Atoi, p.seed)
-	p.release = released.Build(t, released.Commits[0], "testdata/released.go", nil)
+	p.release = released.Build(t, released.First, "e2e/guest", map[string]string{"e2e/guest/main.go": "e2e/torture/testdata/released.go"})
 	chosen := chosenTargets(t, "all")
 	if p.pace == 0 { // one uses up the machine
 		for _, name := range chosen {

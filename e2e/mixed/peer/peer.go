@@ -1,5 +1,5 @@
-// Package peer lets a test drive dibs clients by remote calls. It is compiled
-// into every release, so it uses only what the first one exports.
+// Package peer lets a test drive dibs clients by remote calls. This file is
+// compiled into every release, so it uses only what the first one exports.
 package peer
 
 import (
@@ -63,7 +63,10 @@ type Args struct {
 
 	HolderID string
 	Value    []byte
-	Work     time.Duration // how long Once's function takes
+	Work     time.Duration // how long the function of Once or OncePer takes
+
+	Ticket string
+	Hold   time.Duration
 }
 
 // Result is the results of every method.
@@ -75,6 +78,10 @@ type Result struct {
 	Statuses []dibs.Status
 	Broken   bool
 	Once     dibs.Result
+
+	Ticket string
+	Ran    bool
+	Found  bool
 }
 
 var ctx = context.Background()

@@ -1,4 +1,4 @@
-// This program is built inside a release. It serves package peer on its standard streams.
+// This program is built inside the first release. It serves package peer on its standard streams.
 package main
 
 import (
