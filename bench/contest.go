@@ -47,6 +47,14 @@ func reused(w workload) workload {
 	return w
 }
 
+// route leads to the store at the workload's distance.
+func (w workload) route(t rig.T, s store) route {
+	if w.delay == 0 {
+		return direct
+	}
+	return s.proxied(t).delayed(w.delay).route
+}
+
 func (w workload) name(run string, goroutine, call int) string {
 	switch w.names {
 	case newNames:
@@ -76,16 +84,21 @@ type contest struct {
 	work  *counter // only for oneName
 }
 
+func newContest(t rig.T, s store, w workload) contest {
+	c := contest{workload: w, store: s}
+	if w.names == oneName {
+		c.work = newCounter(t)
+	}
+	return c
+}
+
 // holdContest runs one contender after another, and prints their figures. The first is ours.
 func holdContest(t rig.T, s store, w workload, field []contender) {
 	field = slices.DeleteFunc(field, func(c contender) bool { return !contenderFilter.matches(c.name) })
 	if len(field) == 0 {
 		t.Fatalf("-only matches no contender")
 	}
-	c := contest{workload: w, store: s}
-	if w.names == oneName {
-		c.work = newCounter(t)
-	}
+	c := newContest(t, s, w)
 	if s.warmUp > 0 {
 		for _, who := range field {
 			contest{workload: spread, store: s}.run(t, who, s.warmUp)
@@ -131,7 +144,7 @@ func median[E any, T cmp.Ordered](items []E, figure func(E) T) T {
 func itself(d time.Duration) time.Duration { return d }
 
 const (
-	// leadIn comes before each run and does not count: pools fill, and the queue forms.
+	// leadIn comes before each run and does not count: pools fill, and the queue forms. A short run has a shorter one.
 	leadIn = 200 * time.Millisecond
 
 	// overtime bounds a run whose contender has stalled.
@@ -165,7 +178,7 @@ func (c contest) race(t rig.T, locks []lockFunc, prefix string, length time.Dura
 	var failures, inTime atomic.Int64
 	var workers sync.WaitGroup
 	waits, errs := make([][]time.Duration, c.clients*c.goroutines), make([]error, c.clients*c.goroutines)
-	start := time.Now().Add(leadIn)
+	start := time.Now().Add(min(leadIn, length/2))
 	end := start.Add(length)
 	for i := range waits {
 		workers.Go(func() {

@@ -48,10 +48,18 @@ func heldName(i int) string { return "held" + strconv.Itoa(i) }
 
 func measureListing(t rig.T, s store) {
 	count := countOr(100_000)
+	holdMany(t, s, count)
+	fmt.Printf("  %d locks are listed in %.2f s\n", count, timeListing(t, s, count).Seconds())
+}
+
+func holdMany(t rig.T, s store, count int) {
 	holders := []*dibs.Client{openDibs(t, s.url), openDibs(t, s.url)} // one ZooKeeper client cannot hold them all
 	fill(t, make([]*dibs.Lease, count), func(i int) (*dibs.Lease, error) {
 		return holders[i%len(holders)].Acquire(background, heldName(i), dibs.WithTTL(time.Hour))
 	})
+}
+
+func timeListing(t rig.T, s store, count int) time.Duration {
 	lister := openDibs(t, s.url)
 	start, listed := time.Now(), 0
 	for _, err := range lister.List(background, "held") {
@@ -61,16 +69,22 @@ func measureListing(t rig.T, s store) {
 	if listed != count {
 		t.Fatalf("%d of %d locks were listed", listed, count)
 	}
-	fmt.Printf("  %d locks are listed in %.2f s\n", count, time.Since(start).Seconds())
+	return time.Since(start)
+}
+
+const smallCrowd, largeCrowd = 10, 1_000
+
+func holdShared(t rig.T, holders *dibs.Client, crowd int) {
+	fill(t, make([]*dibs.Lease, crowd), func(int) (*dibs.Lease, error) {
+		return holders.Acquire(background, heldName(crowd), dibs.WithShared(), dibs.WithTTL(time.Hour))
+	})
 }
 
 func measureJoining(t rig.T, s store) {
-	crowds := []int{10, 1_000}
+	crowds := []int{smallCrowd, largeCrowd}
 	holders, joiner := openWarm(t, s.url), openWarm(t, s.url)
 	for _, crowd := range crowds {
-		fill(t, make([]*dibs.Lease, crowd), func(int) (*dibs.Lease, error) {
-			return holders.Acquire(background, heldName(crowd), dibs.WithShared(), dibs.WithTTL(time.Hour))
-		})
+		holdShared(t, holders, crowd)
 	}
 	ctx, cancel := context.WithCancel(background)
 	defer cancel()

@@ -28,6 +28,7 @@ var (
 	rounds     = flag.Int("rounds", 3, "runs of each contender, in alternation; the median counts")
 	count      = flag.Int("count", 0, "number of names or leases, in place of a case's own")
 	outage     = flag.Duration("outage", 10*time.Second, "length of the silence in the outage case")
+	beside     = flag.String("beside", "", "measure dibs beside this `commit` of it, and not beside other locks")
 	chartFile  = flag.String("chart", "", "draw the rates into this SVG file")
 	cpuProfile = flag.String("cpuprofile", "", "write a CPU profile to this file")
 )
@@ -70,6 +71,14 @@ func run(t rig.T) {
 	if *duration <= 0 || *rounds < 1 || *count < 0 || flag.NArg() > 0 {
 		t.Fatalf("it takes only flags, and -time, -rounds and -count must be positive")
 	}
+	if order := os.Getenv(orderVariable); order != "" {
+		runOrder(t, order)
+		return
+	}
+	if *beside != "" {
+		compareWith(t, *beside)
+		return
+	}
 	if *cpuProfile != "" {
 		file, err := os.Create(*cpuProfile)
 		check(t, err)
@@ -79,7 +88,7 @@ func run(t rig.T) {
 	ran := false
 	for _, c := range cases {
 		for _, kind := range c.stores {
-			if suiteFilter.matches(c.suite) && caseFilter.matches(c.name) && storeFilter.matches(kind) {
+			if c.chosenOn(kind) {
 				ran = true
 				check(t, within(func(t rig.T) { c.runOn(t, kind) }))
 			}
@@ -91,6 +100,10 @@ func run(t rig.T) {
 	if *chartFile != "" {
 		check(t, os.WriteFile(*chartFile, chart(standings), 0o644))
 	}
+}
+
+func (c benchCase) chosenOn(kind string) bool {
+	return slices.Contains(c.stores, kind) && suiteFilter.matches(c.suite) && caseFilter.matches(c.name) && storeFilter.matches(kind)
 }
 
 func (c benchCase) runOn(t rig.T, kind string) {

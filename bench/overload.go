@@ -59,23 +59,30 @@ func measureFlood(t rig.T, s store) {
 	printPeak(peak())
 }
 
-func measureCrowd(t rig.T, s store) {
-	var clients []*dibs.Client
-	handOffs := func(n int) (rate float64, failed int64) {
-		for len(clients) < n {
-			clients = append(clients, openWarm(t, s.url))
-		}
-		c := startCallers(n, func(ctx context.Context, i int) error { return clients[i].Do(ctx, "crowd", nothing) })
-		defer c.stop()
-		for end := time.Now().Add(longestWait); ; {
-			if time.Sleep(warmUp); c.succeeded.Load() >= 2*int64(n) || time.Now().After(end) {
-				return c.rate(*duration), c.failed.Load()
-			}
+// openMore adds to clients until there are n.
+func openMore(t rig.T, s store, clients []*dibs.Client, n int) []*dibs.Client {
+	for len(clients) < n {
+		clients = append(clients, openWarm(t, s.url))
+	}
+	return clients
+}
+
+// handOffs measures clients that all want one name, once their queue has gone round twice.
+func handOffs(clients []*dibs.Client) (rate float64, failed int64) {
+	c := startCallers(len(clients), func(ctx context.Context, i int) error { return clients[i].Do(ctx, "crowd", nothing) })
+	defer c.stop()
+	for end := time.Now().Add(longestWait); ; {
+		if time.Sleep(warmUp); c.succeeded.Load() >= 2*int64(len(clients)) || time.Now().After(end) {
+			return c.rate(*duration), c.failed.Load()
 		}
 	}
-	handOffs(fewClients) // a JVM is slow at first
-	few, failedOfFew := handOffs(fewClients)
-	many, failedOfMany := handOffs(manyClients)
+}
+
+func measureCrowd(t rig.T, s store) {
+	clients := openMore(t, s, nil, fewClients)
+	handOffs(clients) // a JVM is slow at first
+	few, failedOfFew := handOffs(clients)
+	many, failedOfMany := handOffs(openMore(t, s, clients, manyClients))
 	fmt.Printf("  hand-offs a second: %.0f with %d clients, %.0f with %d: %.2fx\n", few, fewClients, many, manyClients, many/few)
 	fmt.Printf("  failed calls: %d\n", failedOfFew+failedOfMany)
 }

@@ -63,10 +63,7 @@ func openDibs(t rig.T, url string) *dibs.Client {
 
 func againstPeers(w workload) func(rig.T, store) {
 	return func(t rig.T, s store) {
-		via := direct
-		if w.delay > 0 {
-			via = s.proxied(t).delayed(w.delay).route
-		}
+		via := w.route(t, s)
 		holdContest(t, s, w, slices.Insert(s.peers(w, via), 0, viaDibs("dibs", via(s.url))))
 	}
 }
