@@ -10,6 +10,7 @@ import (
 	"context"
 	"io"
 	"iter"
+	"net/url"
 	"regexp"
 	"strings"
 	"time"
@@ -49,6 +50,19 @@ type Watcher interface {
 	Watch(ctx context.Context, prefix string, changed func(key string)) error
 }
 
+// Forgetful is a [Store] that can lose swaps that it has confirmed, in a restart or a
+// failover. After one, dibs grants nothing for the recovery time, while holders put their
+// locks back. [Store.Get] then only has to see the swaps of the present incarnation.
+type Forgetful interface {
+	// Incarnation returns a name for the present stretch of the store's life, in which it
+	// has forgotten nothing. All clients get the same name, and no name comes twice. A swap
+	// at a version that was read in an earlier incarnation has to fail.
+	//
+	// It is called beside each Now that decides a change, so it should take no longer.
+	// The channel, which may be nil, is closed when the connection to the store breaks.
+	Incarnation(ctx context.Context) (name string, disconnected <-chan struct{}, err error)
+}
+
 // Diagnoser is a [Store] that has something to tell dibs doctor.
 type Diagnoser interface {
 	// Diagnose returns what in the store's set-up could void a guarantee.
@@ -65,13 +79,20 @@ type Warning struct {
 // Option configures [New].
 type Option func(*config)
 
-type config struct{ prefix string }
+type config struct {
+	prefix   string
+	recovery time.Duration
+}
 
 var prefixPattern = regexp.MustCompile(`^([a-z0-9][a-z0-9-]{0,31})?$`)
 
 // WithPrefix begins every key with prefix in place of "dibs-". It is up to 32 lower-case
 // letters, digits and hyphens. Clients with different prefixes do not exclude each other.
 func WithPrefix(prefix string) Option { return func(c *config) { c.prefix = prefix } }
+
+// WithRecovery sets how long a [Forgetful] store grants nothing after it may have lost
+// locks. That is 15 s by default, and 0 turns recovery off.
+func WithRecovery(d time.Duration) Option { return func(c *config) { c.recovery = d } }
 
 // New returns a backend on store, without I/O. Closing a client does not close the store.
 func New(store Store, opts ...Option) dibs.Backend {
@@ -85,7 +106,7 @@ func New(store Store, opts ...Option) dibs.Backend {
 }
 
 func configure(store Store, opts []Option) (casstore.Config, error) {
-	c := config{prefix: "dibs-"}
+	c := config{prefix: "dibs-", recovery: driver.DefaultRecovery}
 	for _, opt := range opts {
 		opt(&c)
 	}
@@ -95,7 +116,10 @@ func configure(store Store, opts []Option) (casstore.Config, error) {
 	case !prefixPattern.MatchString(c.prefix):
 		return casstore.Config{}, driver.Invalidf("the prefix %q must be up to 32 lower-case letters, digits and hyphens, and not begin with a hyphen", c.prefix)
 	}
-	return casstore.Config{Values: store, Keys: casstore.Keys{Prefix: c.prefix}, Diagnose: func(ctx context.Context) (findings []driver.Finding) {
+	if err := driver.CheckRecovery(c.recovery); err != nil {
+		return casstore.Config{}, err
+	}
+	return casstore.Config{Values: store, Keys: casstore.Keys{Prefix: c.prefix}, Recovery: c.recovery, Diagnose: func(ctx context.Context) (findings []driver.Finding) {
 		if diagnoser, ok := store.(Diagnoser); ok {
 			for _, w := range diagnoser.Diagnose(ctx) {
 				findings = append(findings, driver.Finding{Check: w.Check, Verdict: driver.Warning, Detail: w.Detail, Cure: w.Cure})
@@ -108,6 +132,8 @@ func configure(store Store, opts []Option) (casstore.Config, error) {
 // Register makes [dibs.Open] call open for URLs with this scheme. Call it from an init
 // function. The store is closed with its client, if it is an [io.Closer]. For a bad URL,
 // open should return an error that wraps [dibs.ErrInvalid].
+//
+// For a [Forgetful] store, the URL's parameter recovery is [WithRecovery]. open should ignore it.
 func Register(scheme string, open func(ctx context.Context, url string) (Store, error)) {
 	driver.Register(func(ctx context.Context, url string, client driver.Listener) (driver.Driver, error) {
 		store, err := open(ctx, url)
@@ -121,11 +147,26 @@ func Register(scheme string, open func(ctx context.Context, url string) (Store, 
 		if closer, ok := store.(io.Closer); ok {
 			c.Close = closer.Close
 		}
+		if _, forgets := store.(Forgetful); forgets {
+			c.Recovery, err = recoveryIn(url)
+		}
 		s := casstore.New(c, client)
-		if err := s.Ping(ctx); err != nil {
+		if err == nil {
+			err = s.Ping(ctx)
+		}
+		if err != nil {
 			_ = s.Close()
 			return nil, err
 		}
 		return s, nil
 	}, strings.ToLower(scheme))
+}
+
+func recoveryIn(rawURL string) (time.Duration, error) {
+	_, text, _ := strings.Cut(rawURL, "?")
+	query, _ := url.ParseQuery(text) // the store has judged the rest
+	if values := query["recovery"]; len(values) > 0 {
+		return driver.ParseRecovery(values[len(values)-1])
+	}
+	return driver.DefaultRecovery, nil
 }

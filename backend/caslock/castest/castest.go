@@ -46,7 +46,7 @@ func Run(t *testing.T, newStore func(*testing.T) caslock.Store) {
 					for key, err := range store.Keys(t.Context(), prefix) {
 						if err != nil {
 							return append(keys, err.Error())
-						} else if key != prefix+"floor" {
+						} else if key != prefix+"floor" && key != prefix+"recovery" {
 							keys = append(keys, key)
 						}
 					}

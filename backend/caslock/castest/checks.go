@@ -196,6 +196,24 @@ var checks = map[string]func(probe) error{
 		return nil
 	},
 
+	"AnIncarnationKeepsItsName": func(p probe) error {
+		store, ok := p.store.(caslock.Forgetful)
+		if !ok {
+			return nil
+		}
+		names := make([]string, 8)
+		err := together(len(names), func(i int) (err error) {
+			if _, err = p.write(strconv.Itoa(i), "", []byte{1}); err == nil {
+				names[i], _, err = store.Incarnation(p.ctx)
+			}
+			return err
+		})
+		if names = slices.Compact(names); err == nil && (len(names) > 1 || names[0] == "") {
+			return fmt.Errorf("one incarnation has the names %q", names)
+		}
+		return err
+	},
+
 	"AWatchTellsOfChangesAndEnds": func(p probe) error {
 		watcher, ok := p.store.(caslock.Watcher)
 		if !ok {

@@ -99,7 +99,7 @@ func (s *Store) eachKey(ctx context.Context, visit func(key string)) error {
 func (s *Store) Diagnose(ctx context.Context) []driver.Finding {
 	ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
 	defer cancel()
-	findings := []driver.Finding{s.checkClock(ctx)}
+	findings := append([]driver.Finding{s.checkClock(ctx)}, s.diagnoseRecovery(ctx)...)
 	if s.Config.Diagnose != nil {
 		findings = append(findings, s.Config.Diagnose(ctx)...)
 	}

@@ -33,6 +33,8 @@ func (k Keys) hashed(digest string) string { return k.Prefix + "lock-" + digest 
 
 func (k Keys) floor() string { return k.Prefix + "floor" }
 
+func (k Keys) mark() string { return k.Prefix + "recovery" }
+
 // part names a piece of a result. Results belong to the locks of Once, whose names are never plain.
 func (k Keys) part(name, claimID string, i int) string {
 	return k.Prefix + "part-" + digest(name) + "-" + claimID + "-" + strconv.Itoa(i)

@@ -21,6 +21,7 @@ import (
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/store/background"
 	"github.com/dibs/dibs/internal/store/batch"
+	"github.com/dibs/dibs/internal/store/recovery"
 )
 
 // Values is caslock.Store, which documents it.
@@ -44,6 +45,9 @@ type Config struct {
 	// MaxCalls is how many calls of each gate use the store at a time, which leaves
 	// room for renewals (G10). It is 32 unless set.
 	MaxCalls int
+
+	// Recovery is the recovery time, if Values is Forgetful.
+	Recovery time.Duration
 
 	// These may be nil.
 	Diagnose func(context.Context) []driver.Finding
@@ -72,6 +76,8 @@ type Store struct {
 
 	startSweeper, startWatch sync.Once
 
+	incarnations incarnations
+
 	mu         sync.Mutex
 	entries    map[string]*entry // by key
 	idle       []*entry          // those that may have fallen out of use
@@ -85,6 +91,9 @@ func New(config Config, client driver.Listener) *Store {
 	s := &Store{Config: config, client: client, calls: make(gate, config.MaxCalls), upkeep: make(gate, config.MaxCalls), entries: map[string]*entry{}}
 	s.background, s.open = background.NewGroup()
 	s.floorReads = batch.New(1, config.MaxCalls, s.readFloors)
+	if s.RecoveryTime() > 0 {
+		s.incarnations.Tracker = recovery.NewTracker(config.Recovery, client)
+	}
 	return s
 }
 
@@ -140,6 +149,9 @@ func (s *Store) Release(_ context.Context, req driver.Request) (missing bool, _ 
 // Break implements driver.Driver.
 func (s *Store) Break(_ context.Context, name, id string) (broken bool, _ error) {
 	err := s.apply(name, &op{decide: func(d *draft) error {
+		if d.change.Recovery > 0 {
+			return &driver.RecoveryError{Left: d.change.Recovery}
+		}
 		broken = id != foreignID && d.Break(&d.change, id) || broken && d.resent
 		return nil
 	}})

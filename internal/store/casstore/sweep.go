@@ -161,7 +161,7 @@ func (s *Store) idleLock(ctx context.Context, key string) garbage {
 // strayPart spares the parts of a holder, even an expired one: its swap may be on the way.
 func (s *Store) strayPart(ctx context.Context, key, lock, claimID string) garbage {
 	_, version, err := s.Values.Get(ctx, key)
-	if err != nil {
+	if err != nil || s.mayBeRestored(ctx) {
 		return garbage{}
 	}
 	at, err := s.load(ctx, lock, "")

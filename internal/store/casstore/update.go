@@ -35,6 +35,7 @@ type op struct {
 
 	wanted   context.Context // of a call that may be dropped
 	renews   bool
+	restores bool
 	deadline time.Time
 
 	err        error
@@ -116,7 +117,7 @@ func (s *Store) update(e *entry, ops []*op) {
 	ctx, cancel := context.WithDeadline(context.Background(), slices.MaxFunc(ops, func(a, b *op) int { return a.deadline.Compare(b.deadline) }).deadline)
 	defer cancel()
 	limit := maxRenewBackOff
-	err := ctx.Err()
+	err := cmp.Or(ctx.Err(), s.checkFirst(ctx))
 	if err == nil && !slices.ContainsFunc(ops, func(o *op) bool { return o.renews }) {
 		var leave func()
 		g := s.gateFor(e, ops)
@@ -171,7 +172,7 @@ func (s *Store) attempt(ctx context.Context, e *entry, ops []*op, first bool) (_
 			}
 			s.observe(e, at)
 		}
-		if at.version == "" && slices.ContainsFunc(ops, func(o *op) bool { return o.wanted != nil }) {
+		if at.version == "" && slices.ContainsFunc(ops, func(o *op) bool { return o.wanted != nil || o.restores }) {
 			if ops = stillWanted(ops); len(ops) == 0 {
 				return nil, true, nil
 			}
@@ -248,7 +249,7 @@ func (s *Store) draft(ctx context.Context, e *entry, at read) (*draft, error) {
 			return nil, floor.err
 		}
 	}
-	clock, err := s.clock(ctx)
+	clock, err := s.checkedClock(ctx)
 	clock.outwaited = s.outwaited(e, at.Lock, clock)
 	d := newDraft(at.Lock, clock)
 	if blank {

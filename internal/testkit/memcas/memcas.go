@@ -34,6 +34,10 @@ type Store struct {
 	writes   int
 	watchers []*watcher
 	losses   map[context.Context]int
+
+	snapshot     map[string]versioned
+	incarnation  int
+	disconnected chan struct{} // closed by Forget
 }
 
 type watcher struct {

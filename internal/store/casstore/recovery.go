@@ -1,0 +1,204 @@
+package casstore
+
+import (
+	"context"
+	"errors"
+	"net/url"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/driver/lockstate"
+	"github.com/dibs/dibs/internal/store/background"
+	"github.com/dibs/dibs/internal/store/recovery"
+)
+
+// Forgetful is caslock.Forgetful.
+//
+// A change reads its Lock, then asks for the incarnation, then swaps. A version is good only
+// in the incarnation that gave it, so a swap that succeeds was made in the one that was checked.
+type Forgetful interface {
+	Incarnation(ctx context.Context) (name string, disconnected <-chan struct{}, err error)
+}
+
+// incarnations is a client's knowledge of a Forgetful store.
+type incarnations struct {
+	*recovery.Tracker              // nil if there is no recovery
+	lastClock         atomic.Int64 // the store's time at the last reading, in Unix microseconds
+	disconnected      atomic.Value // the last channel that the store gave
+}
+
+// RecoveryTime implements driver.Recoverer.
+func (s *Store) RecoveryTime() time.Duration {
+	if _, forgets := s.Values.(Forgetful); !forgets {
+		return 0
+	}
+	return s.Recovery
+}
+
+// CheckIncarnation implements driver.Recoverer.
+func (s *Store) CheckIncarnation(ctx context.Context) error {
+	ctx, cancel, err := s.bounded(ctx)
+	if err != nil {
+		return err
+	}
+	defer cancel()
+	if same, err := s.isAsRemembered(ctx, true); same || err != nil {
+		return err
+	}
+	return s.check(ctx)
+}
+
+// Restore implements driver.Recoverer.
+func (s *Store) Restore(_ context.Context, holders []driver.Holder) []driver.Renewal {
+	renewals, deadline := make([]driver.Renewal, len(holders)), time.Now().Add(driver.CallTimeout)
+	background.Each(len(holders), maxRenewing, func(i int) {
+		holder, held := holders[i], false
+		err := s.apply(holder.Name, &op{renews: true, restores: true, deadline: deadline, decide: func(d *draft) error {
+			held = false
+			if s.buried(holder.ID) {
+				return nil
+			}
+			d.prolong(holder.ID, holder.TTL)
+			held = d.Restore(&d.change, holder)
+			if held {
+				d.token = max(d.token, holder.Token)
+			}
+			return nil
+		}})
+		renewals[i] = driver.Renewal{Held: held && err == nil, Err: err}
+	})
+	return renewals
+}
+
+func (s *Store) check(ctx context.Context) error {
+	_, err := s.incarnations.Check(ctx, &markServer{store: s})
+	return err
+}
+
+// checkFirst spares a client's first change from being decided twice.
+func (s *Store) checkFirst(ctx context.Context) error {
+	if s.incarnations.Tracker == nil || s.incarnations.Remembered().Incarnation != "" {
+		return nil
+	}
+	return s.check(ctx)
+}
+
+// checkedClock is clock for a decision that may grant. It also says how long a recovery lasts.
+func (s *Store) checkedClock(ctx context.Context) (reading, error) {
+	if s.incarnations.Tracker == nil {
+		return s.clock(ctx)
+	}
+	// The first client at an empty store takes it for new. Until the recovery time has
+	// passed, another that knows better can still begin a recovery.
+	young := s.incarnations.lastClock.Load() < s.incarnations.Remembered().Since.Add(s.Recovery).UnixMicro()
+
+	var same bool
+	var sameErr error
+	var asking sync.WaitGroup
+	asking.Go(func() { same, sameErr = s.isAsRemembered(ctx, young) })
+	clock, err := s.clock(ctx)
+	asking.Wait()
+	if err == nil {
+		err = sameErr
+	}
+	if err == nil && !same {
+		err = s.check(ctx)
+	}
+	if err != nil {
+		return clock, err
+	}
+	s.incarnations.lastClock.Store(clock.Now.UnixMicro())
+	clock.Recovery = s.incarnations.Remembered().Recovery(clock.Now)
+	return clock, nil
+}
+
+// mayBeRestored reports whether a holder that the store lacks can still come back.
+func (s *Store) mayBeRestored(ctx context.Context) bool {
+	if s.incarnations.Tracker == nil {
+		return false
+	}
+	clock, err := s.checkedClock(ctx)
+	return err != nil || clock.Recovery > 0
+}
+
+// isAsRemembered compares the incarnation, and perhaps the whole mark, with the last check's.
+func (s *Store) isAsRemembered(ctx context.Context, readMark bool) (bool, error) {
+	remembered := s.incarnations.Remembered()
+	name, err := s.incarnation(ctx)
+	if err != nil || name != remembered.Incarnation {
+		return false, err
+	}
+	if !readMark {
+		return true, nil
+	}
+	stored, _, err := s.Values.Get(ctx, s.Keys.mark())
+	return string(stored) == recovery.Encode(remembered), err
+}
+
+// incarnation returns the store's name for it, made fit for a mark.
+func (s *Store) incarnation(ctx context.Context) (string, error) {
+	name, disconnected, err := s.Values.(Forgetful).Incarnation(ctx)
+	if err != nil {
+		return "", err
+	}
+	if name == "" {
+		return "", errors.New("the store gave its incarnation no name")
+	}
+	client, listens := s.client.(driver.RecoveryListener)
+	if listens && disconnected != nil && s.incarnations.disconnected.Swap(disconnected) != disconnected {
+		s.background.Go(func() {
+			select {
+			case <-disconnected:
+				client.Disconnected()
+			case <-s.open.Done():
+			}
+		})
+	}
+	return url.QueryEscape(name), nil
+}
+
+func (s *Store) diagnoseRecovery(ctx context.Context) []driver.Finding {
+	if _, forgets := s.Values.(Forgetful); !forgets {
+		return nil
+	}
+	return []driver.Finding{recovery.Diagnose(ctx, &markServer{store: s}, s.Recovery)}
+}
+
+// markServer is the recovery.Server for one check.
+type markServer struct {
+	store   *Store
+	version string // of the mark, as last observed
+}
+
+// Observe reads the mark first, so that its version binds the swap to the incarnation.
+func (m *markServer) Observe(ctx context.Context) (seen lockstate.Observation, err error) {
+	var stored []byte
+	if stored, m.version, err = m.store.Values.Get(ctx, m.store.Keys.mark()); err != nil {
+		return seen, err
+	}
+	if seen.Mark, err = recovery.Decode(string(stored)); err != nil {
+		return seen, err
+	}
+	if seen.Incarnation, err = m.store.incarnation(ctx); err != nil {
+		return seen, err
+	}
+	clock, err := m.store.clock(ctx)
+	if err != nil {
+		return seen, err
+	}
+	m.store.incarnations.lastClock.Store(clock.Now.UnixMicro())
+	seen.Now = clock.Now.Add(clock.Slack) // a recovery counts from the latest that it can be
+	return seen, nil
+}
+
+// SwapMark sends again after a lost reply. If the first took effect, the check looks again and finds it.
+func (m *markServer) SwapMark(ctx context.Context, _ lockstate.Observation, next lockstate.Mark) (swapped bool, err error) {
+	for range 1 + maxResends {
+		if _, swapped, err = m.store.Values.Swap(ctx, m.store.Keys.mark(), m.version, []byte(recovery.Encode(next))); err == nil {
+			break
+		}
+	}
+	return swapped, err
+}
