@@ -11,6 +11,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -34,16 +35,24 @@ const (
 // the command more than a lock does.
 type api struct {
 	http      *http.Client
+	plugin    *plugin                     // may be nil
+	borrowed  atomic.Pointer[http.Client] // goes before http, while its credentials work
 	server    string
 	namespace string
-	date      atomic.Pointer[date]
+
+	date          atomic.Pointer[date]
+	namespaceSeen atomic.Bool // there is no more to learn of whether it exists
 }
 
-func newAPI(config *rest.Config, namespace string) (*api, error) {
+// newAPI takes the credentials that a plugin gave in another process, or "".
+func newAPI(config *rest.Config, namespace, exported string) (*api, error) {
+	switch {
+	case config == nil:
+		return nil, driver.Invalidf("the Kubernetes config is nil")
+	case len(namespace) > 63 || !namespaceName.MatchString(namespace):
+		return nil, driver.Invalidf("the namespace %q must be 1 to 63 lower-case letters, digits and hyphens", namespace)
+	}
 	config = rest.CopyConfig(config)
-	config.Timeout, config.UserAgent = 0, cmp.Or(config.UserAgent, "dibs")
-	// Under HTTP/2 all calls share a connection, and a repeated renewal would hang with the first.
-	config.NextProtos = []string{"http/1.1"}
 	if config.Proxy == nil { // this also keeps the transport out of client-go's cache
 		config.Proxy = utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)
 	}
@@ -51,15 +60,24 @@ func newAPI(config *rest.Config, namespace string) (*api, error) {
 	if err != nil {
 		return nil, driver.Invalidf("the Kubernetes config has no usable server address")
 	}
-	client, err := rest.HTTPClientFor(config)
-	if err != nil {
-		return nil, driver.Invalidf("the Kubernetes config is unusable: %w", err)
+	a := &api{server: strings.TrimSuffix(server.String(), "/"), namespace: namespace}
+	if a.http, err = newHTTPClient(config); err != nil {
+		return nil, err
 	}
-	return &api{http: client, server: strings.TrimSuffix(server.String(), "/"), namespace: namespace}, nil
+	if a.plugin, err = newPlugin(config); err != nil {
+		return nil, err
+	}
+	if exported != "" {
+		err = a.borrow(config, exported)
+	}
+	return a, err
 }
 
 func (a *api) close() error {
 	utilnet.CloseIdleConnectionsFor(a.http.Transport)
+	if borrowed := a.borrowed.Load(); borrowed != nil {
+		utilnet.CloseIdleConnectionsFor(borrowed.Transport)
+	}
 	return nil
 }
 
@@ -72,7 +90,13 @@ type refusal struct {
 	Code    int    `json:"code"`
 	Reason  string `json:"reason"`
 	Message string `json:"message"`
+	Details struct {
+		Kind   string
+		Causes []cause
+	} `json:"details"`
 }
+
+type cause struct{ Reason string }
 
 func (r *refusal) Error() string {
 	return fmt.Sprintf("the API server says: %s", cmp.Or(r.Message, http.StatusText(r.Code)))
@@ -107,16 +131,25 @@ func call[T any](ctx context.Context, a *api, r request) (reply T, _ error) {
 	return reply, err
 }
 
-// open returns the body of a success.
+// open returns the body of a success. A missing permission is final, and so ends Lead,
+// only if it is missing after the server has said that it is ready.
 func (a *api) open(ctx context.Context, r request) (io.ReadCloser, error) {
+	body, err := a.sendUnthrottled(ctx, r)
+	if !isDenial(err) || !slices.Contains(needed, r.verb) || !a.isReady(ctx) {
+		return body, err
+	}
+	body, err = a.sendUnthrottled(ctx, r)
+	if denied, is := errors.AsType[*denial](err); is {
+		denied.names = a.namesFor(ctx, r.verb)
+		return nil, driver.Invalidf("%w", denied)
+	}
+	return body, err
+}
+
+func (a *api) sendUnthrottled(ctx context.Context, r request) (io.ReadCloser, error) {
 	for pause := minThrottledPause; ; pause = min(2*pause, maxThrottledPause) {
 		body, err := a.send(ctx, r)
-		switch {
-		case hasCode(err, http.StatusForbidden):
-			return nil, fmt.Errorf("dibs needs the permission to %s leases.coordination.k8s.io in the namespace %q: %w", r.verb, a.namespace, err)
-		case hasCode(err, http.StatusUnauthorized):
-			return nil, fmt.Errorf("the credentials are wrong or have expired: %w", err)
-		case !hasCode(err, http.StatusTooManyRequests):
+		if !hasCode(err, http.StatusTooManyRequests) {
 			return body, err
 		}
 		select {
@@ -133,11 +166,16 @@ func (a *api) send(ctx context.Context, r request) (io.ReadCloser, error) {
 		return nil, err
 	}
 	req.Header.Set("Accept", "application/json")
-	if req.Header.Set("Content-Type", "application/json"); r.verb == "patch" {
+	req.Header.Set("Content-Type", "application/json")
+	if r.verb == "patch" {
 		req.Header.Set("Content-Type", "application/merge-patch+json")
 	}
+	client, err := a.logIn(ctx)
+	if err != nil {
+		return nil, err
+	}
 	sent := time.Now()
-	response, err := a.http.Do(req)
+	response, err := client.Do(req)
 	if err != nil {
 		if errors.Is(ctx.Err(), context.DeadlineExceeded) { // the idle connections may be just as dead
 			_ = a.close()
@@ -153,10 +191,18 @@ func (a *api) send(ctx context.Context, r request) (io.ReadCloser, error) {
 	text, _ := io.ReadAll(io.LimitReader(response.Body, maxStatus))
 	_ = json.Unmarshal(text, &failure) // a proxy's is no Status
 	failure.Code = response.StatusCode
-	return nil, &failure
+	if failure.Code == http.StatusUnauthorized && client != a.http { // the borrowed credentials have expired
+		_ = a.close()
+		a.borrowed.Store(nil)
+		return a.send(ctx, r)
+	}
+	return nil, a.explainRefusal(r, &failure)
 }
 
 func explain(err error) error {
+	if driver.Refused(err) { // without the URL that net/http puts before it
+		return errors.Unwrap(err)
+	}
 	if _, untrusted := errors.AsType[x509.UnknownAuthorityError](err); untrusted {
 		return fmt.Errorf("%w; name the cluster's CA with certificate-authority in the kubeconfig", err)
 	}

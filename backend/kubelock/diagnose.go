@@ -12,32 +12,64 @@ import (
 // What happens without each verb that locking can do without.
 var (
 	needed  = []string{"get", "create", "patch"}
-	without = map[string]string{"delete": "idle Leases pile up", "list": "dibs ls fails, and what crashed clients left stays", "watch": "waiters poll"}
+	without = map[string]string{"delete": "idle Leases and expired Once records pile up", "list": "dibs ls fails, and what crashed clients left stays", "watch": "waiters poll"}
 )
 
 func (a *api) diagnose(ctx context.Context) []driver.Finding {
-	finding := driver.Finding{Check: "permissions", Verdict: driver.OK, Detail: fmt.Sprintf("this user may do all that dibs does with Leases in %q", a.namespace)}
-	var missing, effects []string
+	findings := []driver.Finding{a.checkPermissions(ctx)}
+	if err := a.rehearse(ctx, "create"); driver.Refused(err) && !isDenial(err) {
+		findings = append(findings, driver.Finding{Check: "new Leases", Verdict: driver.Failed, Detail: strings.TrimPrefix(err.Error(), driver.ErrInvalid.Error()+": ")})
+	}
+	return findings
+}
+
+func (a *api) checkPermissions(ctx context.Context) driver.Finding {
+	finding := driver.Finding{Check: "permissions", Verdict: driver.Warning, Cure: "bind the Role of docs/backends/kubernetes.md to it"}
+	var missing, effects, names []string
 	for _, verb := range append(slices.Clone(needed), "delete", "list", "watch") {
-		review, err := call[struct{ Status struct{ Allowed bool } }](ctx, a, request{
-			verb: "create", path: "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
-			body: fmt.Appendf(nil, `{"spec":{"resourceAttributes":{"namespace":%q,"verb":%q,"group":"coordination.k8s.io","resource":"leases"}}}`, a.namespace, verb),
-		})
-		switch {
-		case err != nil:
-			return []driver.Finding{{Check: finding.Check, Verdict: driver.Unknown, Detail: "cannot ask for this user's permissions: " + err.Error()}}
-		case review.Status.Allowed:
-		case slices.Contains(needed, verb):
-			missing, finding.Verdict = append(missing, verb), driver.Failed
-		default:
-			if missing, effects = append(missing, verb), append(effects, without[verb]); finding.Verdict == driver.OK {
-				finding.Verdict = driver.Warning
-			}
+		allowed, err := a.may(ctx, verb)
+		if err != nil {
+			return driver.Finding{Check: finding.Check, Verdict: driver.Unknown, Detail: "cannot ask for this user's permissions: " + err.Error()}
+		}
+		if allowed {
+			continue
+		}
+		some := a.namesFor(ctx, verb)
+		if len(some) == 0 {
+			missing = append(missing, verb)
+		} else if verb != "delete" {
+			names = some
 		}
 	}
-	if len(missing) > 0 {
-		finding.Detail = strings.Join(append([]string{fmt.Sprintf("this user may not %s Leases in %q", strings.Join(missing, ", "), a.namespace)}, effects...), "; ")
-		finding.Cure = "bind the Role of docs/backends/kubernetes.md to it"
+	for _, verb := range missing {
+		switch {
+		case verb == "create" && len(names) > 0:
+			effects = append(effects, "a lock's Lease has to be there already")
+		case slices.Contains(needed, verb):
+			finding.Verdict = driver.Failed
+		default:
+			effects = append(effects, without[verb])
+		}
 	}
-	return []driver.Finding{finding}
+	var details []string
+	if len(names) > 0 {
+		details = append(details, "this user may use only these Leases: "+strings.Join(names, ", "), "Once and other locks are refused")
+	}
+	if len(missing) > 0 {
+		details = append(details, fmt.Sprintf("this user may not %s Leases in %q", strings.Join(missing, ", "), a.namespace))
+	}
+	if len(details) == 0 {
+		return driver.Finding{Check: finding.Check, Verdict: driver.OK, Detail: fmt.Sprintf("this user may do all that dibs does with Leases in %q", a.namespace)}
+	}
+	finding.Detail = strings.Join(append(details, effects...), "; ")
+	return finding
+}
+
+// may asks whether the user has a verb for all Leases of the namespace.
+func (a *api) may(ctx context.Context, verb string) (bool, error) {
+	review, err := call[struct{ Status struct{ Allowed bool } }](ctx, a, request{
+		verb: "create", path: "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+		body: fmt.Appendf(nil, `{"spec":{"resourceAttributes":{"namespace":%q,"verb":%q,"group":"coordination.k8s.io","resource":"leases"}}}`, a.namespace, verb),
+	})
+	return review.Status.Allowed, err
 }

@@ -36,13 +36,17 @@ type candidate struct {
 	stop           context.CancelFunc
 }
 
-func (s space) stand(name, identity string, config leaderelection.LeaderElectionConfig) candidate {
-	ctx, stop := context.WithCancel(context.Background())
-	c := candidate{make(chan struct{}), make(chan struct{}), stop}
-	config.Lock = &resourcelock.LeaseLock{
+func (s space) leaseLock(name, identity string) *resourcelock.LeaseLock {
+	return &resourcelock.LeaseLock{
 		LeaseMeta: metav1.ObjectMeta{Namespace: s.Namespace.Name, Name: name}, Client: coordination.NewForConfigOrDie(s.configFor(s.AdminToken)),
 		LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
 	}
+}
+
+func (s space) stand(name, identity string, config leaderelection.LeaderElectionConfig) candidate {
+	ctx, stop := context.WithCancel(context.Background())
+	c := candidate{make(chan struct{}), make(chan struct{}), stop}
+	config.Lock = s.leaseLock(name, identity)
 	config.Callbacks = leaderelection.LeaderCallbacks{OnStartedLeading: func(context.Context) { close(c.leads) }, OnStoppedLeading: func() { close(c.stopped) }}
 	go leaderelection.RunOrDie(ctx, config)
 	s.Cleanup(func() {
@@ -102,6 +106,20 @@ var electionTests = map[string]func(space){
 			}
 			return nil
 		})
+	},
+
+	"G1_AFormerLeaderThatClearsTheLeaseFreesNothing": func(s space) {
+		holder := s.acquire(s.client(), "n", dibs.WithTTL(rig.Patience))
+		// This is how client-go 0.34 steps down: it reads the Lease afresh, and overwrites whoever holds it.
+		lock := s.leaseLock("n", "controller-0")
+		_, _, err := lock.Get(s.Context())
+		s.must(err)
+		s.must(lock.Update(s.Context(), resourcelock.LeaderElectionRecord{LeaseDurationSeconds: 1, RenewTime: metav1.Now(), AcquireTime: metav1.Now()}))
+		s.wantErr(errOf(s.client().Acquire(s.Context(), "n", dibs.WithWait(time.Second))), dibs.ErrBusy, "")
+		s.must(holder.Extend(s.Context()))
+		if record, _, err := lock.Get(s.Context()); err != nil || !strings.Contains(record.HolderIdentity, "dibs:") {
+			s.Fatalf("client-go reads %+v, %v", record, err)
+		}
 	},
 
 	"G2_SingleAttemptsTakeOverFromACrashedClientGo": func(s space) {

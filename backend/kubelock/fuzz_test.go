@@ -16,7 +16,7 @@ func FuzzALeaseThatNamesAHolderIsNeverReadAsFree(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if lock, err := casstore.Decode("n", value); err != nil || (holder == "") != (lock.Foreign == nil && len(lock.Holders) == 0) {
+		if lock, err := casstore.Decode("n", value); err != nil || holder != "" && lock.Foreign == nil && len(lock.Holders) == 0 {
 			t.Errorf("the holder %q gives %s, %v", holder, value, err)
 		}
 	})

@@ -3,6 +3,7 @@ package kubelock_test
 import (
 	"context"
 	"errors"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -30,9 +31,31 @@ func (s space) configFor(token string) *rest.Config {
 }
 
 func (s space) client(opts ...dibs.ClientOption) *dibs.Client {
-	locks := dibs.New(kubelock.New(s.configFor(s.Token), s.Namespace.Name), opts...)
+	return s.clientOn(s.configFor(s.Token), opts...)
+}
+
+func (s space) clientOn(config *rest.Config, opts ...dibs.ClientOption) *dibs.Client {
+	locks := dibs.New(kubelock.New(config, s.Namespace.Name), opts...)
 	s.Cleanup(func() { _ = locks.Close() })
 	return locks
+}
+
+type roundTrip func(*http.Request) (*http.Response, error)
+
+func (f roundTrip) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+
+// through returns a config whose requests go through something, as through a proxy.
+func (s space) through(proxy func(req *http.Request, send roundTrip) (*http.Response, error)) *rest.Config {
+	config := s.configFor(s.Token)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return roundTrip(func(req *http.Request) (*http.Response, error) { return proxy(req, next.RoundTrip) })
+	})
+	return config
+}
+
+// withRole returns another namespace, with an edit of the Role that ships.
+func (s space) withRole(oldNew ...string) space {
+	return space{s.TB, s.Server.Namespace(s, strings.NewReplacer(oldNew...).Replace(kuberig.Manifest(s, "role.yaml")))}
 }
 
 func (s space) must(err error) {
@@ -67,3 +90,12 @@ func (s space) await(what string, done <-chan struct{}) {
 }
 
 func nothing(context.Context) error { return nil }
+
+// eventuallyFree makes single attempts until one succeeds.
+func (s space) eventuallyFree(locks *dibs.Client, name string) {
+	s.Helper()
+	rig.Eventually(s, "the lock is free", func() error {
+		time.Sleep(200 * time.Millisecond)
+		return locks.Do(s.Context(), name, nothing, dibs.WithWait(0))
+	})
+}

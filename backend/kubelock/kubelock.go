@@ -19,16 +19,18 @@ import (
 // connections of its own from config, whose rate limit and timeout it does not use.
 func New(config *rest.Config, namespace string) dibs.Backend {
 	return driver.NewBackend(func(client driver.Listener) (driver.Driver, error) {
-		store, err := newStore(config, namespace, client)
+		a, err := newAPI(config, namespace, "")
 		if err != nil {
 			return nil, err
 		}
-		return store, nil
+		return newStore(a, client), nil
 	})
 }
 
 // maxCalls is low because an API server slows down for all once it is busy, renewals included.
 const maxCalls = 8
+
+const floorKey = "dibs--floor"
 
 const word = `[a-z0-9]([-a-z0-9]*[a-z0-9])?`
 
@@ -38,17 +40,3 @@ var (
 
 	keys = casstore.Keys{Prefix: "dibs--", Plain: func(name string) bool { return len(name) <= 253 && objectName.MatchString(name) }}
 )
-
-func newStore(config *rest.Config, namespace string, client driver.Listener) (*casstore.Store, error) {
-	switch {
-	case config == nil:
-		return nil, driver.Invalidf("the Kubernetes config is nil")
-	case len(namespace) > 63 || !namespaceName.MatchString(namespace):
-		return nil, driver.Invalidf("the namespace %q must be 1 to 63 lower-case letters, digits and hyphens", namespace)
-	}
-	a, err := newAPI(config, namespace)
-	if err != nil {
-		return nil, err
-	}
-	return casstore.New(casstore.Config{Values: leases{a}, Keys: keys, MaxCalls: maxCalls, Diagnose: a.diagnose, Close: a.close}, client), nil
-}

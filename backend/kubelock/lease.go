@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/base64"
 	"fmt"
+	"math"
 	"strings"
 	"time"
 
@@ -63,14 +64,20 @@ func (l *lease) version() string {
 	return cmp.Or(text(m.Labels[mark]), adopted) + "/" + m.UID + "/" + m.ResourceVersion
 }
 
+// shows reports whether a reply is the outcome of a change. A lock's value has a nonce.
+func (l *lease) shows(change *lease) bool {
+	return l.Metadata.ResourceVersion != "" && text(l.Metadata.Annotations[mark]) == text(change.Metadata.Annotations[mark])
+}
+
 func parseVersion(version string) (label string, at identity) {
 	label, rest, _ := strings.Cut(version, "/")
 	at.UID, at.ResourceVersion, _ = strings.Cut(rest, "/")
 	return cmp.Or(label, made), at
 }
 
-// value returns what is stored at a key. Other programs write only the spec, so
-// that overrules the annotation.
+// value returns what is stored at a key. Other programs write only the spec, so a holder
+// that it names overrules the annotation. An empty one frees only another program's hold:
+// client-go clears the spec when it steps down, whoever holds the lock by then.
 func (l *lease) value(key string) ([]byte, error) {
 	stored := text(l.Metadata.Annotations[mark])
 	if !keys.IsLock(key) {
@@ -89,10 +96,8 @@ func (l *lease) value(key string) ([]byte, error) {
 	}
 	s := *cmp.Or(l.Spec, &spec{})
 	switch holder := text(s.HolderIdentity); holder {
-	case holderOf(lock):
+	case holderOf(lock), "":
 		lock.Foreign = nil
-	case "":
-		lock.Holders, lock.Foreign = nil, nil
 	default:
 		seen := casstore.Foreign{
 			Holder: strings.ToValidUTF8(holder[:min(len(holder), driver.MaxLabel)], ""), Seen: s.RenewTime,
@@ -135,14 +140,10 @@ func (l *lease) setValue(key, label string, value []byte) error {
 	}
 	// client-go counts from when it sees a change, and sees none within a second. No write
 	// comes before the second that it shows, so the duration counts from the start of that.
-	var expires int64
-	for _, holder := range lock.Holders {
-		expires = max(expires, holder.Expires)
-	}
 	renewed := time.UnixMicro(lock.Written).UTC()
 	*l.Spec = spec{
 		HolderIdentity:       new(holderOf(lock)),
-		LeaseDurationSeconds: time.UnixMicro(expires).Unix() + 1 - renewed.Unix(),
+		LeaseDurationSeconds: min(renewed.Add(lock.Remaining()).Unix()+1-renewed.Unix(), math.MaxInt32),
 		AcquireTime:          time.UnixMicro(lock.Holders[0].Since).UTC().Format(microTime),
 		RenewTime:            renewed.Format(microTime),
 	}

@@ -11,8 +11,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/dibs/dibs/internal/driver"
 )
 
 const (
@@ -30,10 +28,14 @@ type leases struct{ *api }
 func (l leases) Get(ctx context.Context, key string) (value []byte, version string, err error) {
 	found, err := call[lease](ctx, l.api, request{verb: "get", path: l.leasePath("/" + key)})
 	if isAbsent(err) {
-		return nil, "", nil
+		return nil, "", l.checkNamespace(ctx)
 	} else if err != nil {
 		return nil, "", err
 	}
+	if found.Metadata.Name != key || found.Metadata.ResourceVersion == "" {
+		return nil, "", fmt.Errorf("the reply is not the Lease %q: check the server's address", key)
+	}
+	l.namespaceSeen.Store(true)
 	value, err = found.value(key)
 	return value, found.version(), err
 }
@@ -76,8 +78,8 @@ func (l leases) Swap(ctx context.Context, key, version string, value []byte) (ne
 		return "", false, err
 	case hasCode(err, http.StatusConflict) || isAbsent(err), hasCode(err, http.StatusUnprocessableEntity) && strings.Contains(err.Error(), "metadata.uid"):
 		return "", false, nil
-	case hasCode(err, http.StatusNotFound) && strings.Contains(err.Error(), "namespaces"):
-		return "", false, driver.Invalidf("the namespace %q does not exist", l.namespace)
+	case err == nil && r.verb != "delete" && !written.shows(&change):
+		return "", false, fmt.Errorf("the reply does not show the change to the Lease %q: check the proxies and admission webhooks on its way", key)
 	}
 	return written.version(), err == nil, err
 }
@@ -98,6 +100,9 @@ func (l leases) Keys(ctx context.Context, prefix string) iter.Seq2[string, error
 	return func(yield func(string, error) bool) {
 		for from := ""; ; {
 			page, err := l.list(ctx, pageSize, from)
+			if err == nil && len(page.Items) == 0 {
+				err = l.checkNamespace(ctx)
+			}
 			if err != nil {
 				yield("", err)
 				return

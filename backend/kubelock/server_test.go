@@ -16,6 +16,8 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/client-go/rest"
+
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/backend/kubelock"
 	"github.com/dibs/dibs/internal/driver"
@@ -27,8 +29,10 @@ func TestOnOneServer(t *testing.T) {
 	server := kuberig.Start(t)
 	t.Run("URLs", func(t *testing.T) { testURLs(t, newSpace(t, server)) })
 	t.Run("Together", func(t *testing.T) {
-		tests := maps.Clone(leaseTests)
-		maps.Copy(tests, electionTests)
+		tests := map[string]func(space){}
+		for _, group := range []map[string]func(space){leaseTests, electionTests, proxyTests, clockTests, loadTests, accessTests, pluginTests} {
+			maps.Copy(tests, group)
+		}
 		for name, test := range tests {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
@@ -54,18 +58,27 @@ var leaseTests = map[string]func(space){
 		}
 	},
 
-	"G6_G7_ALeaseThatIsDeletedOrClearedIsLostAndStaysSo": func(s space) {
-		for method, body := range map[string]string{http.MethodDelete: "", http.MethodPatch: `{"spec":{"holderIdentity":null}}`} {
-			name := strings.ToLower(method)
-			lease := s.acquire(s.client(), name, dibs.WithTTL(6*time.Second))
-			s.Must(s, method, s.Leases("/"+name), body)
-			s.await("the holder hears", lease.Context().Done())
-			s.wantErr(context.Cause(lease.Context()), dibs.ErrLost, "deleted")
-			next, err := s.client().TryAcquire(s.Context(), name)
-			if s.must(err); next.Token() <= lease.Token() {
-				s.Errorf("token %d came after %d", next.Token(), lease.Token())
+	"G6_ALeaseThatIsDeletedIsLostAndStaysSo": func(s space) {
+		lease := s.acquire(s.client(), "n", dibs.WithTTL(6*time.Second))
+		s.Must(s, http.MethodDelete, s.Leases("/n"), "")
+		s.await("the holder hears", lease.Context().Done())
+		s.wantErr(context.Cause(lease.Context()), dibs.ErrLost, "deleted")
+		s.must(s.client().Do(s.Context(), "n", nothing, dibs.WithWait(0)))
+	},
+
+	"G7_TokensRiseWhenALeaseIsDeleted": func(s space) {
+		var last int64
+		for range 12 {
+			locks := s.client()
+			for range 3 {
+				lease := s.acquire(locks, "n")
+				if lease.Token() <= last {
+					s.Fatalf("token %d came after %d", lease.Token(), last)
+				}
+				last = lease.Token()
+				s.must(lease.Release(s.Context()))
 			}
-			s.must(next.Release(s.Context()))
+			_, _ = s.Call(http.MethodDelete, s.Leases("/n"), "") // it may have been cleaned away
 		}
 	},
 
@@ -81,23 +94,6 @@ var leaseTests = map[string]func(space){
 		if text := s.Must(s, http.MethodGet, s.Leases("/unrelated"), ""); strings.Contains(text, "dibs") {
 			s.Errorf("a Lease that nobody asked for is now %s", text)
 		}
-	},
-
-	"AMissingPermissionIsNamed": func(s space) {
-		for _, verb := range []string{"create", "patch"} {
-			lacking := space{s.TB, s.Server.Namespace(s, strings.Replace(kuberig.Manifest(s, "role.yaml"), " "+verb+",", "", 1))}
-			s.wantErr(lacking.client().Do(s.Context(), "n", nothing), dibs.ErrUnavailable, "permission to "+verb+" leases")
-			lacking.wantFinding(driver.Failed, "may not "+verb+" Leases")
-		}
-		s.wantFinding(driver.OK, "may do all")
-	},
-
-	"WithoutWatchWaitersPoll": func(s space) {
-		s = space{s.TB, s.Server.Namespace(s, strings.Replace(kuberig.Manifest(s, "role.yaml"), ", watch", "", 1))}
-		holder := s.acquire(s.client(), "n")
-		time.AfterFunc(500*time.Millisecond, func() { _ = holder.Release(s.Context()) })
-		s.acquire(s.client(), "n")
-		s.wantFinding(driver.Warning, "waiters poll")
 	},
 
 	"TheManifestsAreValid": func(s space) {
@@ -131,7 +127,12 @@ type bystander struct{ driver.Listener }
 
 func (s space) wantFinding(verdict driver.Verdict, saying string) {
 	s.Helper()
-	store, err := driver.Attach(kubelock.New(s.configFor(s.Token), s.Namespace.Name), bystander{})
+	s.wantFindingOn(s.configFor(s.Token), verdict, saying)
+}
+
+func (s space) wantFindingOn(config *rest.Config, verdict driver.Verdict, saying string) {
+	s.Helper()
+	store, err := driver.Attach(kubelock.New(config, s.Namespace.Name), bystander{})
 	s.must(err)
 	defer store.Close()
 	findings := store.Diagnose(s.Context())
@@ -166,6 +167,16 @@ func testURLs(t *testing.T, s space) {
 	other.Token = s.AdminToken
 	t.Setenv("KUBECONFIG", other.Kubeconfig(t, s.Addr))
 	s.wantErr(try("k8s:///typo"), dibs.ErrInvalid, `"typo" does not exist`)
+	s.wantErr(errOf(dibs.Open(t.Context(), "k8s:///typo")), dibs.ErrInvalid, `"typo" does not exist`)
+	t.Setenv("KUBECONFIG", s.KubeconfigWithPlugin(t, slowPlugin+s.PrintToken()))
+	brief, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+	defer cancel()
+	s.wantErr(errOf(dibs.Open(brief, "k8s://")), dibs.ErrUnavailable, `the exec plugin "sh" has not finished`)
+	s.wantErr(try("k8s://"), dibs.ErrBusy, "")
+	expired := context.WithValue(t.Context(), driver.CredentialsKey{}, `{"Token":"expired"}`)
+	locks, err := dibs.Open(expired, "k8s://")
+	s.must(err)
+	s.must(locks.Close())
 	other.Token = s.Token + "x"
 	t.Setenv("KUBECONFIG", other.Kubeconfig(t, s.Addr))
 	s.wantErr(try("k8s://"), dibs.ErrUnavailable, "credentials")
@@ -194,28 +205,18 @@ func testRestart(s space) {
 	s.await("the waiter holds", granted)
 }
 
-// throttles counts the replies that say "too many requests".
-type throttles struct {
-	http.RoundTripper
-	count *atomic.Int64
-}
-
-func (t throttles) RoundTrip(req *http.Request) (*http.Response, error) {
-	response, err := t.RoundTripper.RoundTrip(req)
-	if err == nil && response.StatusCode == http.StatusTooManyRequests {
-		t.count.Add(1)
-	}
-	return response, err
-}
-
 func TestG10_ThrottlingCostsNoLease(t *testing.T) {
 	s := newSpace(t, kuberig.Start(t, "--enable-priority-and-fairness=false", "--max-requests-inflight=2", "--max-mutating-requests-inflight=1"))
 	var throttled atomic.Int64
-	config := s.configFor(s.Token)
+	config := s.through(func(req *http.Request, send roundTrip) (*http.Response, error) {
+		response, err := send(req)
+		if err == nil && response.StatusCode == http.StatusTooManyRequests {
+			throttled.Add(1)
+		}
+		return response, err
+	})
 	config.QPS, config.Burst = 0.1, 1
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return throttles{next, &throttled} })
-	locks := dibs.New(kubelock.New(config, s.Namespace.Name), dibs.WithTTL(6*time.Second))
-	t.Cleanup(func() { _ = locks.Close() })
+	locks := s.clientOn(config, dibs.WithTTL(6*time.Second))
 	var leases []*dibs.Lease
 	for i := range 10 {
 		leases = append(leases, s.acquire(locks, "held"+strconv.Itoa(i)))

@@ -2,6 +2,7 @@ package kubelock
 
 import (
 	"context"
+	"errors"
 	"strings"
 
 	"k8s.io/client-go/tools/clientcmd"
@@ -12,10 +13,37 @@ import (
 
 func init() {
 	driver.Register(open, "k8s")
+	driver.RegisterLogin(logIn, "k8s")
 	driver.Alias("k8s", "kubernetes")
 }
 
 func open(ctx context.Context, rawURL string, client driver.Listener) (driver.Driver, error) {
+	exported, _ := ctx.Value(driver.CredentialsKey{}).(string)
+	a, err := apiFor(rawURL, exported)
+	if err != nil {
+		return nil, err
+	}
+	s := newStore(a, client)
+	err = s.reach(ctx)
+	if err == nil {
+		return s, nil
+	}
+	_ = s.Close()
+	if denied, is := errors.AsType[*denial](err); is { // a user who is not let in is as a wrong password
+		return nil, denied
+	}
+	return nil, err
+}
+
+func logIn(ctx context.Context, rawURL string) (exported string, _ error) {
+	a, err := apiFor(rawURL, "")
+	if err != nil || a.plugin == nil {
+		return "", err
+	}
+	return a.plugin.export(ctx)
+}
+
+func apiFor(rawURL, exported string) (*api, error) {
 	u, err := storeurl.Parse(rawURL, 443)
 	if err != nil {
 		return nil, err
@@ -42,13 +70,5 @@ func open(ctx context.Context, rawURL string, client driver.Listener) (driver.Dr
 	if err != nil {
 		return nil, driver.Invalidf("the kubeconfig is unusable: %w", err)
 	}
-	store, err := newStore(config, namespace, client)
-	if err != nil {
-		return nil, err
-	}
-	if err := store.Ping(ctx); err != nil {
-		_ = store.Close()
-		return nil, err
-	}
-	return store, nil
+	return newAPI(config, namespace, exported)
 }

@@ -119,6 +119,15 @@ func Manifest(t rig.T, name string) string {
 	return string(read(t, filepath.Join(filepath.Dir(here), "../../../../backend/kubelock/deploy", name)))
 }
 
+// RoleFor returns role.yaml, held to one lock by resourceNames. Those cannot cover a create.
+func RoleFor(t rig.T, lock string) string {
+	return strings.Replace(Manifest(t, "role.yaml"), "verbs: [get, create, patch, delete, list, watch]", `verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [dibs--floor, `+lock+`]
+    verbs: [get, patch, delete]`, 1)
+}
+
 var kindPattern = regexp.MustCompile(`(?m)^apiVersion: (\S+)\nkind: (\w+)$`)
 
 // Namespace is one test's own, with a service account.
@@ -139,7 +148,7 @@ func (s *Server) Namespace(t rig.T, role string) Namespace {
 	}
 	n.Token = issued.Status.Token
 	rig.Eventually(t, "the Role is in force", func() error {
-		if _, err := s.callAs(n.Token, http.MethodGet, n.Leases("/none"), ""); !strings.Contains(err.Error(), "404") {
+		if _, err := s.callAs(n.Token, http.MethodGet, n.Leases("/dibs--floor"), ""); !strings.Contains(err.Error(), "404") {
 			return err
 		}
 		return nil
@@ -180,11 +189,28 @@ func (n Namespace) LeaseNames(t rig.T) (names []string) {
 
 // Kubeconfig writes a file whose context "test" is the service account, at addr.
 func (n Namespace) Kubeconfig(t rig.T, addr string) (path string) {
+	return n.kubeconfig(t, addr, fmt.Sprintf("token: %q", n.Token))
+}
+
+// KubeconfigWithPlugin is Kubeconfig for a user whose credentials come from a shell script.
+func (n Namespace) KubeconfigWithPlugin(t rig.T, script string) (path string) {
+	return n.kubeconfig(t, n.Addr, fmt.Sprintf("exec: {apiVersion: %s, interactiveMode: IfAvailable, command: sh, args: [-c, %q]}", PluginAPI, script))
+}
+
+// PluginAPI is the version that an exec plugin speaks.
+const PluginAPI = "client.authentication.k8s.io/v1"
+
+// PrintToken is the shell command with which an exec plugin gives the service account's token.
+func (n Namespace) PrintToken() string {
+	return fmt.Sprintf(`echo '{"apiVersion":%q,"kind":"ExecCredential","status":{"token":%q}}'`, PluginAPI, n.Token)
+}
+
+func (n Namespace) kubeconfig(t rig.T, addr, user string) (path string) {
 	return write(t, rig.Dir(t), "kubeconfig", fmt.Sprintf(`current-context: test
 clusters: [{name: test, cluster: {server: "https://%s", certificate-authority: %q}}]
-users: [{name: test, user: {token: %q}}]
+users: [{name: test, user: {%s}}]
 contexts: [{name: test, context: {cluster: test, user: test, namespace: %s}}]
-`, addr, n.CAFile, n.Token, n.Name))
+`, addr, n.CAFile, user, n.Name))
 }
 
 // Plain returns an address that leads to the server without TLS, so that a rig.Proxy
