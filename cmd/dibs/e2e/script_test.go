@@ -67,6 +67,12 @@ func TestScriptsOnKubernetes(t *testing.T) {
 	kubeconfig := namespace.Kubeconfig(t, namespace.Addr)
 	t.Setenv("KUBECONFIG", kubeconfig) // for the clients in this process
 	runScripts(t, "testdata/stores", "DIBS_URL=k8s://", "DOWN=k8s:///default", "KUBECONFIG="+kubeconfig)
+
+	limited, admin := namespace.Namespace(t, kuberig.RoleFor(t, "indexer")), namespace
+	admin.Token = admin.AdminToken
+	const prompt = `echo ran >>runs; test -t 0 || exit 7; echo 'password?' >/dev/tty; read word; sleep 3.2; test "$word" = sesame && `
+	runScripts(t, "testdata/kubernetes", "DIBS_URL=k8s://", "PROMPTING="+namespace.KubeconfigWithPlugin(t, prompt+namespace.PrintToken()),
+		"HELD_TO_NAMES="+limited.Kubeconfig(t, limited.Addr), "ADMIN="+admin.Kubeconfig(t, admin.Addr))
 }
 
 func runScripts(t *testing.T, dir string, vars ...string) {

@@ -41,7 +41,7 @@ func exercise(ctx context.Context, at address) (findings []finding, _ error) {
 		if errors.Is(err, dibs.ErrInvalid) && t.first == nil {
 			return nil, err
 		}
-		if isRecovery(err) {
+		if isRecovery(err) || isOtherNamesOnly(err) && t.second != nil {
 			return append(findings, finding{Check: step.check, Verdict: verdictUnknown, Detail: describe(err)}), nil
 		}
 		if err != nil {

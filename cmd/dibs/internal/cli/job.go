@@ -41,7 +41,11 @@ func (j *job) supervise(line commandLine, attempt func(context.Context) error) e
 	if err != nil {
 		return err
 	}
-	status, err := supervise.Main(command, func(ctx context.Context, runner *supervise.Runner) int {
+	credentials, err := j.logIn()
+	if err != nil {
+		return err
+	}
+	status, err := supervise.Main(command, credentials, func(ctx context.Context, runner *supervise.Runner) int {
 		j.runner, j.program, j.began = runner, line.args[0], time.Now()
 		return report(j.cmd, j.conclude(j.hold(ctx, j.flags.options(line.label), attempt)))
 	})
@@ -51,8 +55,21 @@ func (j *job) supervise(line commandLine, attempt func(context.Context) error) e
 	return exitStatus(status)
 }
 
+// logIn runs in the front, because the keeper cannot prompt on the terminal.
+func (j *job) logIn() (credentials string, _ error) {
+	if !supervise.IsFront() {
+		return "", nil
+	}
+	at, err := j.store.resolve()
+	if err != nil {
+		return "", err
+	}
+	return logIn(j.cmd.Context(), at.url)
+}
+
 func (j *job) hold(ctx context.Context, opts []dibs.ClientOption, attempt func(context.Context) error) (err error) {
-	if j.client, err = j.store.open(ownedBy(ctx, j.runner.PID()), j.cmd, opts...); err != nil {
+	opening := loggedIn(ownedBy(ctx, j.runner.PID()), j.runner.Secret())
+	if j.client, err = j.store.open(opening, j.cmd, opts...); err != nil {
 		return err
 	}
 	defer j.client.Close()

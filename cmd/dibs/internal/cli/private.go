@@ -53,6 +53,17 @@ func ownedBy(ctx context.Context, pid int) context.Context {
 	return context.WithValue(ctx, driver.OwnerPIDKey{}, pid)
 }
 
+// logIn gets the store's credentials that may take a prompt, if it has any such.
+func logIn(ctx context.Context, url string) (string, error) { return driver.LogIn(ctx, url) }
+
+// loggedIn has a client that is opened with the context use what logIn returned.
+func loggedIn(ctx context.Context, credentials string) context.Context {
+	return context.WithValue(ctx, driver.CredentialsKey{}, credentials)
+}
+
+// isOtherNamesOnly reports whether the store refused a lock for its name alone.
+func isOtherNamesOnly(err error) bool { return errors.Is(err, driver.ErrOtherNamesOnly) }
+
 // looking marks the context with which a command that only reads opens its store.
 func looking(ctx context.Context) context.Context { return driver.Looking(ctx, driver.Look{}) }
 

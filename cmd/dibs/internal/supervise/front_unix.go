@@ -49,7 +49,7 @@ type front struct {
 	failure  error
 }
 
-func runFront(command Command) (int, error) {
+func runFront(command Command, secret string) (int, error) {
 	runtime.LockOSThread() // a parent-death signal follows the thread that forked
 	signals := make(chan os.Signal, 64)
 	f := &front{
@@ -63,6 +63,7 @@ func runFront(command Command) (int, error) {
 	if err := f.startKeeper(); err != nil {
 		return 126, fmt.Errorf("cannot start the process that renews the lock: %w", err)
 	}
+	f.link.send(message{Kind: greeting, Secret: secret})
 	for received := f.link.received; received != nil || f.keeper != 0; {
 		select {
 		case sig := <-f.signals:

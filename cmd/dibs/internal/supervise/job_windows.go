@@ -19,7 +19,7 @@ const statusInterrupted = 130
 
 // Main runs command under the lock that hold takes, and returns the exit status.
 // An error is one that hold did not report.
-func Main(command Command, hold Hold) (int, error) {
+func Main(command Command, _ string, hold Hold) (int, error) {
 	// The console gives Ctrl-C to the command as well, so it needs no passing on.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
@@ -31,9 +31,12 @@ func Main(command Command, hold Hold) (int, error) {
 	return status, nil
 }
 
+// IsFront is false, as one process does all.
+func IsFront() bool { return false }
+
 // Alone is Main for a call that runs no command.
 func Alone(hold Hold) int {
-	status, _ := Main(Command{}, hold)
+	status, _ := Main(Command{}, "", hold)
 	return status
 }
 
@@ -48,6 +51,9 @@ type Runner struct {
 	interrupted func() error
 	started     bool
 }
+
+// Secret is empty, as there is no front to give one.
+func (r *Runner) Secret() string { return "" }
 
 // PID is the process that the user knows as dibs.
 func (r *Runner) PID() int { return os.Getpid() }

@@ -21,17 +21,26 @@ var errFrozen = errors.New("dibs was frozen for longer than the lease")
 // Main runs command under the lock that hold takes, and returns the exit status.
 // It starts this program again with the same arguments, and expects that copy to
 // call Main too: hold runs only there. An error is one that hold did not report.
-func Main(command Command, hold Hold) (int, error) {
+// The secret reaches hold as Runner.Secret, by a way that other processes cannot read.
+func Main(command Command, secret string, hold Hold) (int, error) {
 	front, err := strconv.Atoi(os.Getenv(keeperVariable))
 	if err != nil {
-		return runFront(command)
+		return runFront(command, secret)
 	}
 	// The front decides what a signal means, even one sent to every process of a service.
 	signal.Ignore(relayed...)
 	signal.Ignore(syscall.SIGPIPE)
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	return hold(ctx, &Runner{front: front, program: command.Args[0], link: newLink(os.Stdin, os.Stdout, cancel)}), nil
+	runner := &Runner{front: front, program: command.Args[0], link: newLink(os.Stdin, os.Stdout, cancel)}
+	runner.secret = (<-runner.link.received).Secret
+	return hold(ctx, runner), nil
+}
+
+// IsFront reports whether Main will leave the lock to another process.
+func IsFront() bool {
+	_, err := strconv.Atoi(os.Getenv(keeperVariable))
+	return err != nil
 }
 
 // Alone is Main for a call that runs no command, and so needs no second process.
@@ -69,8 +78,12 @@ func Shell(text string) []string { return []string{cmp.Or(os.Getenv("SHELL"), "/
 type Runner struct {
 	front   int
 	program string
+	secret  string
 	link    link
 }
+
+// Secret is what the front gave to Main.
+func (r *Runner) Secret() string { return r.secret }
 
 // PID is the process that the user knows as dibs.
 func (r *Runner) PID() int { return r.front }

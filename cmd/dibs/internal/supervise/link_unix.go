@@ -25,6 +25,7 @@ const (
 	mayResume
 
 	// From the front.
+	greeting  // the first, with Secret
 	started   // with PID
 	posting   // the front is forking the witness, until it says anything else
 	posted    // the witness is there
@@ -35,8 +36,9 @@ const (
 
 // message is what the front and the keeper tell each other.
 type message struct {
-	Kind kind
-	Env  map[string]string
+	Kind   kind
+	Env    map[string]string
+	Secret string
 
 	// Left counts from Asked, which is on the front's clock, so a late answer
 	// cannot stretch the lease.
