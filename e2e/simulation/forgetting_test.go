@@ -35,13 +35,16 @@ func (f *forgetting) introduce(store driver.Recoverer) {
 func (w *world) forget() {
 	for {
 		time.Sleep(upTo(20*time.Second) + pick(0, w.recovery, w.recovery+time.Second))
-		way, lag := pick(waysToForget...), upTo(4*time.Second)
+		way, lag := pick(waysToForget...), upTo(4*time.Second)+time.Millisecond
 		kept := w.memory.Snapshot()
 		if way == "restart empty" {
 			kept = memstore.New().Snapshot()
 		}
 		if time.Sleep(lag); w.callsLeft <= w.calmFrom {
 			return
+		}
+		for patience := pick(0, 1000, 1000); patience > 0 && !w.anyLease(); patience-- { // most are too brief to be hit
+			time.Sleep(time.Millisecond)
 		}
 		w.count("fault " + way)
 		w.log("the store forgets %v: %s", lag, way)
@@ -55,6 +58,16 @@ func (w *world) forget() {
 			t.until, t.spent = time.Time{}, false
 		}
 	}
+}
+
+func (w *world) anyLease() bool {
+	return slices.ContainsFunc(w.names, func(name string) bool { return slices.ContainsFunc(w.holds[name], w.valid) })
+}
+
+// mayBeDisplaced reports whether a stale holder can have come back in place of a call's
+// own, which then hears of a loss: one that was broken, or missed an earlier recovery.
+func (c *call) mayBeDisplaced() bool {
+	return c.forgotSince(c.began) && (c.breaks || c.recovery < longestTTL && len(c.forgotAt) > 1)
 }
 
 func (f *forgetting) forgotSince(then time.Time) bool {

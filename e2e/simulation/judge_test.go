@@ -139,7 +139,7 @@ func (c *call) checkOutcome(ctx context.Context, err error) {
 			c.failf("nobody has closed it: %v", err)
 		}
 	case errors.Is(err, dibs.ErrLost):
-		if c.count("outcome lost"); !troubled && !c.mayLapse && !slices.ContainsFunc(c.ids, func(id string) bool { return c.broken[id] }) {
+		if c.count("outcome lost"); !troubled && !c.mayLapse && !c.mayBeDisplaced() && !slices.ContainsFunc(c.ids, func(id string) bool { return c.broken[id] }) {
 			c.failf("G10: with no cause: %v", err)
 		}
 	case errors.Is(err, errRefused):

@@ -67,7 +67,7 @@ func newWorld(t *testing.T, counts map[string]int) *world {
 		w.values, w.watch, w.tick, w.ttl, w.callsLeft = &memcas.Store{}, oneIn(2), pick(0, 0, time.Second), max(w.ttl, time.Second), 400
 	} else {
 		w.memory = memstore.New()
-		if !w.breaks && oneIn(2) { // a holder that was broken, and has not noticed, would come back
+		if oneIn(3) {
 			w.recovery = pick(shortRecovery, longestTTL)
 		}
 	}

@@ -123,7 +123,7 @@ type Entry struct {
 	Limit     int
 	Token     int64
 	Owner     Owner
-	Age       time.Duration // since the grant, or since it joined the queue; 0 if unknown
+	Age       time.Duration // since the grant, a recovery that put it back, or joining the queue; 0 if unknown
 	Remaining time.Duration // 0 if unknown or unlimited
 	Foreign   bool          // written by something other than dibs
 

@@ -183,7 +183,7 @@ func entries(now time.Time, claims []Claim) (live []driver.Entry) {
 func (c Claim) entry(now time.Time) driver.Entry {
 	return driver.Entry{
 		ID: c.ID, Mode: c.Mode, Limit: c.Limit, Token: c.Token, Owner: c.Owner,
-		Age: now.Sub(c.Since), Remaining: c.Deadline.Sub(now),
+		Age: max(now.Sub(c.Since), 0), Remaining: c.Deadline.Sub(now),
 	}
 }
 

@@ -76,36 +76,43 @@ func (m Mark) Recovery(now time.Time) time.Duration { return max(m.Until.Sub(now
 
 // Restore is driver.Recoverer's Restore, and reports whether the claim holds its lock.
 //
-// Valid leases never conflict, so an entry in the way is one whose removal was forgotten.
-// It gives way, unless its token shows that it is the later grant. Permits have no token
-// to tell the stale ones by, so there may be too many until those expire.
+// Valid leases never conflict, so an entry in the way is mostly one whose removal was
+// forgotten, and gives way. But the holder that asks may be the stale one, if it was
+// broken or missed an earlier recovery. So between two tokens the higher wins, and
+// otherwise an entry stays once its own holder has put it back. Whoever loses thus hears
+// of it during the recovery. Such an entry holds Since the recovery's end.
 //
-// The caller makes sure that later tokens are above holder.Token.
+// Permits have no token to tell the stale ones by, so there may be too many until those
+// expire. The caller makes sure that later tokens are above holder.Token.
 func (s *State) Restore(change *Change, holder driver.Holder) bool {
 	s.Settle(change)
-	deadline := change.deadline(holder.TTL)
+	if change.Recovery <= 0 {
+		return s.Holds(change.Now, holder.ID)
+	}
+	claim := Claim{
+		ID: holder.ID, Mode: holder.Mode, Limit: holder.Limit, Owner: holder.Owner, Token: holder.Token,
+		Since: change.Now.Add(change.Recovery), Deadline: change.deadline(holder.TTL),
+	}
 	if i := index(s.Holders, holder.ID); i >= 0 {
-		if deadline.After(s.Holders[i].Deadline) {
-			s.Holders[i].Deadline = deadline
+		s.Holders[i].Since = claim.Since
+		if claim.Deadline.After(s.Holders[i].Deadline) {
+			s.Holders[i].Deadline = claim.Deadline
 		}
 		return true
 	}
-	if change.Recovery <= 0 {
+	if slices.ContainsFunc(s.Holders, func(present Claim) bool { return present.keepsOut(claim, change.Now) }) {
 		return false
 	}
-	if len(s.Holders) > 0 {
-		present, exclusive := s.Holders[0], holder.Mode == driver.Exclusive
-		if exclusive && present.Token >= holder.Token {
-			return false
-		}
-		if exclusive || present.Mode != holder.Mode {
-			s.Holders = nil
-		}
-	}
+	s.Holders = append(slices.DeleteFunc(s.Holders, claim.conflicts), claim)
 	s.Waiters = slices.DeleteFunc(s.Waiters, func(c Claim) bool { return c.ID == holder.ID })
-	s.Holders = append(s.Holders, Claim{
-		ID: holder.ID, Mode: holder.Mode, Limit: holder.Limit, Owner: holder.Owner, Token: holder.Token,
-		Since: change.Now, Deadline: deadline,
-	})
 	return true
+}
+
+func (c Claim) conflicts(other Claim) bool { return c.Mode == driver.Exclusive || c.Mode != other.Mode }
+
+func (c Claim) keepsOut(restored Claim, now time.Time) bool {
+	if c.Mode == driver.Exclusive && restored.Mode == driver.Exclusive {
+		return c.Token >= restored.Token
+	}
+	return c.conflicts(restored) && c.Since.After(now)
 }

@@ -205,6 +205,11 @@ func (f *forgetting) restoreFollowsTheRule() stages {
 	first, later, waiter := p.claim("restored"), p.claim("restored"), p.claim("restored")
 	ahead := p.grant(p.claim("clock")).Token + time.Hour.Microseconds() // as from a server whose clock was ahead
 	restore(first, ahead, false, "a claim, with no recovery")
+	kept := p.claimPerMode("probed-")
+	tokens := map[string]int64{}
+	for _, req := range kept {
+		tokens[req.ID] = p.grant(req).Token
+	}
 	return stages{
 		during: func() {
 			if reply := p.ask(p.claim("free")); reply.Granted || reply.Recovery <= 0 {
@@ -214,6 +219,17 @@ func (f *forgetting) restoreFollowsTheRule() stages {
 			restore(later, ahead, true, "a higher token")
 			restore(later, ahead, true, "a replay")
 			restore(first, ahead-1, false, "a lower token")
+			for _, req := range kept {
+				restore(req, tokens[req.ID], true, "a holder in "+string(req.Mode)+" mode")
+				if age := p.status(req.Name).Holders[0].Age; age < 0 {
+					f.Fatalf("a holder that was put back has the age %v", age)
+				}
+				for _, stale := range p.claimPerMode("") {
+					if stale.Name = req.Name; stale.Mode != req.Mode {
+						restore(stale, map[driver.Mode]int64{driver.Exclusive: 1}[stale.Mode], false, "another mode, beside a holder that was put back")
+					}
+				}
+			}
 			if _, err := p.Break(f.ctx, later.Name, later.ID); !driver.IsRecovery(err) {
 				f.Fatalf("Break in a recovery says %v", err)
 			}
