@@ -94,49 +94,6 @@ func TestG11_AWrappedRingIsRefusedAndAWrappedServerKeepsOurTimeouts(t *testing.T
 	must(t, errors.Join(store.Close(), endless.Close()))
 }
 
-// tenant puts a prefix of its own before every key and channel of dibs.
-type tenant struct{}
-
-func (tenant) rename(cmds ...redis.Cmder) {
-	for _, cmd := range cmds {
-		for i, arg := range cmd.Args() {
-			if text, _ := arg.(string); strings.HasPrefix(text, "lock:") {
-				cmd.Args()[i] = "tenant:" + text
-			}
-		}
-	}
-}
-
-func (tenant) DialHook(next redis.DialHook) redis.DialHook { return next }
-
-func (h tenant) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	return func(ctx context.Context, cmd redis.Cmder) error {
-		h.rename(cmd)
-		return next(ctx, cmd)
-	}
-}
-
-func (h tenant) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return func(ctx context.Context, cmds []redis.Cmder) error {
-		h.rename(cmds...)
-		return next(ctx, cmds)
-	}
-}
-
-func TestG12_TheCallersHooksSeeOurCommands(t *testing.T) {
-	t.Parallel()
-	server := redisrig.Start(t)
-	client := connect(t, server.Addr)
-	client.AddHook(tenant{})
-	rival, names := openSession(t, server.URL()+"?prefix=tenant:lock:"), strings.Fields("a b c d e f g h i j k l m n o p")
-	must(t, ownSession(t, client).DoAll(t.Context(), names, func(context.Context) error { // in batches
-		for _, name := range names {
-			wantErr(t, rival.try(name), dibs.ErrBusy, "")
-		}
-		return nil
-	}))
-}
-
 func TestARecallThatGetsNoConnectionIsAnError(t *testing.T) {
 	t.Parallel()
 	server := redisrig.Start(t)

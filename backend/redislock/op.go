@@ -99,6 +99,6 @@ func (s *store) batchCall(ops []*op, group []int) *redisnode.Call {
 		call.Keys = append(call.Keys, s.Tombstones(slot, s.clientID))
 	}
 	call.Args[0], call.Args[1] = s.ChannelPrefix(), releases
-	call.Confirm = releases == 0
+	call.Confirm, call.Upkeep = releases == 0, releases == n
 	return call
 }

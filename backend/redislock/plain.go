@@ -190,7 +190,7 @@ func (p plainStore) renew(ctx context.Context, reqs []driver.Request, ours []int
 }
 
 func (p plainStore) Release(ctx context.Context, req driver.Request) (missing bool, err error) {
-	ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
+	ctx, cancel := context.WithTimeout(redisnode.ForUpkeep(ctx), driver.CallTimeout)
 	defer cancel()
 	if req.InDoubt { // first, so that the claim cannot be stored once it was found missing
 		if err := p.leaveTombstone(ctx, req); err != nil {

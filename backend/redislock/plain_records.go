@@ -11,7 +11,7 @@ import (
 
 func (p plainStore) Record(ctx context.Context, req driver.Request, value []byte, keep time.Duration) (recorded bool, _ error) {
 	keys := []string{p.Lock(req.Name), p.RecordKey(req.Name)}
-	err := p.Transact(ctx, keys[0], func(s *redisnode.Session) error {
+	err := p.Transact(redisnode.ForUpkeep(ctx), keys[0], func(s *redisnode.Session) error {
 		values, _, err := watch(s, keys, nil)
 		if err != nil {
 			return err

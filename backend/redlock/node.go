@@ -73,7 +73,8 @@ func newNode(s *store, index int, client redis.UniversalClient) (*node, error) {
 	}
 	// An empty script cache reveals a restart only to the first caller, so each
 	// set of keys has a script of its own.
-	n.script = redisnode.NewScript(shortcutSource, redisnode.PrimarySource, redisnode.TombstoneSource, nodeSource, claimsSource, recordsSource, batchSource, fmt.Sprintf("-- %d %x", database, s.prefix))
+	outer, _ := n.OuterPrefix() // a refill reports the error
+	n.script = redisnode.NewScript(shortcutSource, redisnode.PrimarySource, redisnode.TombstoneSource, nodeSource, claimsSource, recordsSource, batchSource, fmt.Sprintf("-- %d %x", database, outer+s.prefix))
 	return n, nil
 }
 
@@ -122,6 +123,11 @@ type op struct {
 
 func newOp(operation, name string, keys []string, args ...any) *op {
 	return &op{name: name, keys: keys, args: append(append(make([]any, 0, 2+len(args)), operation, len(args)), args...)}
+}
+
+// isUpkeep is as for redisnode.ForUpkeep. A survey is, so that none holds up a release in its lane.
+func (o *op) isUpkeep() bool {
+	return o.removes || o.args[0] == "prepare" || o.args[0] == "accept" || o.args[0] == "survey"
 }
 
 // surveyOp asks for the node's highest token, after raising it to this one.
@@ -178,6 +184,7 @@ func (n *node) newCall(slot redisnode.Slot, standing string, epoch int64, ops []
 		Keys:         append(make([]string, 0, 3+3*len(ops)), hash, hash+":"+client+":"+strconv.Itoa(n.index), n.Tombstones(slot, client)),
 		Args:         append(make([]any, 0, 4+8*len(ops)), n.ChannelPrefix(), epoch, n.failures.Load(), standing),
 		TellUncached: true,
+		Upkeep:       !slices.ContainsFunc(ops, func(o *op) bool { return !o.isUpkeep() }),
 	}
 	for _, o := range ops {
 		call.Keys, call.Args = append(call.Keys, o.keys...), append(call.Args, o.args...)

@@ -29,6 +29,7 @@ const (
 // for the slots and wait for ever.
 type cluster struct {
 	options *redis.ClusterOptions
+	refusal func() error // why the caller's client cannot be used; it asks a server once
 	ctx     context.Context
 	cancel  context.CancelFunc // called under mu
 	running sync.WaitGroup
@@ -207,6 +208,9 @@ type layout struct {
 
 // readSlots asks one node after another, without waiting long for any.
 func (c *cluster) readSlots(ctx context.Context, addrs []string) layout {
+	if err := c.refusal(); err != nil {
+		return layout{err: err}
+	}
 	if c.options.ClusterSlots != nil {
 		ranges, err := abandonable(ctx, func() ([]redis.ClusterSlot, error) { return c.options.ClusterSlots(ctx) })
 		return layout{ranges, err}

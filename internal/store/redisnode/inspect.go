@@ -185,7 +185,7 @@ func (n *Node) ScanKeys(ctx context.Context, prefix string, nameOf func(key stri
 			for cursor, more := uint64(0), true; more; more = cursor != 0 {
 				var keys []string
 				pageCtx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
-				keys, cursor, err = primary.Scan(pageCtx, cursor, n.pattern(prefix), pageSize).Result()
+				keys, cursor, err = n.scan(pageCtx, primary, cursor, prefix)
 				cancel()
 				var names []string
 				for _, key := range keys {

@@ -1,10 +1,10 @@
 package redisnode
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha1"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -36,6 +36,8 @@ type Node struct {
 	server  *server  // nil for a cluster
 	cluster *cluster // nil for one server
 	lanes   sync.Map // of lane to *batch.Batcher[*Call]
+
+	transactionRefusal func() error
 }
 
 // New wraps a caller's client, whose own timeouts are set aside: it may have none.
@@ -46,7 +48,7 @@ func New(client redis.UniversalClient, prefix string) (*Node, error) {
 	}
 	client = Unwrap(client)
 	n := &Node{Keys: Keys{prefix: prefix}, Client: client, ScriptsCure: "allow EVAL and EVALSHA", ReplicasCure: "run it without its %d replicas"}
-	n.server = &server{shared: client}
+	n.server, n.transactionRefusal = &server{shared: client}, sync.OnceValue(n.checkTransactionHooks)
 	switch client := client.(type) {
 	case nil:
 		return nil, driver.Invalidf("the Redis client is nil")
@@ -55,8 +57,18 @@ func New(client redis.UniversalClient, prefix string) (*Node, error) {
 		view.Options().ContextTimeoutEnabled, view.Options().MaxRetries = true, 0
 		spare := spareOptions(view.Options())
 		n.Client, n.server = view, &server{shared: view, openSpare: func() *redis.Client { return NewClient(spare) }}
+		n.server.hooked, n.server.channelPrefix = view, n.storedChannelPrefix
+		if err := n.checkPipelineHooks(); err != nil {
+			return nil, err
+		}
 	case *redis.ClusterClient:
 		n.sharded, n.server, n.cluster = true, nil, newCluster(client.Options())
+		n.cluster.refusal = sync.OnceValue(func() error {
+			if n.Owned != nil {
+				return nil
+			}
+			return checkClusterHooks(client, n.sampleKey())
+		})
 	case *redis.Ring:
 		return nil, driver.Invalidf("a redis.Ring moves keys when a shard fails, which would grant a lock twice: pass the redis.Client of one server")
 	case *redis.MultiDBClient:
@@ -103,6 +115,9 @@ type Call struct {
 	// TellUncached adds "uncached" to Args if the server lacks the script, as it
 	// does after every restart.
 	TellUncached bool
+
+	// Upkeep is ForUpkeep for one call.
+	Upkeep bool
 
 	// Confirm has Run wait for the Node's Replicas, and set Unconfirmed without them.
 	Confirm     bool
@@ -164,14 +179,17 @@ func (n *Node) run(ctx context.Context, calls []*Call) {
 	}
 }
 
-// runOn makes a call again only if a replica refused it, or if it is a renewal.
+// runOn makes a call again only if it was not sent, a replica refused it, or it is a renewal.
 func (n *Node) runOn(ctx context.Context, server *server, asking bool, calls []*Call) {
+	if !slices.ContainsFunc(calls, func(call *Call) bool { return !call.Upkeep }) {
+		ctx = ForUpkeep(ctx)
+	}
 	failure := server.use(ctx, func(ctx context.Context, client redis.UniversalClient) error {
 		n.sendCached(ctx, client, asking, calls)
 		_, renewal := graceOf(ctx)
 		var failed []*Call
 		for _, call := range calls {
-			if redis.IsReadOnlyError(call.Err) || renewal && unanswered(call.Err) {
+			if redis.IsReadOnlyError(call.Err) || unsent(call.Err) || renewal && unanswered(call.Err) {
 				failed = append(failed, call)
 			}
 		}
@@ -181,7 +199,9 @@ func (n *Node) runOn(ctx context.Context, server *server, asking bool, calls []*
 		return failed[0].Err
 	})
 	for _, call := range calls {
-		call.Err = cmp.Or(call.Err, failure)
+		if call.Err == nil || errors.Is(failure, errPoolFull) {
+			call.Err = failure
+		}
 	}
 }
 

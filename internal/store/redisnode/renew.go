@@ -49,14 +49,14 @@ func (n *Node) RenewalGroups(reqs []driver.Request) [][]int {
 
 type graceKey struct{}
 
-// ForRenewal marks the calls under ctx as renewals. They may take the spare pool,
+// ForRenewal marks the calls under ctx as renewals. They have a spare pool of their own,
 // may be sent twice, and wait no longer than grace for a shard that holds up others.
 func ForRenewal(ctx context.Context, reqs []driver.Request) context.Context {
 	grace := driver.CallTimeout
 	for _, req := range reqs {
 		grace = min(grace, req.TTL/6)
 	}
-	return context.WithValue(ctx, graceKey{}, grace)
+	return context.WithValue(ForUpkeep(ctx), graceKey{}, grace)
 }
 
 func graceOf(ctx context.Context) (grace time.Duration, renewal bool) {

@@ -4,102 +4,112 @@ import (
 	"context"
 	_ "embed"
 	"errors"
-	"sync"
+	"fmt"
 	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 )
 
-const (
-	// poolPatience is how long a renewal waits for a connection of the shared pool.
-	poolPatience = 20 * time.Millisecond
-
-	// crowdedFor is how long renewals then go straight to the spare pool.
-	crowdedFor = time.Second
-)
+// poolTimeout is how long a call waits for a connection of a shared pool that may be full.
+const poolTimeout = 20 * time.Millisecond
 
 // PrimarySource is the part of a script that defines refusal_of_replica.
 //
 //go:embed lua/primary.lua
 var PrimarySource string
 
-// server is the connections to one primary: a pool that anybody may fill, and a
-// spare one for renewals alone (G10). Renewals try the shared one first, since
-// only that has the caller's hooks and hears of a failover from its sentinels.
+// server is the connections to one primary: a pool that anybody may fill, a spare one for
+// renewals alone (G10), and a spare one for other calls. Each call tries the shared one
+// first, since only that hears of a failover from its sentinels.
 type server struct {
 	shared    redis.UniversalClient
 	openSpare func() *redis.Client // nil if the shared client hides its options
 
-	mu        sync.Mutex
-	spare     *redis.Client // nil until it is needed
-	crowdedAt time.Time
+	// Of a shared client that may have hooks which the spare pools lack:
+	hooked        *redis.Client
+	channelPrefix func() string
+
+	forRenewals, forOthers spare
 
 	closed atomic.Bool
 }
 
-// exchange is some round trips that may be made again if they fail.
+// exchange is some round trips. It is made again if its error shows that it had no
+// effect, and that of a renewal also if it got no answer.
 type exchange func(context.Context, redis.UniversalClient) error
+
+var errPoolFull = errors.New("every connection in the pool of the Redis client is in use")
 
 func (s *server) use(ctx context.Context, work exchange) error {
 	if s.closed.Load() {
 		return redis.ErrClosed
 	}
-	if _, renewal := graceOf(ctx); !renewal || s.openSpare == nil {
+	_, renewal := graceOf(ctx)
+	if s.openSpare == nil || !renewal && !s.atLimit() {
 		return pastReplicas(ctx, s.shared, work)
 	}
-	s.mu.Lock()
-	crowdedAt := s.crowdedAt
-	s.mu.Unlock()
-	if time.Since(crowdedAt) > crowdedFor {
-		err := s.useSharedIfFree(ctx, work)
-		if !unanswered(err) || errors.Is(err, redis.ErrClosed) || ctx.Err() != nil {
+	spare, repeatable := &s.forOthers, unsent
+	if renewal {
+		spare, repeatable = &s.forRenewals, unanswered
+	}
+	final := func(err error) bool { return !repeatable(err) || errors.Is(err, redis.ErrClosed) || ctx.Err() != nil }
+	if !spare.preferred() {
+		if err := s.useSharedIfFree(ctx, work); final(err) {
 			return err
 		}
-		crowdedAt = time.Now()
+		spare.preferFrom(time.Now())
 	}
-	spare, err := s.sparePool()
-	if err != nil {
+	client, err := s.spareClient(ctx, spare)
+	if err == nil {
+		err = pastReplicas(ctx, client, work)
+	}
+	if repeatable(err) {
+		spare.preferFrom(time.Time{})
+	}
+	if final(err) {
 		return err
 	}
-	if err = pastReplicas(ctx, spare, work); unanswered(err) {
-		crowdedAt = time.Time{}
-	}
-	s.mu.Lock()
-	s.crowdedAt = crowdedAt
-	s.mu.Unlock()
-	if unanswered(err) && ctx.Err() == nil { // the server may be out of reach without the caller's hooks
-		return pastReplicas(ctx, s.shared, work)
+	// The server may be out of reach without the caller's dial hooks.
+	err = pastReplicas(ctx, pipelined{s.shared}, work)
+	if errors.Is(err, context.DeadlineExceeded) && s.atLimit() {
+		return fmt.Errorf("%w: %w", errPoolFull, err)
 	}
 	return err
+}
+
+// atLimit reports whether the shared pool can open no further connection. Only then
+// is a call worth the timer of useSharedIfFree.
+func (s *server) atLimit() bool {
+	client, ok := s.shared.(*redis.Client)
+	if !ok {
+		return false
+	}
+	options, open := client.Options(), int(client.PoolStats().TotalConns)
+	return open >= options.PoolSize || options.MaxActiveConns > 0 && open >= options.MaxActiveConns
 }
 
 // useSharedIfFree cancels in place of a deadline, which would also end the wait for the reply.
 func (s *server) useSharedIfFree(ctx context.Context, work exchange) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer time.AfterFunc(poolPatience, cancel).Stop()
+	defer time.AfterFunc(poolTimeout, cancel).Stop()
 	return pastReplicas(ctx, s.shared, work)
 }
 
-func (s *server) sparePool() (*redis.Client, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.closed.Load() {
-		return nil, redis.ErrClosed
-	}
-	if s.spare == nil {
-		s.spare = s.openSpare()
-	}
-	return s.spare, nil
+// pipelined sends single commands as pipelines, for which go-redis has a pool of its own.
+type pipelined struct{ redis.UniversalClient }
+
+func (p pipelined) Process(ctx context.Context, cmd redis.Cmder) error {
+	err := sendAll(ctx, p.UniversalClient, cmd)
+	cmd.SetErr(err)
+	return err
 }
 
 func (s *server) closeSpare() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.closed.Store(true); s.spare != nil {
-		_ = s.spare.Close()
-	}
+	s.closed.Store(true)
+	s.forRenewals.close()
+	s.forOthers.close()
 }
 
 func (s *server) close() {
@@ -129,22 +139,7 @@ func unanswered(err error) bool {
 	return !replied && !errors.Is(err, errUnconfirmed)
 }
 
-// failoverAddr is what the options of a client that asks sentinels have for an address.
-const failoverAddr = "FailoverClient"
-
-// spareOptions reach the server of a caller's client as that does, without its limits.
-func spareOptions(o *redis.Options) *redis.Options {
-	spare := ownOptions(&redis.Options{
-		Network: o.Network, Addr: o.Addr, DB: o.DB, ClientName: o.ClientName, Protocol: o.Protocol,
-		Dialer: o.Dialer, DialTimeout: o.DialTimeout, OnConnect: o.OnConnect, TLSConfig: o.TLSConfig,
-		Username: o.Username, Password: o.Password, AuthEmptyPassword: o.AuthEmptyPassword,
-		CredentialsProvider: o.CredentialsProvider, CredentialsProviderContext: o.CredentialsProviderContext,
-		StreamingCredentialsProvider: o.StreamingCredentialsProvider,
-		ConnMaxIdleTime:              time.Minute, ConnMaxLifetime: o.ConnMaxLifetime,
-	})
-	if o.Addr == failoverAddr {
-		// A deposed primary may still take writes, and only dialing asks the sentinels.
-		spare.ConnMaxLifetime = crowdedFor
-	}
-	return spare
+// unsent is true of a failure to get a connection. go-redis heeds a cancellation only until it has one.
+func unsent(err error) bool {
+	return err != nil && (unconnected(err) || errors.Is(err, context.Canceled) || errors.Is(err, errNoSpare))
 }

@@ -33,6 +33,9 @@ type Session struct {
 // Transact runs work on the server that has key. It runs it again if a watched
 // key changed or the slot moved, for driver.CallTimeout at most.
 func (n *Node) Transact(ctx context.Context, key string, work func(*Session) error) error {
+	if err := n.transactionRefusal(); err != nil {
+		return err
+	}
 	ctx, cancel := bounded(ctx)
 	defer cancel()
 	return Patiently(ctx, func() error {

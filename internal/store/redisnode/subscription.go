@@ -84,7 +84,7 @@ func (s *Subscription) listen() error {
 		return err
 	}
 	server := primaries[rand.N(len(primaries))] // a cluster gives every message to every node
-	pubsub := server.Subscribe(s.ctx, s.node.ChannelPrefix()+s.listener.ID())
+	pubsub := server.Subscribe(s.ctx, s.node.storedChannelPrefix()+s.listener.ID())
 	defer func() { _ = pubsub.Close() }()
 	defer context.AfterFunc(s.ctx, func() { _ = pubsub.Close() })()
 	for pinged := false; ; {

@@ -22,9 +22,13 @@ func (n *Node) NotSentIfUnconnected(err error) error {
 	if err == nil || n.hidesOptions() {
 		return err
 	}
-	failure, _ := errors.AsType[*net.OpError](err)
-	if failure != nil && failure.Op == "dial" || errors.Is(err, redis.ErrPoolTimeout) || errors.Is(err, redis.ErrPoolExhausted) {
+	if unconnected(err) {
 		return NotSent(err)
 	}
 	return err
+}
+
+func unconnected(err error) bool {
+	failure, _ := errors.AsType[*net.OpError](err)
+	return failure != nil && failure.Op == "dial" || errors.Is(err, redis.ErrPoolTimeout) || errors.Is(err, redis.ErrPoolExhausted)
 }

@@ -1,0 +1,136 @@
+package redisnode
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	// crowdedFor is how long calls go straight to a spare pool once they have needed it.
+	crowdedFor = time.Second
+
+	// echoTimeout bounds each half of the test of where a spare pool leads.
+	echoTimeout = 500 * time.Millisecond
+)
+
+// errNoSpare says that a call was not sent on a spare pool.
+var errNoSpare = errors.New("dibs's own connections may not lead to the server of the Redis client")
+
+// spare is a pool that dibs opens beside a shared one that is full.
+type spare struct {
+	mu        sync.Mutex
+	pool      *redis.Client // nil until it is needed
+	client    redis.UniversalClient
+	crowdedAt time.Time
+
+	// A hook that dials another address is out of a spare pool's reach. tested says
+	// that nothing showed one, and sameServer that the test could have.
+	tested, sameServer bool
+}
+
+func (p *spare) preferred() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return time.Since(p.crowdedAt) < crowdedFor
+}
+
+func (p *spare) preferFrom(crowdedAt time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.crowdedAt = crowdedAt
+}
+
+func (p *spare) close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.pool != nil {
+		_ = p.pool.Close()
+	}
+}
+
+type upkeepKey struct{}
+
+// ForUpkeep marks the calls under ctx as needing a claim that the server has already, as
+// renewals, records and releases do. They would grant nothing on another server.
+func ForUpkeep(ctx context.Context) context.Context { return context.WithValue(ctx, upkeepKey{}, true) }
+
+// spareClient returns the client of p, if the calls under ctx may use it.
+func (s *server) spareClient(ctx context.Context, p *spare) (redis.UniversalClient, error) {
+	p.mu.Lock()
+	if s.closed.Load() {
+		p.mu.Unlock()
+		return nil, redis.ErrClosed
+	}
+	if p.pool == nil {
+		p.pool = s.openSpare()
+		if s.hooked != nil {
+			p.client = withHooksOf(s.hooked, p.pool)
+		} else {
+			p.client, p.tested, p.sameServer = p.pool, true, true // it is made as the shared one was
+		}
+	}
+	tested, sameServer := p.tested, p.sameServer
+	p.mu.Unlock()
+
+	if !tested {
+		if tested, sameServer = s.echo(ctx, p.pool); !tested || ctx.Err() != nil {
+			return nil, errNoSpare
+		}
+		p.mu.Lock()
+		p.tested, p.sameServer = true, sameServer
+		p.mu.Unlock()
+	}
+	if !sameServer && ctx.Value(upkeepKey{}) == nil {
+		return nil, errNoSpare
+	}
+	return p.client, nil
+}
+
+// echo publishes on pool to a subscriber of the shared client, which needs no connection
+// of the full pool. Where channels are denied it passes without proof.
+func (s *server) echo(ctx context.Context, pool *redis.Client) (passed, heard bool) {
+	channel := s.channelPrefix() + rand.Text()
+	ctx, cancel := context.WithTimeout(ctx, 2*echoTimeout)
+	defer cancel()
+	heard, err := abandonable(ctx, func() (bool, error) {
+		pubsub := s.shared.Subscribe(ctx, channel)
+		defer func() { _ = pubsub.Close() }()
+		if _, err := pubsub.ReceiveTimeout(ctx, echoTimeout); err != nil {
+			return false, nil
+		}
+		switch err := pool.Publish(ctx, channel, "").Err(); {
+		case denied(err):
+			return false, nil
+		case err != nil:
+			return false, err
+		}
+		_, err := pubsub.ReceiveTimeout(ctx, echoTimeout)
+		return err == nil, err
+	})
+	return err == nil, heard
+}
+
+// failoverAddr is what the options of a client that asks sentinels have for an address.
+const failoverAddr = "FailoverClient"
+
+// spareOptions reach the server of a caller's client as that does, without its limits.
+func spareOptions(o *redis.Options) *redis.Options {
+	spare := ownOptions(&redis.Options{
+		Network: o.Network, Addr: o.Addr, DB: o.DB, ClientName: o.ClientName, Protocol: o.Protocol,
+		Dialer: o.Dialer, DialTimeout: o.DialTimeout, OnConnect: o.OnConnect, TLSConfig: o.TLSConfig,
+		Username: o.Username, Password: o.Password, AuthEmptyPassword: o.AuthEmptyPassword,
+		CredentialsProvider: o.CredentialsProvider, CredentialsProviderContext: o.CredentialsProviderContext,
+		StreamingCredentialsProvider: o.StreamingCredentialsProvider,
+		ConnMaxIdleTime:              time.Minute, ConnMaxLifetime: o.ConnMaxLifetime,
+	})
+	if o.Addr == failoverAddr {
+		// A deposed primary may still take writes, and only dialing asks the sentinels.
+		spare.ConnMaxLifetime = crowdedFor
+	}
+	return spare
+}
