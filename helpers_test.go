@@ -97,8 +97,10 @@ var errDown = errors.New("the link is down")
 type link struct {
 	driver.Driver
 	driver.Listener
+	recoveryLink
 
 	down, silent, deaf atomic.Bool
+	recordsFail        atomic.Bool
 	outward, back      atomic.Int64 // delays, as time.Duration
 	signalDelay        atomic.Int64
 	batching           atomic.Int64 // how long an Acquire waits to leave
@@ -107,7 +109,7 @@ type link struct {
 	acquires, releases, renewCalls, renewals atomic.Int64
 	tombstones                               atomic.Int64
 	inspections                              atomic.Int64
-	repliesToLose                            atomic.Int64 // of transfers
+	repliesToLose                            atomic.Int64 // of Transfer and Forget
 	closed                                   atomic.Bool
 }
 
@@ -176,6 +178,9 @@ func (l *link) Renew(ctx context.Context, reqs []driver.Request) (renewals []dri
 }
 
 func (l *link) Record(ctx context.Context, req driver.Request, value []byte, keep time.Duration) (recorded bool, err error) {
+	if l.recordsFail.Load() {
+		return false, errDown
+	}
 	err = l.carry(func() { recorded, _ = l.Driver.Record(ctx, req, value, keep) })
 	return recorded, err
 }
@@ -191,6 +196,14 @@ func (l *link) Transfer(ctx context.Context, t driver.Transfer) (reply driver.Re
 		return driver.Reply{}, errDown
 	}
 	return reply, err
+}
+
+func (l *link) Forget(ctx context.Context, name string) (found bool, err error) {
+	err = l.carry(func() { found, _ = l.Driver.Forget(ctx, name) })
+	if err == nil && l.repliesToLose.Add(-1) >= 0 {
+		return false, errDown
+	}
+	return found, err
 }
 
 func (l *link) Inspect(ctx context.Context, name string) (status driver.Status, err error) {

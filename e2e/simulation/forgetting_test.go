@@ -35,20 +35,20 @@ func (f *forgetting) introduce(store driver.Recoverer) {
 func (w *world) forget() {
 	for {
 		time.Sleep(upTo(20*time.Second) + pick(0, w.recovery, w.recovery+time.Second))
-		way, lag := pick(waysToForget...), upTo(4*time.Second)+time.Millisecond
-		kept := w.memory.Snapshot()
-		if way == "restart empty" {
-			kept = memstore.New().Snapshot()
-		}
+		way, rollBack := w.planForgetting()
+		lag := upTo(4*time.Second) + time.Millisecond
 		if time.Sleep(lag); w.callsLeft <= w.calmFrom {
 			return
+		}
+		if rollBack == nil {
+			continue
 		}
 		for patience := pick(0, 1000, 1000); patience > 0 && !w.anyLease(); patience-- { // most are too brief to be hit
 			time.Sleep(time.Millisecond)
 		}
 		w.count("fault " + way)
 		w.log("the store forgets %v: %s", lag, way)
-		w.memory.RollBack(kept, way != "failover")
+		rollBack()
 		w.forgotAt = append(w.forgotAt, time.Now())
 
 		// Tickets and records have no holder to put them back.
@@ -58,6 +58,22 @@ func (w *world) forget() {
 			t.until, t.spent = time.Time{}, false
 		}
 	}
+}
+
+// planForgetting takes the snapshot. rollBack is nil if it is too early for one.
+func (w *world) planForgetting() (way string, rollBack func()) {
+	if w.values != nil {
+		if mark, _, _ := w.values.Get(bg, "dibs-recovery"); mark == nil {
+			return "", nil // a new process would take the store for new
+		}
+		w.values.Snapshot()
+		return "caslock forgets", w.values.Forget
+	}
+	way, kept := pick(waysToForget...), w.memory.Snapshot()
+	if way == "restart empty" {
+		kept = memstore.New().Snapshot()
+	}
+	return way, func() { w.memory.RollBack(kept, way != "failover") }
 }
 
 func (w *world) anyLease() bool {

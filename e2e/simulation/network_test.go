@@ -212,6 +212,14 @@ func (v values) Keys(ctx context.Context, prefix string) iter.Seq2[string, error
 	return v.p.on.values.Keys(ctx, prefix)
 }
 
+func (v values) Incarnation(ctx context.Context) (string, <-chan struct{}, error) {
+	name, err := send(ctx, v.p, func() string {
+		name, _, _ := memcas.Forgetful{Store: v.p.on.values}.Incarnation(bg)
+		return name
+	})
+	return name, nil, err
+}
+
 func (v values) Now(context.Context) (time.Time, time.Duration, error) {
 	w := v.p.on.world
 	return w.began.Add(time.Duration(float64(time.Since(w.began)) * w.rate)).Truncate(w.tick).Add(w.tick / 2), w.tick / 2, nil

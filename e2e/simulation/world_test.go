@@ -65,6 +65,7 @@ func newWorld(t *testing.T, counts map[string]int) *world {
 	}
 	if oneIn(48) { // seldom, and with fewer calls, since each costs thirty times as much
 		w.values, w.watch, w.tick, w.ttl, w.callsLeft = &memcas.Store{}, oneIn(2), pick(0, 0, time.Second), max(w.ttl, time.Second), 400
+		w.recovery = pick(0, longestTTL)
 	} else {
 		w.memory = memstore.New()
 		if oneIn(3) {
@@ -165,9 +166,9 @@ func (h *host) start() {
 			h.introduce(store.(driver.Recoverer))
 			return &link{store, p}, nil
 		case h.watch:
-			return driver.Attach(caslock.New(watchedValues{values{p}}), client)
+			return driver.Attach(caslock.New(watchedValues{values{p}}, caslock.WithRecovery(h.recovery)), client)
 		}
-		return driver.Attach(caslock.New(values{p}), client)
+		return driver.Attach(caslock.New(values{p}, caslock.WithRecovery(h.recovery)), client)
 	}))
 	h.process = p
 }
