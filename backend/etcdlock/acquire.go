@@ -19,6 +19,8 @@ type attempt struct {
 	began       instant
 	known       standing
 	full, place *etcdLease // for a holder, and for a waiter
+	used        *etcdLease // the one of them on which its key stays
+	furthest    instant    // the latest end of a lease that it may have moved its key to
 
 	queue    queue // as last read
 	revision int64
@@ -30,37 +32,68 @@ func (s *store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 		if a.known.withdrawn {
 			return driver.Reply{}, halfDone(a.withdraw(ctx))
 		}
-		if waits, err := a.beatBehindLandmark(ctx); waits || err != nil {
-			return driver.Reply{}, err
+		if reply, waits, err := a.heartbeat(ctx); waits || err != nil {
+			return reply, err
 		}
-		if err := a.ask(ctx, req.Wait); err != nil {
-			return driver.Reply{}, err
-		}
-		if own, found := a.queue.find(req.ID); found && own.details().Until >= a.full.until {
-			if _, holds := a.queue.holders().find(req.ID); holds {
-				return a.granted(own), nil
-			}
-		}
-		// What has begun is finished, even if nobody wants it any more.
-		deadline, _ := ctx.Deadline()
-		ctx, cancel := context.WithDeadline(s.open, deadline)
-		defer cancel()
-		reply, err := a.finish(ctx)
-		return reply, halfDone(err)
+		defer a.vacate()
+		return a.asMove(ctx, a.claim)
 	})
+}
+
+// claim is the whole of Acquire for a claim in any state.
+func (a *attempt) claim(ctx context.Context) (driver.Reply, error) {
+	if err := a.ask(ctx, a.req.Wait); err != nil {
+		return driver.Reply{}, err
+	}
+	if own, found := a.queue.find(a.req.ID); found && own.details().Until >= a.full.until {
+		if _, holds := a.queue.holders().find(a.req.ID); holds {
+			return a.granted(own)
+		}
+	}
+	// What has begun is finished, even if nobody wants it any more.
+	deadline, _ := ctx.Deadline()
+	ctx, cancel := context.WithDeadline(a.open, deadline)
+	defer cancel()
+	reply, err := a.finish(ctx)
+	return reply, halfDone(err)
+}
+
+// takeLeases gets those that are missing: full, and with join also place.
+func (a *attempt) takeLeases(ctx context.Context, join bool) (err error) {
+	if a.full == nil {
+		if a.full, err = a.leases.covering(ctx, a.req.TTL, 1); err != nil {
+			return err
+		}
+	}
+	switch {
+	case !join || a.place != nil:
+	case a.req.PlaceTTL() == a.req.TTL:
+		a.place = a.full
+	default:
+		a.place, err = a.leases.covering(ctx, a.req.PlaceTTL(), 1)
+	}
+	return err
+}
+
+// vacate gives back the room that the key did not need.
+func (a *attempt) vacate() {
+	if a.full != a.used {
+		a.full.vacate()
+	}
+	if a.place != a.used && a.place != a.full {
+		a.place.vacate()
+	}
 }
 
 // ask takes a lock that nobody claims, and reads the queue. With join it takes or
 // keeps a place in any other.
-func (a *attempt) ask(ctx context.Context, join bool) (err error) {
-	if a.full, err = a.leases.covering(ctx, a.req.TTL); err != nil {
+func (a *attempt) ask(ctx context.Context, join bool) error {
+	if err := a.takeLeases(ctx, join); err != nil {
 		return unstored{err}
 	}
 	var ifClaimed []clientv3.Op
 	if join {
-		if a.place, err = a.leases.covering(ctx, a.req.PlaceTTL()); err != nil {
-			return unstored{err}
-		}
+		a.furthest = max(a.furthest, a.place.until)
 		put, _ := putClaim(a.key, a.req, a.began, a.place)
 		ifClaimed = append(ifClaimed, branch(absent(a.key), put, lengthen(a.key, a.req, cmp.Or(a.known.since, a.began), a.place)))
 	}
@@ -118,17 +151,19 @@ func (a *attempt) finish(ctx context.Context) (_ driver.Reply, err error) {
 	}
 	switch {
 	case holds && own.details().Until < a.full.until:
+		a.furthest = max(a.furthest, a.full.until)
 		t := a.refresh(ctx, a.req, a.asHolder(own), a.full)
 		if err := a.do(t); err != nil || !t.succeeded {
 			return driver.Reply{}, cmp.Or(err, errVanished)
 		}
-		return a.granted(own), nil
+		return a.granted(own)
 	case holds:
-		return a.granted(own), nil
+		return a.granted(own)
 	case found && tries: // another got in between
 		err = a.withdraw(ctx)
 	case found:
-		st := standing{created: own.CreateRevision, since: own.details().Since, until: a.place.until}
+		a.used = a.place
+		st := standing{created: own.CreateRevision, since: own.details().Since, until: a.place.until, room: a.place}
 		busy.RetryIn = a.await(a.req, st, a.queue, a.revision)
 	}
 	return busy, err
@@ -144,17 +179,21 @@ func (a *attempt) withdraw(ctx context.Context) error {
 }
 
 func (a *attempt) asHolder(own claim) standing {
-	st := standing{created: own.CreateRevision, holds: true, since: a.began, until: a.full.until}
+	st := standing{created: own.CreateRevision, holds: true, since: a.began, until: a.full.until, room: a.full}
 	if a.known.holds && a.known.created == st.created {
 		st.since = a.known.since
 	}
 	return st
 }
 
-func (a *attempt) granted(own claim) driver.Reply {
+func (a *attempt) granted(own claim) (driver.Reply, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if k := a.kept.byID[a.req.ID]; k != nil && !k.extend(a.began.add(a.req.TTL)) {
+		return driver.Reply{}, errVanished
+	}
+	a.used = a.full
 	a.stopWaiting(a.req)
 	a.note(a.req.ID, a.asHolder(own))
-	return driver.Reply{Granted: true, Token: own.token()}
+	return driver.Reply{Granted: true, Token: own.token()}, nil
 }

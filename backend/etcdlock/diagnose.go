@@ -2,13 +2,11 @@ package etcdlock
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"sync"
 
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/dibs/dibs/internal/driver"
@@ -113,18 +111,7 @@ func (s *store) checkAlarms(ctx context.Context) (driver.Finding, error) {
 	if alarm == "NOSPACE" {
 		cure = spaceCure
 	}
-	return driver.Finding{Verdict: driver.Failed, Detail: "the alarm " + alarm + " is raised, so no lock can be taken or renewed", Cure: cure}, nil
-}
-
-func (s *store) checkCompaction(ctx context.Context) (driver.Finding, error) {
-	_, err := s.get(ctx, s.keys.probe(), clientv3.WithRev(1))
-	if errors.Is(err, rpctypes.ErrCompacted) {
-		return fine("the history has been compacted")
-	}
-	return driver.Finding{
-		Verdict: driver.Warning, Cure: "start etcd with --auto-compaction-retention=1h, unless something else compacts it",
-		Detail: "the history has never been compacted; locking adds to it, and a full database loses every lock",
-	}, err
+	return driver.Finding{Verdict: driver.Failed, Detail: "the alarm " + alarm + " is raised, so no lock can be taken, and no result of Once recorded", Cure: cure}, nil
 }
 
 func (s *store) checkTTL(ctx context.Context) (driver.Finding, error) {

@@ -1,6 +1,7 @@
 package etcdlock_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -25,11 +26,9 @@ func wantFinding(t *testing.T, url, check string, verdict driver.Verdict, words 
 	}
 }
 
-func TestDoctorIsContentWithACompactedCluster(t *testing.T) {
+func TestDoctorIsContentWithANewClusterThatCompactsItself(t *testing.T) {
 	t.Parallel()
-	cluster := etcdrig.StartCluster(t)
-	rig.Run(t, cluster.Servers[0].Ctl("put", "k", "v"))
-	rig.Run(t, cluster.Servers[0].Ctl("compact", "2"))
+	cluster := etcdrig.StartCluster(t, "--auto-compaction-retention=1h")
 	d, _ := openDriver(t, cluster.URL())
 	for _, f := range d.Diagnose(t.Context()) {
 		if f.Verdict != driver.OK {
@@ -42,8 +41,25 @@ func TestG11_DoctorNamesWhatIsAmiss(t *testing.T) {
 	t.Parallel()
 	server, slow, down := etcdrig.Start(t), etcdrig.Start(t, "--election-timeout=3000"), rig.Addr(rig.FreePort(t))
 	wantFinding(t, server.URL(), "members", driver.Warning, "run three")
-	wantFinding(t, server.URL(), "compaction", driver.Warning, "--auto-compaction-retention")
 	wantFinding(t, slow.URL(), "ttl", driver.Warning, "at least 5 s")
 	wantFinding(t, "etcd://"+server.Addr+","+down, "endpoints", driver.Warning, down)
 	wantFinding(t, "etcd://"+server.Addr+","+slow.Addr, "endpoints", driver.Failed, "different clusters")
+}
+
+func TestDoctorIsNotContentWithOneCompactionByHand(t *testing.T) {
+	server, raw := setUp(t, "--quota-backend-bytes=4000000", "--auto-compaction-retention=0")
+	must(t, errOf(raw.Put(t.Context(), "k", "v")))
+	must(t, errOf(raw.Compact(t.Context(), 2)))
+	wantFinding(t, server.URL(), "compaction", driver.Unknown, "--auto-compaction-retention")
+
+	for range 25 {
+		must(t, errOf(raw.Put(t.Context(), "k", strings.Repeat("x", 100_000))))
+	}
+	d, _ := openDriver(t, server.URL())
+	rig.Eventually(t, "doctor warns of the quota", func() error {
+		if f := findings(t, d)["compaction"]; f.Verdict != driver.Warning || !strings.Contains(f.Detail, "of its 4 MB") {
+			return fmt.Errorf("it says %+v", f)
+		}
+		return nil
+	})
 }

@@ -16,15 +16,31 @@ import (
 
 const leaderPause = 25 * time.Millisecond
 
-// withLeader repeats a request until it reaches a member that has a leader. Any other
-// turns it away unseen, where it would otherwise keep it waiting.
+// withLeader repeats a request until it reaches a voting member that has a leader. Any
+// other turns it away unseen. One without a leader would otherwise keep it waiting.
 func withLeader[T any](ctx context.Context, send func(context.Context) (T, error)) (T, error) {
-	for ctx = clientv3.WithRequireLeader(ctx); ; {
+	ctx = clientv3.WithRequireLeader(ctx)
+	var byLearner error
+	for {
 		result, err := send(ctx)
-		if !errors.Is(err, rpctypes.ErrNoLeader) || !background.Sleep(ctx, leaderPause) {
+		switch {
+		case fromLearner(err) && byLearner == nil: // the next member is likely to vote
+			byLearner = err
+		case fromLearner(err), errors.Is(err, rpctypes.ErrNoLeader):
+			if !background.Sleep(ctx, leaderPause) {
+				return result, err
+			}
+		case byLearner != nil && errors.Is(err, context.DeadlineExceeded):
+			return result, fmt.Errorf("%w, after %w", err, byLearner)
+		default:
 			return result, err
 		}
 	}
+}
+
+// fromLearner goes by the text. etcd's client goes by the code, which was another before 3.6.
+func fromLearner(err error) bool {
+	return err != nil && strings.Contains(err.Error(), rpctypes.ErrorDesc(rpctypes.ErrGRPCNotSupportedForLearner))
 }
 
 // unstored is a failure that surely stored nothing, and so needs no tombstone.
@@ -53,6 +69,8 @@ func isOneOf(err error, targets ...error) bool {
 // explain adds the likely cure to an error.
 func (s *store) explain(err error) error {
 	switch {
+	case fromLearner(err):
+		return fmt.Errorf("%w (no voting member among %s answered)", err, strings.Join(s.client.Endpoints(), ","))
 	case errors.Is(err, context.DeadlineExceeded):
 		return fmt.Errorf("etcd at %s did not answer in time: %w", strings.Join(s.client.Endpoints(), ","), err)
 	case errors.Is(err, rpctypes.ErrUserEmpty):

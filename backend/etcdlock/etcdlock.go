@@ -35,7 +35,7 @@ func New(client *clientv3.Client, opts ...Option) dibs.Backend {
 		if err != nil {
 			return nil, err
 		}
-		return newStore(client, keys, listener), nil
+		return newStore(client, nil, keys, listener), nil
 	})
 }
 

@@ -193,11 +193,13 @@ func TestG2_ALockThatIsNotRenewedExpiresBesideOneThatSharedItsLease(t *testing.T
 	awaitRenewal(t, renewed)
 }
 
-func TestAFullDatabaseIsNamedAndLocksCanStillBeReleased(t *testing.T) {
+func TestAFullDatabaseIsNamedAndLocksCanStillBeKeptAndReleased(t *testing.T) {
 	server, raw := setUp(t, "--quota-backend-bytes=1000000")
 	locks := open(t, server.URL())
 	holder := acquire(t, locks, "n", dibs.WithTTL(time.Hour))
 	d, _ := openDriver(t, server.URL())
+	kept := hold(t, d, "kept", time.Hour)
+	awaitKeepAlive(t, d, raw, kept)
 	rig.Eventually(t, "doctor reports the alarm", func() error {
 		_, _ = raw.Put(t.Context(), "ballast", strings.Repeat("x", 500_000))
 		if f := findings(t, d)["alarms"]; f.Verdict != driver.Failed || !strings.Contains(f.Detail, "NOSPACE") {
@@ -206,5 +208,7 @@ func TestAFullDatabaseIsNamedAndLocksCanStillBeReleased(t *testing.T) {
 		return nil
 	})
 	wantErr(t, locks.Do(t.Context(), "other", nothing, dibs.WithTTL(time.Minute)), dibs.ErrUnavailable, "space exceeded", "etcdctl compact")
+	time.Sleep(unshared)
+	wantRenewed(t, d, kept)
 	must(t, holder.Release(t.Context()))
 }

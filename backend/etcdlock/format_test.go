@@ -95,9 +95,11 @@ func TestFormat1IsWhatIsWritten(t *testing.T) {
 	stored, err := raw.Get(t.Context(), "", clientv3.WithPrefix(), clientv3.WithSort(clientv3.SortByCreateRevision, clientv3.SortAscend))
 	must(t, err)
 	times := regexp.MustCompile(`:( *)\d{13},`)
+	optional := regexp.MustCompile(`,"term":\d+,"until":\d{13}}\n`) // in a record's header
 	var got []sampleKey
 	for _, kv := range stored.Kvs {
-		got = append(got, sampleKey{strings.TrimPrefix(string(kv.Key), under), times.ReplaceAllString(string(kv.Value), ":${1}TIME,")})
+		value := optional.ReplaceAllString(string(kv.Value), "}\n")
+		got = append(got, sampleKey{strings.TrimPrefix(string(kv.Key), under), times.ReplaceAllString(value, ":${1}TIME,")})
 	}
 	for i := range sample {
 		sample[i].Value = times.ReplaceAllString(sample[i].Value, ":${1}TIME,")

@@ -75,6 +75,15 @@ func request(name string) driver.Request {
 	return driver.Request{Name: name, ID: driver.NewID(signals(nil).ID()), Mode: driver.Exclusive, TTL: 15 * time.Second, Wait: true, Renewed: true}
 }
 
+func wantRenewed(t *testing.T, d driver.Driver, reqs ...driver.Request) {
+	t.Helper()
+	for _, renewal := range d.Renew(t.Context(), reqs) {
+		if !renewal.Held {
+			t.Fatalf("the renewal gives %+v", renewal)
+		}
+	}
+}
+
 func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {

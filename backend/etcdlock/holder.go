@@ -34,67 +34,61 @@ func (s *store) Renew(ctx context.Context, reqs []driver.Request) []driver.Renew
 	var groups sync.WaitGroup
 	for ttl, group := range byTTL {
 		groups.Go(func() {
-			_, err := call(ctx, s, func(ctx context.Context) (struct{}, error) {
+			for _, i := range group {
+				results[i].Err = errClosed // unless renew is called
+			}
+			_, _ = call(ctx, s, func(ctx context.Context) (struct{}, error) {
 				return struct{}{}, s.renew(ctx, ttl, group, reqs, results)
 			})
-			for _, i := range group {
-				if results[i].Err != nil {
-					results[i].Err = s.explain(results[i].Err)
-				} else if !results[i].Held {
-					results[i].Err = err
-				}
-			}
 		})
 	}
 	groups.Wait()
 	return results
 }
 
-// renew fills in the results at the indexes in group. It fails if there is no lease
-// to move to, or if time ran out.
-func (s *store) renew(ctx context.Context, ttl time.Duration, group []int, reqs []driver.Request, results []driver.Renewal) error {
-	l, err := s.leases.covering(ctx, ttl)
-	if err != nil {
-		return err
-	}
-	txns := make([]*txn, len(group))
-	var known []*txn
+// renew fills in the results at the indexes in group. It fails if time ran out.
+func (s *store) renew(ctx context.Context, ttl time.Duration, group []int, reqs []driver.Request, results []driver.Renewal) (timeout error) {
+	until := instantOf(time.Now()).add(ttl)
+	renewals := make([]renewal, len(group))
+	var known []*renewal
 	var others sync.WaitGroup
 	for n, i := range group {
-		if st := s.standingOf(reqs[i].ID); st.holds {
-			txns[n] = s.refresh(ctx, reqs[i], st, l)
-			known = append(known, txns[n])
+		r := &renewals[n]
+		r.req, r.st = reqs[i], s.standingOf(reqs[i].ID)
+		if r.st.holds {
+			known = append(known, r)
 			continue
 		}
 		others.Go(func() {
-			st, err := s.holding(ctx, reqs[i])
-			if txns[n] = (&txn{err: err}); st.holds {
-				txns[n] = s.refresh(ctx, reqs[i], st, l)
-				s.send(txns[n : n+1])
+			r.st, r.err = s.holding(ctx, r.req)
+			if r.st.holds {
+				s.prolong(ctx, ttl, []*renewal{r}, s.send)
 			}
 		})
 	}
-	s.send(known)
+	s.prolong(ctx, ttl, known, s.send)
 	others.Wait()
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for n, i := range group {
-		results[i] = driver.Renewal{Held: txns[n].succeeded, Err: txns[n].err}
-		if st, ok := s.claims[reqs[i].ID]; ok && results[i].Held {
-			st.until = max(st.until, l.until)
-			s.claims[reqs[i].ID] = st
+		r := &renewals[n]
+		results[i] = driver.Renewal{Held: r.confirmed != nil, Err: s.explain(r.err)}
+		if st, ok := s.claims[r.req.ID]; ok && results[i].Held {
+			st.until = max(st.until, until)
+			s.claims[r.req.ID] = st
 		}
-		if errors.Is(results[i].Err, context.DeadlineExceeded) {
-			err = results[i].Err
+		if errors.Is(r.err, context.DeadlineExceeded) {
+			timeout = r.err
 		}
 	}
-	return err
+	return timeout
 }
 
 func (s *store) Release(ctx context.Context, req driver.Request) (missing bool, _ error) {
 	s.mu.Lock()
 	s.stopWaiting(req)
+	room := s.claims[req.ID].room
 	delete(s.claims, req.ID)
 	s.mu.Unlock()
 	return call(ctx, s, func(ctx context.Context) (bool, error) {
@@ -109,6 +103,10 @@ func (s *store) Release(ctx context.Context, req driver.Request) (missing bool, 
 		if err := s.do(t); err != nil {
 			return false, err
 		}
+		room.vacate()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.kept.byID, req.ID)
 		return t.results[0].GetResponseDeleteRange().Deleted == 0, nil
 	})
 }
@@ -116,9 +114,12 @@ func (s *store) Release(ctx context.Context, req driver.Request) (missing bool, 
 func (s *store) Break(ctx context.Context, name, id string) (broken bool, _ error) {
 	return call(ctx, s, func(ctx context.Context) (bool, error) {
 		q, _, err := s.read(ctx, name)
+		if err != nil {
+			return false, unstored{err}
+		}
 		holder, found := q.holders().find(id)
 		if !found {
-			return false, err
+			return false, nil
 		}
 		return s.remove(ctx, name, createdAt(string(holder.Key), holder.CreateRevision))
 	})
@@ -126,7 +127,11 @@ func (s *store) Break(ctx context.Context, name, id string) (broken bool, _ erro
 
 // remove deletes the key of a condition, if that holds.
 func (s *store) remove(ctx context.Context, name string, unchanged clientv3.Cmp) (bool, error) {
-	t := &txn{ctx: ctx, name: name, when: []clientv3.Cmp{unchanged}, then: []clientv3.Op{clientv3.OpDelete(string(unchanged.KeyBytes()))}}
+	t := removal(ctx, name, unchanged)
 	err := s.do(t)
 	return t.succeeded, err
+}
+
+func removal(ctx context.Context, name string, unchanged clientv3.Cmp) *txn {
+	return &txn{ctx: ctx, name: name, when: []clientv3.Cmp{unchanged}, then: []clientv3.Op{clientv3.OpDelete(string(unchanged.KeyBytes()))}}
 }

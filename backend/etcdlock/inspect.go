@@ -67,9 +67,7 @@ func (s *store) describe(ctx context.Context, names []string, queues []queue) ([
 		for place, c := range q {
 			e := c.entry(place < holders)
 			e.Remaining = *left[c.Lease]
-			if d := c.details(); d.Until != 0 { // etcd tells no time but what is left of a lease
-				e.Age = max(time.Duration(d.Until-d.Since)*time.Millisecond-e.Remaining, time.Millisecond)
-			}
+			e.Age = c.details().age(e.Remaining)
 			if place < holders {
 				status.Holders = append(status.Holders, e)
 			} else {

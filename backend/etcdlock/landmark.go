@@ -77,31 +77,6 @@ func (s *store) isGone(ctx context.Context, l landmark) (bool, error) {
 	return err == nil && (len(got.Kvs) == 0 || got.Kvs[0].CreateRevision != l.created), err
 }
 
-// beatBehindLandmark is the heartbeat that reads no queue. It changes nothing, and
-// reports false, unless the claim still waits behind a landmark.
-func (a *attempt) beatBehindLandmark(ctx context.Context) (waits bool, err error) {
-	l := a.landmarkFor(a.req)
-	if l == (landmark{}) || a.known.created <= l.created || !a.req.Wait {
-		return false, nil
-	}
-	if a.place, err = a.leases.covering(ctx, a.req.PlaceTTL()); err != nil {
-		return false, unstored{err}
-	}
-	t := a.refresh(ctx, a.req, a.known, a.place)
-	t.when = append(t.when, createdAt(l.key, l.created))
-	if err := a.do(t); err != nil || !t.succeeded {
-		return false, err
-	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if w := a.watchFor(a.req); w != nil { // or else it was signalled meanwhile
-		a.known.until = a.place.until
-		a.note(a.req.ID, a.known)
-		w.waiters[a.req.ID] = a.req.Sent
-	}
-	return true, nil
-}
-
 func (s *store) landmarkFor(req driver.Request) landmark {
 	s.mu.Lock()
 	defer s.mu.Unlock()

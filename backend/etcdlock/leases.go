@@ -3,7 +3,9 @@ package etcdlock
 import (
 	"context"
 	"maps"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -23,6 +25,10 @@ const (
 	// grantPatience is how long calls join a grant that is under way. Later ones ask
 	// again, perhaps of another member (G10).
 	grantPatience = 100 * time.Millisecond
+
+	// maxKeys bounds the keys of a lease. For a user other than root, a current etcd checks
+	// the permission for every one of them at each put, and meanwhile applies no other write.
+	maxKeys = 64
 )
 
 // instant is milliseconds on this process's monotonic clock, which begins at the Unix time.
@@ -36,56 +42,65 @@ func instantOf(t time.Time) instant {
 
 func (i instant) add(d time.Duration) instant { return i + instant(d.Milliseconds()) }
 
-// etcdLease is a lease of etcd's, not one of dibs. It is never kept alive: a key that
-// is to last longer moves to a newer one. That is a write, which needs a quorum, whereas
-// a leader that was deposed still confirms a keep-alive. And it lets the keys of one
-// second share a lease, while each expires by itself.
+// etcdLease is a lease of etcd's, not one of dibs. Up to maxKeys keys that are written
+// in the same second share one.
 type etcdLease struct {
-	id    clientv3.LeaseID
-	until instant // it lasts at least until then
+	id     clientv3.LeaseID
+	length time.Duration
+	until  instant // it lasts at least until then
+
+	term       uint64 // Raft's, when the grant was answered
+	sureOfTerm bool   // that term had begun before the grant was asked for
 
 	asked    time.Time
 	answered chan struct{}
+	keys     atomic.Int64 // those that it has, and those that may be on their way
+
+	lastKeepAlive *keepAlive // the mutex of keepAlives guards it
 }
 
-// leases holds the newest lease of each length.
+// vacate gives back the room for one key. l may be nil.
+func (l *etcdLease) vacate() {
+	if l != nil {
+		l.keys.Add(-1)
+	}
+}
+
+// leases holds the recent leases of each length, oldest first.
 type leases struct {
 	client *clientv3.Client
+	term   *atomic.Uint64
 
 	mu        sync.Mutex
-	bySeconds map[int64]*etcdLease
+	bySeconds map[int64][]*etcdLease
 	sweepAt   int // the size at which the map is next swept
 }
 
-// covering returns a lease that lasts for ttl from the time of the call.
-func (ls *leases) covering(ctx context.Context, ttl time.Duration) (*etcdLease, error) {
-	return ls.sharing(ctx, ttl, minSpare, sharedFor)
+func newLeases(client *clientv3.Client, term *atomic.Uint64) *leases {
+	return &leases{client: client, term: term, bySeconds: map[int64][]*etcdLease{}}
 }
 
-// keeping is covering for what may stay a thousandth longer. So there are about a
-// thousand leases for all the records of a day.
+// covering returns a lease that lasts for ttl from the time of the call, and takes
+// room on it for so many keys.
+func (ls *leases) covering(ctx context.Context, ttl time.Duration, keys int) (*etcdLease, error) {
+	return ls.sharing(ctx, ttl, minSpare, sharedFor, int64(keys))
+}
+
+// keeping is covering for one key that may stay a thousandth longer, so that the
+// records of a day need few leases.
 func (ls *leases) keeping(ctx context.Context, keep time.Duration) (*etcdLease, error) {
-	return ls.sharing(ctx, keep, max(minSpare, keep/1000), max(sharedFor, keep/1000))
+	return ls.sharing(ctx, keep, max(minSpare, keep/1000), max(sharedFor, keep/1000), 1)
 }
 
-func (ls *leases) sharing(ctx context.Context, ttl, spare, maxAge time.Duration) (*etcdLease, error) {
+func (ls *leases) sharing(ctx context.Context, ttl, spare, maxAge time.Duration, keys int64) (*etcdLease, error) {
 	ttl = min(ttl, clientv3.MaxLeaseTTL*time.Second-spare)
 	seconds := int64((ttl + spare + time.Second - 1) / time.Second)
 	needed := instantOf(time.Now()).add(ttl)
 	for {
-		ls.mu.Lock()
-		l := ls.bySeconds[seconds]
-		switch {
-		case l != nil && l.until >= needed && l.age() < maxAge:
-			ls.mu.Unlock()
-			return l, nil
-		case l == nil || l.until != 0 || l.age() >= grantPatience:
-			l = &etcdLease{asked: time.Now(), answered: make(chan struct{})}
-			ls.remember(seconds, l)
-			ls.mu.Unlock()
+		l, isNew := ls.reserve(seconds, needed, maxAge, keys)
+		if isNew {
 			return l, ls.grant(ctx, l, seconds)
 		}
-		ls.mu.Unlock()
 		select {
 		case <-l.answered:
 			if l.until >= needed {
@@ -97,32 +112,58 @@ func (ls *leases) sharing(ctx context.Context, ttl, spare, maxAge time.Duration)
 	}
 }
 
-// age also asks the wall clock, since the other one stops while a machine is suspended.
-func (l *etcdLease) age() time.Duration {
-	return max(time.Since(l.asked), time.Since(l.asked.Round(0)))
+// reserve takes room on a lease, whose grant may be under way. A new one is the caller's to grant.
+func (ls *leases) reserve(seconds int64, needed instant, maxAge time.Duration, keys int64) (_ *etcdLease, isNew bool) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	for _, l := range ls.bySeconds[seconds] {
+		if l.keys.Load()+keys > maxKeys {
+			continue
+		}
+		if l.until >= needed && age(l.asked) < maxAge || l.until == 0 && age(l.asked) < grantPatience {
+			l.keys.Add(keys)
+			return l, false
+		}
+	}
+	l := &etcdLease{asked: time.Now(), answered: make(chan struct{})}
+	l.keys.Store(keys)
+	ls.remember(seconds, l)
+	return l, true
 }
 
+// age also asks the wall clock, since the other one stops while a machine is suspended.
+func age(t time.Time) time.Duration { return max(time.Since(t), time.Since(t.Round(0))) }
+
 func (ls *leases) remember(seconds int64, l *etcdLease) {
+	old := func(l *etcdLease) bool { return age(l.asked) > sharedFor }
 	if len(ls.bySeconds) >= ls.sweepAt {
-		maps.DeleteFunc(ls.bySeconds, func(_ int64, l *etcdLease) bool { return l.age() > sharedFor })
+		maps.DeleteFunc(ls.bySeconds, func(_ int64, recent []*etcdLease) bool { return len(recent) == 0 || old(recent[len(recent)-1]) })
 		ls.sweepAt = 2*len(ls.bySeconds) + 64
 	}
-	ls.bySeconds[seconds] = l
+	ls.bySeconds[seconds] = append(slices.DeleteFunc(ls.bySeconds[seconds], old), l)
 }
 
 func (ls *leases) grant(ctx context.Context, l *etcdLease, seconds int64) error {
+	termBefore := ls.term.Load()
 	granted, err := withLeader(ctx, func(ctx context.Context) (*clientv3.LeaseGrantResponse, error) {
 		return ls.client.Grant(ctx, seconds)
 	})
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	defer close(l.answered)
-	if err == nil {
-		l.id, l.until = granted.ID, instantOf(l.asked).add(time.Duration(granted.TTL)*time.Second-drift)
-	} else if ls.bySeconds[seconds] == l {
-		delete(ls.bySeconds, seconds)
+	if err != nil {
+		ls.bySeconds[seconds] = slices.DeleteFunc(ls.bySeconds[seconds], func(other *etcdLease) bool { return other == l })
+		return err
 	}
-	return err
+	l.id, l.length = granted.ID, time.Duration(granted.TTL)*time.Second
+	l.until = l.endIfRenewed(l.asked)
+	l.term, l.sureOfTerm = granted.GetRaftTerm(), granted.GetRaftTerm() == termBefore
+	return nil
+}
+
+// endIfRenewed is how long l lasts at least, if a request that was sent then has started its time.
+func (l *etcdLease) endIfRenewed(sent time.Time) instant {
+	return instantOf(sent).add(l.length - drift)
 }
 
 // forget is for when etcd says that a lease is gone.

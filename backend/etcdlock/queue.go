@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
@@ -34,6 +35,16 @@ type details struct {
 func (d details) encode() string {
 	owner, _ := json.Marshal(d.Owner)
 	return fmt.Sprintf(`{"until":%15d,"since":%d,%s`, d.Until, d.Since, owner[1:])
+}
+
+// age goes by what is left of the claim's lease, which is the only time that etcd tells.
+// That falls short once the lease has been kept alive, and then the clients' clocks stand in.
+func (d details) age(remaining time.Duration) time.Duration {
+	if d.Until == 0 {
+		return 0
+	}
+	byLease := time.Duration(d.Until-d.Since)*time.Millisecond - remaining
+	return max(byLease, time.Since(time.UnixMilli(int64(d.Since))), time.Millisecond)
 }
 
 func (c claim) details() (d details) {

@@ -4,10 +4,13 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/dibs/dibs/internal/driver"
@@ -20,6 +23,39 @@ const maxBatchedRecord = 8 << 10
 type recordHeader struct {
 	Format int    `json:"format"`
 	Claim  string `json:"claim"`
+
+	// A new leader gives every lease its full time again. So once Raft's Term has passed,
+	// the record also ends at Until, in Unix milliseconds. Without them only its lease counts.
+	Term  uint64 `json:"term,omitempty"`
+	Until int64  `json:"until,omitempty"`
+}
+
+// newHeader dates a record by the later of two clocks, so that one that is slow cannot cut it short.
+func (s *store) newHeader(ctx context.Context, id string, keep time.Duration, l *etcdLease) recordHeader {
+	header := recordHeader{Format: format, Claim: id}
+	if _, latest, known := s.serverTime(ctx); known {
+		header.Term, header.Until = l.term, max(time.Now().UnixMilli(), latest.UnixMilli())+keep.Milliseconds()
+	}
+	return header
+}
+
+// unlimited is the time left to a record that only its lease ends.
+const unlimited = time.Duration(math.MaxInt64)
+
+// timeLeft is what the clocks leave to a record that was read in term. It is over only
+// if both say so, so that one that is fast cannot cut it short.
+func (s *store) timeLeft(ctx context.Context, header recordHeader, term uint64) time.Duration {
+	if header.Until == 0 || header.Term == term {
+		return unlimited
+	}
+	until := time.UnixMilli(header.Until)
+	if left := time.Until(until); left > 0 {
+		return left
+	}
+	if earliest, _, known := s.serverTime(ctx); known {
+		return until.Sub(earliest)
+	}
+	return unlimited
 }
 
 func parseRecord(kv *mvccpb.KeyValue) (header recordHeader, value []byte, _ error) {
@@ -51,7 +87,7 @@ func (s *store) Record(ctx context.Context, req driver.Request, value []byte, ke
 			return false, err
 		}
 		key, holds := s.keys.record(req.Name), createdAt(s.keys.claim(req), st.created)
-		line, _ := json.Marshal(recordHeader{format, req.ID})
+		line, _ := json.Marshal(s.newHeader(ctx, req.ID, keep, l))
 		put := clientv3.OpPut(key, string(line)+"\n"+string(value), clientv3.WithLease(l.id))
 		for replaced := int64(0); ; {
 			t := &txn{
@@ -69,8 +105,12 @@ func (s *store) Record(ctx context.Context, req driver.Request, value []byte, ke
 			var found int64
 			if kvs := t.results[0].GetResponseRange().Kvs; len(kvs) > 0 {
 				header, stored, err := parseRecord(kvs[0])
-				if err != nil || header.Claim == req.ID || !req.Replaces || bytes.Compare(value, stored) <= 0 {
-					return err == nil && header.Claim == req.ID, err
+				if err != nil || header.Claim == req.ID {
+					return err == nil, err
+				}
+				givesWay := req.Replaces && bytes.Compare(value, stored) > 0 || s.timeLeft(ctx, header, t.term) <= 0
+				if !givesWay {
+					return false, nil
 				}
 				found = kvs[0].ModRevision
 			}
@@ -83,26 +123,46 @@ func (s *store) Record(ctx context.Context, req driver.Request, value []byte, ke
 }
 
 func (s *store) Recall(ctx context.Context, name string) (driver.Record, error) {
-	return call(ctx, s, func(ctx context.Context) (record driver.Record, _ error) {
-		got, err := s.get(ctx, s.keys.record(name))
-		if err != nil || len(got.Kvs) == 0 {
-			return record, err
+	return call(ctx, s, func(ctx context.Context) (driver.Record, error) {
+		key := s.keys.record(name)
+		got, err := s.get(ctx, key)
+		if err != nil {
+			return driver.Record{}, err
 		}
-		if _, record.Value, err = parseRecord(got.Kvs[0]); err == nil {
-			record.Remaining, err = s.remaining(ctx, got.Kvs[0].Lease)
+		if len(got.Kvs) == 0 {
+			s.readClock() // a Record is likely to follow, and need not wait for that
+			return driver.Record{}, nil
 		}
-		return record, err
+		header, value, err := parseRecord(got.Kvs[0])
+		if err != nil {
+			return driver.Record{}, err
+		}
+		if left := s.timeLeft(ctx, header, got.Header.RaftTerm); left > 0 {
+			byLease, err := s.remaining(ctx, got.Kvs[0].Lease)
+			return driver.Record{Value: value, Remaining: min(left, byLease)}, err
+		}
+		// Once it is deleted, no other reading of the clocks can find it alive.
+		_, err = s.remove(ctx, name, unchanged(key, got.Kvs[0].ModRevision))
+		if errors.Is(err, rpctypes.ErrPermissionDenied) { // this user only reads
+			err = nil
+		}
+		return driver.Record{}, err
 	})
 }
 
 func (s *store) Forget(ctx context.Context, name string) (found bool, _ error) {
 	return call(ctx, s, func(ctx context.Context) (bool, error) {
 		key := s.keys.record(name)
-		got, err := s.get(ctx, key, clientv3.WithKeysOnly())
-		if err != nil || len(got.Kvs) == 0 {
-			return false, err
+		got, err := s.get(ctx, key)
+		if err != nil {
+			return false, unstored{err}
 		}
+		if len(got.Kvs) == 0 {
+			return false, nil
+		}
+		header, _, _ := parseRecord(got.Kvs[0]) // one that cannot be read can still be forgotten
+		live := s.timeLeft(ctx, header, got.Header.RaftTerm) > 0
 		_, err = s.remove(ctx, name, unchanged(key, got.Kvs[0].ModRevision))
-		return err == nil, err
+		return live && err == nil, err
 	})
 }

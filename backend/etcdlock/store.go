@@ -2,9 +2,11 @@ package etcdlock
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -21,17 +23,24 @@ type store struct {
 	links    *links // nil unless the client is its own
 	keys     layout
 	listener driver.Listener
-	leases   leases
 	batcher  *batch.Batcher[*txn]
+	pages    pages
+	clock    serverClock
 
-	open     context.Context
-	stop     context.CancelFunc
-	watching sync.WaitGroup
+	term       atomic.Uint64 // Raft's, as last seen
+	leases     *leases       // these are never kept alive
+	keptLeases *leases       // these are, so only the keys in kept may be put on them
+	keepAlives keepAlives
+
+	open    context.Context
+	stop    context.CancelFunc
+	running sync.WaitGroup
 
 	mu      sync.Mutex
 	claims  map[string]standing // by ID
 	sweepAt int                 // the size at which claims is next swept
 	watches map[string]*watch   // by name
+	kept    keptClaims
 }
 
 // standing is what this client last learnt of a claim of its own. It mostly saves
@@ -41,17 +50,28 @@ type standing struct {
 	holds        bool
 	withdrawn    bool
 	since, until instant
+	room         *etcdLease // to vacate at its release
 }
 
-func newStore(client *clientv3.Client, keys layout, listener driver.Listener) *store {
+// newStore takes the TLS settings of client, if they are known.
+func newStore(client *clientv3.Client, secure *tls.Config, keys layout, listener driver.Listener) *store {
 	s := &store{
-		client: client, keys: keys, listener: listener,
-		leases: leases{client: client, bySeconds: map[int64]*etcdLease{}},
-		claims: map[string]standing{}, watches: map[string]*watch{},
+		client: client, keys: keys, listener: listener, pages: newPages(secure),
+		keepAlives: keepAlives{queue: make(chan *keepAlive, maxQueuedKeepAlives)},
+		kept:       keptClaims{byID: map[string]*keptClaim{}},
+		claims:     map[string]standing{}, watches: map[string]*watch{},
 	}
+	s.leases, s.keptLeases = newLeases(client, &s.term), newLeases(client, &s.term)
 	s.open, s.stop = context.WithCancel(context.Background())
 	s.batcher = batch.New(lanes, maxBatch, s.send)
 	return s
+}
+
+// spawn runs work until Close, which waits for it. It needs the mutex.
+func (s *store) spawn(work func()) {
+	if s.open.Err() == nil {
+		s.running.Go(work)
+	}
 }
 
 func (s *store) standingOf(id string) standing {
@@ -99,15 +119,23 @@ func (s *store) read(ctx context.Context, name string) (queue, int64, error) {
 }
 
 func (s *store) Ping(ctx context.Context) error {
-	_, err := call(ctx, s, func(ctx context.Context) (*clientv3.GetResponse, error) { return s.get(ctx, s.keys.probe()) })
+	_, err := call(ctx, s, s.probe)
 	return err
+}
+
+// probe reads in a transaction. A plain read that a learner refuses is repeated by etcd's
+// client, which then reports only a timeout.
+func (s *store) probe(ctx context.Context) (*clientv3.TxnResponse, error) {
+	return withLeader(ctx, func(ctx context.Context) (*clientv3.TxnResponse, error) {
+		return s.client.Txn(ctx).Then(clientv3.OpGet(s.keys.probe())).Commit()
+	})
 }
 
 func (s *store) Close() error {
 	s.mu.Lock()
 	s.stop()
 	s.mu.Unlock()
-	s.watching.Wait()
+	s.running.Wait()
 	if s.links == nil {
 		return nil
 	}

@@ -29,6 +29,7 @@ type txn struct {
 	succeeded bool
 	results   []*etcdserverpb.ResponseOp
 	revision  int64
+	term      uint64 // no later leader had begun its work when t was sent
 	err       error
 }
 
@@ -47,6 +48,13 @@ func branch(when clientv3.Cmp, then clientv3.Op, otherwise ...clientv3.Op) clien
 func (s *store) do(t *txn) error {
 	s.batcher.Do(t)
 	return t.err
+}
+
+// doEach is do in the form of send.
+func (s *store) doEach(txns []*txn) {
+	for _, t := range txns {
+		s.batcher.Do(t)
+	}
 }
 
 // send commits txns side by side, in few requests. No request has two for one name:
@@ -104,6 +112,7 @@ func (s *store) commit(txns []*txn) {
 	})
 	if errors.Is(err, rpctypes.ErrLeaseNotFound) {
 		s.leases.forget()
+		s.keptLeases.forget()
 	}
 	turnedDown := isOneOf(err, rpctypes.ErrLeaseNotFound, rpctypes.ErrTooManyOps, rpctypes.ErrRequestTooLarge, rpctypes.ErrPermissionDenied)
 	if len(txns) > 1 && turnedDown { // one must not fail the others (G10)
@@ -117,10 +126,14 @@ func (s *store) commit(txns []*txn) {
 	if turnedDown {
 		err = unstored{err}
 	}
+	if err == nil {
+		s.term.Store(answer.Header.RaftTerm)
+	}
 	for i, t := range txns {
 		if t.err = err; err == nil {
 			own := answer.Responses[i].GetResponseTxn()
-			t.succeeded, t.results, t.revision = own.Succeeded, own.Responses, answer.Header.Revision
+			t.succeeded, t.results = own.Succeeded, own.Responses
+			t.revision, t.term = answer.Header.Revision, answer.Header.RaftTerm
 		}
 	}
 }

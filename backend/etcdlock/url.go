@@ -5,6 +5,8 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"regexp"
+	"strings"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -29,13 +31,32 @@ type target struct {
 	patience       time.Duration
 }
 
+// hostScheme is the first slash after etcd://, if that belongs to a host's scheme.
+var hostScheme = regexp.MustCompile(`(?i)^([^:]*://(?:[^/?]*[,@] *)?)(https?)://([^/?]*)(?:/(,))?`)
+
+// cutSchemes takes http:// and https:// off the hosts, which etcdctl's --endpoints has them with.
+func cutSchemes(url string) (_ string, found map[string]bool) {
+	found = map[string]bool{}
+	for {
+		match := hostScheme.FindStringSubmatch(url)
+		if match == nil {
+			return url, found
+		}
+		found[strings.ToLower(match[2])] = true
+		url = hostScheme.ReplaceAllString(url, "$1$3$4")
+	}
+}
+
 func parseURL(url string) (t target, _ error) {
+	url, schemes := cutSchemes(url)
 	u, err := storeurl.Parse(url, defaultPort)
 	switch {
 	case err != nil:
 		return t, err
 	case len(u.Hosts) == 0:
 		return t, driver.Invalidf("the URL names no etcd member: write etcd://host:2379")
+	case schemes["http"] && schemes["https"]:
+		return t, driver.Invalidf("the URL's hosts have both http:// and https://, and one client cannot mix them")
 	case (u.User == "") != (u.Password == ""):
 		return t, driver.Invalidf("etcd needs both a user and a password, or neither")
 	case u.Path == "/":
@@ -45,8 +66,11 @@ func parseURL(url string) (t target, _ error) {
 	if t.keys, err = newLayout(u.Path); err != nil {
 		return t, err
 	}
-	if t.tls, err = u.TakeTLS(false); err != nil {
+	if t.tls, err = u.TakeTLS(schemes["https"]); err != nil {
 		return t, err
+	}
+	if t.tls != nil && schemes["http"] {
+		return t, driver.Invalidf("the URL both asks for TLS and has a host with http://")
 	}
 	connectTimeout, err := u.TakeTimeout(time.Second, "connect_timeout")
 	if err != nil {
@@ -71,9 +95,9 @@ func open(ctx context.Context, url string, listener driver.Listener) (driver.Dri
 	if err != nil {
 		return nil, err
 	}
-	s := newStore(client, t.keys, listener)
+	s := newStore(client, t.tls, t.keys, listener)
 	s.links = own
-	if _, err := s.get(ctx, s.keys.probe()); err != nil {
+	if _, err := s.probe(ctx); err != nil {
 		return nil, errors.Join(s.explain(err), s.Close())
 	}
 	return s, nil

@@ -37,6 +37,10 @@ func TestBadURLsAreRefusedByName(t *testing.T) {
 		"etcd://:" + secret + "@" + down:     "both a user and a password",
 		"etcd://a:" + secret + "/x@" + down:  "percent-encode",
 		at + "000":                           "port",
+		"etcd://http://a,https://b":          "http:// and https://",
+		"etcd://http://a?tls=on":             "http://",
+		"etcd://https://a?tls=off":           "tls=off",
+		"etcd://http://u:" + secret + "/x@a": "percent-encode",
 		at + ",":                             "host",
 		at + "/a%00b":                        "control character",
 		at + "/" + strings.Repeat("p", 255):  "limit is 255",
@@ -73,6 +77,44 @@ func TestOpenPassesOverAMemberThatIsDownAndWaitsAsLongAsItIsTold(t *testing.T) {
 	defer cancel()
 	wantErr(t, errOf(dibs.Open(ctx, "etcd://"+link.Addr)), context.DeadlineExceeded)
 	open(t, "etcd://"+link.Addr+"?connect_timeout=60")
+}
+
+func TestHostsMayBeWrittenAsEtcdctlTakesThem(t *testing.T) {
+	plain, _ := setUp(t)
+	secure := etcdrig.StartTLS(t)
+	plain.AddUser("app", secret, "readwrite", under)
+	plain.EnableAuth("root")
+	acquire(t, open(t, "etcd://app:"+secret+"@"+plain.Addr+etcdrig.Prefix), "n")
+	acquire(t, open(t, secure.URL()+"?skip_verify=on"), "n")
+	for _, url := range []string{
+		"etcd://app:" + secret + "@http://" + plain.Addr + etcdrig.Prefix,
+		"etcd://app:" + secret + "@http://" + plain.Addr + ",HTTP://" + plain.Addr + etcdrig.Prefix,
+		"etcd://http://app:" + secret + "@" + plain.Addr + "/,http://" + plain.Addr + etcdrig.Prefix,
+		"etcd://https://" + secure.Addr + etcdrig.Prefix + "?tls_ca=" + secure.CertFile,
+	} {
+		wantBusy(t, open(t, url), "n")
+	}
+	wantRefusal(t, "etcd://https://"+secure.Addr, dibs.ErrUnavailable, "tls_ca=FILE")
+
+	acquire(t, open(t, "etcd://root:root@"+plain.Addr+"/a,http://b"), "n") // in a prefix it is only text
+	wantBusy(t, open(t, "etcd://root:root@"+plain.Addr+"/a%2Chttp%3A%2F%2Fb"), "n")
+}
+
+func TestALearnerAmongTheHostsIsPassedOver(t *testing.T) {
+	server, _ := setUp(t)
+	learner := server.AddLearner()
+	url := "etcd://" + learner.Addr + "," + server.Addr + etcdrig.Prefix
+	d, handOffs := openDriver(t, url)
+	for range 10 {
+		holder, waiter := request("n"), request("n")
+		must(t, errOf(d.Acquire(t.Context(), holder)))
+		queueUp(t, d, waiter)
+		wantRenewed(t, d, holder)
+		must(t, errOf(d.Release(t.Context(), holder)))
+		receive(t, handOffs)
+		must(t, errOf(d.Release(t.Context(), waiter)))
+	}
+	wantRefusal(t, learner.URL(), dibs.ErrUnavailable, "learner", "voting member")
 }
 
 func TestTLS(t *testing.T) {

@@ -57,7 +57,7 @@ func (s *store) await(req driver.Request, st standing, q queue, revision int64) 
 	if w == nil {
 		w = &watch{waiters: map[string]int64{}, startOver: func() {}}
 		s.watches[req.Name] = w
-		s.watching.Go(func() { s.keepWatching(req.Name, w) })
+		s.running.Go(func() { s.keepWatching(req.Name, w) })
 	}
 	s.note(req.ID, st)
 	w.waiters[req.ID], w.used = req.Sent, true
@@ -126,7 +126,7 @@ func (s *store) handOn(w *watch) {
 func (s *store) keepWatching(name string, w *watch) {
 	ctx, cancel := context.WithCancel(s.open)
 	defer cancel()
-	s.watching.Go(func() {
+	s.running.Go(func() {
 		for background.Sleep(ctx, watchLinger) && s.stillNeeded(name, w) {
 		}
 		cancel()

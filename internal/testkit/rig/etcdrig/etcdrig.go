@@ -67,6 +67,17 @@ func (s *Server) startAlone(flags []string) {
 	s.start("only", peerURL, append([]string{"--initial-cluster=only=" + peerURL, "--unsafe-no-fsync"}, flags...), s.Healthy)
 }
 
+// AddLearner adds a member that does not vote to a cluster that Start made.
+func (s *Server) AddLearner() *Server {
+	s.t.Helper()
+	learner := newServer(s.t)
+	peerURL := "http://" + learner.peerAddr
+	rig.Run(s.t, s.Ctl("member", "add", "learner", "--learner", "--peer-urls="+peerURL))
+	flags := []string{"--initial-cluster=only=http://" + s.peerAddr + ",learner=" + peerURL, "--initial-cluster-state=existing", "--unsafe-no-fsync"}
+	learner.start("learner", peerURL, flags, learner.Healthy)
+	return learner
+}
+
 func (s *Server) start(name, peerURL string, flags []string, ready func() error) {
 	s.t.Helper()
 	s.Process = rig.Start(s.t, rig.Spec{

@@ -1,0 +1,98 @@
+package etcdlock
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/background"
+)
+
+const compactionCure = "start every member with --auto-compaction-retention=1h, unless something else compacts the history"
+
+// history is what a member shows of its database.
+type history struct {
+	used, quota float64 // in bytes
+	compacts    bool    // its command line says so. Its environment and its file do not show.
+}
+
+// checkCompaction asks every member, since any may come to lead, and the leader compacts.
+// That the history was compacted once says nothing of the future.
+func (s *store) checkCompaction(ctx context.Context) (driver.Finding, error) {
+	endpoints := s.client.Endpoints()
+	members, errs := make([]history, len(endpoints)), make([]error, len(endpoints))
+	background.Each(len(endpoints), len(endpoints), func(i int) { members[i], errs[i] = s.historyOf(ctx, endpoints[i]) })
+	fullest := history{quota: 1}
+	for _, h := range members {
+		if h.quota > 0 && h.used/h.quota >= fullest.used/fullest.quota {
+			fullest = h
+		}
+	}
+	if fullest.used == 0 {
+		return driver.Finding{}, errors.Join(errs...)
+	}
+	size := fmt.Sprintf("the database uses %.0f of its %.0f MB", fullest.used/1e6, fullest.quota/1e6)
+	switch {
+	case fullest.used > fullest.quota/2:
+		return driver.Finding{
+			Verdict: driver.Warning, Detail: size + "; when it is full, no lock can be taken, and no result of Once recorded",
+			Cure: "run etcdctl compact, and keep less history with --auto-compaction-retention, or raise --quota-backend-bytes",
+		}, nil
+	case slices.ContainsFunc(members, func(h history) bool { return !h.compacts }):
+		return driver.Finding{
+			Verdict: driver.Unknown, Cure: compactionCure,
+			Detail: size + "; each lock adds to its history, and not every member's command line shows that it compacts that",
+		}, nil
+	}
+	return fine("every member compacts the history, and %s", size)
+}
+
+func (s *store) historyOf(ctx context.Context, endpoint string) (h history, _ error) {
+	metrics, _, err := s.pages.get(ctx, endpoint, "/metrics")
+	if err != nil {
+		return h, err
+	}
+	h.used, h.quota = gauge(string(metrics), "etcd_mvcc_db_total_size_in_use_in_bytes"), gauge(string(metrics), "etcd_server_quota_backend_bytes")
+	if h.used <= 0 || h.quota <= 0 {
+		return history{}, fmt.Errorf("the metrics of %s do not show the database's size and quota", endpoint)
+	}
+	var vars struct{ Cmdline []string }
+	if page, _, err := s.pages.get(ctx, endpoint, "/debug/vars"); err == nil && json.Unmarshal(page, &vars) == nil {
+		h.compacts = setsRetention(vars.Cmdline)
+	}
+	return h, nil
+}
+
+// gauge returns 0 for one that is missing.
+func gauge(metrics, name string) float64 {
+	_, rest, _ := strings.Cut(metrics, "\n"+name+" ")
+	text, _, _ := strings.Cut(rest, "\n")
+	value, _ := strconv.ParseFloat(text, 64)
+	return value
+}
+
+// setsRetention reads a command line as etcd does: the last flag counts, and none beside a file.
+func setsRetention(args []string) bool {
+	var retention string
+	for i, arg := range args {
+		name, value, joined := strings.Cut(strings.TrimLeft(arg, "-"), "=")
+		if !joined && i+1 < len(args) {
+			value = args[i+1]
+		}
+		switch name {
+		case "config-file":
+			return false
+		case "auto-compaction-retention":
+			retention = value
+		}
+	}
+	number, _ := strconv.Atoi(retention)
+	period, _ := time.ParseDuration(retention)
+	return number > 0 || period > 0
+}

@@ -1,0 +1,51 @@
+package etcdlock
+
+import (
+	"context"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/dibs/dibs/internal/driver"
+)
+
+// heartbeat prolongs a place as a renewal does a hold. Behind a landmark it reads no queue.
+// It reports false unless the claim still waits.
+func (a *attempt) heartbeat(ctx context.Context) (_ driver.Reply, waits bool, _ error) {
+	if a.known.created == 0 || a.known.holds || !a.req.Wait {
+		return driver.Reply{}, false, nil
+	}
+	r := &renewal{req: a.req, st: a.known}
+	l := a.landmarkFor(a.req)
+	behindLandmark := l != (landmark{}) && l.created < a.known.created
+	if behindLandmark {
+		r.when = []clientv3.Cmp{createdAt(l.key, l.created)}
+	} else {
+		r.reads = []clientv3.Op{clientv3.OpGet(a.keys.lock(a.req.Name), clientv3.WithPrefix())}
+	}
+	a.prolong(ctx, a.req.PlaceTTL(), []*renewal{r}, a.doEach)
+	t := r.confirmed
+	if t == nil {
+		return driver.Reply{}, false, r.err
+	}
+	st := a.known
+	st.until = a.began.add(a.req.PlaceTTL())
+	if behindLandmark {
+		a.stayBehindLandmark(st)
+		return driver.Reply{}, true, nil
+	}
+	q := a.keys.queue(t.results[len(t.results)-1].GetResponseRange().Kvs)
+	_, found := q.find(a.req.ID)
+	if _, holds := q.holders().find(a.req.ID); holds || !found {
+		return driver.Reply{}, false, nil
+	}
+	return driver.Reply{Holder: new(q[0].entry(true)), RetryIn: a.await(a.req, st, q, t.revision)}, true, nil
+}
+
+func (a *attempt) stayBehindLandmark(st standing) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if w := a.watchFor(a.req); w != nil { // or else it was signalled meanwhile
+		a.note(a.req.ID, st)
+		w.waiters[a.req.ID] = a.req.Sent
+	}
+}

@@ -1,0 +1,50 @@
+package etcdlock
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+)
+
+const maxPage = 8 << 20
+
+// pages reads what a member serves over HTTP on its client port, and not over gRPC:
+// its time, its command line and its metrics.
+type pages struct {
+	client *http.Client
+	scheme string // for an endpoint that has none
+}
+
+func newPages(secure *tls.Config) pages {
+	p := pages{scheme: "http://", client: &http.Client{
+		Transport:     &http.Transport{TLSClientConfig: secure.Clone(), DisableKeepAlives: true},
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}}
+	if secure != nil {
+		p.scheme = "https://"
+	}
+	return p
+}
+
+func (p pages) get(ctx context.Context, endpoint, path string) (body []byte, _ http.Header, _ error) {
+	if !strings.Contains(endpoint, "://") {
+		endpoint = p.scheme + strings.Replace(endpoint, "%", "%25", 1) // an IPv6 zone
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimSuffix(endpoint, "/")+path, nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	response, err := p.client.Do(request)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode != http.StatusOK {
+		return nil, nil, fmt.Errorf("%s answers %s", request.URL.Redacted(), response.Status)
+	}
+	body, err = io.ReadAll(io.LimitReader(response.Body, maxPage))
+	return body, response.Header, err
+}
