@@ -212,6 +212,7 @@ func (f *forgetting) restoreFollowsTheRule() stages {
 	}
 	return stages{
 		during: func() {
+			f.until("the driver has reconnected", func() bool { return p.Ping(f.ctx) == nil })
 			if reply := p.ask(p.claim("free")); reply.Granted || reply.Recovery <= 0 {
 				f.Fatalf("the reply in a recovery is %+v", reply)
 			}

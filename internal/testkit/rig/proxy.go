@@ -20,10 +20,10 @@ const (
 type Proxy struct {
 	Addr string
 
-	target string
-	pumps  sync.WaitGroup
+	pumps sync.WaitGroup
 
 	mu         sync.Mutex
+	target     string
 	changed    *sync.Cond
 	links      map[*link]struct{}
 	blocked    Direction
@@ -75,6 +75,12 @@ func NewProxy(t T, target string) *Proxy {
 		p.pumps.Wait()
 	})
 	return p
+}
+
+// Redirect drops all connections, and leads new ones to target, as an address does that fails over.
+func (p *Proxy) Redirect(target string) {
+	p.update(func() { p.target = target })
+	p.DropConnections()
 }
 
 // BlackHole holds back all bytes both ways, as a partition does, until Heal.
@@ -159,11 +165,12 @@ func (p *Proxy) cut(l *link) {
 
 func (p *Proxy) serve(client net.Conn) {
 	var giveUp time.Time
-	p.update(func() { giveUp = time.Now().Add(p.linger) })
-	server, err := net.Dial("tcp", p.target)
+	var target string
+	p.update(func() { giveUp, target = time.Now().Add(p.linger), p.target })
+	server, err := net.Dial("tcp", target)
 	for err != nil && time.Now().Before(giveUp) {
 		time.Sleep(10 * time.Millisecond)
-		server, err = net.Dial("tcp", p.target)
+		server, err = net.Dial("tcp", target)
 	}
 	if err != nil {
 		_ = client.Close()

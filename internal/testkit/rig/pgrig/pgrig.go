@@ -154,23 +154,35 @@ func (s *Server) NewDatabase(t rig.T) string {
 // SQL runs statements in the database postgres, and returns what they select.
 func (s *Server) SQL(t rig.T, statements ...string) string {
 	t.Helper()
-	psql := exec.Command(filepath.Join(s.bin, "psql"), "-XqAt", "--set=ON_ERROR_STOP=1", s.URL())
-	psql.Stdin = strings.NewReader(strings.Join(statements, ";\n"))
-	output, err := psql.CombinedOutput()
+	output, err := s.query(statements...)
 	if err != nil {
 		t.Fatalf("psql: %v\n%s", err, output)
 	}
-	return string(bytes.TrimSpace(output))
+	return output
+}
+
+func (s *Server) query(statements ...string) (string, error) {
+	psql := exec.Command(filepath.Join(s.bin, "psql"), "-XqAt", "--set=ON_ERROR_STOP=1", s.URL())
+	psql.Stdin = strings.NewReader(strings.Join(statements, ";\n"))
+	output, err := psql.CombinedOutput()
+	return string(bytes.TrimSpace(output)), err
 }
 
 // Bouncer runs PgBouncer with transaction pooling in front of the database
 // postgres, and returns its URL.
 func (s *Server) Bouncer(t rig.T) string {
 	t.Helper()
+	return s.BouncerVia(t, s.Addr)
+}
+
+// BouncerVia is Bouncer with another address for the server, such as a proxy's.
+func (s *Server) BouncerVia(t rig.T, addr string) string {
+	t.Helper()
+	_, target, _ := strings.Cut(addr, ":")
 	path := rig.Need(t, "pgbouncer", "/usr/sbin")
 	port, dir := rig.FreePort(t), rig.Dir(t)
 	write(t, filepath.Join(dir, "pgbouncer.ini"), fmt.Sprintf(`[databases]
-postgres = host=127.0.0.1 port=%d user=postgres
+postgres = host=127.0.0.1 port=%s user=postgres
 [pgbouncer]
 listen_addr = 127.0.0.1
 listen_port = %d
@@ -180,7 +192,8 @@ pool_mode = transaction
 default_pool_size = 8
 max_client_conn = 500
 server_round_robin = 1
-`, s.Port, port))
+server_login_retry = 0.1
+`, target, port))
 	rig.Start(t, rig.Spec{Path: path, Args: []string{"pgbouncer.ini"}, Dir: dir, Unprivileged: true, Ready: func() error { return s.ping(port) }})
 	return "postgres://postgres@" + rig.Addr(port) + "/postgres"
 }
