@@ -20,6 +20,7 @@ import (
 	"github.com/dibs/dibs/guard/internal/guarding"
 	"github.com/dibs/dibs/guard/internal/sqlfence"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/searchpath/pgxpath"
 )
 
 // ErrStale means that a later holder has stamped the data. Nothing was written. It is
@@ -59,7 +60,7 @@ func New(ctx context.Context, pool *pgxpool.Pool, opts ...Option) (*Guard, error
 	if err := pool.Ping(ctx); err != nil {
 		return nil, fmt.Errorf("dibs: reaching the database: %w", err)
 	}
-	stamps, err := sqlfence.Open(ctx, database{pool}, sqlfence.PostgreSQL, c.table)
+	stamps, err := sqlfence.Open(ctx, database{pool}, sqlfence.PostgreSQL, c.table, pgxpath.OfHooks(pool))
 	if err != nil {
 		return nil, err
 	}
@@ -103,8 +104,8 @@ func (g *Guard) Check(ctx context.Context, tx pgx.Tx, fences ...Fence) error {
 
 type database struct{ pool *pgxpool.Pool }
 
-func (d database) QueryRow(ctx context.Context, query, name string) sqlfence.Row {
-	return d.pool.QueryRow(ctx, query, name)
+func (d database) QueryRow(ctx context.Context, query string, args ...any) sqlfence.Row {
+	return d.pool.QueryRow(ctx, query, args...)
 }
 
 func (d database) Exec(ctx context.Context, statement string, args ...any) error {

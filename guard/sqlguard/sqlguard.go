@@ -64,7 +64,7 @@ func New(ctx context.Context, db *sql.DB, dialect Dialect, opts ...Option) (*Gua
 	if err := dialect.checkIsolation(ctx, db); err != nil {
 		return nil, err
 	}
-	stamps, err := sqlfence.Open(ctx, pool{db}, sqlfence.Dialect(dialect), c.table)
+	stamps, err := sqlfence.Open(ctx, pool{db}, sqlfence.Dialect(dialect), c.table, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -111,8 +111,8 @@ func (g *Guard) Check(ctx context.Context, tx *sql.Tx, fences ...Fence) error {
 
 type pool struct{ db *sql.DB }
 
-func (p pool) QueryRow(ctx context.Context, query, name string) sqlfence.Row {
-	return p.db.QueryRowContext(ctx, query, name)
+func (p pool) QueryRow(ctx context.Context, query string, args ...any) sqlfence.Row {
+	return p.db.QueryRowContext(ctx, query, args...)
 }
 
 func (p pool) Exec(ctx context.Context, statement string, args ...any) error {

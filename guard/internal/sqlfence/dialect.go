@@ -80,8 +80,8 @@ type statements struct {
 	hold   []string // likewise, and the first locks the row
 }
 
+// statements takes the table's quoted name.
 func (d Dialect) statements(table string) statements {
-	table = d.QuoteTable(table)
 	const create = "CREATE TABLE IF NOT EXISTS %s (name %s NOT NULL PRIMARY KEY, token BIGINT NOT NULL, format SMALLINT NOT NULL)%s"
 	name := d.Parameter(1)
 	if d == MySQL {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/dibs/dibs/guard/internal/guarding"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/searchpath"
 )
 
 // DefaultTable is the name of the table, unless the user gives one.
@@ -23,7 +24,7 @@ type Row interface {
 
 // DB runs each statement in a transaction of its own.
 type DB interface {
-	QueryRow(ctx context.Context, query, name string) Row
+	QueryRow(ctx context.Context, query string, args ...any) Row
 	Exec(ctx context.Context, statement string, args ...any) error
 }
 
@@ -40,9 +41,13 @@ type Table struct {
 	sql     statements
 }
 
-// Open creates the table if it is missing.
-func Open(ctx context.Context, db DB, dialect Dialect, name string) (*Table, error) {
-	t := &Table{db, dialect, dialect.statements(name)}
+// Open creates the table if it is missing. configured may be nil.
+func Open(ctx context.Context, db DB, dialect Dialect, name string, configured searchpath.Configured) (*Table, error) {
+	quoted, err := dialect.locate(ctx, db, name, configured)
+	if err != nil {
+		return nil, fmt.Errorf("dibs: looking for the table of stamps: %w", err)
+	}
+	t := &Table{db, dialect, dialect.statements(quoted)}
 	if t.probe(ctx) == nil {
 		return t, nil
 	}
