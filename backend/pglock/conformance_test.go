@@ -7,6 +7,7 @@ import (
 	"net"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -81,7 +82,7 @@ func TestOnOneServer(t *testing.T) {
 }
 
 // constructor is one of the ways to make a backend.
-type constructor func(t *testing.T, url string, route drivertest.Route, table Option) dibs.Backend
+type constructor func(t *testing.T, url string, route drivertest.Route, opts ...Option) dibs.Backend
 
 func storesAt(url string, construct constructor) sqltest.NewStore {
 	return func(t *testing.T) sqltest.Store { return storeAt(t, url, sqltest.NewTable(), construct) }
@@ -93,17 +94,17 @@ func storeAt(t *testing.T, url, table string, construct constructor) sqltest.Sto
 	return sqltest.Store{
 		DB: closing(t, stdlib.OpenDB(*admin)), Table: table,
 		Backend: func(t *testing.T, route drivertest.Route) dibs.Backend {
-			return construct(t, url, route, WithTable(table))
+			return construct(t, url, route, WithTable(table), WithRecovery(time.Second))
 		},
 	}
 }
 
-func onPool(t *testing.T, url string, route drivertest.Route, table Option) dibs.Backend {
-	return New(newPool(t, url, route), table)
+func onPool(t *testing.T, url string, route drivertest.Route, opts ...Option) dibs.Backend {
+	return New(newPool(t, url, route), opts...)
 }
 
-func onDB(t *testing.T, url string, route drivertest.Route, table Option) dibs.Backend {
-	return NewDB(closing(t, stdlib.OpenDB(*poolConfig(t, url, route).ConnConfig)), table)
+func onDB(t *testing.T, url string, route drivertest.Route, opts ...Option) dibs.Backend {
+	return NewDB(closing(t, stdlib.OpenDB(*poolConfig(t, url, route).ConnConfig)), opts...)
 }
 
 // wrapped hides pgx, as tracing libraries do.
@@ -111,8 +112,8 @@ type wrapped struct{ sqldriver.Connector }
 
 func (w wrapped) Driver() sqldriver.Driver { return struct{ sqldriver.Driver }{w.Connector.Driver()} }
 
-func onWrappedDriver(t *testing.T, url string, route drivertest.Route, table Option) dibs.Backend {
-	return NewDB(closing(t, sql.OpenDB(wrapped{stdlib.GetConnector(*poolConfig(t, url, route).ConnConfig)})), table)
+func onWrappedDriver(t *testing.T, url string, route drivertest.Route, opts ...Option) dibs.Backend {
+	return NewDB(closing(t, sql.OpenDB(wrapped{stdlib.GetConnector(*poolConfig(t, url, route).ConnConfig)})), opts...)
 }
 
 func poolConfig(t *testing.T, url string, route drivertest.Route) *pgxpool.Config {

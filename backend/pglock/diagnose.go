@@ -3,6 +3,7 @@ package pglock
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
@@ -26,16 +27,17 @@ func (s *server) diagnose(ctx context.Context, db sqlstore.Session) []driver.Fin
 
 func checkDurability(ctx context.Context, db sqlstore.Session) driver.Finding {
 	const check = "durability"
-	var fsync, commit, unlogged string
-	err := db.Get(ctx, `SELECT current_setting('fsync'), current_setting('synchronous_commit'), coalesce(min(relname::text), '') FROM pg_class
-		WHERE relpersistence <> 'p' AND oid IN (`+tableOIDs+`)`,
-		nil, &fsync, &commit, &unlogged)
+	var noFsync bool
+	var commit, unlogged string
+	err := db.Get(ctx, `SELECT `+fsyncOff+`, current_setting('synchronous_commit'), coalesce(min(relname::text), '') FROM pg_class
+		WHERE relpersistence <> 'p' AND `+isOurs,
+		nil, &noFsync, &commit, &unlogged)
 	switch {
 	case err != nil:
 		return sqlstore.Unchecked(check, err)
 	case unlogged != "":
 		return sqlstore.NotDurable("the table "+unlogged+" is unlogged", "ALTER TABLE "+unlogged+" SET LOGGED")
-	case fsync == "off":
+	case noFsync:
 		return sqlstore.NotDurable("fsync is off", "set fsync = on")
 	case commit == "off":
 		return sqlstore.NotDurable("synchronous_commit is off", "set synchronous_commit = on for this role, or add it to the URL")
@@ -45,30 +47,34 @@ func checkDurability(ctx context.Context, db sqlstore.Session) driver.Finding {
 
 func checkReplication(ctx context.Context, db sqlstore.Session) driver.Finding {
 	const check = "replication"
-	var awaited bool
-	var standbys, behind, hidden int
-	err := db.Get(ctx, `SELECT current_setting('synchronous_standby_names') <> '' AND current_setting('synchronous_commit') NOT IN ('off', 'local'),
-		count(*), count(*) FILTER (WHERE sync_state IN ('async', 'potential')), count(*) FILTER (WHERE sync_state IS NULL)
-		FROM pg_stat_replication r WHERE NOT EXISTS (SELECT FROM pg_replication_slots WHERE active_pid = r.pid AND slot_type = 'logical')`,
-		nil, &awaited, &standbys, &behind, &hidden)
-	if !awaited {
-		behind = standbys
+	var s standbys
+	var text []byte
+	var commit string
+	err := db.Read(ctx, "SELECT current_setting('synchronous_commit'), "+standbysColumn, nil, []any{&commit, &text}, func() {})
+	if err == nil {
+		err = json.Unmarshal(text, &s)
+	}
+	awaited, _ := s.awaited()
+	if commit == "off" || commit == "local" {
+		awaited = 0
 	}
 	switch {
 	case err != nil:
 		return sqlstore.Unchecked(check, err)
-	case behind > 0:
-		return driver.Finding{
-			Check: check, Verdict: driver.Warning,
-			Detail: fmt.Sprintf("%d of %d standbys are asynchronous: a failover to one can lose a grant and admit a second holder (G1)", behind, standbys),
-			Cure:   "list the standbys that may be promoted in synchronous_standby_names, with synchronous_commit = on",
-		}
-	case hidden > 0:
-		return sqlstore.Unchecked(check, errors.New("only a member of pg_monitor sees which standbys are synchronous"))
-	case standbys == 0:
+	case s.count() == 0:
 		return driver.Finding{Check: check, Verdict: driver.OK, Detail: "no standby is connected"}
+	case s.count() <= awaited:
+		return driver.Finding{Check: check, Verdict: driver.OK, Detail: "every standby is synchronous, so a failover loses nothing"}
 	}
-	return driver.Finding{Check: check, Verdict: driver.OK, Detail: "commits wait for a synchronous standby"}
+	finding := driver.Finding{
+		Check: check, Verdict: driver.Warning,
+		Detail: fmt.Sprintf("%d of %d standbys may lack a commit: a failover can lose a recent ticket or result of Once, and new locks wait for the recovery", s.count()-awaited, s.count()),
+		Cure:   "have commits wait for every standby that may be promoted, as with synchronous_standby_names = 'FIRST 2 (a, b)' and synchronous_commit = on",
+	}
+	if s.Measurable < len(s.Connected) {
+		finding.Cure += "; or give each a replication slot, or this role pg_monitor, so that tickets and results wait a moment for them"
+	}
+	return finding
 }
 
 // checkSchemas looks for lock tables that the search path could lead another client to.
@@ -103,7 +109,7 @@ func checkAccess(ctx context.Context, db sqlstore.Session) driver.Finding {
 	roles, err := webRoles(ctx, db)
 	if err == nil {
 		err = db.Get(ctx, `SELECT min(relnamespace::regnamespace::text), coalesce(min(relname::text) FILTER (WHERE row_security_active(oid)), '')
-			FROM pg_class WHERE oid IN (`+tableOIDs+`)`, nil, &schema, &filtered)
+			FROM pg_class WHERE `+isOurs, nil, &schema, &filtered)
 	}
 	switch {
 	case err != nil:

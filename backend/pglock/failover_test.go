@@ -42,7 +42,7 @@ func TestRestartAndFailover(t *testing.T) {
 		awaitStandby("sync")
 		sqltest.OpenProbe(t, primary.URL()).WantFinding("replication", driver.OK, "synchronous")
 		sqltest.OpenProbe(t, primary.URL()+"?synchronous_commit=local").WantFinding("replication", driver.Warning, "1 of 1")
-		sqltest.OpenProbe(t, strings.Replace(primary.URL(), "postgres@", "app:pw@", 1)).WantFinding("replication", driver.Unknown, "pg_monitor")
+		sqltest.OpenProbe(t, strings.Replace(primary.URL(), "postgres@", "app:pw@", 1)).WantFinding("replication", driver.OK, "synchronous")
 	})
 
 	t.Run("G1_LocksSurviveThePromotionOfASynchronousStandby", func(t *testing.T) {

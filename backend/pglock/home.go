@@ -2,11 +2,13 @@ package pglock
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/searchpath"
 	"github.com/dibs/dibs/internal/store/sqlstore"
 )
 
@@ -16,7 +18,12 @@ import (
 // begins with the role's own schema, so two roles with the same URL can each get
 // tables of their own, and both hold a name. A client that names its schema, or
 // puts one first on its path, has chosen its store and is left to it.
-type home struct{ tables sqlstore.Tables }
+//
+// The schema is found once, on the path that package searchpath chooses, and then pinned.
+type home struct {
+	tables     sqlstore.Tables
+	configured searchpath.Configured
+}
 
 // sighting is a schema that has lock tables of our name.
 type sighting struct {
@@ -33,7 +40,7 @@ type survey struct {
 	sightings    []sighting // public first, then by age: of a split, the first goes on working
 }
 
-const surveyQuery = `SELECT current_user::text, coalesce(current_schema()::text, ''), current_setting('search_path'),
+var surveyQuery = `SELECT current_user::text, coalesce(current_schema()::text, ''), ` + searchpath.Columns + `,
 	coalesce(n.nspname::text, ''), coalesce(pg_table_is_visible(c.oid), false),
 	coalesce(has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT'), false),
 	EXISTS (SELECT FROM pg_roles r WHERE r.oid = c.relowner AND r.rolname = n.nspname AND NOT EXISTS (
@@ -42,24 +49,39 @@ const surveyQuery = `SELECT current_user::text, coalesce(current_schema()::text,
 	FROM pg_database d
 	LEFT JOIN pg_class c ON c.relname = ? AND c.relkind = 'r' AND c.relpersistence <> 't'
 	LEFT JOIN pg_namespace n ON n.oid = c.relnamespace
-	WHERE d.datname = current_database() ORDER BY n.nspname <> 'public', c.oid`
+	WHERE d.datname = current_database() AND ` + searchpath.Under("?") + ` ORDER BY n.nspname <> 'public', c.oid`
 
 func (h home) survey(ctx context.Context, db sqlstore.Session) (s survey, err error) {
-	var path string
+	look := func(ctx context.Context, path sql.NullString) (view searchpath.View, err error) {
+		s, view, err = h.surveyUnder(ctx, db, path)
+		return view, err
+	}
+	if h.tables.Schema != "" {
+		_, err = look(ctx, sql.NullString{})
+	} else {
+		_, err = searchpath.Choose(ctx, h.tables.Bare, look, h.configured)
+	}
+	return s, err
+}
+
+func (h home) surveyUnder(ctx context.Context, db sqlstore.Session, path sql.NullString) (s survey, view searchpath.View, err error) {
 	var seen sighting
-	dest := []any{&s.role, &s.target, &path, &seen.schema, &seen.used, &seen.readable, &seen.personal}
-	err = db.Each(ctx, surveyQuery, []any{h.tables.Bare + "_meta"}, dest, func() {
+	dest := []any{&s.role, &s.target, &view.Path, &view.Default, &seen.schema, &seen.used, &seen.readable, &seen.personal}
+	err = db.Each(ctx, surveyQuery, []any{h.tables.Bare + "_meta", path}, dest, func() {
 		if seen.schema != "" {
 			s.sightings = append(s.sightings, seen)
 		}
 	})
-	for schema := range strings.SplitSeq(path, ",") {
+	for schema := range strings.SplitSeq(view.Path, ",") {
 		if schema = strings.TrimSpace(schema); !strings.HasPrefix(schema, quote) {
 			schema = strings.ToLower(schema)
 		}
 		s.path = append(s.path, strings.Trim(schema, quote))
 	}
-	return s, err
+	if own, found := s.used(); found {
+		view.Found = own.schema
+	}
+	return s, view, err
 }
 
 func (s survey) used() (sighting, bool) {
@@ -124,6 +146,15 @@ func identifier(name string) string {
 	return quote + strings.ReplaceAll(name, quote, quote+quote) + quote
 }
 
+// pin names the tables by their schema. A question mark would pass for a parameter.
+func (h home) pin(schema string) {
+	quoted := identifier(schema)
+	if strings.Contains(schema, "?") {
+		quoted = "U&" + strings.NewReplacer(`\`, `\\`, "?", `\003F`).Replace(quoted)
+	}
+	h.tables.Pin(quoted)
+}
+
 // Check implements sqlstore.Home.
 func (h home) Check(ctx context.Context, db sqlstore.Session) error {
 	if h.tables.Schema != "" {
@@ -133,7 +164,17 @@ func (h home) Check(ctx context.Context, db sqlstore.Session) error {
 	if err != nil {
 		return err
 	}
-	return h.refusal(s)
+	if err := h.refusal(s); err != nil {
+		return err
+	}
+	own, found := s.used()
+	if own.schema != "" {
+		h.pin(own.schema)
+	}
+	if !found {
+		return sqlstore.ErrUnused
+	}
+	return nil
 }
 
 // creationLock is the key of an advisory lock. It spells "dibs" twice.
@@ -153,8 +194,10 @@ func (h home) Create(ctx context.Context, tx sqlstore.Session, create func() err
 	if schema := h.tables.Schema; schema != "" {
 		found = slices.ContainsFunc(s.sightings, func(seen sighting) bool { return seen.schema == schema })
 		err = makeSchema(ctx, tx, schema)
-	} else if err = h.refusal(s); err == nil && found { // a repair belongs beside what is left
-		err = tx.Get(ctx, "SELECT set_config('search_path', ?, true)", []any{identifier(own.schema)})
+	} else if err = h.refusal(s); err == nil && own.schema == "" {
+		err = fmt.Errorf("the search_path of the role %q has no schema that it may use: name one, as in table=ops.%s", s.role, h.tables.Bare)
+	} else if err == nil { // a repair belongs beside what is left
+		h.pin(own.schema)
 	}
 	if err != nil {
 		return err
@@ -186,9 +229,11 @@ func makeSchema(ctx context.Context, tx sqlstore.Session, schema string) error {
 func webRoles(ctx context.Context, db sqlstore.Session) (roles string, err error) {
 	err = db.Get(ctx, `SELECT coalesce(string_agg(DISTINCT r.rolname::text, ', '), '') FROM pg_roles r, pg_class c
 		WHERE r.rolname IN ('anon', 'authenticated') AND NOT r.rolcanlogin AND r.oid <> c.relowner AND NOT c.relrowsecurity
-		AND c.oid IN (`+tableOIDs+`) AND has_schema_privilege(r.oid, c.relnamespace, 'USAGE')
+		AND `+isOurs+` AND has_schema_privilege(r.oid, c.relnamespace, 'USAGE')
 		AND has_table_privilege(r.oid, c.oid, 'SELECT, INSERT, UPDATE, DELETE')`, nil, &roles)
 	return roles, err
 }
 
-const tableOIDs = "'{locks}'::regclass, '{claims}'::regclass, '{records}'::regclass, '{meta}'::regclass"
+// isOurs picks the four tables from pg_class, with no name of theirs inside a string.
+const isOurs = `reltype IN (pg_typeof((SELECT t FROM {locks} t LIMIT 0)), pg_typeof((SELECT t FROM {claims} t LIMIT 0)),
+	pg_typeof((SELECT t FROM {records} t LIMIT 0)), pg_typeof((SELECT t FROM {meta} t LIMIT 0)))`

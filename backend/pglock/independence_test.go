@@ -55,7 +55,7 @@ func testRunningAcquire(t *testing.T, s sqltest.Store) {
 		answered <- reply
 	}()
 	rig.Eventually(t, "the acquire is running", func() error {
-		if len(s.Rows(t, `SELECT pid FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND query LIKE 'UPDATE "$t" %'`)) == 0 {
+		if len(s.Rows(t, `SELECT pid FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND query LIKE 'UPDATE "public"."$t" %'`)) == 0 {
 			return errors.New("nothing sleeps")
 		}
 		return nil
@@ -85,7 +85,7 @@ func testRunningInsert(t *testing.T, s sqltest.Store) {
 		answered <- reply
 	}()
 	rig.Eventually(t, "the insert is running", func() error {
-		if len(s.Rows(t, `SELECT pid FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND query LIKE 'INSERT INTO "$t" %'`)) == 0 {
+		if len(s.Rows(t, `SELECT pid FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND query LIKE 'INSERT INTO "public"."$t" %'`)) == 0 {
 			return errors.New("nothing sleeps")
 		}
 		return nil

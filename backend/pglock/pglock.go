@@ -1,17 +1,19 @@
 // Package pglock keeps locks in PostgreSQL tables. Leases expire by the server's
-// clock. A failover to an asynchronous standby, or a crash with
-// synchronous_commit=off, can lose a grant and so admit a second holder.
+// clock. After a failover or a crash that may have lost commits, no new lock is
+// granted for 15 s, while holders put their leases back: see [WithRecovery].
 //
 // No connection is tied to a holder or a waiter. A client that has had to wait
 // opens one connection outside the application's pool, to LISTEN; behind a pooler it
-// polls. While that pool is full, renewals open another.
+// polls. While that pool is full, a holder's calls open another.
 //
 // Importing it registers the URLs postgres:// and postgresql://.
 package pglock
 
 import (
+	"cmp"
 	"database/sql"
 	_ "embed"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -20,7 +22,10 @@ import (
 	"github.com/dibs/dibs/internal/store/sqlstore"
 )
 
-type config struct{ table string }
+type config struct {
+	table    string
+	recovery time.Duration
+}
 
 // Option configures the backend.
 type Option func(*config)
@@ -29,12 +34,24 @@ type Option func(*config)
 // dibs_locks. Three more tables have that name and a suffix.
 func WithTable(name string) Option { return func(c *config) { c.table = name } }
 
-func tablesFor(opts []Option) (sqlstore.Tables, error) {
-	c := config{table: sqlstore.DefaultTable}
+// WithRecovery sets how long no new lock is granted after a restart or a failover that may
+// have lost commits, while holders put their leases back. The default is 15 s, and 0
+// turns it off. Give all clients the same, and no less than the TTLs that it should cover.
+func WithRecovery(d time.Duration) Option { return func(c *config) { c.recovery = d } }
+
+// settings are options, or a URL's parameters, that have been checked.
+type settings struct {
+	tables   sqlstore.Tables
+	recovery time.Duration
+}
+
+func settingsFor(opts []Option) (settings, error) {
+	c := config{table: sqlstore.DefaultTable, recovery: driver.DefaultRecovery}
 	for _, opt := range opts {
 		opt(&c)
 	}
-	return sqlstore.TablesFor(c.table, quote)
+	tables, err := sqlstore.TablesFor(c.table, quote)
+	return settings{tables, c.recovery}, cmp.Or(err, driver.CheckRecovery(c.recovery))
 }
 
 // New keeps locks in the database of the caller's pool, which it does not close.
@@ -44,11 +61,11 @@ func New(pool *pgxpool.Pool, opts ...Option) dibs.Backend {
 		if pool == nil {
 			return nil, driver.Invalidf("pglock.New was given a nil pool")
 		}
-		tables, err := tablesFor(opts)
+		with, err := settingsFor(opts)
 		if err != nil {
 			return nil, err
 		}
-		return newStoreOnPool(pool, tables, client)
+		return newStoreOnPool(pool, with, client)
 	})
 }
 
@@ -58,11 +75,11 @@ func NewDB(db *sql.DB, opts ...Option) dibs.Backend {
 		if db == nil {
 			return nil, driver.Invalidf("pglock.NewDB was given a nil database")
 		}
-		tables, err := tablesFor(opts)
+		with, err := settingsFor(opts)
 		if err != nil {
 			return nil, err
 		}
-		return newStore(db, tables, client, nil), nil
+		return newStore(db, with, client, nil), nil
 	})
 }
 
@@ -72,9 +89,9 @@ var schema string
 // Schema returns the statements that make the tables, for a migration or for a
 // user who may not create them. They can be run again.
 func Schema(opts ...Option) (string, error) {
-	tables, err := tablesFor(opts)
+	with, err := settingsFor(opts)
 	if err != nil {
 		return "", err
 	}
-	return tables.Expand(schema), nil
+	return with.tables.Expand(schema), nil
 }

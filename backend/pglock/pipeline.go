@@ -14,9 +14,9 @@ import (
 // it, even if it is not the first of its pipeline.
 const freshSnapshots = "current_setting('transaction_isolation') = 'read committed'"
 
-// settings let a pipeline's statements keep one plan, whatever the size of their lists
+// planning lets a pipeline's statements keep one plan, whatever the size of their lists
 // and of the tables.
-const settings = "SELECT set_config('lock_timeout', $1, true), set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true), " +
+const planning = "SELECT set_config('lock_timeout', $1, true), set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true), " +
 	"set_config('plan_cache_mode', 'force_generic_plan', true)"
 
 // statement is a query whose rows are each scanned into dest and then visited.
@@ -41,7 +41,7 @@ func (s *server) pipelinesAfterLocking(name string, owner driver.Owner) bool {
 // for lockTimeout at most.
 func pipeline(ctx context.Context, db sqlstore.Session, lockTimeout string, statements ...statement) error {
 	var batch pgx.Batch
-	batch.Queue(settings, lockTimeout)
+	batch.Queue(planning, lockTimeout)
 	return send(ctx, db, &batch, statements...)
 }
 

@@ -12,15 +12,16 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/searchpath/pgxpath"
 	"github.com/dibs/dibs/internal/store/sqlstore"
 )
 
-// maxOutside is enough for a listener, the spares of renewals and a diagnosis.
-const maxOutside = 4
+// maxOutside is enough for a listener, the spares of holders and a diagnosis.
+const maxOutside = 6
 
 // newStoreOnPool gives the application's pool a small twin, with the same hooks, for
 // the connections that cannot be the pool's. It connects only when one is needed.
-func newStoreOnPool(pool *pgxpool.Pool, tables sqlstore.Tables, client driver.Listener) (*sqlstore.Store, error) {
+func newStoreOnPool(pool *pgxpool.Pool, with settings, client driver.Listener) (*sqlstore.Store, error) {
 	config := pool.Config()
 	config.MaxConns, config.MinConns, config.MinIdleConns, config.MaxConnIdleTime = maxOutside, 0, 0, sqlstore.MaxIdleTime
 	forListening(config.ConnConfig)
@@ -29,8 +30,9 @@ func newStoreOnPool(pool *pgxpool.Pool, tables sqlstore.Tables, client driver.Li
 		return nil, err
 	}
 	s := &server{db: stdlib.OpenDBFromPool(pool), outside: stdlib.OpenDBFromPool(twin), isPgx: true, poolSize: int(pool.Stat().MaxConns())}
-	s.spare = s.outside.Conn
-	return s.store(tables, client, func() error {
+	s.spare, s.hookPath = s.outside.Conn, pgxpath.OfHooks(pool)
+	s.poolFull = func() bool { return pool.Stat().AcquiredConns() >= pool.Stat().MaxConns() }
+	return s.store(with, client, func() error {
 		defer twin.Close()
 		return errors.Join(s.db.Close(), s.outside.Close())
 	}), nil
@@ -38,15 +40,15 @@ func newStoreOnPool(pool *pgxpool.Pool, tables sqlstore.Tables, client driver.Li
 
 // newStore is for a pool of database/sql, which keeps its way of connecting to itself.
 // Connections outside it are made like the last one of its own that was seen.
-func newStore(db *sql.DB, tables sqlstore.Tables, client driver.Listener, release func() error) *sqlstore.Store {
-	s := &server{db: db}
+func newStore(db *sql.DB, with settings, client driver.Listener, release func() error) *sqlstore.Store {
+	s := &server{db: db, poolFull: func() bool { return sqlstore.IsFull(db) }}
 	if _, s.isPgx = db.Driver().(*stdlib.Driver); !s.isPgx {
 		s.db, s.poolSize = sql.OpenDB(bounded{db}), db.Stats().MaxOpenConnections
 		s.db.SetMaxIdleConns(0)
 	}
 	s.spare = func(ctx context.Context) (*sql.Conn, error) { return sqlstore.Overdraw(ctx, db, s.db.Conn) }
 	s.outside = stdlib.OpenDB(pgx.ConnConfig{}, stdlib.OptionBeforeConnect(s.copyConfig))
-	return s.store(tables, client, func() error {
+	return s.store(with, client, func() error {
 		err := s.outside.Close()
 		if s.db != db {
 			err = errors.Join(err, s.db.Close())

@@ -43,11 +43,13 @@ func (s *server) Join(ctx context.Context, db sqlstore.Session, req driver.Reque
 	return obstacle, err
 }
 
-var handOn = `WITH heir AS (
+// HandOn's statement is in two parts, between which goes the condition that it may grant.
+var handOnStart = `WITH heir AS (
 	DELETE FROM {claims} WHERE mode = 'exclusive' AND ` + isLive + ` AND claim_id <> ? AND claim_id = (
 		SELECT (SELECT claim_id FROM {claims} WHERE name = held.name AND place > 0 ORDER BY place LIMIT 1)
-		FROM {locks} held WHERE name = ? AND claim_id = ? AND ` + heldExclusively + " AND " + lockedHere + `)
-	RETURNING *)
+		FROM {locks} held WHERE name = ? AND claim_id = ? AND ` + heldExclusively + " AND " + lockedHere + ") AND "
+
+var handOnEnd = ` RETURNING *)
 	UPDATE {locks} held SET claim_id = heir.claim_id, host = heir.host, pid = heir.pid, label = heir.label,
 		since = statement_timestamp(), expires = heir.expires, claims = GREATEST(claims - 1, 0),
 		token = GREATEST(token + 64, (SELECT token_floor + 64 FROM {meta} WHERE id = 1), ` + clockToken + `)
@@ -64,7 +66,7 @@ func (s *server) HandOn(ctx context.Context, db sqlstore.Session, holder driver.
 	}
 	var next sqlstore.Heir
 	err = withRowLocked(ctx, db, holder.Name, statement{
-		query: handOn, args: []any{holder.ID, holder.Name, holder.ID, driver.ClientOf(holder.ID)},
+		query: handOnStart + db.MayGrant() + handOnEnd, args: []any{holder.ID, holder.Name, holder.ID, db.Fence(), driver.ClientOf(holder.ID)},
 		dest: []any{&next.ID, &next.Token, &next.Sent, &next.Behind, nil}, visit: func() { heir = &next },
 	})
 	return heir, err

@@ -3,7 +3,6 @@ package pglock
 import (
 	"context"
 	"errors"
-	"fmt"
 	"testing"
 	"time"
 
@@ -15,35 +14,25 @@ import (
 	"github.com/dibs/dibs/internal/testkit/sqltest"
 )
 
-func awaitAnswer(t *testing.T, server *pgrig.Server, query, want string) {
-	t.Helper()
-	rig.Eventually(t, query+" gives "+want, func() error {
-		if got := server.SQL(t, query); got != want {
-			return fmt.Errorf("it gives %q", got)
-		}
-		return nil
-	})
-}
-
 func TestG11_WhatTheSynchronousStandbyLacksDoesNotCount(t *testing.T) {
 	t.Parallel()
 	primary := pgrig.Start(t)
 	standby := primary.Standby(t, "fsync=off")
 	primary.SQL(t, "ALTER SYSTEM SET synchronous_standby_names = 'standby'", "SELECT pg_reload_conf()")
-	awaitAnswer(t, primary, "SELECT sync_state FROM pg_stat_replication", "sync")
+	primary.Await(t, "SELECT sync_state FROM pg_stat_replication", "sync")
 
-	url := "postgres://postgres@" + primary.Addr + "," + standby.Addr + "/postgres"
-	holder, runner := sqltest.OpenProbe(t, url+"?application_name=cut"), sqltest.OpenProbe(t, url+"?application_name=cut")
+	url := "postgres://postgres@" + primary.Addr + "," + standby.Addr + "/postgres?recovery=1s"
+	holder, runner := sqltest.OpenProbe(t, url+"&application_name=cut"), sqltest.OpenProbe(t, url+"&application_name=cut")
 	held, running := holder.Claim("n", driver.Exclusive, true), runner.Claim("key", driver.Exclusive, true)
 	waiter, granted := sqltest.Open(t, url), make(chan *dibs.Lease, 1)
 	go func() {
 		lease, _ := waiter.Acquire(t.Context(), "n")
 		granted <- lease
 	}()
-	awaitAnswer(t, standby, "SELECT pg_last_wal_replay_lsn() >= '"+primary.SQL(t, "SELECT pg_current_wal_flush_lsn()")+"'", "t")
-	awaitAnswer(t, standby, "SELECT count(*) FROM dibs_locks_claims", "1")
+	standby.Await(t, "SELECT pg_last_wal_replay_lsn() >= '"+primary.SQL(t, "SELECT pg_current_wal_flush_lsn()")+"'", "t")
+	standby.Await(t, "SELECT count(*) FROM dibs_locks_claims", "1")
 	// By its next heartbeat the waiter listens.
-	awaitAnswer(t, standby, "SELECT stamp > "+standby.SQL(t, "SELECT stamp FROM dibs_locks_claims")+" FROM dibs_locks_claims", "t")
+	standby.Await(t, "SELECT stamp > "+standby.SQL(t, "SELECT stamp FROM dibs_locks_claims")+" FROM dibs_locks_claims", "t")
 
 	// Both commits hang until their waits are ended, and then show on the primary alone.
 	standby.Kill()
@@ -51,7 +40,7 @@ func TestG11_WhatTheSynchronousStandbyLacksDoesNotCount(t *testing.T) {
 	go func() { _, _ = runner.Record(t.Context(), running, []byte{1}, time.Hour) }()
 	rig.Eventually(t, "the primary has both", func() error {
 		primary.SQL(t, "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE application_name = 'cut' AND wait_event = 'SyncRep'")
-		if primary.SQL(t, "SELECT (SELECT count(*) FROM dibs_locks_claims), (SELECT count(*) FROM dibs_locks_records)") != "0|1" {
+		if primary.SQL(t, "SELECT (SELECT count(*) FROM dibs_locks_claims), (SELECT count(*) FROM dibs_locks_records WHERE name = 'key')") != "0|1" {
 			return errors.New("not yet")
 		}
 		return nil
@@ -85,7 +74,7 @@ func TestG11_BehindPgpoolDecisionsRestOnThePrimary(t *testing.T) {
 	standby.SQL(t, "SELECT pg_wal_replay_pause()")
 	store := storeAt(t, primary.Splitter(t, standby), sqlstore.DefaultTable, onPool)
 	sqltest.BehindSplitter(t, store)
-	if seen := store.Rows(t, "SELECT name FROM $t_records"); len(seen) > 0 {
+	if seen := store.Rows(t, "SELECT name FROM $t_records WHERE name NOT LIKE '_recovery'"); len(seen) > 0 {
 		t.Fatalf("a plain SELECT reached the primary, and found %q", seen)
 	}
 }

@@ -32,13 +32,13 @@ const (
 type taking struct {
 	id      string // of the claim on a row's name
 	terms   []any  // the parameters of id, the owner and the deadline
-	allowed string // the condition on the floor and the tombstones
-	buried  string // its parameter
+	allowed string // the condition on the floor, the tombstones and the incarnation
+	given   []any  // its parameters
 
 	taken, token int64
 }
 
-func newTaking(claims sqlstore.Claims) *taking {
+func newTaking(db sqlstore.Session, claims sqlstore.Claims) *taking {
 	t := &taking{id: "?", terms: []any{claims.IDs[0]}}
 	if len(claims.IDs) > 1 {
 		t.id, t.terms = "("+list+")[array_position("+list+", name)]", []any{array(claims.IDs), array(claims.Names)}
@@ -48,8 +48,9 @@ func newTaking(claims sqlstore.Claims) *taking {
 	for i, id := range claims.IDs {
 		tombstones[i] = sqlstore.TombstonePrefix + id
 	}
-	t.allowed, t.buried = among("name", tombstones)
-	t.allowed = "(SELECT token_floor FROM {meta} WHERE id = 1 AND format = 1) < " + clockToken + " AND NOT EXISTS (SELECT FROM {records} WHERE " + t.allowed + ")"
+	isBuried, buried := among("name", tombstones)
+	t.allowed = "(SELECT token_floor FROM {meta} WHERE id = 1 AND format = 1) < " + clockToken + " AND NOT EXISTS (SELECT FROM {records} WHERE " + isBuried + ")"
+	t.allowed, t.given = t.allowed+" AND "+db.MayGrant(), []any{buried, db.Fence()}
 	return t
 }
 
@@ -64,12 +65,12 @@ func (t *taking) idle(names []string) statement {
 	where, named := rowsOf(names, "claims = 0 AND NOT "+isLive+" AND token < "+clockToken)
 	return t.counted(1, "UPDATE {locks} SET claim_id = "+t.id+", mode = 'exclusive', host = ?, pid = ?, label = ?, "+
 		"since = statement_timestamp(), expires = "+deadline+", token = "+clockToken+where+" AND "+t.allowed,
-		slices.Concat(t.terms, []any{named, t.buried})...)
+		slices.Concat(t.terms, []any{named}, t.given)...)
 }
 
 // TakeIdle implements sqlstore.Shortcuts.
 func (s *server) TakeIdle(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (taken, token int64, err error) {
-	t := newTaking(claims)
+	t := newTaking(db, claims)
 	if err := s.run(ctx, db, claims, t.idle(claims.Names)); err != nil {
 		return 0, 0, err
 	}
@@ -87,12 +88,13 @@ func (s *server) TakeNew(ctx context.Context, db sqlstore.Session, claims sqlsto
 	absent = " FROM " + absent + " AS wanted (name) WHERE (SELECT true FROM {locks} WHERE name = wanted.name) IS NULL AND " + knownFormat
 
 	if len(claims.Names) == 1 && s.pipelinesAfterLocking(named, claims.Owner) {
-		t := newTaking(claims)
+		t := newTaking(db, claims)
 		if err := pipeline(ctx, db, noWait,
 			t.counted(1, "INSERT INTO {locks} (name, claim_id, mode, host, pid, label, since, expires, token) SELECT name, "+t.id+
 				", 'exclusive', ?, ?, ?, statement_timestamp(), "+deadline+", "+clockToken+absent+" AND "+freshSnapshots+" ON CONFLICT DO NOTHING",
 				slices.Concat(t.terms, []any{named})...),
-			t.counted(-1, vacate+" WHERE "+isNamed+" AND claim_id = ? AND token = "+clockToken+" AND ("+t.allowed+") IS NOT true", named, claims.IDs[0], t.buried),
+			t.counted(-1, vacate+" WHERE "+isNamed+" AND claim_id = ? AND token = "+clockToken+" AND ("+t.allowed+") IS NOT true",
+				append([]any{named, claims.IDs[0]}, t.given...)...),
 		); err != nil {
 			return 0, 0, err
 		}
@@ -139,7 +141,7 @@ func (s *server) Extend(ctx context.Context, db sqlstore.Session, claims sqlstor
 // Confirm implements sqlstore.Shortcuts.
 func (s *server) Confirm(ctx context.Context, db sqlstore.Session, claim sqlstore.Claims) (token int64, err error) {
 	where, args := holders(claim, "")
-	err = db.Get(ctx, extension+where+" RETURNING token", append([]any{claim.TTL.Milliseconds()}, args...), &token)
+	err = db.Get(ctx, extension+where+" AND "+db.MayGrant()+" RETURNING token", slices.Concat([]any{claim.TTL.Milliseconds()}, args, []any{db.Fence()}), &token)
 	return token, err
 }
 
@@ -150,8 +152,8 @@ func beat(ctx context.Context, db sqlstore.Session, b sqlstore.Beat) (int64, err
 
 // holders is the WHERE clause for those of claims that hold their locks.
 func holders(claims sqlstore.Claims, also string) (where string, args []any) {
-	isOurs, ids := among("claim_id", claims.IDs)
-	where, names := rowsOf(claims.Names, isOurs+" AND "+isLive+also)
+	isClaimed, ids := among("claim_id", claims.IDs)
+	where, names := rowsOf(claims.Names, isClaimed+" AND "+isLive+also)
 	return where + " AND " + knownFormat, []any{names, ids}
 }
 

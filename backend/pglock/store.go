@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/searchpath"
 	"github.com/dibs/dibs/internal/store/sqlstore"
 )
 
@@ -32,21 +33,29 @@ type server struct {
 	home  home
 	isPgx bool
 
-	poolSize int     // if db is only a way to the pool
-	outside  *sql.DB // connections that are not the pool's
-	spare    func(context.Context) (*sql.Conn, error)
+	// If db is only a way to the pool.
+	poolSize int
+	poolFull func() bool
+
+	outside *sql.DB // connections that are not the pool's
+	spare   func(context.Context) (*sql.Conn, error)
 
 	// direct is set if a connection keeps its server process, so that it can
 	// prepare statements and listen. It holds what a new connection needs.
 	direct atomic.Pointer[pgx.ConnConfig]
 
 	readCommitted atomic.Bool // is the default isolation level, as pipelines need
+
+	startupPath atomic.Pointer[string] // the search_path in pgx's configuration
+	hookPath    searchpath.Configured  // may be nil
+
+	observer observer
 }
 
-func (s *server) store(tables sqlstore.Tables, client driver.Listener, release func() error) *sqlstore.Store {
-	s.home = home{tables}
+func (s *server) store(with settings, client driver.Listener, release func() error) *sqlstore.Store {
+	s.home = home{with.tables, s.configuredPath}
 	return sqlstore.New(s.db, &sqlstore.Dialect{
-		Tables:     tables,
+		Tables:     with.tables,
 		Schema:     schema,
 		Now:        "statement_timestamp()",
 		ReadTime:   "(date_part('epoch', %s) * 1000000)::bigint", // out of reach of DateStyle
@@ -57,12 +66,18 @@ func (s *server) store(tables sqlstore.Tables, client driver.Listener, release f
 			"SET LOCAL jit = off; " + // which a scan that cannot be avoided would now set off
 			"SET LOCAL lock_timeout = " + lockWait + "; " +
 			"SET LOCAL idle_in_transaction_session_timeout = '" + sqlstore.AbandonAfter + "s'"},
-		OnConflict:     sqlstore.OnConflict,
-		Lock:           lock,
-		OnPrimary:      onPrimary,
-		Beat:           beat,
-		Standby:        sqlstore.Standby{Awaited: standbyAwaited, CatchUp: onPrimary("SELECT FROM {meta} FOR KEY SHARE", 0)},
-		PoolSize:       s.poolSize,
+		OnConflict: sqlstore.OnConflict,
+		Lock:       lock,
+		OnPrimary:  onPrimary,
+		Beat:       beat,
+		Standby:    sqlstore.Standby{Awaited: standbyAwaited, CatchUp: onPrimary("SELECT FROM {meta} FOR KEY SHARE", 0)},
+		PoolSize:   s.poolSize,
+		PoolFull:   s.poolFull,
+		Replicas:   &s.observer,
+		Recovery: sqlstore.Recovery{
+			Time: with.recovery, Server: serverFence, Observe: s.observer.observe,
+			Durably: "SET LOCAL synchronous_commit = on",
+		},
 		Spare:          s.spare,
 		Classify:       classify,
 		Diagnose:       s.diagnose,
@@ -106,8 +121,10 @@ func (s *server) greet(ctx context.Context, db sqlstore.Session) error {
 			var fresh bool
 			err := own.QueryRow(ctx, "SELECT pg_backend_pid(), "+freshSnapshots, pgx.QueryExecModeExec).Scan(&pid, &fresh)
 			s.readCommitted.Store(fresh)
+			config := own.Config()
+			s.startupPath.Store(new(config.RuntimeParams["search_path"]))
 			if err == nil && pid == own.PgConn().PID() {
-				s.direct.Store(own.Config())
+				s.direct.Store(config)
 			}
 			return err
 		})
@@ -116,6 +133,17 @@ func (s *server) greet(ctx context.Context, db sqlstore.Session) error {
 		return nil
 	}
 	return err
+}
+
+// configuredPath is the searchpath.Configured. A pooler may pass on a URL's path with a SET.
+func (s *server) configuredPath(ctx context.Context, present string) (sql.NullString, error) {
+	if path := s.startupPath.Load(); path != nil && *path != "" && strings.ReplaceAll(*path, " ", "") == strings.ReplaceAll(present, " ", "") {
+		return sql.NullString{String: present, Valid: true}, nil
+	}
+	if s.hookPath == nil {
+		return sql.NullString{}, nil
+	}
+	return s.hookPath(ctx, present)
 }
 
 // bind numbers the parameters, and says which statements are not to be prepared.

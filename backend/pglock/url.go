@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"database/sql"
 	"errors"
+	"maps"
 	"net"
 	"net/url"
 	"os"
@@ -31,7 +32,7 @@ func init() {
 }
 
 func open(ctx context.Context, rawURL string, client driver.Listener) (driver.Driver, error) {
-	config, tables, err := parseURL(rawURL)
+	config, with, err := parseURL(rawURL)
 	if err != nil {
 		return nil, err
 	}
@@ -42,7 +43,7 @@ func open(ctx context.Context, rawURL string, client driver.Listener) (driver.Dr
 	if err := sqlstore.AwaitFirstAnswer(ctx, db, patience); err != nil {
 		return nil, explainOpen(err)
 	}
-	store, err := newStore(db, tables, client, db.Close).Connect(ctx)
+	store, err := newStore(db, with, client, db.Close).Connect(ctx)
 	return store, explainOpen(err)
 }
 
@@ -56,21 +57,25 @@ func explainOpen(err error) error {
 
 // parseURL takes the URL apart before pgx does, which would read the end of a
 // password with an unescaped @ or / as the host, and show it in an error.
-func parseURL(rawURL string) (*pgxpool.Config, sqlstore.Tables, error) {
+func parseURL(rawURL string) (*pgxpool.Config, settings, error) {
 	port, _ := strconv.Atoi(os.Getenv("PGPORT"))
 	u, err := storeurl.ParseWithSockets(rawURL, cmp.Or(port, 5432))
 	if err != nil {
-		return nil, sqlstore.Tables{}, err
+		return nil, settings{}, err
 	}
 	tables, err := sqlstore.TakeTables(u, quote)
 	if schema, _ := u.Take("schema"); err == nil && schema != "" && tables.Schema == "" {
 		tables, err = tables.In(schema)
 	}
+	with := settings{tables, driver.DefaultRecovery}
+	if text, given := u.Take("recovery"); given && err == nil {
+		with.recovery, err = driver.ParseRecovery(text)
+	}
 	if err = cmp.Or(err, translate(u)); err != nil {
-		return nil, tables, err
+		return nil, with, err
 	}
 	config, err := configure(u)
-	return config, tables, err
+	return config, with, err
 }
 
 func configure(u *storeurl.URL) (*pgxpool.Config, error) {
@@ -84,11 +89,7 @@ func configure(u *storeurl.URL) (*pgxpool.Config, error) {
 	if address != "" && len(u.Hosts) == 0 && !u.Query.Has("host") {
 		u.Query.Set("host", address)
 	}
-	text := connString(u)
-	if strings.Contains(text, "%00") { // an older pgx would send what follows it as further settings
-		return nil, driver.Invalidf("the URL has a NUL byte")
-	}
-	config, err := pgxpool.ParseConfig(text)
+	config, err := pgxpool.ParseConfig(connString(u))
 	if failure, ok := errors.AsType[*pgconn.ParseConfigError](err); ok {
 		failure.ConnString = "postgres://..."
 	}
@@ -123,8 +124,7 @@ func configure(u *storeurl.URL) (*pgxpool.Config, error) {
 	return config, nil
 }
 
-// connString puts the hosts among the parameters, and each of those once. Releases of pgx
-// differ in how they read a list of hosts, and in which of two values counts.
+// connString puts the hosts among the parameters, since one may be a socket's folder.
 func connString(u *storeurl.URL) string {
 	hosts, ports := make([]string, len(u.Hosts)), make([]string, len(u.Hosts))
 	for i, address := range u.Hosts {
@@ -135,16 +135,7 @@ func connString(u *storeurl.URL) string {
 		query.Set("host", strings.Join(hosts, ","))
 		query.Set("port", strings.Join(ports, ","))
 	}
-	for name, values := range u.Query {
-		query.Set(name, values[len(values)-1])
-	}
-	if query.Has("dbname") {
-		query.Del("database")
-	}
+	maps.Copy(query, u.Query)
 	rest := url.URL{Path: cmp.Or(u.Path, "/"), RawQuery: strings.ReplaceAll(query.Encode(), "+", "%20")}
-	user := url.User(u.User)
-	if u.Password != "" { // an empty one would hide PGPASSWORD
-		user = url.UserPassword(u.User, u.Password)
-	}
-	return "postgres://" + user.String() + "@" + rest.String()
+	return "postgres://" + url.UserPassword(u.User, u.Password).String() + "@" + rest.String()
 }

@@ -35,18 +35,18 @@ func testURLs(t *testing.T, server *pgrig.Server) {
 		admin + "?sslmod=require":                `"sslmod"`,
 		admin + "?sslmode=maybe":                 "sslmode",
 		admin + "?table=a%22b":                   "table name",
-		admin + "?application_name=a%00user%00b": "NUL",
+		admin + "?application_name=a%00user%00b": "%00",
+		admin + "?recovery=15":                   "recovery",
+		admin + "?recovery=-1s":                  "recovery",
 	})
 }
 
-func TestAURLMeansTheSameOnEveryReleaseOfPgx(t *testing.T) {
+func TestAURLWithoutAPasswordTakesTheEnvironments(t *testing.T) {
 	t.Setenv("PGPASSWORD", "from the environment")
-	for range 20 { // an old pgx takes parameters in a map's order
-		config, _, err := parseURL("postgres://app@db/a?dbname=b&database=c")
-		sqltest.Must(t, err)
-		if c := config.ConnConfig; c.User != "app" || c.Password != "from the environment" || c.Database != "b" {
-			t.Fatalf("got the user %q, the password %q and the database %q", c.User, c.Password, c.Database)
-		}
+	config, _, err := parseURL("postgres://app@db/a?database=c&dbname=b")
+	sqltest.Must(t, err)
+	if c := config.ConnConfig; c.User != "app" || c.Password != "from the environment" || c.Database != "b" {
+		t.Fatalf("got the user %q, the password %q and the database %q", c.User, c.Password, c.Database)
 	}
 }
 

@@ -80,6 +80,22 @@ func testSilence(t *testing.T, server *pgrig.Server) {
 	rig.Eventually(t, "the lease is renewed", func() error { return p.Renew(t.Context(), []driver.Request{held})[0].Err })
 }
 
+func TestG13_HoldersPutTheirLeasesBackAfterAFailover(t *testing.T) {
+	t.Parallel()
+	primary := pgrig.Start(t, "fsync=off")
+	standby, address := primary.Standby(t, "fsync=off"), rig.NewProxy(t, primary.Addr)
+	drivertest.RunRecovery(t, drivertest.Forgetful{
+		Backend: func(t *testing.T, recovery time.Duration) dibs.Backend {
+			return pglock.NewDB(open(t, primary.URL(), func(string) string { return address.Addr }), pglock.WithRecovery(recovery))
+		},
+		Snapshot: func() { standby.CutOff(t, primary) },
+		Forget: func() {
+			standby.Promote(t)
+			address.Redirect(standby.Addr)
+		},
+	})
+}
+
 func TestG11_BehindPgpoolDecisionsRestOnThePrimary(t *testing.T) {
 	t.Parallel()
 	primary := pgrig.Start(t, "fsync=off")
@@ -88,7 +104,7 @@ func TestG11_BehindPgpoolDecisionsRestOnThePrimary(t *testing.T) {
 	standby.SQL(t, "SELECT pg_wal_replay_pause()")
 	store := storeAt(t, primary.Splitter(t, standby), sqlstore.DefaultTable)
 	sqltest.BehindSplitter(t, store)
-	if seen := store.Rows(t, "SELECT name FROM $t_records"); len(seen) > 0 {
+	if seen := store.Rows(t, "SELECT name FROM $t_records WHERE name NOT LIKE '_recovery'"); len(seen) > 0 {
 		t.Fatalf("a plain SELECT reached the primary, and found %q", seen)
 	}
 }

@@ -123,15 +123,6 @@ func (s *Store) Restore(ctx context.Context, holders []driver.Holder) []driver.R
 	return s.renewAll(ctx, requests, poolPatience)
 }
 
-// tokenAbove returns the last token of a lock after a Restore. The row has one column for
-// that and for its exclusive holder's, which must not change under another holder.
-func (r *request) tokenAbove(state *lockstate.State, lastToken int64) int64 {
-	if len(state.Holders) > 0 && state.Holders[0].Mode == driver.Exclusive && state.Holders[0].ID != r.ID {
-		return lastToken
-	}
-	return max(lastToken, r.token*TokenUnit)
-}
-
 // disconnected has the client check the incarnation after an error that may be a broken connection.
 func (s *Store) disconnected() {
 	if client, ok := s.client.(driver.RecoveryListener); ok && s.RecoveryTime() > 0 {

@@ -105,13 +105,17 @@ func (s *Store) look(ctx context.Context, work func(context.Context) error) erro
 	return nil
 }
 
-// firstCall makes the tables, unless the caller will only look.
+// firstCall makes the tables and the mark, unless the caller will only look.
 func (s *Store) firstCall(ctx context.Context) error {
 	nothing := func(context.Context) error { return nil }
 	if _, looking := driver.LookIn(ctx); looking {
 		return s.look(ctx, nothing)
 	}
-	return s.call(ctx, nothing)
+	if err := s.call(ctx, nothing); err != nil || s.RecoveryTime() == 0 {
+		return err
+	}
+	_ = s.CheckIncarnation(ctx) // a replica can be opened too, and the first grant checks again
+	return nil
 }
 
 func (s *Store) probe(ctx context.Context, t table) error {
@@ -132,7 +136,8 @@ func (s *Store) createTables(ctx context.Context) error {
 	defer s.creating.leave()
 	// Another client may have made them meanwhile, and even DDL that does nothing
 	// would hold up its calls.
-	complete := s.checkTables(ctx) == nil
+	metaErr := s.checkTables(ctx)
+	complete := true
 	for _, t := range []table{lockTable, claimTable, recordTable} {
 		err := s.probe(ctx, t)
 		if s.fault(err) == NoColumn {
@@ -140,8 +145,12 @@ func (s *Store) createTables(ctx context.Context) error {
 		}
 		complete = complete && err == nil
 	}
-	if complete {
+	if complete && metaErr == nil {
 		return nil
+	}
+	statements := strings.Split(strings.TrimSuffix(s.dialect.Schema, ";\n"), ";\n")
+	if complete && errors.Is(metaErr, errNoMeta) { // as after a crash that empties them; this needs no right to create
+		statements = statements[len(statements)-1:]
 	}
 	return s.transact(ctx, func(tx Session) error {
 		var writable bool
@@ -149,14 +158,14 @@ func (s *Store) createTables(ctx context.Context) error {
 			return cmp.Or(err, errReadOnly)
 		}
 		if s.dialect.Home == nil {
-			return tx.runSchema(ctx)
+			return tx.execAll(ctx, statements)
 		}
-		return s.dialect.Home.Create(ctx, tx, func() error { return tx.runSchema(ctx) })
+		return s.dialect.Home.Create(ctx, tx, func() error { return tx.execAll(ctx, statements) })
 	})
 }
 
-func (s Session) runSchema(ctx context.Context) error {
-	for statement := range strings.SplitSeq(strings.TrimSuffix(s.dialect.Schema, ";\n"), ";\n") {
+func (s Session) execAll(ctx context.Context, statements []string) error {
+	for _, statement := range statements {
 		if _, err := s.Exec(ctx, strings.TrimSpace(statement)); err != nil {
 			return err
 		}

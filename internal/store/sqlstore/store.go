@@ -182,10 +182,13 @@ func (s *Store) Ping(ctx context.Context) error {
 		return errClosed
 	}
 	err := s.within(ctx, driver.CallTimeout, func(ctx context.Context) error {
+		if err := s.checkTables(ctx); err != nil {
+			return err
+		}
 		_, err := s.pool.readMeta(ctx)
 		return err
 	})
-	if s.fault(err) == NoTable || errors.Is(err, errNoMeta) {
+	if s.fault(err) == NoTable || errors.Is(err, errNoMeta) || errors.Is(err, ErrUnused) {
 		return nil
 	}
 	return s.explain(err)

@@ -3,6 +3,7 @@ package sqlstore
 import (
 	"regexp"
 	"strings"
+	"sync/atomic"
 
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/store/storeurl"
@@ -17,7 +18,7 @@ type Tables struct {
 	Schema string // the part of Name before a dot, if any
 	Bare   string // the rest
 	quote  string
-	quoted map[string]string // by placeholder
+	quoted *atomic.Pointer[map[string]string] // by placeholder; copies share it
 }
 
 var tableName = regexp.MustCompile(`^(?:([A-Za-z_]\w{0,62})\.)?([A-Za-z_]\w{0,47})$`)
@@ -42,19 +43,30 @@ func (t Tables) In(schema string) (Tables, error) {
 }
 
 func newTables(schemaName, table, quote string) Tables {
-	bare := func(suffix string) string { return quote + table + suffix + quote }
 	name, schema := table, ""
 	if schemaName != "" {
-		name, schema = schemaName+"."+table, quote+schemaName+quote+"."
+		name, schema = schemaName+"."+table, quote+schemaName+quote
 	}
-	return Tables{name, schemaName, table, quote, map[string]string{
+	t := Tables{name, schemaName, table, quote, new(atomic.Pointer[map[string]string])}
+	t.Pin(schema)
+	return t
+}
+
+// Pin has all later statements name the tables in a schema, which is quoted or else empty.
+// That puts them out of reach of whatever the application does to a connection.
+func (t Tables) Pin(schema string) {
+	bare := func(suffix string) string { return t.quote + t.Bare + suffix + t.quote }
+	if schema != "" {
+		schema += "."
+	}
+	t.quoted.Store(&map[string]string{
 		"locks":         schema + bare(""),
 		"claims":        schema + bare("_claims"),
 		"records":       schema + bare("_records"),
 		"meta":          schema + bare("_meta"),
 		"claims_index":  bare("_claims_place"),
 		"records_index": bare("_records_expiry"),
-	}}
+	})
 }
 
 // Expand replaces {locks}, {claims}, {records}, {meta}, {claims_index} and
@@ -62,13 +74,14 @@ func newTables(schemaName, table, quote string) Tables {
 func (t Tables) Expand(sql string) string {
 	var expanded strings.Builder // not a strings.Replacer, which took a tenth of a single caller's time
 	expanded.Grow(len(sql) + 64)
+	quoted := *t.quoted.Load()
 	for {
 		before, rest, found := strings.Cut(sql, "{")
 		if expanded.WriteString(before); !found {
 			return expanded.String()
 		}
 		placeholder, after, _ := strings.Cut(rest, "}")
-		name, known := t.quoted[placeholder]
+		name, known := quoted[placeholder]
 		if !known {
 			name, after = "{", rest
 		}

@@ -208,7 +208,9 @@ func (t *transaction) decide() (c changes, decided bool) {
 		for _, r := range t.requests[name] {
 			if r.wanted == nil || !t.buried[r.ID] {
 				r.decide(&state, &rules)
-				lastToken = r.tokenAbove(&state, lastToken)
+			}
+			if !r.missing { // later tokens are above a restored one
+				lastToken = max(lastToken, r.token*TokenUnit)
 			}
 		}
 		state.Settle(&rules)

@@ -90,12 +90,30 @@ func LockedRow(t *testing.T, newStore NewStore) {
 }
 
 // FullPool checks that leases outlive a time in which the application has all of its
-// pool's connections, and more of its work waits for one (G10). occupy takes a
+// pool's connections, and more of its work waits for one (G10), and that their holders
+// can finish meanwhile. occupy takes a
 // connection, calls taken, and keeps it until ctx ends.
 func FullPool(t *testing.T, size int, backend dibs.Backend, occupy func(ctx context.Context, taken func())) {
 	client := dibs.New(backend)
 	t.Cleanup(func() { Must(t, client.Close()) })
 	leases := holdMany(t, client, 8)
+	running, finish, finished := make(chan struct{}), make(chan struct{}), make(chan error, 1)
+	go func() {
+		_, err := client.Once(t.Context(), "key", time.Hour, func(ctx context.Context) ([]byte, error) {
+			close(running)
+			select {
+			case <-finish:
+			case <-ctx.Done():
+			}
+			return []byte("charged"), nil
+		})
+		finished <- err
+	}()
+	select {
+	case <-running:
+	case err := <-finished:
+		t.Fatalf("Once did not run: %v", err)
+	}
 
 	ctx, stop := context.WithCancel(t.Context())
 	var application sync.WaitGroup
@@ -112,8 +130,22 @@ func FullPool(t *testing.T, size int, backend dibs.Backend, occupy func(ctx cont
 			t.Fatal("the application does not get all its connections")
 		}
 	}
-	time.Sleep(shortTTL + time.Second)
+	outlived := time.After(shortTTL + time.Second)
+	_, err := client.TryAcquire(t.Context(), "new")
+	if err != nil { // a spare connection that goes back to the pool may serve it
+		WantError(t, err, dibs.ErrUnavailable, "application's pool")
+	}
+	<-outlived
 	wantValid(t, leases)
+
+	close(finish)
+	Must(t, <-finished)
+	if result, _, err := client.Recall(t.Context(), "key"); string(result.Value) != "charged" {
+		t.Fatalf("the record is %q: %v", result.Value, err)
+	}
+	ticket, err := leases[0].Detach(t.Context(), time.Hour)
+	Must(t, err)
+	Must(t, errors.Join(client.ReleaseTicket(t.Context(), ticket), leases[1].Release(t.Context()), leases[3].Release(t.Context())))
 }
 
 // FullDB is FullPool for a backend on db.
