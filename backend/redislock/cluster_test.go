@@ -173,10 +173,10 @@ func TestG5_HoldersAndWaitersRideOutAClusterFailover(t *testing.T) {
 	careful := openSession(t, cluster.URL()+"?replicas=1")
 	killed, hung := cluster.Servers[0], cluster.Servers[1]
 	for _, primary := range []*redisrig.Server{killed, hung} {
-		for i, locks := range []session{ownSession(t, awkwardCluster(cluster)), openSession(t, cluster.URL()+"?scripts=off")} {
+		for i, locks := range []session{ownSession(t, awkwardCluster(cluster), briefly), openSession(t, cluster.URL()+"?scripts=off&"+brief)} {
 			name := nameOn(cluster, primary, strconv.Itoa(i)+":")
 			clients, leases = append(clients, locks), append(leases, locks.hold(name, lasting))
-			waits = append(waits, openSession(t, cluster.URL()).queue(name))
+			waits = append(waits, openSession(t, cluster.URL()+"?"+brief).queue(name))
 		}
 		careful.cycle(nameOn(cluster, primary, "flush")) // its WAIT covers all that came before
 	}

@@ -69,7 +69,7 @@ func (d deployment) conform(t *testing.T, h drivertest.Harness, opts ...redisloc
 				for _, primary := range d.primaries {
 					keys = append(keys, primary.Must("KEYS", prefix+"*")...)
 				}
-				return slices.DeleteFunc(keys, func(key string) bool { return strings.HasSuffix(key, "token") })
+				return slices.DeleteFunc(keys, func(key string) bool { return strings.HasSuffix(key, "token") || strings.HasSuffix(key, "mark") })
 			},
 		}
 	}

@@ -27,7 +27,7 @@ func wantFinding(t *testing.T, url, check string, verdict driver.Verdict, text s
 func TestDiagnoseFindsEvictionAndLostWrites(t *testing.T) {
 	t.Parallel()
 	safe := redisrig.Start(t, "--appendonly", "yes", "--appendfsync", "always", "--maxmemory", "100mb")
-	for _, check := range []string{"eviction", "persistence", "replication", "scripts", "proxy", "channels", "clock"} {
+	for _, check := range []string{"eviction", "persistence", "replication", "scripts", "proxy", "channels", "clock", "recovery"} {
 		wantFinding(t, safe.URL(), check, driver.OK, "")
 	}
 	wantFinding(t, addUser(safe, "app", "-config"), "persistence", driver.Unknown, "NOPERM")
@@ -39,6 +39,25 @@ func TestDiagnoseFindsEvictionAndLostWrites(t *testing.T) {
 	wantFinding(t, cache.URL(), "persistence", driver.Warning, "no append-only file")
 	cache.Must("CONFIG", "SET", "maxmemory", "0")
 	wantFinding(t, cache.URL(), "eviction", driver.OK, "no maxmemory")
+}
+
+func TestDiagnoseTellsOfARecoveryAndOfEvictionsAndWritesNothing(t *testing.T) {
+	t.Parallel()
+	server := redisrig.Start(t, append(withUser, "--maxmemory-policy", "allkeys-lru")...)
+	url := fullAccess.url(server.Addr)
+	wantFinding(t, url, "persistence", driver.Warning, "tickets and Once records")
+	wantFinding(t, server.URL()+"?recovery=0", "recovery", driver.Warning, "recovery is off")
+	wantFinding(t, withoutInfo.url(server.Addr), "recovery", driver.Warning, "allow INFO")
+	if keys := server.Must("KEYS", "*"); len(keys) > 0 {
+		t.Fatalf("it wrote %q", keys)
+	}
+	wantGrant(t, openDriver(t, url), "n")
+	server.Must("SAVE")
+	server.Restart()
+	wantFinding(t, url, "recovery", driver.Warning, "may have forgotten")
+	evictAll(server)
+	wantFinding(t, url, "recovery", driver.Failed, "is evicting")
+	wantFinding(t, url+"&eviction=allow", "eviction", driver.Warning, "grant it again")
 }
 
 func TestDiagnoseFindsReplicasThatGrantsDoNotWaitFor(t *testing.T) {

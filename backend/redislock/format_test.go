@@ -15,6 +15,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/dibs/dibs"
+	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/testkit/rig/redisrig"
 )
 
@@ -74,6 +75,9 @@ var varying = regexp.MustCompile(`[0-9a-f]{32}|"host":"[^"]*"|\b[1-9]\d{2,}\b|"p
 func shapes(t *testing.T, admin *redis.Client) (lines []string) {
 	ctx := t.Context()
 	for _, key := range admin.Keys(ctx, "*").Val() {
+		if key == markKey { // it has a sample of its own
+			continue
+		}
 		content := []byte(admin.Get(ctx, key).Val())
 		for id, claim := range admin.HGetAll(ctx, key).Val() {
 			content = fmt.Appendf(content, "%s %s", id, claim)
@@ -101,6 +105,31 @@ func TestWhatIsWrittenIsFormat1(t *testing.T) {
 	}
 	if got := shapes(t, admin); !slices.Equal(got, want) {
 		t.Fatalf("got\n%s\nwant\n%s", strings.Join(got, "\n"), strings.Join(want, "\n"))
+	}
+}
+
+const markKey = "lock:\x1fmark"
+
+func TestTheMarkAndTheNoteOnEvictionsAreFormat1(t *testing.T) {
+	t.Parallel()
+	text, err := os.ReadFile("testdata/recovery1.json")
+	var samples map[string]string
+	must(t, errors.Join(err, json.Unmarshal(text, &samples)))
+	names := regexp.MustCompile(`[0-9a-f]{16,}|\b\d{2,}\b`)
+	for key, sample := range samples {
+		server := redisrig.Start(t, "--maxmemory-policy", "volatile-lru")
+		store := openDriver(t, server.URL())
+		server.Must("SET", key, sample)
+		wantRecovery(t, store, "n") // until the year 2100
+
+		server.Must("FLUSHALL")
+		server.Must("SET", "cached", "", "EX", "600")
+		evictAll(server)
+		must(t, openDriver(t, server.URL()).(driver.Recoverer).CheckIncarnation(t.Context()))
+		got, want := strings.Fields(server.Must("GET", key)[0]), strings.Fields(sample)
+		if got[0] != want[0] || len(got) != len(want) || names.ReplaceAllString(got[len(got)-1], "#") != names.ReplaceAllString(want[len(want)-1], "#") {
+			t.Errorf("got %q, want the shape of %q", got, want)
+		}
 	}
 }
 

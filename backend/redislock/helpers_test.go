@@ -22,6 +22,11 @@ func init() { logging.Disable() }
 // bothWays is the ends of a URL's query that turn scripts on and off.
 var bothWays = []string{"scripts=on", "scripts=off"}
 
+// brief and briefly keep a test that loses no lock from waiting out a whole recovery.
+const brief = "recovery=1s"
+
+var briefly = redislock.WithRecovery(time.Second)
+
 // lasting outlives any fault that a test injects.
 var lasting = dibs.WithTTL(5 * time.Minute)
 

@@ -109,9 +109,9 @@ func TestG5_HoldersAndWaitersSurviveWhatHostsDo(t *testing.T) {
 			t.Parallel()
 			server := redisrig.Start(t, "--appendonly", "yes")
 			for _, way := range bothWays {
-				locks := openSession(t, server.URL()+"?"+way)
+				locks := openSession(t, server.URL()+"?"+brief+"&"+way)
 				lease := locks.hold("n", lasting)
-				waiting := openSession(t, server.URL()).queue("n")
+				waiting := openSession(t, server.URL()+"?"+brief).queue("n")
 				fault(server)
 				locks.wantKept(lease)
 				locks.awaitBusy("n")
@@ -121,11 +121,11 @@ func TestG5_HoldersAndWaitersSurviveWhatHostsDo(t *testing.T) {
 	}
 }
 
-func TestG6_G7_ARestartWithoutPersistenceEndsTheLeaseAndTokensStillRise(t *testing.T) {
+func TestG6_G7_WithRecoveryOffARestartEndsTheLeaseAndTokensStillRise(t *testing.T) {
 	t.Parallel()
 	server := redisrig.Start(t)
 	for _, way := range bothWays {
-		locks := openSession(t, server.URL()+"?"+way)
+		locks := openSession(t, server.URL()+"?recovery=0&"+way)
 		lease := locks.hold("n", lasting)
 		server.Restart()
 		wantErr(t, locks.answered(func() error { return lease.Extend(t.Context()) }), dibs.ErrLost, "")

@@ -19,7 +19,7 @@ var (
 	//go:embed lua/batch.lua
 	batchSource string
 
-	batchScript = redisnode.NewScript(shortcutSource, redisnode.PrimarySource, redisnode.TombstoneSource, tokenSource, contendedSource, batchSource)
+	batchScript = redisnode.NewScript(redisnode.GateSource, shortcutSource, redisnode.PrimarySource, redisnode.TombstoneSource, tokenSource, contendedSource, batchSource)
 )
 
 // op is one claim's part of batch.lua. Its caller prepares it, so that whoever
@@ -37,8 +37,10 @@ type op struct {
 	ttl, sent int64
 	waits     bool
 
+	gate     *redisnode.Gate
 	call     *redisnode.Call // nil if the op was dropped
 	position int
+	barred   error // why the call was to grant nothing
 }
 
 func (s *store) releaseOp(name, id string) *op {
@@ -77,7 +79,7 @@ func (s *store) send(ops []*op) {
 
 func (s *store) batchCall(ops []*op, group []int) *redisnode.Call {
 	n, releases, inDoubt := len(group), 0, false
-	call := &redisnode.Call{Script: batchScript, Keys: make([]string, 3*n+1, 3*n+2), Args: make([]any, 2, 2+4*n)}
+	call := &redisnode.Call{Script: batchScript, Keys: make([]string, 3*n+1, 3*n+3), Args: make([]any, 2, 4+4*n)}
 	for position, i := range group {
 		o := ops[i]
 		o.call, o.position = call, position
@@ -100,5 +102,9 @@ func (s *store) batchCall(ops []*op, group []int) *redisnode.Call {
 	}
 	call.Args[0], call.Args[1] = s.ChannelPrefix(), releases
 	call.Confirm, call.Upkeep = releases == 0, releases == n
+	barred := ops[slices.Max(group)].gate.Attach(call, releases < n) // the last to come has the latest
+	for _, i := range group {
+		ops[i].barred = barred
+	}
 	return call
 }

@@ -20,6 +20,7 @@ import (
 // batch.lua does for an exclusive holder, and never joins a queue.
 type plainStore struct {
 	*redisnode.Node
+	*redisnode.Recovery
 	seats *sync.Map // of shard to a chan struct{} with room for maxAcquires
 }
 
@@ -89,12 +90,35 @@ func (p plainStore) Acquire(ctx context.Context, req driver.Request) (reply driv
 	defer leave()
 	ctx, cancel = context.WithDeadline(context.WithoutCancel(ctx), deadline)
 	defer cancel()
-	lock, counter := p.Lock(req.Name), p.Counter(p.Slot(req.Name), "token")
-	err = p.Transact(ctx, lock, func(s *redisnode.Session) error {
+	counter := p.Counter(p.Slot(req.Name), "token")
+	err = p.Guard(req.Name, func(gate *redisnode.Gate) error {
+		if err = refusal(gate); err == nil {
+			reply, err = p.acquire(ctx, gate, req, counter)
+		}
+		return err
+	})
+	if err != nil || !reply.Granted {
+		return reply, p.NotSentIfUnconnected(err)
+	}
+	return reply, p.raise(ctx, counter, reply.Token)
+}
+
+func holderValue(req driver.Request, token int64, since time.Time) string {
+	return fmt.Sprintf("dibs1 %s %d %d %s", req.ID, token, since.UnixMilli(), redisnode.Terms(req))
+}
+
+func (p plainStore) acquire(ctx context.Context, gate *redisnode.Gate, req driver.Request, counter string) (reply driver.Reply, _ error) {
+	lock := p.Lock(req.Name)
+	err := p.Transact(ctx, lock, func(s *redisnode.Session) error {
 		reply = driver.Reply{RetryIn: pollInterval}
+		barred := gate.Err()
+		reads, verify := gate.Reads()
 		// Watching the lock proves that no grant of it came between this token and ours.
-		values, more, err := watch(s, []string{lock, p.tombstone(req)}, []string{counter}, command{"time"})
+		values, more, err := watch(s, []string{lock, p.tombstone(req)}, []string{counter}, append([]command{{"time"}}, reads...)...)
 		if err != nil || values[1] != "" {
+			return err
+		}
+		if err := verify(more[1:]); err != nil && barred == nil {
 			return err
 		}
 		now, timeErr := redisnode.ParseTime(more[0].Val())
@@ -103,10 +127,13 @@ func (p plainStore) Acquire(ctx context.Context, req driver.Request) (reply driv
 		}
 		last, _ := strconv.ParseInt(values[2], 10, 64)
 		token := max(last+1, now.UnixMicro())
-		write := command{"set", lock, fmt.Sprintf("dibs1 %s %d %d %s", req.ID, token, now.UnixMilli(), redisnode.Terms(req)), "nx", "px", req.TTL.Milliseconds()}
+		write := command{"set", lock, holderValue(req, token, now), "nx", "px", req.TTL.Milliseconds()}
 		switch holder, known := redisnode.ParseHolder(values[0], 0); {
 		case known && holder.ID == req.ID:
 			token, write = holder.Token, command{"pexpire", lock, req.TTL.Milliseconds()}
+		case barred != nil:
+			reply, err = barredReply(barred)
+			return err
 		case known:
 			reply.Holder = &holder
 			return nil
@@ -120,10 +147,7 @@ func (p plainStore) Acquire(ctx context.Context, req driver.Request) (reply driv
 		reply = driver.Reply{Granted: true, Token: token}
 		return s.Unconfirmed
 	})
-	if err != nil || !reply.Granted {
-		return reply, p.NotSentIfUnconnected(err)
-	}
-	return reply, p.raise(ctx, counter, reply.Token)
+	return reply, err
 }
 
 // raise brings the counter up to a token before anyone uses it (G7). Every name
@@ -145,6 +169,7 @@ func (p plainStore) raise(ctx context.Context, counter string, token int64) erro
 }
 
 func (p plainStore) Renew(ctx context.Context, reqs []driver.Request) []driver.Renewal {
+	p.Cover(reqs)
 	return p.RenewByShard(ctx, reqs, func(ctx context.Context, reqs []driver.Request) []driver.Renewal {
 		ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
 		defer cancel()
@@ -242,6 +267,9 @@ func (p plainStore) remove(ctx context.Context, name, id string) (found bool, va
 func (p plainStore) Break(ctx context.Context, name, id string) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
 	defer cancel()
+	if err := p.Check(ctx, name); err != nil {
+		return false, redisnode.NotSent(err)
+	}
 	broken, value, err := p.remove(ctx, name, id)
 	if err = cmp.Or(err, redisnode.CheckFormat("the lock", value)); err != nil || !redisnode.IsMarker(value) {
 		return broken, err

@@ -11,7 +11,9 @@ import (
 
 func (p plainStore) Record(ctx context.Context, req driver.Request, value []byte, keep time.Duration) (recorded bool, _ error) {
 	keys := []string{p.Lock(req.Name), p.RecordKey(req.Name)}
+	replicas := p.ConnectedReplicas(ctx, req.Name)
 	err := p.Transact(redisnode.ForUpkeep(ctx), keys[0], func(s *redisnode.Session) error {
+		s.AwaitReplicas = replicas
 		values, _, err := watch(s, keys, nil)
 		if err != nil {
 			return err

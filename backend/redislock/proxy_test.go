@@ -98,7 +98,7 @@ func TestOneServerIsFoundToBeOneAndABatchIsThenOneScript(t *testing.T) {
 		}
 		return nil
 	})
-	if keys := server.Must("KEYS", "lock:\x1f*"); len(keys) != 1 {
-		t.Fatalf("beside the counter there is %q", keys)
+	if keys := server.Must("KEYS", "lock:\x1f*"); len(keys) != 2 {
+		t.Fatalf("beside the counter and the mark there is %q", keys)
 	}
 }

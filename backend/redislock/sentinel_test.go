@@ -25,12 +25,12 @@ func TestG5_HoldersAndWaitersRideOutASentinelFailover(t *testing.T) {
 			routed := awkward
 			routed.RouteRandomly = true
 			holders := map[string]session{
-				"url":     openSession(t, set.URL()),
-				"plain":   openSession(t, set.URL()+"?scripts=off"),
-				"awkward": ownSession(t, redis.NewFailoverClient(&awkward)),
-				"routed":  ownSession(t, redis.NewFailoverClusterClient(&routed)),
+				"url":     openSession(t, set.URL()+"?"+brief),
+				"plain":   openSession(t, set.URL()+"?scripts=off&"+brief),
+				"awkward": ownSession(t, redis.NewFailoverClient(&awkward), briefly),
+				"routed":  ownSession(t, redis.NewFailoverClusterClient(&routed), briefly),
 			}
-			waiter := openSession(t, set.URL())
+			waiter := openSession(t, set.URL()+"?"+brief)
 			leases, waits := map[string]*dibs.Lease{}, map[string]<-chan error{}
 			for name, holder := range holders {
 				leases[name], waits[name] = holder.hold(name, lasting), waiter.queue(name)
@@ -52,10 +52,11 @@ func TestG5_HoldersAndWaitersRideOutASentinelFailover(t *testing.T) {
 	}
 }
 
-func TestG6_G7_AFailoverLosesAnUnreplicatedLockButNotAConfirmedOne(t *testing.T) {
+func TestG6_G7_WithRecoveryOffAFailoverLosesAnUnreplicatedLockButNotAConfirmedOne(t *testing.T) {
 	t.Parallel()
 	set := redisrig.StartSentinel(t, redisrig.Options{})
-	careless, careful, rival := openSession(t, set.URL()), openSession(t, set.URL()+"?replicas=2"), openSession(t, set.URL())
+	url := set.URL() + "?recovery=0"
+	careless, careful, rival := openSession(t, url), openSession(t, url+"&replicas=2"), openSession(t, url)
 	careful.hold("confirmed", lasting)
 	for _, replica := range set.Replicas() {
 		replica.CutReplication()

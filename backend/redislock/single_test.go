@@ -136,10 +136,18 @@ func TestAPairTakesTwoRoundTripsAndAHandOffNoMore(t *testing.T) {
 	server := redisrig.Start(t)
 	proxy := rig.NewProxy(t, server.Addr)
 	locks := openSession(t, "redis://"+proxy.Addr)
-	locks.cycle("warm-up")
+	store := openDriver(t, "redis://"+proxy.Addr) // a client would also check the server, if a lock was held for long
+	pair := func() {
+		req := request("n")
+		reply, err := store.Acquire(t.Context(), req)
+		if missing, releaseErr := store.Release(t.Context(), req); !reply.Granted || missing {
+			t.Fatal(reply, err, releaseErr)
+		}
+	}
+	pair()
 	before := proxy.RoundTrips()
 	for range 10 {
-		locks.cycle("n")
+		pair()
 	}
 	if trips := proxy.RoundTrips() - before; trips != 20 {
 		t.Fatalf("ten pairs took %d round trips", trips)

@@ -3,6 +3,7 @@ package redislock
 import (
 	"cmp"
 	"context"
+	"errors"
 	"strconv"
 	"sync"
 	"time"
@@ -25,16 +26,17 @@ const (
 // store is one client's driver.Driver. Renewing, recording and inspecting are the node's.
 type store struct {
 	*redisnode.Node
+	*redisnode.Recovery
 	clientID string
 	signals  *redisnode.Subscription
 	queues   sync.Map // of queue to *batch.Batcher[*op]
 }
 
-func newStore(node *redisnode.Node, listener driver.Listener) *store {
+func newStore(node *redisnode.Node, recovery *redisnode.Recovery, listener driver.Listener) *store {
 	if node.Replicas > 0 {
 		listener = confirming{listener}
 	}
-	return &store{Node: node, clientID: listener.ID(), signals: node.Subscription(listener)}
+	return &store{Node: node, Recovery: recovery, clientID: listener.ID(), signals: node.Subscription(listener)}
 }
 
 // confirming has a waiter ask again for a lock that it was handed: only a WAIT
@@ -50,14 +52,14 @@ type queue struct {
 	confirm bool
 }
 
-func (s *store) do(o *op) {
-	_ = redisnode.Patiently(context.Background(), func() error {
+func (s *store) do(o *op, gate *redisnode.Gate) error {
+	return redisnode.Patiently(context.Background(), func() error {
 		q := queue{s.Shard(o.name), s.Replicas > 0 && o.terms != ""}
 		ops, ok := s.queues.Load(q)
 		if !ok {
 			ops, _ = s.queues.LoadOrStore(q, batch.New(lanes, maxBatch, s.send))
 		}
-		o.call = nil
+		o.call, o.gate = nil, gate
 		if ops.(*batch.Batcher[*op]).Do(o); o.call == nil {
 			return nil
 		}
@@ -67,15 +69,25 @@ func (s *store) do(o *op) {
 
 func (s *store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, error) {
 	o := s.acquireOp(ctx, req)
-	if s.do(o); o.call == nil {
-		return driver.Reply{}, driver.ErrNotSent
+	err := s.Guard(req.Name, func(gate *redisnode.Gate) error {
+		if err := refusal(gate); err != nil {
+			return err
+		}
+		return s.do(o, gate)
+	})
+	if o.call == nil || errors.Is(err, driver.ErrNotSent) {
+		return driver.Reply{}, cmp.Or(err, driver.ErrNotSent)
 	}
 	return s.replyTo(o)
 }
 
 func (s *store) AcquireBriefly(req driver.Request) (driver.Reply, error) {
 	o := s.acquireOp(context.Background(), req)
-	if !s.RunBriefly(s.batchCall([]*op{o}, []int{0})) {
+	o.gate = s.Gate(req.Name)
+	if o.gate.Err() != nil || !s.RunBriefly(s.batchCall([]*op{o}, []int{0})) {
+		return driver.Reply{}, driver.ErrNotSent
+	}
+	if redisnode.IsUnchecked(o.call.Err) {
 		return driver.Reply{}, driver.ErrNotSent
 	}
 	return s.replyTo(o)
@@ -97,6 +109,9 @@ func (s *store) replyTo(o *op) (driver.Reply, error) {
 	if !ok {
 		return driver.Reply{}, redisnode.Unexpected(result)
 	}
+	if o.barred != nil {
+		return barredReply(o.barred)
+	}
 	reply := driver.Reply{Holder: holder, RetryIn: time.Duration(max(expiresIn, 1)) * time.Millisecond}
 	if expiresIn < 0 || o.waits && !s.signals.Ensure() && reply.RetryIn > pollInterval {
 		reply.RetryIn = pollInterval
@@ -104,19 +119,35 @@ func (s *store) replyTo(o *op) (driver.Reply, error) {
 	return reply, nil
 }
 
+func (s *store) Renew(ctx context.Context, reqs []driver.Request) []driver.Renewal {
+	s.Cover(reqs)
+	return s.Node.Renew(ctx, reqs)
+}
+
 func (s *store) Release(_ context.Context, req driver.Request) (missing bool, err error) {
 	o := s.releaseOp(req.Name, req.ID)
 	if req.InDoubt {
 		o.id, o.inDoubt = "?"+req.ID, true
 	}
-	s.do(o)
+	err = s.Guard(req.Name, func(gate *redisnode.Gate) error { return s.do(o, gate) })
+	if errors.Is(err, redisnode.ErrUnchecked) {
+		_ = s.do(o, redisnode.ClosedGate)
+	}
 	found, err := o.call.Flag(o.position)
 	return !found && err == nil, err
 }
 
 func (s *store) Break(_ context.Context, name, id string) (bool, error) {
 	o := s.releaseOp(name, "!"+id)
-	s.do(o)
+	err := s.Guard(name, func(gate *redisnode.Gate) error {
+		if err := gate.Err(); err != nil {
+			return redisnode.NotSent(err)
+		}
+		return s.do(o, gate)
+	})
+	if err != nil {
+		return false, err
+	}
 	return o.call.Flag(o.position)
 }
 

@@ -12,10 +12,23 @@ var (
 	//go:embed lua/transfer.lua
 	transferSource string
 
-	transferScript = redisnode.NewScript(redisnode.PrimarySource, tokenSource, transferSource)
+	transferScript = redisnode.NewScript(redisnode.GateSource, redisnode.PrimarySource, tokenSource, transferSource)
 )
 
-func (s *store) Transfer(ctx context.Context, t driver.Transfer) (driver.Reply, error) {
+func (s *store) Transfer(ctx context.Context, t driver.Transfer) (reply driver.Reply, err error) {
+	if !t.TakeOver {
+		return s.transfer(ctx, redisnode.OpenGate, t)
+	}
+	err = s.Guard(t.Name, func(gate *redisnode.Gate) error {
+		if err = refusal(gate); err == nil {
+			reply, err = s.transfer(ctx, gate, t)
+		}
+		return err
+	})
+	return reply, err
+}
+
+func (s *store) transfer(ctx context.Context, gate *redisnode.Gate, t driver.Transfer) (driver.Reply, error) {
 	if ctx.Err() != nil {
 		return driver.Reply{}, driver.ErrNotSent
 	}
@@ -24,10 +37,11 @@ func (s *store) Transfer(ctx context.Context, t driver.Transfer) (driver.Reply, 
 		terms = redisnode.Terms(t.Request)
 	}
 	call := &redisnode.Call{
-		Script: transferScript, Confirm: true,
+		Script: transferScript, Confirm: true, AwaitReplicas: s.ConnectedReplicas(ctx, t.Name),
 		Keys: append(s.AppendLockKeys(nil, t.Name), s.Counter(slot, "token"), s.Tombstones(slot, s.clientID)),
 		Args: []any{t.From, t.ID, t.TTL.Milliseconds(), terms},
 	}
+	barred := gate.Attach(call, true)
 	_ = redisnode.Patiently(ctx, func() error {
 		s.Run(context.Background(), call)
 		return call.Err
@@ -40,7 +54,7 @@ func (s *store) Transfer(ctx context.Context, t driver.Transfer) (driver.Reply, 
 	case !ok:
 		return driver.Reply{}, redisnode.Unexpected(result)
 	case token < 0:
-		return driver.Reply{}, nil
+		return barredReply(barred)
 	}
 	return driver.Reply{Granted: true, Token: token}, call.Unconfirmed
 }

@@ -47,7 +47,7 @@ func open(ctx context.Context, rawURL string, listener driver.Listener) (driver.
 		return nil, err
 	}
 	node.Owned = to.client
-	s := newDriver(node, listener)
+	s := c.newDriver(node, listener)
 	if err := to.greet(ctx, node); err != nil {
 		_ = s.Close()
 		_, topology, _ := strings.Cut(u.Scheme, "+")
@@ -97,6 +97,15 @@ func takeConfig(u *storeurl.URL) (c config, err error) {
 		if c.replicas, err = strconv.Atoi(text); err != nil {
 			return c, driver.Invalidf("the URL parameter replicas must be a number, not %q", text)
 		}
+	}
+	c.recovery = driver.DefaultRecovery
+	if text, given := u.Take("recovery"); given {
+		if c.recovery, err = driver.ParseRecovery(text); err != nil {
+			return c, err
+		}
+	}
+	if c.evictionAllowed, err = redisnode.TakeEviction(u); err != nil {
+		return c, err
 	}
 	scripts, err := u.TakeBool("scripts", true)
 	c.noScripts = !scripts

@@ -1,9 +1,9 @@
 -- A shortcut ahead of batch.lua, for a batch of one where every claim involved is
--- exclusive. Most of a script's time goes to Lua's allocations, so this makes no
--- closure. Whatever it does not recognise falls through, with nothing changed.
+-- exclusive. Most of a script's time goes to Lua's allocations, so this makes few
+-- closures. Whatever it does not recognise falls through, with nothing changed.
 -- It returns a number bare, and a token as text: both are cheaper.
 
-if #KEYS <= 5 then
+if #KEYS <= 6 then
   local call, find, sub = redis.call, string.find, string.sub
   local lock, queue, claims = KEYS[1], KEYS[2], KEYS[3]
   local id, ttl, sent, terms = ARGV[3], ARGV[4], ARGV[5], ARGV[6]
@@ -28,7 +28,7 @@ if #KEYS <= 5 then
 
   local joins = type(value) == 'string' and find(value, '^dibs1 %x+ %d+ ') and find(value, id, 7, true) ~= 7 and
     not call('ZSCORE', KEYS[5], id)
-  if grants or joins then
+  if (grants or joins) and pass_gate() then
     local time = call('TIME')
     local micros = #time[2] == 6 and time[1] .. time[2] or time[1] .. sub('00000' .. time[2], -6)
     local now = sub(micros, 1, -4)

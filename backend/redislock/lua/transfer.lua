@@ -1,12 +1,21 @@
 -- Gives a holder another ID, as lockstate's Transfer does. It follows token.lua.
 --
--- KEYS: the lock, its queue, its claims, the token counter, the client's tombstones.
+-- KEYS: the lock, its queue, its claims, the token counter, the client's tombstones;
+--       then those of gate.lua.
 -- ARGV: the holder's ID, the new one, the TTL in milliseconds, and the new terms for
---       a take-over, or else ''.
+--       a take-over, or else ''; then those of gate.lua.
 -- Returns {the token} (0 unless exclusive), or {-1} if neither ID holds the lock.
+
+local open, unchecked = pass_gate()
+if unchecked then
+  return unchecked
+end
 
 local lock, queue, claims = KEYS[1], KEYS[2], KEYS[3]
 local from, id, ttl, terms = ARGV[1], ARGV[2], tonumber(ARGV[3]), ARGV[4]
+if not open then
+  from = id -- so that only a replay succeeds
+end
 read_clock()
 local now = tonumber(now_text)
 

@@ -58,15 +58,23 @@ func (n *Node) Diagnose(ctx context.Context) []driver.Finding {
 		}
 		findings[c].Check = check.name
 	}
+	if n.recovery != nil {
+		findings = append(findings, n.recovery.diagnose(ctx))
+	}
 	return findings
 }
 
 var severities = []driver.Verdict{driver.OK, driver.Unknown, driver.Warning, driver.Failed}
 
+func bySeverity(a, b driver.Finding) int {
+	return cmp.Compare(slices.Index(severities, a.Verdict), slices.Index(severities, b.Verdict))
+}
+
+// recovers reports whether holders put back the locks that the server forgets.
+func (n *Node) recovers() bool { return n.recovery != nil && n.recovery.time > 0 }
+
 func (n *Node) worst(findings []driver.Finding, primaries []redis.UniversalClient) driver.Finding {
-	worst := slices.MaxFunc(findings, func(a, b driver.Finding) int {
-		return cmp.Compare(slices.Index(severities, a.Verdict), slices.Index(severities, b.Verdict))
-	})
+	worst := slices.MaxFunc(findings, bySeverity)
 	var addrs []string
 	for p, f := range findings {
 		if server, ok := primaries[p].(*redis.Client); ok && f.Verdict == worst.Verdict {
@@ -114,6 +122,7 @@ func (e examination) info(section string, fields ...string) ([]string, error) {
 }
 
 func (e examination) eviction() driver.Finding {
+	const cure = "set maxmemory-policy noeviction, or keep locks on a server of their own"
 	values, err := e.info("memory", "maxmemory_policy", "maxmemory")
 	switch policy, limit := values[0], values[1]; {
 	case policy == "noeviction":
@@ -122,27 +131,32 @@ func (e examination) eviction() driver.Finding {
 		return unknown("the memory policy", err)
 	case limit == "0":
 		return fine("there is no maxmemory, so the policy " + policy + " never evicts")
+	case e.node.recovers() && !e.node.recovery.evictionAllowed:
+		return warning("maxmemory-policy is "+policy+": a full server refuses new locks, and can drop tickets and Once records for good", cure)
 	default:
-		return warning("maxmemory-policy is "+policy+": a full server can drop a held lock, and grant it again",
-			"set maxmemory-policy noeviction, or keep locks on a server of their own")
+		return warning("maxmemory-policy is "+policy+": a full server can drop a held lock, a ticket or a Once record, and grant it again", cure)
 	}
 }
 
 func (e examination) persistence() driver.Finding {
-	const cure = "set appendonly yes and appendfsync always, or keep a crashed server down for the longest TTL"
+	const cure = "set appendonly yes and appendfsync always"
+	lost := "held locks, tickets and Once records"
+	if e.node.recovers() {
+		lost = "tickets and Once records, which no holder puts back"
+	}
 	values, err := e.info("persistence", "aof_enabled")
 	if err != nil {
 		return unknown("the persistence settings", err)
 	}
 	if values[0] == "0" {
-		return warning("there is no append-only file: a restart forgets held locks and Once records, and grants them again", cure)
+		return warning("there is no append-only file: a restart forgets "+lost, cure)
 	}
 	settings, err := e.server.ConfigGet(e.ctx, "appendfsync").Result()
 	switch fsync := settings["appendfsync"]; {
 	case err != nil || fsync == "":
 		return unknown("how often the append-only file is synced", cmp.Or(err, error(redis.Nil)))
 	case fsync != "always":
-		return warning("appendfsync is "+fsync+": a power loss can forget the latest grants", cure)
+		return warning("appendfsync is "+fsync+": a crash can forget the latest "+lost, cure)
 	}
 	return fine("every write is synced to the append-only file")
 }
@@ -163,6 +177,9 @@ func (e examination) replication() driver.Finding {
 		return unknown("the replication state", err)
 	case connected < wanted:
 		return failure(fmt.Sprintf("replicas=%d is required, and %d are connected", wanted, connected), "bring the replicas back, or require fewer")
+	case connected > wanted && e.node.recovers():
+		return warning(fmt.Sprintf("replication is asynchronous, and grants wait for %d of %d replicas: after a failover new locks wait %v, and a replica that lags can lack tickets and Once records", wanted, connected, e.node.recovery.time),
+			fmt.Sprintf(e.node.ReplicasCure, connected))
 	case connected > wanted:
 		return warning(fmt.Sprintf("replication is asynchronous, and grants wait for %d of %d replicas: a failover to one that lags grants a held lock again", wanted, connected),
 			fmt.Sprintf(e.node.ReplicasCure, connected))

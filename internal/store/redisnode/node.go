@@ -37,6 +37,8 @@ type Node struct {
 	cluster *cluster // nil for one server
 	lanes   sync.Map // of lane to *batch.Batcher[*Call]
 
+	recovery *Recovery // nil for a backend that has its own
+
 	transactionRefusal func() error
 }
 
@@ -86,6 +88,10 @@ func (n *Node) hidesOptions() bool { return n.cluster == nil && n.server.openSpa
 
 // Close closes the connections that the Node itself opened.
 func (n *Node) Close() {
+	if n.recovery != nil {
+		n.recovery.watchers.Stop()
+		defer n.recovery.awaitWatchers() // last, since closing a client interrupts them
+	}
 	if n.Owned != nil {
 		_ = n.Owned.Close()
 	}
@@ -122,6 +128,9 @@ type Call struct {
 	// Confirm has Run wait for the Node's Replicas, and set Unconfirmed without them.
 	Confirm     bool
 	Unconfirmed error
+
+	// AwaitReplicas has Run wait a moment for so many, if the Node requires none.
+	AwaitReplicas int
 
 	Reply []any // a script returns an array, or a bare value for an array of one
 	Err   error
@@ -219,8 +228,13 @@ func (n *Node) sendCached(ctx context.Context, server redis.UniversalClient, ask
 }
 
 func (n *Node) send(ctx context.Context, server redis.UniversalClient, asking bool, calls []*Call, withSource bool) {
-	confirm := n.Replicas > 0 && slices.ContainsFunc(calls, func(call *Call) bool { return call.Confirm })
-	if len(calls) == 1 && !asking && !confirm {
+	replicas := 0
+	for _, call := range calls {
+		if call.Confirm {
+			replicas = max(replicas, n.Replicas, call.AwaitReplicas)
+		}
+	}
+	if len(calls) == 1 && !asking && replicas == 0 {
 		cmd := calls[0].command(ctx, withSource)
 		_ = server.Process(ctx, cmd)
 		calls[0].take(cmd)
@@ -235,10 +249,7 @@ func (n *Node) send(ctx context.Context, server redis.UniversalClient, asking bo
 		cmds[i] = call.command(ctx, withSource)
 		_ = pipeline.Process(ctx, cmds[i])
 	}
-	var wait *redis.Cmd
-	if confirm {
-		wait = n.wait(ctx, pipeline)
-	}
+	wait := n.wait(ctx, pipeline, replicas)
 	execute(ctx, pipeline)
 	for i, call := range calls {
 		call.take(cmds[i])

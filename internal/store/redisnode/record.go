@@ -38,7 +38,7 @@ type lane struct {
 
 // share is Run in a round trip with other calls about records.
 func (n *Node) share(name string, call *Call) {
-	key := lane{n.Shard(name), call.Confirm && n.Replicas > 0}
+	key := lane{n.Shard(name), call.Confirm && max(n.Replicas, call.AwaitReplicas) > 0}
 	calls, ok := n.lanes.Load(key)
 	if !ok {
 		calls, _ = n.lanes.LoadOrStore(key, batch.New(2, maxSharedCalls, func(calls []*Call) { n.Run(context.Background(), calls...) }))
@@ -52,6 +52,7 @@ func (k Keys) RecordKey(name string) string { return k.Companion(k.Slot(name), "
 // Record is driver.Driver's Record.
 func (n *Node) Record(ctx context.Context, req driver.Request, value []byte, keep time.Duration) (bool, error) {
 	call := &Call{Script: recordScript, Keys: []string{n.Lock(req.Name), n.RecordKey(req.Name)}, Args: []any{req.ID, value, keep.Milliseconds(), req.Replaces}, Confirm: true, Upkeep: true}
+	call.AwaitReplicas = n.ConnectedReplicas(ctx, req.Name)
 	if len(value) > maxSharedRecord {
 		n.Run(ctx, call)
 	} else {

@@ -9,24 +9,56 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// replicaPatience is how long a write waits for its replicas.
-const replicaPatience = time.Second
+const (
+	// replicaPatience is how long a write waits for the replicas that it requires.
+	replicaPatience = time.Second
+
+	// replicaMoment is how long a ticket or a record waits for those that it does not.
+	replicaMoment = 250 * time.Millisecond
+)
 
 var errUnconfirmed = errors.New("the write is not confirmed")
 
 // wait queues a WAIT, or returns nil if no replicas are wanted. It covers the
 // writes of its own connection alone, so it has to share their pipeline, and a
 // call that found its work already done has to write again.
-func (n *Node) wait(ctx context.Context, pipeline redis.Pipeliner) *redis.Cmd {
-	if n.Replicas == 0 {
+func (n *Node) wait(ctx context.Context, pipeline redis.Pipeliner, replicas int) *redis.Cmd {
+	switch {
+	case replicas == 0:
 		return nil
+	case n.Replicas == 0:
+		return pipeline.Do(ctx, "wait", replicas, replicaMoment.Milliseconds())
 	}
 	return pipeline.Do(ctx, "wait", n.Replicas, replicaPatience.Milliseconds())
 }
 
+// ConnectedReplicas is how many to wait for with a write that no holder would put back:
+// those that the lock's shard had at its last check, if WAIT works there.
+func (n *Node) ConnectedReplicas(ctx context.Context, name string) int {
+	r := n.recovery
+	if r == nil || n.Replicas > 0 {
+		return 0
+	}
+	connected := r.lastGate(name).replicas
+	if connected == 0 || r.wait.worked.Load() {
+		return connected
+	}
+	ctx, cancel := bounded(ForUpkeep(ctx))
+	defer cancel()
+	r.wait.try(func() error {
+		return n.onPrimary(ctx, n.Lock(name), func(ctx context.Context, client redis.UniversalClient, _ bool) error {
+			return client.Do(ctx, "wait", 0, 1).Err()
+		})
+	})
+	if !r.wait.worked.Load() {
+		return 0
+	}
+	return connected
+}
+
 // shortfall is the error, if any, for writes that were followed by this WAIT.
 func (n *Node) shortfall(wait *redis.Cmd) error {
-	if wait == nil {
+	if wait == nil || n.Replicas == 0 {
 		return nil
 	}
 	switch have, err := wait.Int(); {

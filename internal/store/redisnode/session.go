@@ -22,6 +22,9 @@ type Session struct {
 	// Unconfirmed is set by a Commit that too few replicas confirmed.
 	Unconfirmed error
 
+	// AwaitReplicas is as in Call.
+	AwaitReplicas int
+
 	node     *Node
 	ctx      context.Context
 	conn     *redis.Tx
@@ -40,12 +43,16 @@ func (n *Node) Transact(ctx context.Context, key string, work func(*Session) err
 	defer cancel()
 	return Patiently(ctx, func() error {
 		return n.onPrimary(ctx, key, func(ctx context.Context, client redis.UniversalClient, asking bool) error {
-			return client.Watch(ctx, func(conn *redis.Tx) error {
-				s := &Session{node: n, ctx: ctx, conn: conn, unused: n.unusedKey(slotOf(key)), asking: asking}
-				defer s.unwatch()
-				return work(s)
-			})
+			return n.session(ctx, client, slotOf(key), asking, work)
 		})
+	})
+}
+
+func (n *Node) session(ctx context.Context, client redis.UniversalClient, slot Slot, asking bool, work func(*Session) error) error {
+	return client.Watch(ctx, func(conn *redis.Tx) error {
+		s := &Session{node: n, ctx: ctx, conn: conn, unused: n.unusedKey(slot), asking: asking}
+		defer s.unwatch()
+		return work(s)
 	})
 }
 
@@ -101,7 +108,7 @@ func (s *Session) Commit(confirm bool, commands ...Command) ([]any, error) {
 	exec := pipeline.Do(s.ctx, "exec")
 	var wait *redis.Cmd
 	if confirm {
-		wait = s.node.wait(s.ctx, pipeline)
+		wait = s.node.wait(s.ctx, pipeline, max(s.node.Replicas, s.AwaitReplicas))
 	}
 	execute(s.ctx, pipeline)
 	s.watching = s.watching && replies[0].Err() != nil

@@ -53,6 +53,18 @@ func (p *spare) close() {
 	}
 }
 
+// redial drops the spare pool of renewals, which go-redis may keep from dialing for a
+// second after many failures.
+func (s *server) redial() {
+	p := &s.forRenewals
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.pool != nil {
+		_ = p.pool.Close()
+	}
+	p.pool, p.crowdedAt = nil, time.Time{}
+}
+
 type upkeepKey struct{}
 
 // ForUpkeep marks the calls under ctx as needing a claim that the server has already, as
@@ -74,11 +86,11 @@ func (s *server) spareClient(ctx context.Context, p *spare) (redis.UniversalClie
 			p.client, p.tested, p.sameServer = p.pool, true, true // it is made as the shared one was
 		}
 	}
-	tested, sameServer := p.tested, p.sameServer
+	pool, client, tested, sameServer := p.pool, p.client, p.tested, p.sameServer
 	p.mu.Unlock()
 
 	if !tested {
-		if tested, sameServer = s.echo(ctx, p.pool); !tested || ctx.Err() != nil {
+		if tested, sameServer = s.echo(ctx, pool); !tested || ctx.Err() != nil {
 			return nil, errNoSpare
 		}
 		p.mu.Lock()
@@ -88,7 +100,7 @@ func (s *server) spareClient(ctx context.Context, p *spare) (redis.UniversalClie
 	if !sameServer && ctx.Value(upkeepKey{}) == nil {
 		return nil, errNoSpare
 	}
-	return p.client, nil
+	return client, nil
 }
 
 // echo publishes on pool to a subscriber of the shared client, which needs no connection

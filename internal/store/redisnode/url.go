@@ -27,6 +27,15 @@ func TakePrefix(u *storeurl.URL) (string, error) {
 	return outer + prefix, CheckPrefix(outer + prefix)
 }
 
+// TakeEviction takes the URL's eviction parameter.
+func TakeEviction(u *storeurl.URL) (allowed bool, _ error) {
+	value, given := u.Take("eviction")
+	if given && value != "allow" {
+		return false, driver.Invalidf("the URL parameter eviction must be allow, or be left out to refuse a server that evicts")
+	}
+	return given, nil
+}
+
 // ClientOptions makes the options, all but the address, of a client that dibs
 // owns. It uses up u's credentials and parameters: those that are left are
 // go-redis's, such as pool_size. database is a number or empty.

@@ -1,0 +1,104 @@
+package redislock_test
+
+import (
+	"strconv"
+	"testing"
+
+	"github.com/dibs/dibs"
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/testkit/rig"
+	"github.com/dibs/dibs/internal/testkit/rig/redisrig"
+)
+
+func TestG13_EachShardOfAClusterRecoversByItself(t *testing.T) {
+	t.Parallel()
+	cluster := redisrig.StartCluster(t, redisrig.Options{Replicas: true, FailAfter: steady.FailAfter})
+	failed, switched, healthy := cluster.Servers[0], cluster.Servers[1], cluster.Servers[2]
+	url := cluster.URL() + "?" + endless
+	var leases []*dibs.Lease
+	var holders []session
+	var idle []driver.Driver
+	for _, way := range bothWays {
+		holders, idle = append(holders, openSession(t, url+"&"+way)), append(idle, openDriver(t, url+"&"+way))
+		for _, shard := range []*redisrig.Server{failed, switched, healthy} {
+			wantGrant(t, idle[len(idle)-1], nameOn(cluster, shard, "idle"+way))
+		}
+	}
+	onFailed, onSwitched := nameOn(cluster, failed, "n"), []string{}
+	for i := range 3 {
+		onSwitched = append(onSwitched, nameOn(cluster, switched, strconv.Itoa(i)+":"))
+	}
+	cluster.Servers[3].AwaitSync(failed)
+	cluster.Servers[3].CutReplication()
+	for i, locks := range holders {
+		leases = append(leases, locks.hold(nameOn(cluster, failed, "held"+bothWays[i]), lasting))
+	}
+
+	cluster.Servers[4].Must("CLUSTER", "FAILOVER")
+	switched.AwaitSync(cluster.Servers[4])
+	failed.Kill()
+	cluster.Servers[3].Must("CLUSTER", "FAILOVER", "TAKEOVER")
+	for i, lease := range leases {
+		awaitKey(t, cluster.Servers[3], "lock:"+lease.Name())
+		holders[i].wantKept(lease)
+	}
+	for i, store := range append(idle, openDriver(t, url)) {
+		wantRecovery(t, store, onFailed)
+		wantGrant(t, store, onSwitched[i])
+		wantGrant(t, store, nameOn(cluster, healthy, strconv.Itoa(i)+":"))
+	}
+}
+
+func TestG13_AShardThatRestartsEmptyIsRememberedByItsClients(t *testing.T) {
+	t.Parallel()
+	cluster := redisrig.StartCluster(t, steady)
+	url, shard := cluster.URL()+"?"+endless, cluster.Servers[0]
+	name, other := nameOn(cluster, shard, "n"), nameOn(cluster, shard, "other")
+	holder := openDriver(t, url)
+	wantGrant(t, holder, name)
+	shard.Restart()
+	newcomer := openDriver(t, url)
+	wantGrant(t, newcomer, other)
+	rig.Eventually(t, "the holder checks", func() error { return holder.(driver.Recoverer).CheckIncarnation(t.Context()) })
+	wantRecovery(t, newcomer, name)
+}
+
+func TestG13_AShardsSuccessorInheritsWhatIsRememberedOfIt(t *testing.T) {
+	t.Parallel()
+	cluster := redisrig.StartCluster(t, redisrig.Options{Replicas: true, FailAfter: steady.FailAfter, Args: withUser})
+	primary, replica := cluster.Servers[0], cluster.Servers[3]
+	replica.CutReplication() // so it has no mark, and without INFO it looks new
+	locks := openSession(t, "redis+cluster://confined:secret@"+cluster.Servers[1].Addr+"?"+endless)
+	lease := locks.hold(nameOn(cluster, primary, "n"), lasting)
+	primary.Kill()
+	replica.Must("CLUSTER", "FAILOVER", "TAKEOVER")
+	awaitKey(t, replica, "lock:"+lease.Name())
+	locks.wantKept(lease)
+}
+
+func TestG13_MovingTheSlotOfAMarkBeginsNoRecovery(t *testing.T) {
+	t.Parallel()
+	cluster := redisrig.StartCluster(t, steady)
+	url, from, to := cluster.URL()+"?"+endless, cluster.Servers[2], cluster.Servers[0]
+	veteran, round := openDriver(t, url), 0
+	wantGrants := func() {
+		t.Helper()
+		for _, store := range []driver.Driver{openDriver(t, url), openDriver(t, url+"&scripts=off"), veteran} {
+			round++
+			wantGrant(t, store, nameOn(cluster, from, strconv.Itoa(round)+":"))
+			wantGrant(t, store, nameOn(cluster, to, strconv.Itoa(round)+":"))
+		}
+		rig.Eventually(t, "it checks", func() error { return veteran.(driver.Recoverer).CheckIncarnation(t.Context()) })
+	}
+	wantGrants()
+	mark := from.Must("KEYS", "*mark")[0]
+	migration := cluster.BeginMove(cluster.Slot(mark), to)
+	wantGrants()
+	migration.MoveKeys(mark)
+	wantGrants()
+	migration.Finish()
+	wantGrants()
+	if marks := from.Must("KEYS", "*mark"); len(marks) != 1 {
+		t.Fatalf("the shard has the marks %q", marks)
+	}
+}

@@ -1,0 +1,54 @@
+package redislock
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/redisnode"
+)
+
+var (
+	//go:embed lua/restore.lua
+	restoreSource string
+
+	restoreScript = redisnode.NewScript(redisnode.PrimarySource, tokenSource, restoreSource)
+)
+
+func (s *store) Restore(ctx context.Context, holders []driver.Holder) []driver.Renewal {
+	return s.RestoreWith(ctx, holders, func(ctx context.Context, gate *redisnode.Gate, holders []driver.Holder) []driver.Renewal {
+		calls := make([]*redisnode.Call, len(holders))
+		for i, h := range holders {
+			slot := s.Slot(h.Name)
+			calls[i] = &redisnode.Call{
+				Script: restoreScript, Confirm: true,
+				Keys: append(s.AppendLockKeys(nil, h.Name), s.Counter(slot, "token"), s.Tombstones(slot, s.clientID)),
+				Args: []any{h.ID, h.TTL.Milliseconds(), h.Token, redisnode.Terms(h.Request), gate.RestoresUntil()},
+			}
+		}
+		s.Run(ctx, calls...)
+		results := make([]driver.Renewal, len(holders))
+		for i, call := range calls {
+			results[i].Held, results[i].Err = call.Flag(0)
+		}
+		return results
+	})
+}
+
+// barredReply is the outcome of a call that the gate kept from being granted.
+func barredReply(reason error) (driver.Reply, error) {
+	if recovery, ok := errors.AsType[*driver.RecoveryError](reason); ok {
+		return driver.Reply{Recovery: recovery.Left}, nil
+	}
+	return driver.Reply{}, reason
+}
+
+// refusal returns why an acquire is not even to be sent. In a recovery it is, for its place in the queue.
+func refusal(gate *redisnode.Gate) error {
+	err := gate.Err()
+	if err == nil || driver.IsRecovery(err) {
+		return nil
+	}
+	return redisnode.NotSent(err)
+}

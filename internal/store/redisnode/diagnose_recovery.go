@@ -1,0 +1,52 @@
+package redisnode
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/background"
+	"github.com/dibs/dibs/internal/store/recovery"
+)
+
+// diagnose says what a client that took a lock now would meet, on the worst shard.
+func (r *Recovery) diagnose(ctx context.Context) driver.Finding {
+	slots := []Slot{r.node.Slot("")}
+	if _, tagged := hashTag(r.node.prefix); r.node.sharded && !tagged {
+		slots = append(slots, r.node.cluster.slotOfEachPrimary()...)
+	}
+	findings := make([]driver.Finding, len(slots))
+	background.Each(len(slots), len(slots), func(i int) {
+		s, homes, err := r.locate(ctx, slots[i])
+		if err != nil {
+			findings[i] = unknown("the recovery mark", err)
+			return
+		}
+		if findings[i] = r.diagnoseShard(ctx, homes); s.addr != "" && findings[i].Verdict != driver.OK {
+			findings[i].Detail = s.addr + ": " + findings[i].Detail
+		}
+	})
+	worst := slices.MaxFunc(findings, bySeverity)
+	worst.Check = "recovery"
+	return worst
+}
+
+func (r *Recovery) diagnoseShard(ctx context.Context, homes []location) driver.Finding {
+	k := &markKeeper{Recovery: r, location: homes[0], memory: r.newMemory("")}
+	finding := recovery.Diagnose(ctx, k, r.time)
+	if k.last.now.IsZero() {
+		return finding
+	}
+	last := k.last.lastEviction(evictions{})
+	switch evicted := last.count > 0 && k.last.now.Sub(time.UnixMilli(last.millis)) < r.time; {
+	case evicted && k.last.info.canEvict() && !r.evictionAllowed:
+		return failure(evictingCause(k.last.info["maxmemory_policy"], r.time), evictingCure)
+	case finding.Verdict != driver.OK:
+	case k.last.blind():
+		return warning("with neither scripts nor INFO only a holder notices a restart or a failover, and nobody an eviction, so two clients can hold a lock", "allow INFO")
+	case k.last.info.history() == "":
+		return warning("without INFO an eviction goes unnoticed, and new locks wait even after a restart or a failover that lost nothing", "allow INFO")
+	}
+	return finding
+}

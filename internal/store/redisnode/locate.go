@@ -1,0 +1,150 @@
+package redisnode
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// maxHomes is how many of a shard's slots are tried for its mark.
+const maxHomes = 4
+
+var errMigrating = errors.New("the slot of the recovery mark is migrating")
+
+// locate returns the shard that has a slot, and where its mark may be: in a cluster, in
+// its highest slots, since resharding takes the lowest first. It asks the primary itself
+// for those, as the others hear of a change later.
+func (r *Recovery) locate(ctx context.Context, slot Slot) (*shard, []location, error) {
+	c := r.node.cluster
+	if c == nil {
+		return r.shard("", 0), []location{{server: r.node.server}}, nil
+	}
+	addr, err := c.owner(ctx, slot)
+	for hops := 0; err == nil && hops <= maxHops; hops++ {
+		var l layout
+		var home location
+		if home.server, l = c.layoutAt(ctx, addr); l.err != nil {
+			c.reload()
+			return nil, nil, l.err
+		}
+		if owner := l.owner(slot); owner != addr {
+			addr, err = owner, c.moved(slot, owner)
+			continue
+		}
+		home.addr, home.primaries = addr, l.primaries()
+		return r.succeed(addr, slot, l), r.node.homes(home, l), nil
+	}
+	if err == nil {
+		err = fmt.Errorf("the nodes of the cluster disagree on who has slot %d", slot)
+	}
+	return nil, nil, err
+}
+
+// layoutAt returns the server at addr, and the slots as it knows them.
+func (c *cluster) layoutAt(ctx context.Context, addr string) (primary *server, l layout) {
+	closed := c.visit(addr, func(server *server) {
+		if primary = server; c.options.ClusterSlots != nil {
+			l = c.readSlots(ctx, nil)
+		} else {
+			l = c.askSlots(ctx, addr)
+		}
+	})
+	if closed != nil {
+		l.err = closed
+	}
+	return primary, l
+}
+
+// moved takes one node's word for who has a slot, until all the slots are read again.
+func (c *cluster) moved(slot Slot, addr string) error {
+	defer c.reload()
+	if addr == "" {
+		return fmt.Errorf("no node of the cluster has slot %d", slot)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.owners[slot] = addr
+	return nil
+}
+
+func (l layout) owner(slot Slot) string {
+	for _, r := range l.ranges {
+		if r.Start <= int(slot) && int(slot) <= r.End && len(r.Nodes) > 0 {
+			return r.Nodes[0].Addr
+		}
+	}
+	return ""
+}
+
+func (l layout) primaries() map[string]bool {
+	addrs := map[string]bool{}
+	for _, r := range l.ranges {
+		if len(r.Nodes) > 0 {
+			addrs[r.Nodes[0].Addr] = true
+		}
+	}
+	return addrs
+}
+
+// homes returns home with each of the slots in which its mark may be.
+func (n *Node) homes(home location, l layout) (homes []location) {
+	if _, tagged := hashTag(n.prefix); tagged {
+		home.slot = n.Slot("")
+		return []location{home}
+	}
+	highestFirst := slices.SortedFunc(slices.Values(l.ranges), func(a, b redis.ClusterSlot) int { return b.End - a.End })
+	for _, r := range highestFirst {
+		for slot := min(r.End, slots-1); slot >= r.Start && len(homes) < maxHomes && len(r.Nodes) > 0 && r.Nodes[0].Addr == home.addr; slot-- {
+			home.slot = Slot(slot)
+			homes = append(homes, home)
+		}
+	}
+	return homes
+}
+
+// succeed returns the shard at addr, which has slot. If it has taken the place of
+// another primary, it inherits what the client remembers of that.
+func (r *Recovery) succeed(addr string, slot Slot, l layout) *shard {
+	heir, primaries := r.shard(addr, slot), l.primaries()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	heir.mu.Lock()
+	defer heir.mu.Unlock()
+	heir.slot = slot
+	for _, former := range r.shards {
+		if primaries[former.addr] || l.owner(former.lastSlot()) != addr {
+			continue
+		}
+		if heir.memories[0].tracker.Remembered().Incarnation == "" {
+			heir.memories = former.remembered()
+		}
+		former.watcher.stop()
+		delete(r.shards, former.addr)
+	}
+	return heir
+}
+
+func (s *shard) lastSlot() Slot {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.slot
+}
+
+// slotOf returns a slot that leads to a shard, or to its successor if it has moved.
+func (r *Recovery) slotOf(s *shard) (slot Slot, moved bool) {
+	c, slot := r.node.cluster, s.lastSlot()
+	if c == nil || c.knownOwner(slot) == s.addr {
+		return slot, false
+	}
+	if _, tagged := hashTag(r.node.prefix); !tagged {
+		for _, other := range c.slotOfEachPrimary() {
+			if c.knownOwner(other) == s.addr {
+				return other, false
+			}
+		}
+	}
+	return slot, true
+}

@@ -1,0 +1,188 @@
+package redisnode
+
+import (
+	"cmp"
+	"context"
+	_ "embed"
+	"sync"
+	"sync/atomic"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/dibs/dibs/internal/driver/lockstate"
+	"github.com/dibs/dibs/internal/store/recovery"
+)
+
+var (
+	//go:embed lua/process.lua
+	processSource string
+	//go:embed lua/observe.lua
+	observeSource string
+	//go:embed lua/swap.lua
+	swapSource string
+
+	observeScript = NewScript(PrimarySource, processSource, observeSource)
+	swapScript    = NewScript(swapSource)
+)
+
+// memory is what a client remembers of one primary and its successors.
+type memory struct {
+	tracker *recovery.Tracker
+	route   string // a key that leads to it through a proxy; empty for the mark's own
+
+	disconnects atomic.Int64 // the watcher's count at the last check
+
+	mu        sync.Mutex
+	evictions evictions
+}
+
+// location is where a mark is kept.
+type location struct {
+	server *server
+	addr   string // empty unless it is in a cluster
+	slot   Slot
+
+	primaries map[string]bool // the cluster's addresses that have slots
+}
+
+// markKeeper is the recovery.Server of one check.
+type markKeeper struct {
+	*Recovery
+	location
+	memory       *memory
+	disconnected bool
+
+	last reading
+}
+
+func (k *markKeeper) markKey() string { return k.node.Counter(k.slot, "mark") }
+func (k *markKeeper) noteKey() string { return k.node.Counter(k.slot, "evictions") }
+
+func (k *markKeeper) Observe(ctx context.Context) (lockstate.Observation, error) {
+	remembered := k.memory.tracker.Remembered()
+	var err error
+	if k.last, err = k.read(ctx); err != nil {
+		return lockstate.Observation{}, err
+	}
+	stored, err := recovery.Decode(k.last.mark)
+	if err != nil {
+		return lockstate.Observation{}, err
+	}
+	if writer := factsOf(stored).Get(factShard); writer != k.addr && k.primaries[writer] {
+		stored = lockstate.Mark{} // it came with a slot from another shard
+	}
+	seen := interpretation{
+		reading: k.last, stored: stored, remembered: remembered,
+		recovery: k.time, replicas: k.node.Replicas, shard: k.addr, fsync: k.fsync(ctx), disconnected: k.disconnected,
+	}.observation()
+	if before := factsOf(stored); seen.Incarnation != stored.Incarnation && !seen.Intact && k.last.succeeds(before) {
+		seen.Intact = k.handedOver(ctx, before.Get(factRun))
+	}
+	return seen, nil
+}
+
+func (k *markKeeper) SwapMark(ctx context.Context, _ lockstate.Observation, next lockstate.Mark) (bool, error) {
+	text := recovery.Encode(next)
+	swapped, err := k.swap(ctx, k.markKey(), k.last.mark, text)
+	if swapped {
+		k.last.mark = text
+	}
+	return swapped, err
+}
+
+// fsync returns appendfsync, if that can make a restart lossless and CONFIG tells it.
+func (k *markKeeper) fsync(ctx context.Context) string {
+	if k.last.info["aof_enabled"] != "1" || !k.last.info.alone() {
+		return ""
+	}
+	var settings map[string]string
+	k.config.try(func() error {
+		return k.server.use(ctx, func(ctx context.Context, client redis.UniversalClient) (err error) {
+			settings, err = client.ConfigGet(ctx, "*appendfsync*").Result()
+			return err
+		})
+	})
+	if settings["no-appendfsync-on-rewrite"] == "yes" {
+		return "no"
+	}
+	return settings["appendfsync"]
+}
+
+func (k *markKeeper) read(ctx context.Context) (r reading, err error) {
+	var parts []any
+	if k.node.NoScripts {
+		parts, err = k.readWithoutScript(ctx)
+	} else {
+		call := k.run(ctx, observeScript, []string{k.markKey(), k.noteKey()})
+		parts, err = call.Reply, call.Err
+	}
+	if err != nil {
+		return r, err
+	}
+	if len(parts) != 5 {
+		return r, Unexpected(parts)
+	}
+	r.mark, _ = parts[0].(string)
+	r.note, _ = parts[1].(string)
+	r.process, _ = parts[4].(string)
+	text, _ := parts[3].(string)
+	r.info = parseInfo(text)
+	r.now, err = ParseTime(parts[2])
+	return r, err
+}
+
+// readWithoutScript returns what observe.lua would.
+func (k *markKeeper) readWithoutScript(ctx context.Context) (parts []any, _ error) {
+	err := k.transact(ctx, func(s *Session) error {
+		replies, err := s.Watch(nil, Command{"mget", k.markKey(), k.noteKey()}, Command{"time"}, Command{"info"})
+		if err != nil {
+			return err
+		}
+		stored, _ := replies[0].Slice()
+		parts = append(stored, replies[1].Val(), replies[2].Val(), "")
+		if err := replies[2].Err(); unanswered(err) {
+			return err
+		}
+		return replies[1].Err()
+	})
+	return parts, err
+}
+
+// swap sets a key, unless it no longer holds what was read.
+func (k *markKeeper) swap(ctx context.Context, key, read, value string) (swapped bool, _ error) {
+	if !k.node.NoScripts {
+		return k.run(ctx, swapScript, []string{key, k.node.unusedKey(k.slot)}, read, value).Flag(0)
+	}
+	err := Patiently(ctx, func() error {
+		return k.transact(ctx, func(s *Session) error {
+			replies, err := s.Watch([]string{key}, Command{"get", key})
+			if err != nil {
+				return err
+			}
+			if stored, _ := replies[0].Text(); stored != read {
+				return nil
+			}
+			_, err = s.Commit(false, Command{"set", key, value})
+			swapped = err == nil
+			return err
+		})
+	})
+	return swapped, err
+}
+
+// run and transact follow no redirection, which would lead to another shard.
+func (k *markKeeper) run(ctx context.Context, script *Script, keys []string, args ...any) *Call {
+	call := &Call{Script: script, Keys: append([]string{cmp.Or(k.memory.route, k.markKey())}, keys...), Args: args}
+	k.node.runOn(ctx, k.server, false, []*Call{call})
+	call.Err = k.node.explain(call.Err)
+	return call
+}
+
+func (k *markKeeper) transact(ctx context.Context, work func(*Session) error) error {
+	if err := k.node.transactionRefusal(); err != nil {
+		return err
+	}
+	return k.node.explain(k.server.use(ctx, func(ctx context.Context, client redis.UniversalClient) error {
+		return k.node.session(ctx, client, k.slot, false, work)
+	}))
+}

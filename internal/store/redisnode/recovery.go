@@ -1,0 +1,194 @@
+package redisnode
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/background"
+)
+
+// maxChecks bounds how often one call checks a server that keeps changing.
+const maxChecks = 6
+
+// Recovery keeps a Node from granting a lock that it may have forgotten (G13) or evicted.
+type Recovery struct {
+	node            *Node
+	listener        driver.Listener
+	time            time.Duration
+	evictionAllowed bool
+
+	config, wait optional // commands
+	watchers     *background.Group
+	open         context.Context
+
+	mu     sync.RWMutex
+	shards map[string]*shard // by the primary's address, which is empty outside a cluster
+}
+
+// Recover turns on recoveries of this length, for a backend that passes each grant through Guard.
+func (n *Node) Recover(listener driver.Listener, length time.Duration, evictionAllowed bool) *Recovery {
+	r := &Recovery{node: n, listener: listener, time: length, evictionAllowed: evictionAllowed, shards: map[string]*shard{}}
+	r.watchers, r.open = background.NewGroup()
+	n.recovery = r
+	return r
+}
+
+// RecoveryTime is driver.Recoverer's RecoveryTime.
+func (r *Recovery) RecoveryTime() time.Duration { return r.time }
+
+// Gate returns the outcome of the last check of a lock's shard, which CheckIncarnation
+// covers from then on. It does no I/O.
+func (r *Recovery) Gate(name string) *Gate {
+	gate := r.lastGate(name)
+	if gate.evicting != nil && time.Since(gate.began) > settingsEvery {
+		return uncheckedGate // the sooner an eviction is seen, the sooner the refusal ends
+	}
+	return gate
+}
+
+func (r *Recovery) lastGate(name string) *Gate {
+	if r.time == 0 {
+		return OpenGate
+	}
+	addr, slot := "", Slot(0)
+	if r.node.cluster != nil {
+		slot = r.node.Slot(name)
+		if addr = r.node.cluster.knownOwner(slot); addr == "" {
+			return uncheckedGate
+		}
+	}
+	return r.shard(addr, slot).gate.Load()
+}
+
+// Cover has CheckIncarnation follow held locks to the shards to which their slots have moved.
+func (r *Recovery) Cover(held []driver.Request) {
+	if r.node.sharded {
+		for _, req := range held {
+			r.Gate(req.Name)
+		}
+	}
+}
+
+// Guard calls try with the gate of a lock's shard. While that fails for want of a check,
+// it checks the shard and tries again. If it cannot, its error matches ErrUnchecked.
+func (r *Recovery) Guard(name string, try func(*Gate) error) error {
+	gate := r.Gate(name)
+	err := try(gate)
+	if !IsUnchecked(err) {
+		return err
+	}
+	ctx, cancel := bounded(context.Background())
+	defer cancel()
+	for range maxChecks {
+		if gate, err = r.recheck(ctx, name, gate); err != nil {
+			return uncheckedError{err}
+		}
+		if err = try(gate); !IsUnchecked(err) {
+			return err
+		}
+	}
+	return uncheckedError{errors.New("redis is another server each time that it is checked: connect to one primary")}
+}
+
+type uncheckedError struct{ error }
+
+func (e uncheckedError) Unwrap() []error { return []error{e.error, ErrUnchecked, driver.ErrNotSent} }
+
+// recheck returns a gate in place of one that the lock's server refused.
+func (r *Recovery) recheck(ctx context.Context, name string, refused *Gate) (*Gate, error) {
+	if gate := r.Gate(name); gate != refused && gate != uncheckedGate {
+		return gate, nil
+	}
+	s, homes, err := r.locate(ctx, r.node.Slot(name))
+	if err != nil {
+		return nil, err
+	}
+	shared, err, _ := s.checks.Do("", func() (any, error) { return r.check(ctx, s, homes) })
+	gate, _ := shared.(*Gate)
+	if err != nil || gate.thorough.pass != refused.thorough.pass {
+		return gate, err
+	}
+	if r.node.sharded || errors.Is(r.node.CheckWhole(ctx), ErrSpread) { // the lock may be on another server than the mark
+		return r.addServer(ctx, s, homes, name)
+	}
+	return gate, nil
+}
+
+// CheckIncarnation is driver.Recoverer's CheckIncarnation. In a cluster it covers the
+// shards on which this client has taken or renewed a lock.
+func (r *Recovery) CheckIncarnation(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ForRenewal(ctx, nil), driver.CallTimeout)
+	defer cancel()
+	if r.node.cluster == nil {
+		r.shard("", 0)
+	}
+	r.mu.RLock()
+	shards := slices.Collect(maps.Values(r.shards))
+	r.mu.RUnlock()
+	failures := make([]error, len(shards))
+	background.Each(len(shards), len(shards), func(i int) {
+		slot, moved := r.slotOf(shards[i])
+		if failures[i] = r.watch(shards[i]); failures[i] == nil || moved {
+			_, failures[i] = r.checkSlot(ctx, slot)
+		}
+	})
+	return cmp.Or(failures...)
+}
+
+// Check is Gate.Err after a new check of a lock's shard, for a rare call that cannot carry a gate.
+func (r *Recovery) Check(ctx context.Context, name string) error {
+	if r.time == 0 {
+		return nil
+	}
+	gate, err := r.checkSlot(ctx, r.node.Slot(name))
+	if err != nil {
+		return err
+	}
+	return gate.Err()
+}
+
+func (r *Recovery) checkSlot(ctx context.Context, slot Slot) (*Gate, error) {
+	s, homes, err := r.locate(ctx, slot)
+	if err != nil {
+		return nil, err
+	}
+	return r.check(ctx, s, homes)
+}
+
+// RestoreWith is driver.Recoverer's Restore. It checks each shard, and has restore put
+// back that shard's holders.
+func (r *Recovery) RestoreWith(ctx context.Context, holders []driver.Holder, restore func(context.Context, *Gate, []driver.Holder) []driver.Renewal) []driver.Renewal {
+	reqs, tokens := make([]driver.Request, len(holders)), map[string]int64{}
+	for i, holder := range holders {
+		reqs[i], tokens[holder.ID] = holder.Request, holder.Token
+	}
+	return r.node.RenewByShard(ctx, reqs, func(ctx context.Context, reqs []driver.Request) []driver.Renewal {
+		ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
+		defer cancel()
+		gate, err := r.checkSlot(ctx, r.node.Slot(reqs[0].Name))
+		if err != nil {
+			return slices.Repeat([]driver.Renewal{{Err: err}}, len(reqs))
+		}
+		holders := make([]driver.Holder, len(reqs))
+		for i, req := range reqs {
+			holders[i] = driver.Holder{Request: req, Token: tokens[req.ID]}
+		}
+		return restore(ctx, gate, holders)
+	})
+}
+
+func (r *Recovery) awaitWatchers() {
+	ctx, cancel := context.WithTimeout(context.Background(), driver.CallTimeout)
+	defer cancel()
+	// A caller's client that has no timeouts may be asking a hung sentinel.
+	_, _ = abandonable(ctx, func() (struct{}, error) {
+		r.watchers.Wait()
+		return struct{}{}, nil
+	})
+}

@@ -1,0 +1,131 @@
+package redisnode
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/dibs/dibs/internal/store/recovery"
+)
+
+// shard is one primary as Recovery knows it: a server, or a member of a cluster.
+type shard struct {
+	addr    string
+	gate    atomic.Pointer[Gate]
+	checks  singleflight.Group
+	watcher watcher
+
+	mu       sync.Mutex
+	slot     Slot      // one that it had lately
+	memories []*memory // the first is of the mark's server, and the rest of others behind a proxy
+}
+
+// shard returns the one at addr, which has slot.
+func (r *Recovery) shard(addr string, slot Slot) *shard {
+	r.mu.RLock()
+	s := r.shards[addr]
+	r.mu.RUnlock()
+	if s != nil {
+		return s
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.shards[addr] == nil {
+		s = &shard{addr: addr, slot: slot, memories: []*memory{r.newMemory("")}}
+		s.gate.Store(uncheckedGate)
+		s.watcher.ctx, s.watcher.stop = context.WithCancel(r.open)
+		r.shards[addr] = s
+	}
+	return r.shards[addr]
+}
+
+func (r *Recovery) newMemory(route string) *memory {
+	return &memory{tracker: recovery.NewTracker(r.time, r.listener), route: route}
+}
+
+func (s *shard) remembered() []*memory {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.memories
+}
+
+// check applies the rules on recovery and eviction to a shard, and gives it a new gate.
+// Its mark is at the first of homes whose slot is not on its way to another shard.
+func (r *Recovery) check(ctx context.Context, s *shard, homes []location) (*Gate, error) {
+	gate := &Gate{began: time.Now(), sharded: r.node.sharded}
+	canEvict := false
+	for _, m := range s.remembered() {
+		k, until, err := r.checkServer(ctx, s, m, homes)
+		if err != nil {
+			return nil, err
+		}
+		canEvict = canEvict || k.last.info.canEvict()
+		gate.markKey = cmp.Or(gate.markKey, k.markKey())
+		gate.readings = append(gate.readings, k.last)
+		gate.replicas = len(k.last.info.replicas())
+		gate.closeUntil(until, k.last.now)
+
+		until = k.checkEvictions(ctx)
+		if gate.closeUntil(until, k.last.now) && k.last.info.canEvict() {
+			gate.evicting = EvictingError(k.last.info["maxmemory_policy"], r.time)
+		}
+	}
+	gate.steady = gate.newView(canEvict && !r.evictionAllowed, false)
+	gate.thorough = gate.newView(gate.steady.evictions, true)
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if gate.began.After(s.gate.Load().began) {
+		s.gate.Store(gate)
+	}
+	return gate, nil
+}
+
+// closeUntil takes two times of the server's clock, and reports whether the first is to come.
+func (g *Gate) closeUntil(until, now time.Time) bool {
+	if until.After(now) && until.After(g.until) {
+		g.until, g.opensAt = until, time.Now().Add(until.Sub(now))
+	}
+	return until.After(now)
+}
+
+// checkServer returns the end of the last recovery.
+func (r *Recovery) checkServer(ctx context.Context, s *shard, m *memory, homes []location) (k *markKeeper, until time.Time, err error) {
+	disconnects := s.watcher.disconnects.Load()
+	for _, home := range homes {
+		if m.route != "" && r.node.sharded {
+			home.slot = slotOf(m.route)
+		}
+		k = &markKeeper{Recovery: r, location: home, memory: m, disconnected: disconnects > m.disconnects.Load()}
+		seen, err := m.tracker.Check(ctx, k)
+		if err == nil {
+			m.disconnects.Store(disconnects)
+			return k, seen.Mark.Until, nil
+		}
+		if _, asked := redis.IsAskError(err); !asked && !redis.IsTryAgainError(err) {
+			return nil, until, err
+		}
+	}
+	return nil, until, errMigrating
+}
+
+// addServer checks the server to which a proxy sends a lock, and makes it a part of the shard.
+func (r *Recovery) addServer(ctx context.Context, s *shard, homes []location, name string) (*Gate, error) {
+	added := r.newMemory(r.node.Lock(name))
+	if _, _, err := r.checkServer(ctx, s, added, homes); err != nil {
+		return nil, err
+	}
+	incarnation := added.tracker.Remembered().Incarnation
+	s.mu.Lock()
+	if !slices.ContainsFunc(s.memories, func(m *memory) bool { return m.tracker.Remembered().Incarnation == incarnation }) {
+		s.memories = append(slices.Clip(s.memories), added)
+	}
+	s.mu.Unlock()
+	return r.check(ctx, s, homes)
+}
