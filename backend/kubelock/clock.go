@@ -13,7 +13,7 @@ const (
 	serverSkew = 250 * time.Millisecond
 
 	// A date is carried forward for so long, which spares a renewal a request for it.
-	dateLife = 30 * time.Second
+	dateLife = 25 * time.Second
 
 	// driftShare is the inverse of how far the rates of two clocks may differ.
 	driftShare = 50
