@@ -129,6 +129,8 @@ func TestG6_AHolderHearsThatItsKeyIsGone(t *testing.T) {
 		"revoked": func(_ string, lease clientv3.LeaseID) error { return errOf(raw.Revoke(t.Context(), lease)) },
 	} {
 		holder := acquire(t, locks, way, dibs.WithTTL(time.Hour))
+		time.Sleep(unshared)
+		awaitRenewal(t, holder) // from now on its lease is kept alive
 		got, err := raw.Get(t.Context(), under+way, clientv3.WithPrefix())
 		must(t, err)
 		must(t, remove(string(got.Kvs[0].Key), clientv3.LeaseID(got.Kvs[0].Lease)))

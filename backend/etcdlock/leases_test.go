@@ -83,10 +83,16 @@ func TestLocksThatComeAndGoShareALease(t *testing.T) {
 	}
 }
 
-// BenchmarkHolding6000Locks takes them as a user who is not root, and holds them for two TTLs.
+// BenchmarkHolding6000Locks takes them, and holds them for two TTLs.
 func BenchmarkHolding6000Locks(b *testing.B) {
 	server := etcdrig.Start(b)
-	url, leases := leastPrivileged(server), make([]*dibs.Lease, 6000)
+	url := leastPrivileged(server)
+	b.Run("least privileged", func(b *testing.B) { hold6000(b, server, url) })
+	b.Run("root", func(b *testing.B) { hold6000(b, server, "etcd://root:root@"+server.Addr+etcdrig.Prefix) })
+}
+
+func hold6000(b *testing.B, server *etcdrig.Server, url string) {
+	leases := make([]*dibs.Lease, 6000)
 	for b.Loop() {
 		locks, err := dibs.Open(b.Context(), url)
 		if err != nil {
