@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"testing"
+	"time"
 
 	"github.com/go-sql-driver/mysql"
 
@@ -106,7 +107,7 @@ func storeAt(t *testing.T, dsn, params, table string) sqltest.Store {
 	return sqltest.Store{
 		DB: openDB(t, dsn, sqltest.Direct), Table: table,
 		Backend: func(t *testing.T, route drivertest.Route) dibs.Backend {
-			return New(openDB(t, dsn+params, route), WithTable(table))
+			return New(openDB(t, dsn+params, route), WithTable(table), WithRecovery(time.Second))
 		},
 	}
 }

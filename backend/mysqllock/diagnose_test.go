@@ -47,20 +47,23 @@ func TestRestartsSettingsAndReplicas(t *testing.T) {
 	p.AwaitFinding("replication", driver.Warning, "asynchronous")
 	primary.SQL(t, "CREATE USER app", "GRANT ALL ON dibs.* TO app")
 	sqltest.OpenProbe(t, "mysql://app@"+primary.Addr+"/dibs").WantFinding("replication", driver.Unknown, "denied")
-	if primary.MariaDB {
-		primary.SQL(t, "SET GLOBAL rpl_semi_sync_master_enabled = ON")
-		replica.SQL(t, "SET GLOBAL rpl_semi_sync_slave_enabled = ON")
-	} else {
-		primary.SQL(t, "SET sql_log_bin = 0", "INSTALL PLUGIN rpl_semi_sync_source SONAME 'semisync_source.so'", "SET GLOBAL rpl_semi_sync_source_enabled = ON")
-		replica.SQL(t, "INSTALL PLUGIN rpl_semi_sync_replica SONAME 'semisync_replica.so'", "SET GLOBAL rpl_semi_sync_replica_enabled = ON")
-	}
-	replica.SQL(t, "STOP REPLICA", "START REPLICA")
-	waitPoint := "SET GLOBAL rpl_semi_sync_source_wait_point = "
-	if primary.MariaDB {
-		waitPoint = "SET GLOBAL rpl_semi_sync_master_wait_point = "
-	}
-	primary.SQL(t, waitPoint+"AFTER_COMMIT")
+	set := makeSemiSynchronous(t, primary, replica)
+	set("wait_point = AFTER_COMMIT")
 	p.AwaitFinding("replication", driver.Warning, "AFTER_COMMIT")
-	primary.SQL(t, waitPoint+"AFTER_SYNC")
+	set("wait_point = AFTER_SYNC")
 	p.AwaitFinding("replication", driver.OK, "semi-synchronous")
+}
+
+// makeSemiSynchronous returns a way to change the primary's settings for that.
+func makeSemiSynchronous(t *testing.T, primary, replica *mysqlrig.Server) (set func(assignment string)) {
+	sender, receiver := "master", "slave"
+	if !primary.MariaDB {
+		sender, receiver = "source", "replica"
+		primary.SQL(t, "SET sql_log_bin = 0", "INSTALL PLUGIN rpl_semi_sync_source SONAME 'semisync_source.so'")
+		replica.SQL(t, "SET sql_log_bin = 0", "INSTALL PLUGIN rpl_semi_sync_replica SONAME 'semisync_replica.so'")
+	}
+	set = func(assignment string) { primary.SQL(t, "SET GLOBAL rpl_semi_sync_"+sender+"_"+assignment) }
+	set("enabled = ON")
+	replica.SQL(t, "SET GLOBAL rpl_semi_sync_"+receiver+"_enabled = ON", "STOP REPLICA", "START REPLICA")
+	return set
 }

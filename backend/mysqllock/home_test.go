@@ -52,6 +52,8 @@ func testOtherClientsURLs(t *testing.T, server *mysqlrig.Server) {
 	sqltest.Refuse(t, dibs.ErrInvalid, map[string]string{
 		own + "timeuot=5s":             `"timeuot"`,
 		own + "timeout=soon":           "timeout",
+		own + "recovery=15":            "recovery must be a duration",
+		own + "recovery=-1s":           "recovery is -1s",
 		own + "database=other":         "keep one",
 		own + "init_command=USE+other": `"init_command"`,
 		own + "ssl=Amazon+RDS":         "tls_ca",

@@ -1,7 +1,7 @@
 // Package mysqllock keeps locks in MySQL or MariaDB tables. Leases expire by the
-// server's clock, and all clients must write to one primary. A failover to an
-// asynchronous replica, or a crash with innodb_flush_log_at_trx_commit other than
-// 1, can lose a grant and so admit a second holder.
+// server's clock, and all clients must write to one primary. After a failover, or a
+// restart of a server whose commits are not durable, new locks wait while holders
+// put theirs back: see [WithRecovery].
 //
 // No connection is tied to a holder or a waiter. While a client has waiters it
 // polls for all of them with one query.
@@ -10,15 +10,20 @@
 package mysqllock
 
 import (
+	"cmp"
 	"database/sql"
 	_ "embed"
+	"time"
 
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/store/sqlstore"
 )
 
-type config struct{ table string }
+type config struct {
+	table    string
+	recovery time.Duration
+}
 
 // Option configures the backend.
 type Option func(*config)
@@ -27,12 +32,24 @@ type Option func(*config)
 // dibs_locks. Three more tables have that name and a suffix.
 func WithTable(name string) Option { return func(c *config) { c.table = name } }
 
-func tablesFor(opts []Option) (sqlstore.Tables, error) {
-	c := config{table: sqlstore.DefaultTable}
+// WithRecovery sets how long no new lock is granted after a restart or a failover that
+// may have lost some. A lease whose TTL is no longer than that is safe even if its holder
+// cannot reach the new primary. The default is 15 s, and 0 turns it off.
+func WithRecovery(d time.Duration) Option { return func(c *config) { c.recovery = d } }
+
+// settings are a checked config.
+type settings struct {
+	tables   sqlstore.Tables
+	recovery time.Duration
+}
+
+func configure(opts []Option) (settings, error) {
+	c := config{table: sqlstore.DefaultTable, recovery: driver.DefaultRecovery}
 	for _, opt := range opts {
 		opt(&c)
 	}
-	return sqlstore.TablesFor(c.table, quote)
+	tables, err := sqlstore.TablesFor(c.table, quote)
+	return settings{tables, c.recovery}, cmp.Or(err, driver.CheckRecovery(c.recovery))
 }
 
 // New keeps locks in the caller's database, which it does not close, and makes
@@ -43,11 +60,11 @@ func New(db *sql.DB, opts ...Option) dibs.Backend {
 		if db == nil {
 			return nil, driver.Invalidf("mysqllock.New was given a nil database")
 		}
-		tables, err := tablesFor(opts)
+		s, err := configure(opts)
 		if err != nil {
 			return nil, err
 		}
-		return newStore(db, tables, client, nil), nil
+		return newStore(db, s, client, nil), nil
 	})
 }
 
@@ -57,9 +74,9 @@ var schema string
 // Schema returns the statements that make the tables, for a migration or for a
 // user who may not create them. They can be run again.
 func Schema(opts ...Option) (string, error) {
-	tables, err := tablesFor(opts)
+	s, err := configure(opts)
 	if err != nil {
 		return "", err
 	}
-	return tables.Expand(schema), nil
+	return s.tables.Expand(schema), nil
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"strings"
 	"time"
 
 	"github.com/go-sql-driver/mysql"
@@ -30,12 +29,8 @@ func block(variables, body, result string) string {
 		" COMMIT" + end + "; SELECT " + result + " WHERE v_found IS NOT NULL; END"
 }
 
-// probeBlocks finds out whether blocks work: not on MySQL, in Oracle mode or through every proxy.
+// probeBlocks finds out whether MariaDB's blocks work: not in Oracle mode, or through every proxy.
 func (s *shortcuts) probeBlocks(ctx context.Context, db sqlstore.Session) error {
-	var version string
-	if err := db.Get(ctx, "SELECT VERSION()", nil, &version); err != nil || !strings.Contains(version, "MariaDB") {
-		return err
-	}
 	var works bool
 	err := runBlock(ctx, db, block("", noWait+"SELECT 1 INTO v_found;", "v_found FROM DUAL"), nil, []any{&works}, func() {})
 	if _, refused := errors.AsType[*mysql.MySQLError](err); refused {
@@ -88,10 +83,11 @@ func (s *shortcuts) Join(ctx context.Context, db sqlstore.Session, req driver.Re
 	return obstacle, err
 }
 
-var handOn = block("DECLARE v_id VARBINARY(32); DECLARE v_host, v_label VARBINARY(255); DECLARE v_token, v_claims, v_pid BIGINT; DECLARE v_expires DATETIME(6);",
-	noWait+"SELECT token, GREATEST(claims - 1, 0) INTO v_token, v_claims"+lockHolder+`claim_id = ? FOR UPDATE;
+func handOn(mayGrant string) string {
+	return block("DECLARE v_id VARBINARY(32); DECLARE v_host, v_label VARBINARY(255); DECLARE v_token, v_claims, v_pid BIGINT; DECLARE v_expires DATETIME(6);",
+		noWait+"SELECT token, GREATEST(claims - 1, 0) INTO v_token, v_claims"+lockHolder+`claim_id = ? FOR UPDATE;
 	SELECT claim_id, GREATEST(v_token + 64, (SELECT token_floor + 64 FROM {meta} WHERE id = 1), `+clockToken+`) INTO v_id, v_token
-		FROM {claims} WHERE name = ? AND place > 0 AND v_token IS NOT NULL AND `+usable+` ORDER BY place LIMIT 1;
+		FROM {claims} WHERE name = ? AND place > 0 AND v_token IS NOT NULL AND `+usable+` AND `+mayGrant+` ORDER BY place LIMIT 1;
 	`+noWait+`SELECT host, pid, label, expires, stamp INTO v_host, v_pid, v_label, v_expires, v_found FROM {claims}
 		WHERE claim_id = v_id AND claim_id <> ? AND mode = 'exclusive' AND expires > UTC_TIMESTAMP(6) FOR UPDATE;
 	IF v_found IS NOT NULL THEN
@@ -99,6 +95,7 @@ var handOn = block("DECLARE v_id VARBINARY(32); DECLARE v_host, v_label VARBINAR
 		UPDATE {locks} SET claim_id = v_id, host = v_host, pid = v_pid, label = v_label, since = UTC_TIMESTAMP(6),
 			expires = v_expires, token = v_token, claims = v_claims WHERE name = ?;
 	END IF;`, "v_id, v_token DIV 64, v_found, v_claims FROM DUAL")
+}
 
 // HandOn implements sqlstore.QueueShortcuts. Other clients poll for their hand-offs.
 func (s *shortcuts) HandOn(ctx context.Context, db sqlstore.Session, holder driver.Request) (heir *sqlstore.Heir, err error) {
@@ -106,7 +103,7 @@ func (s *shortcuts) HandOn(ctx context.Context, db sqlstore.Session, holder driv
 		return nil, nil
 	}
 	var next sqlstore.Heir
-	err = runBlock(ctx, db, handOn, []any{holder.Name, holder.ID, holder.Name, holder.ID, holder.Name},
+	err = runBlock(ctx, db, handOn(db.MayGrant()), []any{holder.Name, holder.ID, holder.Name, db.Fence(), holder.ID, holder.Name},
 		[]any{&next.ID, &next.Token, &next.Sent, &next.Behind}, func() { heir = &next })
 	return heir, err
 }

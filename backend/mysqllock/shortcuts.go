@@ -47,7 +47,8 @@ func (*shortcuts) TakeIdle(ctx context.Context, db sqlstore.Session, claims sqls
 	id := "ELT(FIELD(target.name, " + names + "), " + literals(claims.IDs) + ")"
 	return exec(ctx, db, update("{locks}", "name", claims.Names)+"claim_id = "+id+", mode = 'exclusive', host = ?, pid = ?, label = ?, "+
 		"since = UTC_TIMESTAMP(6), expires = "+deadline+", token = LAST_INSERT_ID("+clockToken+") WHERE name IN ("+names+") "+
-		"AND claims = 0 AND expires <= UTC_TIMESTAMP(6) AND token > 0 AND token < "+clockToken+" AND "+usable+" AND "+unburied(id), termsOf(claims)...)
+		"AND claims = 0 AND expires <= UTC_TIMESTAMP(6) AND token > 0 AND token < "+clockToken+" AND "+usable+" AND "+unburied(id)+" AND "+db.MayGrant(),
+		append(termsOf(claims), db.Fence())...)
 }
 
 // TakeNew has a shared lock keep the floor from rising until the rows are there.
@@ -59,7 +60,8 @@ func (*shortcuts) TakeNew(ctx context.Context, db sqlstore.Session, claims sqlst
 	return exec(ctx, db, noWait+"INSERT IGNORE INTO {locks} (name, claim_id, mode, host, pid, label, since, expires, token) "+
 		"SELECT name, claim_id, 'exclusive', ?, ?, ?, UTC_TIMESTAMP(6), "+deadline+", LAST_INSERT_ID("+clockToken+") FROM {meta}, "+
 		"(SELECT ? AS name, ? AS claim_id"+strings.Repeat(" UNION ALL SELECT ?, ?", len(claims.Names)-1)+") AS wanted "+
-		"WHERE id = 1 AND format = 1 AND token_floor < "+clockToken+" AND "+writable+" AND "+unburied("wanted.claim_id")+" LOCK IN SHARE MODE", wanted...)
+		"WHERE id = 1 AND format = 1 AND token_floor < "+clockToken+" AND "+writable+" AND "+unburied("wanted.claim_id")+" AND "+db.MayGrant()+" LOCK IN SHARE MODE",
+		append(wanted, db.Fence())...)
 }
 
 // Free looks at several claims first, since a count does not say which were missing.
@@ -92,7 +94,7 @@ func (*shortcuts) Extend(ctx context.Context, db sqlstore.Session, claims sqlsto
 }
 
 func (*shortcuts) Confirm(ctx context.Context, db sqlstore.Session, claim sqlstore.Claims) (int64, error) {
-	extended, token, err := exec(ctx, db, updateHolders(claim, extension+", token = LAST_INSERT_ID(token)"), claim.TTL.Microseconds())
+	extended, token, err := exec(ctx, db, updateHolders(claim, extension+", token = LAST_INSERT_ID(token)")+" AND "+db.MayGrant(), claim.TTL.Microseconds(), db.Fence())
 	return extended * token, err
 }
 

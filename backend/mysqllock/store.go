@@ -28,10 +28,10 @@ const (
 	duplicateKey = 1062
 )
 
-func newStore(db *sql.DB, tables sqlstore.Tables, client driver.Listener, release func() error) *sqlstore.Store {
+func newStore(db *sql.DB, s settings, client driver.Listener, release func() error) *sqlstore.Store {
 	short := &shortcuts{}
 	return sqlstore.New(db, &sqlstore.Dialect{
-		Tables:     tables,
+		Tables:     s.tables,
 		Schema:     schema,
 		Now:        "UTC_TIMESTAMP(6)",
 		ReadTime:   "CAST(%s AS CHAR)", // out of reach of the driver's parseTime and loc
@@ -43,27 +43,23 @@ func newStore(db *sql.DB, tables sqlstore.Tables, client driver.Listener, releas
 			"SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
 			"START TRANSACTION",
 		},
-		End:          end,
-		Reset:        "SET SESSION wait_timeout = @dibs_wait_timeout, SESSION innodb_lock_wait_timeout = @dibs_lock_timeout, SESSION sql_safe_updates = @dibs_safe_updates",
-		OnConflict:   onConflict,
-		Lock:         lock,
-		ByKey:        joinKeys,
-		OnPrimary:    onPrimary,
-		Beat:         short.Beat,
-		Spare:        func(ctx context.Context) (*sql.Conn, error) { return sqlstore.Overdraw(ctx, db, db.Conn) },
-		Classify:     classify,
-		Diagnose:     home{tables}.diagnose,
-		MaxPollPause: 100 * time.Millisecond,
-		Bind:         bind,
-		Prepare:      true,
-		FirstRecords: firstRecords,
-		Greet: func(ctx context.Context, db sqlstore.Session) error {
-			if err := checkAutocommit(ctx, db); err != nil {
-				return err
-			}
-			return short.probeBlocks(ctx, db)
-		},
-		Home:           home{tables},
+		End:            end,
+		Reset:          "SET SESSION wait_timeout = @dibs_wait_timeout, SESSION innodb_lock_wait_timeout = @dibs_lock_timeout, SESSION sql_safe_updates = @dibs_safe_updates",
+		OnConflict:     onConflict,
+		Lock:           lock,
+		ByKey:          joinKeys,
+		OnPrimary:      onPrimary,
+		Beat:           short.Beat,
+		Spare:          func(ctx context.Context) (*sql.Conn, error) { return sqlstore.Overdraw(ctx, db, db.Conn) },
+		Classify:       classify,
+		Diagnose:       home{s.tables}.diagnose,
+		MaxPollPause:   100 * time.Millisecond,
+		Bind:           bind,
+		Prepare:        true,
+		FirstRecords:   firstRecords,
+		Greet:          short.greet,
+		Recovery:       newRecovery(s.recovery),
+		Home:           home{s.tables},
 		Shortcuts:      short,
 		QueueShortcuts: short,
 	}, client, release)
@@ -100,12 +96,18 @@ func onConflict(key string, columns []string) string {
 	return " ON DUPLICATE KEY UPDATE " + sqlstore.Assignments(columns, "VALUES(", ")")
 }
 
-func checkAutocommit(ctx context.Context, db sqlstore.Session) error {
-	var on bool
-	if err := db.Get(ctx, "SELECT @@SESSION.autocommit", nil, &on); err != nil || on {
+func (s *shortcuts) greet(ctx context.Context, db sqlstore.Session) error {
+	var autocommit bool
+	var version string
+	switch err := db.Get(ctx, "SELECT @@SESSION.autocommit, VERSION()", nil, &autocommit, &version); {
+	case err != nil:
 		return err
+	case !autocommit:
+		return driver.Invalidf("the database's connections have autocommit off, so a grant would never be committed: add autocommit=1 to the DSN")
+	case strings.Contains(version, "MariaDB"):
+		return s.probeBlocks(ctx, db)
 	}
-	return driver.Invalidf("the database's connections have autocommit off, so a grant would never be committed: add autocommit=1 to the DSN")
+	return nil
 }
 
 func classify(err error) sqlstore.Fault {

@@ -28,7 +28,7 @@ func init() {
 var advice = storeurl.Advice{CA: "tls_ca", ServerName: "tls_server_name"}
 
 func open(ctx context.Context, rawURL string, client driver.Listener) (driver.Driver, error) {
-	config, tables, err := parseURL(rawURL)
+	config, s, err := parseURL(rawURL)
 	if err != nil {
 		return nil, err
 	}
@@ -42,7 +42,7 @@ func open(ctx context.Context, rawURL string, client driver.Listener) (driver.Dr
 	if err := sqlstore.AwaitFirstAnswer(ctx, db, patience); err != nil {
 		return nil, advice.Explain(err)
 	}
-	store, err := newStore(db, tables, client, db.Close).Connect(ctx)
+	store, err := newStore(db, s, client, db.Close).Connect(ctx)
 	return store, advice.Explain(err)
 }
 
@@ -52,29 +52,40 @@ var (
 	dsnSocket  = regexp.MustCompile(`^(.*@|\w+://)unix\((/[^()@]*)\)(.*)`)
 )
 
-func parseURL(rawURL string) (*mysql.Config, sqlstore.Tables, error) {
+func parseURL(rawURL string) (*mysql.Config, settings, error) {
 	if parts := dsnSocket.FindStringSubmatch(rawURL); parts != nil {
 		rawURL = parts[1] + url.PathEscape(parts[2]) + parts[3]
 	}
 	u, err := storeurl.ParseWithSockets(dsnAddress.ReplaceAllString(rawURL, "$1$2"), 3306)
 	if err != nil {
-		return nil, sqlstore.Tables{}, err
+		return nil, settings{}, err
 	}
-	tables, err := sqlstore.TakeTables(u, quote)
+	s, err := takeSettings(u)
 	if err != nil {
-		return nil, tables, err
+		return nil, s, err
 	}
 	config := mysql.NewConfig()
 	config.InterpolateParams, config.Logger = true, &mysql.NopLogger{}
 	config.Params = map[string]string{"autocommit": "1"}
 	u.Ignore(irrelevant)
 	if err := cmp.Or(takeLogin(u, config), takeAddress(u, config), takeTimeout(u, config), takeTLS(u, config), u.RefuseRest()); err != nil {
-		return nil, tables, err
+		return nil, s, err
 	}
-	if config.DBName == "" && tables.Schema == "" {
-		return nil, tables, driver.Invalidf("the URL names no database: write mysql://user:password@host:port/database")
+	if config.DBName == "" && s.tables.Schema == "" {
+		return nil, s, driver.Invalidf("the URL names no database: write mysql://user:password@host:port/database")
 	}
-	return config, tables, nil
+	return config, s, nil
+}
+
+func takeSettings(u *storeurl.URL) (s settings, err error) {
+	s.recovery = driver.DefaultRecovery
+	if text, given := u.Take("recovery"); given {
+		if s.recovery, err = driver.ParseRecovery(text); err != nil {
+			return s, err
+		}
+	}
+	s.tables, err = sqlstore.TakeTables(u, quote)
+	return s, err
 }
 
 func takeLogin(u *storeurl.URL, config *mysql.Config) error {

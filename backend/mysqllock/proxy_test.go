@@ -1,0 +1,68 @@
+package mysqllock
+
+import (
+	"context"
+	"database/sql"
+	sqldriver "database/sql/driver"
+	"errors"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/go-sql-driver/mysql"
+
+	"github.com/dibs/dibs/internal/testkit/rig/mysqlrig"
+	"github.com/dibs/dibs/internal/testkit/sqltest"
+)
+
+// hidingProxy keeps its clients' connections open, and moves them to its target between transactions.
+type hidingProxy struct {
+	target atomic.Pointer[mysqlrig.Server]
+}
+
+func (p *hidingProxy) open(t *testing.T) *sql.DB {
+	db := sql.OpenDB(p)
+	t.Cleanup(func() { _ = db.Close() })
+	return db
+}
+
+func (p *hidingProxy) probe(t *testing.T, table string) *sqltest.Probe {
+	return sqltest.Attach(t, New(p.open(t), WithTable(table), WithRecovery(time.Hour)))
+}
+
+func (*hidingProxy) Driver() sqldriver.Driver { return mysql.MySQLDriver{} }
+
+func (p *hidingProxy) Connect(context.Context) (sqldriver.Conn, error) {
+	c := &movingConn{proxy: p, server: p.target.Load()}
+	var err error
+	c.Conn, err = p.Driver().Open(c.server.DSN())
+	return c, err
+}
+
+type movingConn struct {
+	sqldriver.Conn
+	proxy  *hidingProxy
+	server *mysqlrig.Server
+}
+
+func (c *movingConn) ResetSession(context.Context) error {
+	target := c.proxy.target.Load()
+	if target == c.server {
+		return nil
+	}
+	next, err := c.proxy.Driver().Open(target.DSN())
+	if err != nil {
+		return errors.Join(err, sqldriver.ErrBadConn)
+	}
+	_ = c.Close()
+	c.Conn, c.server = next, target
+	return nil
+}
+
+func (c *movingConn) ExecContext(ctx context.Context, query string, args []sqldriver.NamedValue) (sqldriver.Result, error) {
+	return c.Conn.(sqldriver.ExecerContext).ExecContext(ctx, query, args)
+}
+
+func (c *movingConn) QueryContext(ctx context.Context, query string, args []sqldriver.NamedValue) (sqldriver.Rows, error) {
+	return c.Conn.(sqldriver.QueryerContext).QueryContext(ctx, query, args)
+}
