@@ -242,6 +242,31 @@ func TestG10_AFloodOfFirstAttemptsDoesNotSpendAWaitersGrant(t *testing.T) {
 	})
 }
 
+// unreadable fails so many reads.
+type unreadable struct {
+	*memcas.Store
+	failures *atomic.Int64
+}
+
+func (s unreadable) Get(ctx context.Context, key string) ([]byte, string, error) {
+	if strings.Contains(key, "-lock-") && s.failures.Add(-1) >= 0 {
+		return nil, "", errors.New("no connection")
+	}
+	return s.Store.Get(ctx, key)
+}
+
+func TestAForgetThatFailsBeforeItsSwapIsTriedAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := unreadable{&memcas.Store{}, new(atomic.Int64)}
+		_, err := client(t, store.Store).Once(bg, "key", time.Hour, func(context.Context) ([]byte, error) { return nil, nil })
+		must(t, err)
+		store.failures.Store(1)
+		if found, err := client(t, store).Forget(bg, "key"); !found {
+			t.Errorf("Forget says false, %v", err)
+		}
+	})
+}
+
 // BenchmarkContention has clients take turns at one name, on a store that is 1 ms away.
 func BenchmarkContention(b *testing.B) {
 	for _, watch := range []bool{true, false} {

@@ -85,13 +85,17 @@ func (s *Store) Recall(ctx context.Context, name string) (driver.Record, error) 
 // Forget implements driver.Driver. It leaves the parts to the sweeper.
 func (s *Store) Forget(_ context.Context, name string) (found bool, _ error) {
 	var claim string
-	err := s.apply(name, &op{decide: func(d *draft) error {
+	forget := &op{decide: func(d *draft) error {
 		if !found || !d.resent || d.result == nil || d.result.Claim == claim { // a later run's stays
 			if found = found && d.resent || d.clock.isLive(d.result); d.result != nil {
 				claim, d.result = d.result.Claim, nil
 			}
 		}
 		return nil
-	}})
+	}}
+	err := s.apply(name, forget)
+	if err != nil && !forget.mayBeThere && !driver.Refused(err) {
+		err = nothingStored{err} // so that the client may try again
+	}
 	return found && err == nil, err
 }
