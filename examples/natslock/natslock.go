@@ -1,129 +1,122 @@
 // Package natslock keeps locks in a NATS JetStream key-value bucket. It is the worked
 // example of a store from outside, and uses only the public API.
 //
-// Importing it registers URLs of the form nats://[user:password@]host[:port][/bucket].
+// Importing it registers URLs of the form nats://[user:password@]host[:port][/bucket],
+// and the schemes tls, ws and wss. docs/backends/nats.md has the other settings.
 package natslock
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"iter"
-	"net/url"
-	"strconv"
 	"strings"
+	"sync"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/backend/caslock"
 )
 
-func init() { caslock.Register("nats", open) }
+func init() {
+	for scheme := range schemes {
+		caslock.Register(scheme, open)
+	}
+}
 
-// store has the revision of a key's last message as its version.
+const clockKey = "clock"
+
+// store keeps each key as the last message on a subject of the bucket's stream.
 type store struct {
-	conn   *nats.Conn
-	js     jetstream.JetStream
-	bucket jetstream.KeyValue
-	stream jetstream.Stream // the bucket's
+	*connection
+	bucket             string
+	oldestWithReplicas serverVersion
+
+	mu     sync.Mutex
+	known  view
+	epochs uint64
 }
 
 func open(ctx context.Context, rawURL string) (caslock.Store, error) {
-	u, err := url.Parse(rawURL) // its error would show the password
-	if err != nil || u.Host == "" || u.RawQuery+u.Fragment != "" || strings.Contains(u.Path, "@") {
-		return nil, fmt.Errorf("%w: write nats://user:password@host:port/bucket, with the password percent-encoded", dibs.ErrInvalid)
-	}
-	password, _ := u.User.Password()
-	conn, err := nats.Connect(u.Host, nats.UserInfo(u.User.Username(), password), nats.MaxReconnects(-1),
-		nats.ReconnectWait(100*time.Millisecond), nats.PingInterval(time.Second), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
+	options, bucket, err := parse(rawURL)
 	if err != nil {
 		return nil, err
 	}
-	s := &store{conn: conn}
-	if err := s.bind(ctx, cmp.Or(strings.Trim(u.Path, "/"), "dibs")); err != nil {
-		conn.Close()
+	c, err := connect(ctx, options)
+	if err != nil {
 		return nil, err
 	}
-	return s, nil
+	return &store{connection: c, bucket: bucket, oldestWithReplicas: oldestWithReplicas}, nil
 }
 
-func (s *store) bind(ctx context.Context, name string) (err error) {
-	if s.js, err = jetstream.New(s.conn); err != nil {
-		return err
-	}
-	if s.bucket, err = s.js.KeyValue(ctx, name); errors.Is(err, jetstream.ErrBucketNotFound) {
-		s.bucket, err = s.js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: name})
-	}
-	if errors.Is(err, jetstream.ErrInvalidBucketName) {
-		return fmt.Errorf("%w: a bucket's name has only letters, digits, - and _", dibs.ErrInvalid)
-	} else if err != nil {
-		return fmt.Errorf("opening the JetStream bucket: %w", err)
-	}
-	if s.stream, err = s.js.Stream(ctx, "KV_"+name); err != nil {
-		return err
-	}
-	// A replica, even a leader that was cut off, may answer a read with an old value.
-	if c := s.stream.CachedInfo().Config; c.Replicas > 1 || c.Mirror != nil || c.MaxAge > 0 || c.Storage != jetstream.FileStorage {
-		return fmt.Errorf("%w: the bucket %q must be a file with one replica, no TTL and no mirror", errors.ErrUnsupported, name)
-	}
-	return nil
+func (s *store) streamName() string { return "KV_" + s.bucket }
+
+func (s *store) subject(key string) string { return "$KV." + s.bucket + "." + key }
+
+// version says which message a value is. Revisions repeat when a server forgets, and epochs do not.
+type version struct {
+	epoch, revision uint64
+	depth           int // as in message
 }
 
-func (s *store) Get(ctx context.Context, key string) (value []byte, version string, err error) {
-	entry, err := s.bucket.Get(ctx, key)
-	if errors.Is(err, jetstream.ErrKeyNotFound) {
-		return nil, "", nil
-	} else if err != nil {
+func (v version) String() string { return fmt.Sprint(v.epoch, v.revision, v.depth) }
+
+func parseVersion(text string) (v version) {
+	_, _ = fmt.Sscan(text, &v.epoch, &v.revision, &v.depth) // any other text matches no epoch
+	return v
+}
+
+// Get takes a missing bucket for an empty one, so that looking makes nothing.
+func (s *store) Get(ctx context.Context, key string) (value []byte, _ string, _ error) {
+	v, err := s.view(ctx)
+	if err != nil || v.stream == nil {
 		return nil, "", err
 	}
-	return entry.Value(), strconv.FormatUint(entry.Revision(), 10), nil
+	read := s.last
+	if v.replicated {
+		read = s.confirmedLast
+	}
+	m, err := read(ctx, v, key)
+	if err != nil || len(m.value) == 0 {
+		return nil, "", err
+	}
+	return m.value, version{v.epoch, m.revision, m.depth}.String(), nil
 }
 
-func (s *store) Swap(ctx context.Context, key, version string, value []byte) (next string, swapped bool, err error) {
-	revision, _ := strconv.ParseUint(version, 10, 64)
+func (s *store) Swap(ctx context.Context, key, at string, value []byte) (next string, swapped bool, _ error) {
+	if at == "" && value == nil {
+		return "", false, nil
+	}
+	v, err := s.viewToWrite(ctx)
+	if err != nil {
+		return "", false, err
+	}
+	from := parseVersion(at)
+	var written message
 	switch {
-	case value == nil && version == "":
+	case at == "":
+		written, err = s.create(ctx, v, key, value)
+	case from.epoch != v.epoch:
 		return "", false, nil
-	case value == nil:
-		if err = s.bucket.Delete(ctx, key, jetstream.LastRevision(revision)); err == nil {
-			s.dropMarker(ctx, key)
-		}
-	case version == "":
-		revision, err = s.bucket.Create(ctx, key, value)
 	default:
-		revision, err = s.bucket.Update(ctx, key, value, revision)
+		written, err = s.replace(ctx, v, key, message{revision: from.revision, depth: from.depth}, value)
 	}
-	if errors.Is(err, jetstream.ErrKeyExists) { // at another revision
+	if errors.Is(err, errChanged) {
 		return "", false, nil
 	}
-	return strconv.FormatUint(revision, 10), err == nil, err
-}
-
-// dropMarker removes what a deletion leaves, or each name would take space for good.
-func (s *store) dropMarker(ctx context.Context, key string) {
-	subject := s.subject(key)
-	if last, err := s.stream.GetLastMsgForSubject(ctx, subject); err == nil && len(last.Data) == 0 {
-		_ = s.stream.Purge(ctx, jetstream.WithPurgeSubject(subject), jetstream.WithPurgeSequence(last.Sequence+1))
-	}
+	return version{v.epoch, written.revision, written.depth}.String(), err == nil, err
 }
 
 // Keys asks for the stream's subjects, since the bucket's own listing can miss a key while others change.
 func (s *store) Keys(ctx context.Context, prefix string) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
-		var info *jetstream.StreamInfo
-		own, err := s.js.Stream(ctx, "KV_"+s.bucket.Bucket()) // Info changes its receiver
-		if err == nil {
-			info, err = own.Info(ctx, jetstream.WithSubjectFilter(s.subject(">")))
-		}
+		subjects, err := s.subjects(ctx)
 		if err != nil {
 			yield("", err)
 			return
 		}
-		for subject := range info.State.Subjects {
+		for subject := range subjects {
 			if key := strings.TrimPrefix(subject, s.subject("")); strings.HasPrefix(key, prefix) && !yield(key, nil) {
 				return
 			}
@@ -131,21 +124,47 @@ func (s *store) Keys(ctx context.Context, prefix string) iter.Seq2[string, error
 	}
 }
 
-func (s *store) subject(key string) string { return "$KV." + s.bucket.Bucket() + "." + key }
+func (s *store) subjects(ctx context.Context) (map[string]uint64, error) {
+	v, err := s.view(ctx)
+	if err != nil || v.stream == nil {
+		return nil, err
+	}
+	info, err := v.stream.Info(ctx, jetstream.WithSubjectFilter(s.subject(">")))
+	if err != nil {
+		return nil, s.failed(v, err)
+	}
+	return info.State.Subjects, nil
+}
 
 // Now has the server stamp a message. Whoever wrote the one that it reads, that was during the call.
-func (s *store) Now(ctx context.Context) (now time.Time, within time.Duration, err error) {
-	if _, err := s.bucket.Put(ctx, "clock", []byte{0}); err != nil {
-		return now, 0, err
-	}
-	entry, err := s.bucket.Get(ctx, "clock")
+func (s *store) Now(ctx context.Context) (now time.Time, within time.Duration, _ error) {
+	v, err := s.view(ctx)
 	if err != nil {
 		return now, 0, err
 	}
-	return entry.Created(), 0, nil
+	if v.stream == nil { // there is no deadline to judge, and no version to swap at
+		return time.Now(), 0, nil
+	}
+	ack, err := v.js.Publish(ctx, s.subject(clockKey), []byte{0})
+	if err != nil {
+		return now, 0, s.failed(v, err)
+	}
+	stamped, err := s.last(ctx, v, clockKey)
+	if err == nil && stamped.revision < ack.Sequence {
+		err = errors.New("the bucket's clock was read from a server that is behind")
+	}
+	return stamped.written, 0, err
 }
 
-func (s *store) Close() error {
-	s.conn.Close()
-	return nil
+// Diagnose always warns, since only the system account can see a server's sync_interval.
+func (s *store) Diagnose(ctx context.Context) []caslock.Warning {
+	loss := "a power cut can lose the last two minutes. Holders put their locks back, but nobody does that for a ticket or a Once record: the ticket's lock is granted again, and the work runs again"
+	if v, err := s.view(ctx); err == nil && v.replicated {
+		loss = "a power cut of most replicas at once can lose the last two minutes unnoticed: two clients can then hold a lock, also a ticket's, and Once can run again"
+	}
+	return []caslock.Warning{{
+		Check:  "sync",
+		Detail: "by default NATS confirms a write before it is on disk, and a client cannot see that setting. If so, " + loss,
+		Cure:   "set sync_interval: always in each server's jetstream block, which needs NATS 2.10 or later",
+	}}
 }

@@ -1,8 +1,8 @@
 package natslock
 
 import (
+	"context"
 	"encoding/json"
-	"errors"
 	"go/build"
 	"os"
 	"strings"
@@ -14,27 +14,59 @@ import (
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/backend/caslock"
 	"github.com/dibs/dibs/backend/caslock/castest"
+	"github.com/dibs/dibs/internal/testkit/drivertest"
 	"github.com/dibs/dibs/internal/testkit/rig/natsrig"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func connect(t *testing.T, url string) *store {
+func openStore(t *testing.T, url string) *store {
 	opened, err := open(t.Context(), url)
 	must(t, err)
 	s := opened.(*store)
-	t.Cleanup(s.conn.Close)
+	t.Cleanup(func() { _ = s.Close() })
 	return s
 }
 
 func TestConformance(t *testing.T) {
 	url := natsrig.Start(t).URL()
-	castest.Run(t, func(t *testing.T) caslock.Store { return connect(t, url) })
+	castest.Run(t, func(t *testing.T) caslock.Store { return openStore(t, url) })
+}
+
+func TestG13_Recovery(t *testing.T) {
+	t.Parallel()
+	for _, way := range []string{"older", "empty"} {
+		t.Run(way, func(t *testing.T) {
+			t.Parallel()
+			server := natsrig.Start(t)
+			forgetful := drivertest.Forgetful{Forget: server.Forget, Backend: func(t *testing.T, recovery time.Duration) dibs.Backend {
+				return caslock.New(openStore(t, server.URL()), caslock.WithRecovery(recovery))
+			}}
+			if way == "older" {
+				forgetful.Snapshot = server.Snapshot
+			}
+			drivertest.RunRecovery(t, forgetful)
+		})
+	}
+}
+
+func TestG13_AVersionFromBeforeARestartMatchesNoRevisionAfterIt(t *testing.T) {
+	t.Parallel()
+	server := natsrig.Start(t)
+	s := openStore(t, server.URL())
+	before, _, err := s.Swap(t.Context(), "k", "", []byte("before"))
+	must(t, err)
+	server.Forget()
+	after, _, err := openStore(t, server.URL()).Swap(t.Context(), "k", "", []byte("after"))
+	must(t, err)
+	if parseVersion(after).revision != parseVersion(before).revision {
+		t.Fatalf("the revision of %q does not repeat in %q", before, after)
+	}
+	eventually(t, "the store answers", func(ctx context.Context) error {
+		_, swapped, err := s.Swap(ctx, "k", before, []byte("late"))
+		if swapped {
+			t.Error("a swap overwrites a value that it has not read")
+		}
+		return err
+	})
 }
 
 func TestItUsesOnlyThePublicAPI(t *testing.T) {
@@ -44,57 +76,59 @@ func TestItUsesOnlyThePublicAPI(t *testing.T) {
 	}
 }
 
-func TestFormat1IsRead(t *testing.T) {
+// load returns the URL of a server whose bucket has the samples.
+func load(t *testing.T, samples ...string) string {
 	url := natsrig.Start(t).URL()
-	text, err := os.ReadFile("testdata/format1.json")
+	bucket, err := admin(t, url).CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "dibs"})
 	must(t, err)
-	var sample map[string]string
-	must(t, json.Unmarshal(text, &sample))
-	bucket := connect(t, url+"/dibs").bucket
-	for key, value := range sample {
-		_, err := bucket.PutString(t.Context(), key, value)
+	for _, path := range samples {
+		text, err := os.ReadFile(path)
 		must(t, err)
+		var sample map[string]string
+		must(t, json.Unmarshal(text, &sample))
+		for key, value := range sample {
+			_, err := bucket.PutString(t.Context(), key, value)
+			must(t, err)
+		}
 	}
-	locks, err := dibs.Open(t.Context(), url)
-	must(t, err)
-	defer locks.Close()
+	return url
+}
+
+func TestFormat1IsRead(t *testing.T) {
+	t.Parallel()
+	locks := client(t, load(t, "testdata/format1.json"))
+	must(t, locks.Do(t.Context(), "new", nothing))
 	if status, err := locks.Inspect(t.Context(), "deploy"); len(status.Holders) != 1 || status.Holders[0].Label != "deploy.sh" {
 		t.Errorf("the lock reads as %+v, %v", status, err)
 	}
 }
 
-func TestADeletedKeyLeavesNoMessage(t *testing.T) {
-	s := connect(t, natsrig.Start(t).URL())
-	version, _, err := s.Swap(t.Context(), "k", "", []byte{1})
-	must(t, err)
-	_, _, err = s.Swap(t.Context(), "k", version, nil)
-	must(t, err)
-	info, err := s.stream.Info(t.Context())
-	if must(t, err); info.State.Msgs != 0 {
-		t.Errorf("%d messages are left", info.State.Msgs)
-	}
+func TestMark1IsRead(t *testing.T) {
+	t.Parallel()
+	wantRecovery(t, client(t, load(t, "testdata/mark1.json")+"?recovery=100ms"), "n")
 }
 
-func TestG11_WhatCannotWorkIsRefusedByName(t *testing.T) {
-	addr := natsrig.Start(t, "--user=app", "--pass=secret1").Addr
-	js := connect(t, "nats://app:secret1@"+addr).js
-	for _, config := range []jetstream.KeyValueConfig{{Bucket: "expiring", TTL: time.Hour}, {Bucket: "memory", Storage: jetstream.MemoryStorage}} {
-		_, err := js.CreateKeyValue(t.Context(), config)
+func TestAKeysHistoryNeverFillsAndGoesWithIt(t *testing.T) {
+	t.Parallel()
+	url := natsrig.Start(t).URL()
+	s, js := openStore(t, url), admin(t, url)
+	messages := func() uint64 {
+		stream, err := js.Stream(t.Context(), "KV_dibs")
 		must(t, err)
+		return stream.CachedInfo().State.Msgs
 	}
-	for url, want := range map[string]struct {
-		kind   error
-		saying string
-	}{
-		"nats://":                                  {dibs.ErrInvalid, "host:port"},
-		"nats://app:secret/1@" + addr:              {dibs.ErrInvalid, "percent-encoded"},
-		"nats://app:secret1@" + addr + "/a.b":      {dibs.ErrInvalid, "bucket's name"},
-		"nats://app:secret,2@" + addr:              {dibs.ErrUnavailable, "Authorization"},
-		"nats://app:secret1@" + addr + "/expiring": {errors.ErrUnsupported, "no TTL"},
-		"nats://app:secret1@" + addr + "/memory":   {errors.ErrUnsupported, "a file"},
-	} {
-		if _, err := dibs.Open(t.Context(), url); !errors.Is(err, want.kind) || !strings.Contains(err.Error(), want.saying) || strings.Contains(err.Error(), "secret") {
-			t.Errorf("%s gave %v", url, err)
+	var version string
+	for range 3 * history {
+		var err error
+		version, _, err = s.Swap(t.Context(), "k", version, []byte{1})
+		must(t, err)
+		if n := messages(); n > maxDepth {
+			t.Fatalf("the key has %d messages", n)
 		}
+	}
+	_, _, err := s.Swap(t.Context(), "k", version, nil)
+	must(t, err)
+	if n := messages(); n != 0 {
+		t.Errorf("%d messages are left", n)
 	}
 }

@@ -1,0 +1,145 @@
+package natslock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// maxViewAge is how long a change to the bucket's settings can go unseen with recovery off.
+const maxViewAge = time.Minute
+
+// view is what the store has learnt of its bucket over one link.
+type view struct {
+	*link
+	epoch uint64 // changes with the link and with the incarnation
+
+	stream      jetstream.Stream // nil if the bucket is missing
+	replicated  bool
+	onOwnServer bool // the bucket's server cannot restart while the link lasts
+	writable    bool
+	lookedAt    time.Time
+
+	incarnation string // empty until it is asked for
+	checkedAt   time.Time
+}
+
+func (s *store) cached(l *link) view {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.known.link != l {
+		s.epochs++
+		s.known = view{link: l, epoch: s.epochs}
+	}
+	return s.known
+}
+
+// learn changes the view, unless its link has been replaced.
+func (s *store) learn(l *link, change func(*view)) (view, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.known.link != l {
+		return view{}, nats.ErrConnectionClosed
+	}
+	change(&s.known)
+	return s.known, nil
+}
+
+// failed returns err with its likely cause. Unless it is the stream's own refusal, the
+// bucket may be gone, so the next call looks again.
+func (s *store) failed(v view, err error) error {
+	if !hasCode(err, codeWrongLastMsgID) {
+		_, _ = s.learn(v.link, func(v *view) { v.lookedAt, v.checkedAt = time.Time{}, time.Time{} })
+	}
+	return v.explain(err)
+}
+
+// view returns the bucket as it is, which may be missing.
+func (s *store) view(ctx context.Context) (view, error) {
+	l, err := s.current(ctx)
+	if err != nil {
+		return view{}, err
+	}
+	if v := s.cached(l); v.stream != nil && time.Since(v.lookedAt) < maxViewAge {
+		return v, nil
+	}
+	return s.look(ctx, l)
+}
+
+func (s *store) look(ctx context.Context, l *link) (view, error) {
+	ctx, done := l.untilDenied(ctx)
+	began := time.Now()
+	stream, err := l.js.Stream(ctx, s.streamName())
+	if err = done(err); errors.Is(err, jetstream.ErrStreamNotFound) {
+		return s.learn(l, func(v *view) {
+			if v.stream != nil && began.After(v.lookedAt) {
+				s.epochs++
+				*v = view{link: l, epoch: s.epochs}
+			}
+		})
+	} else if err != nil {
+		return view{}, fmt.Errorf("opening the JetStream bucket: %w", err)
+	}
+	info := stream.CachedInfo()
+	if err := s.refuse(l, info.Config); err != nil {
+		return view{}, err
+	}
+	standsAlone := l.conn.ConnectedClusterName() == ""
+	return s.learn(l, func(v *view) {
+		v.stream, v.lookedAt = stream, began
+		v.replicated = info.Config.Replicas > 1
+		v.onOwnServer = standsAlone && info.Cluster != nil && info.Cluster.Leader == l.conn.ConnectedServerName()
+		v.writable = info.Config.MaxMsgsPerSubject >= history
+	})
+}
+
+// refuse names a setting with which the bucket loses or repeats locks.
+func (s *store) refuse(l *link, c jetstream.StreamConfig) error {
+	var must string
+	switch found := versionOf(l.conn); {
+	case l.conn.IsClosed():
+		return nats.ErrConnectionClosed
+	case c.Storage != jetstream.FileStorage:
+		must = "be in a file, and not in memory"
+	case c.MaxAge > 0:
+		must = "have no TTL"
+	case c.Mirror != nil || len(c.Sources) > 0:
+		must = "be no mirror and have no sources"
+	case c.Retention != jetstream.LimitsPolicy || c.Discard != jetstream.DiscardNew && (c.MaxBytes > 0 || c.MaxMsgs > 0):
+		must = "not discard old messages"
+	case c.Replicas > 1 && found.isBefore(s.oldestWithReplicas):
+		must = fmt.Sprintf("have one replica on NATS %v: more need %v or later", found, s.oldestWithReplicas)
+	default:
+		return nil
+	}
+	return fmt.Errorf("%w: the bucket %q must %s", errors.ErrUnsupported, s.bucket, must)
+}
+
+// prepare makes the bucket if it is missing, and deepens its history.
+func (s *store) prepare(ctx context.Context, v view) (view, error) {
+	if v.writable {
+		return v, nil
+	}
+	change, done := v.untilDenied(ctx)
+	var err error
+	doing := "making the bucket"
+	if v.stream == nil {
+		_, err = v.js.CreateKeyValue(change, jetstream.KeyValueConfig{Bucket: s.bucket, History: history})
+	} else {
+		doing = fmt.Sprintf("raising the bucket's history to %d, which an administrator can do with `nats kv edit %s --history %[1]d`", history, s.bucket)
+		config := v.stream.CachedInfo().Config
+		config.MaxMsgsPerSubject = history
+		_, err = v.js.UpdateStream(change, config)
+	}
+	if err = done(err); err != nil && !errors.Is(err, jetstream.ErrBucketExists) {
+		return view{}, fmt.Errorf("%s: %w", doing, err)
+	}
+	if v, err = s.look(ctx, v.link); err != nil {
+		return view{}, err
+	}
+	return s.prepare(ctx, v)
+}

@@ -1,0 +1,135 @@
+package natslock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// A client cannot ask when a bucket's server started, and in a cluster need not be connected
+// to it. So the bucket has a key that is written once, and a consumer in memory that is
+// handed that key once. A restart loses the consumer's state, and the time of the delivery
+// names the incarnation. Replicas outlast a restart, and there the key's own time names it.
+const (
+	incarnationKey      = "incarnation"
+	incarnationConsumer = "dibs-incarnation"
+)
+
+const (
+	// recheckAfter is how long an answer stands where a restart breaks the link or loses
+	// nothing. It is for a bucket that was deleted and made again.
+	recheckAfter = time.Second
+
+	// recheckRemoteAfter is less than any server takes to restart and join its cluster.
+	recheckRemoteAfter = 20 * time.Millisecond
+
+	// maxSwapDelay is how long after a check a swap may leave without a new one.
+	maxSwapDelay = 2 * recheckAfter
+)
+
+// Incarnation implements caslock.Forgetful.
+func (s *store) Incarnation(ctx context.Context) (name string, disconnected <-chan struct{}, _ error) {
+	v, err := s.view(ctx)
+	if err != nil {
+		return "", nil, err
+	}
+	stands := recheckAfter
+	if !v.onOwnServer && !v.replicated {
+		stands = recheckRemoteAfter
+	}
+	if v.stream == nil || time.Since(v.checkedAt) >= stands {
+		if v, err = s.check(ctx, v); err != nil {
+			return "", nil, err
+		}
+	}
+	return v.incarnation, v.closed, nil
+}
+
+// viewToWrite returns a bucket that exists, in an epoch that is not overdue.
+func (s *store) viewToWrite(ctx context.Context) (view, error) {
+	v, err := s.view(ctx)
+	if err != nil {
+		return view{}, err
+	}
+	if v.incarnation != "" && time.Since(v.checkedAt) >= maxSwapDelay {
+		return s.check(ctx, v)
+	}
+	return s.prepare(ctx, v)
+}
+
+// check asks for the incarnation, and begins an epoch if that is another.
+func (s *store) check(ctx context.Context, v view) (_ view, err error) {
+	began := time.Now()
+	if time.Since(v.lookedAt) >= recheckAfter {
+		if v, err = s.look(ctx, v.link); err != nil {
+			return view{}, err
+		}
+	}
+	if v, err = s.prepare(ctx, v); err != nil {
+		return view{}, err
+	}
+	ask := s.deliveredAt
+	if v.replicated {
+		ask = s.writtenAt
+	}
+	ctx, done := v.untilDenied(ctx)
+	at, err := ask(ctx, v)
+	if err = done(err); err != nil {
+		return view{}, fmt.Errorf("asking whether the server has restarted: %w", s.failed(v, err))
+	}
+	return s.learn(v.link, func(v *view) {
+		if name := strconv.FormatInt(at.UnixNano(), 10); name != v.incarnation {
+			s.epochs++
+			v.epoch, v.incarnation = s.epochs, name
+		}
+		v.checkedAt = began
+	})
+}
+
+// writtenAt returns the time of the key, which it writes if nobody has.
+func (s *store) writtenAt(ctx context.Context, v view) (time.Time, error) {
+	for {
+		m, err := s.last(ctx, v, incarnationKey)
+		if err != nil || len(m.value) > 0 {
+			return m.written, err
+		}
+		if _, err := s.create(ctx, v, incarnationKey, []byte{0}); err != nil && !errors.Is(err, errChanged) {
+			return time.Time{}, err
+		}
+	}
+}
+
+// deliveredAt returns when the consumer was handed the key, and sees to that if it was not.
+func (s *store) deliveredAt(ctx context.Context, v view) (time.Time, error) {
+	for {
+		consumer, err := v.stream.Consumer(ctx, incarnationConsumer)
+		missing := errors.Is(err, jetstream.ErrConsumerNotFound)
+		if err != nil && !missing {
+			return time.Time{}, err
+		}
+		if !missing && consumer.CachedInfo().Delivered.Last != nil {
+			return *consumer.CachedInfo().Delivered.Last, nil
+		}
+		if _, err := s.writtenAt(ctx, v); err != nil {
+			return time.Time{}, err
+		}
+		if missing {
+			consumer, err = v.stream.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
+				Durable: incarnationConsumer, Description: "Tells dibs of a restart.",
+				FilterSubject: s.subject(incarnationKey), MemoryStorage: true, MaxDeliver: 1,
+			})
+			if err != nil {
+				return time.Time{}, err
+			}
+		}
+		delivery, err := consumer.FetchNoWait(1)
+		if err != nil {
+			return time.Time{}, err
+		}
+		<-delivery.Messages() // or to another client
+	}
+}
