@@ -19,6 +19,12 @@ func openReplicated(t *testing.T, url string) *store {
 	return s
 }
 
+// prepared changes the bucket's settings, which a cluster that has just started can be slow to do.
+func prepared(ctx context.Context, s *store) error {
+	_, _, err := s.Incarnation(ctx)
+	return err
+}
+
 func TestThreeReplicasConformOrAreRefused(t *testing.T) {
 	t.Parallel()
 	cluster, _, other := clusterWithBucket(t, 3)
@@ -28,6 +34,8 @@ func TestThreeReplicasConformOrAreRefused(t *testing.T) {
 		wantErr(t, err, errors.ErrUnsupported, "more need 2.10.27")
 		return
 	}
+	s := openStore(t, url)
+	eventually(t, "the bucket is ready", func(ctx context.Context) error { return prepared(ctx, s) })
 	castest.Run(t, func(t *testing.T) caslock.Store { return openStore(t, url) })
 }
 
@@ -35,6 +43,7 @@ func TestG1_ALeaderThatIsCutOffAnswersNoReadAndItsSuccessorNeedsNoRecovery(t *te
 	t.Parallel()
 	cluster, leader, other := clusterWithBucket(t, 3)
 	deposed, majority := openReplicated(t, cluster.Servers[leader].URL()), openReplicated(t, cluster.Servers[other].URL())
+	eventually(t, "the bucket is ready", func(ctx context.Context) error { return prepared(ctx, majority) })
 	locks := dibs.New(caslock.New(majority, caslock.WithRecovery(time.Hour)))
 	t.Cleanup(func() { _ = locks.Close() })
 	lease := hold(t, locks, "n")
