@@ -43,6 +43,7 @@ func TestOnOneServer(t *testing.T) {
 	sqltest.Run(t, stores)
 	for name, test := range map[string]func(*testing.T){
 		"Format1IsReadAndWritten":         func(t *testing.T) { testFormat(t, server) },
+		"Mark1IsRead":                     func(t *testing.T) { testMarkFormat(t, server) },
 		"URLsAsPeoplePasteThemWork":       func(t *testing.T) { testURLs(t, server) },
 		"DiagnoseFindsWhatIsNotDurable":   func(t *testing.T) { testDurability(t, server) },
 		"WithoutDDLRightsTheSchemaServes": func(t *testing.T) { testWithoutDDL(t, server) },

@@ -22,20 +22,22 @@ const (
 	lastCrash = "pg_stat_get_bgwriter_stat_reset_time()"
 
 	// tablesID changes when the tables are restored from a dump.
-	tablesID = "pg_typeof(NULL::{meta})::oid::bigint"
+	tablesID = "pg_typeof(NULL::{meta})::oid"
 
-	// Before PostgreSQL 15 statistics are read from a file, which is too slow for each grant.
-	lastCrashIfCheap = "CASE WHEN current_setting('server_version_num')::int >= 150000 OR current_setting('synchronous_commit') = 'off' THEN " + lastCrash + " END"
+	// Before PostgreSQL 15, which added this setting, statistics are read from a file. That is
+	// too slow for each grant, unless a crash can lose it.
+	lastCrashIfCheap = "CASE WHEN current_setting('stats_fetch_consistency', true) IS NOT NULL OR current_setting('synchronous_commit') = 'off' THEN " + lastCrash + " END"
 
-	// serverFence is the sqlstore.Recovery's Server.
-	serverFence = "date_part('epoch', GREATEST(pg_postmaster_start_time(), " + lastCrashIfCheap + ")), " + tablesID +
+	// serverFence is the sqlstore.Recovery's Server. It avoids operators and casts, since behind
+	// a pooler it is planned for each grant.
+	serverFence = "timestamptz_send(GREATEST(pg_postmaster_start_time(), " + lastCrashIfCheap + ")), " + tablesID +
 		", current_setting('synchronous_commit'), current_setting('synchronous_standby_names')"
 
 	// Neon turns fsync off because its commits are made durable by the service that it names as a standby.
 	fsyncOff = "(current_setting('fsync') = 'off' AND current_setting('synchronous_standby_names') <> 'walproposer')"
 
 	runColumns = "(date_part('epoch', pg_postmaster_start_time()) * 1000000)::bigint, coalesce((date_part('epoch', " + lastCrash + ") * 1000000)::bigint, 0), " +
-		tablesID + ", " + fsyncOff + ", current_setting('synchronous_commit'), EXISTS (SELECT FROM pg_class WHERE relpersistence <> 'p' AND " + isOurs + ")"
+		tablesID + "::bigint, " + fsyncOff + ", current_setting('synchronous_commit'), EXISTS (SELECT FROM pg_class WHERE relpersistence <> 'p' AND " + isOurs + ")"
 
 	// walColumns need no rights by default, but Aurora has no WAL, and an administrator may revoke
 	// them. The timeline in pg_control_checkpoint would be stale for minutes after a promotion.

@@ -12,14 +12,15 @@ import (
 
 const (
 	// connectedStandbys leaves out the receivers of WAL that nobody can promote. Every role
-	// sees their names, but only a slot or pg_monitor shows their progress.
-	connectedStandbys = `FROM pg_stat_replication r LEFT JOIN pg_replication_slots s ON s.active_pid = r.pid
-		WHERE s.slot_type IS DISTINCT FROM 'logical' AND r.application_name !~ '^(pg_basebackup|pg_receivewal|barman_)'`
+	// sees their names, but only a slot or pg_monitor shows their progress. The view
+	// pg_stat_replication would read every session's activity, for each holder each second.
+	connectedStandbys = `FROM pg_stat_get_wal_senders() r CROSS JOIN pg_stat_get_activity(r.pid) a LEFT JOIN pg_get_replication_slots() s ON s.active_pid = r.pid
+		WHERE s.slot_type IS DISTINCT FROM 'logical' AND a.application_name !~ '^(pg_basebackup|pg_receivewal|barman_)'`
 	progress = "coalesce(r.flush_lsn, s.restart_lsn)"
 
 	standbysColumn = `(SELECT json_build_object('Setting', current_setting('synchronous_standby_names'),
-		'Connected', json_agg(r.application_name), 'Measurable', count(` + progress + `),
-		'Away', (SELECT count(*) FROM pg_replication_slots WHERE slot_type = 'physical' AND NOT active))::text ` + connectedStandbys + ")"
+		'Connected', json_agg(a.application_name), 'Measurable', count(` + progress + `),
+		'Away', (SELECT count(*) FROM pg_get_replication_slots() WHERE slot_type = 'physical' AND NOT active))::text ` + connectedStandbys + ")"
 )
 
 // standbys is what a primary knows of the servers that could take its place.

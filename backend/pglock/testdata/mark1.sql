@@ -1,0 +1,2 @@
+INSERT INTO dibs_locks_records VALUES (E'\x1drecovery', 'e943143f8dd88913', '9999-01-01 00:00:00+00',
+    'mark1 4102444800000 1767323045000 1767323045000000-16390  crashed=1767225600000000&risk=commit&risk=standby&system=7590000000000000001&tables=16390&timeline=2');
