@@ -69,5 +69,5 @@ func (p plainStore) Forget(ctx context.Context, name string) (found bool, _ erro
 		found, err = changed(results, 0, err)
 		return cmp.Or(err, s.Unconfirmed)
 	})
-	return found, err
+	return found, p.NotSentIfUnconnected(err)
 }

@@ -68,6 +68,9 @@ func (s *store) do(o *op, gate *redisnode.Gate) error {
 }
 
 func (s *store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, error) {
+	if ctx.Err() != nil {
+		return driver.Reply{}, driver.ErrNotSent
+	}
 	o := s.acquireOp(ctx, req)
 	err := s.Guard(req.Name, func(gate *redisnode.Gate) error {
 		if err := refusal(gate); err != nil {

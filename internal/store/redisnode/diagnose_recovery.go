@@ -33,7 +33,7 @@ func (r *Recovery) diagnose(ctx context.Context) driver.Finding {
 }
 
 func (r *Recovery) diagnoseShard(ctx context.Context, homes []location) driver.Finding {
-	k := &markKeeper{Recovery: r, location: homes[0], memory: r.newMemory("")}
+	k := r.keeper(r.newMemory(""), homes[0])
 	finding := recovery.Diagnose(ctx, k, r.time)
 	if k.last.now.IsZero() {
 		return finding

@@ -83,6 +83,9 @@ func (v view) stamp(r reading) string {
 	return "<" + strings.Join(fields, ",") + ">" + r.mark[:min(len(r.mark), markHead)]
 }
 
+// sameAs is true of gates that let the same calls through.
+func (g *Gate) sameAs(other *Gate) bool { return g.thorough.pass == other.thorough.pass }
+
 func (g *Gate) informed() bool { return len(g.readings) > 0 && g.readings[0].info.history() != "" }
 
 func (g *Gate) newView(evictions, settings bool) view {

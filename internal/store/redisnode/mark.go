@@ -55,6 +55,13 @@ type markKeeper struct {
 	last reading
 }
 
+func (r *Recovery) keeper(m *memory, home location) *markKeeper {
+	if m.route != "" && r.node.sharded {
+		home.slot = slotOf(m.route)
+	}
+	return &markKeeper{Recovery: r, location: home, memory: m}
+}
+
 func (k *markKeeper) markKey() string { return k.node.Counter(k.slot, "mark") }
 func (k *markKeeper) noteKey() string { return k.node.Counter(k.slot, "evictions") }
 

@@ -70,7 +70,9 @@ func (n *Node) Recall(ctx context.Context, name string) (driver.Record, error) {
 // Forget is driver.Driver's Forget.
 func (n *Node) Forget(ctx context.Context, name string) (bool, error) {
 	runner, _, err := n.recall(ctx, name)
-	if runner == "" {
+	if err != nil && !driver.Refused(err) {
+		return false, NotSent(err) // it has only read
+	} else if runner == "" {
 		return false, err
 	}
 	call := &Call{Script: forgetScript, Keys: []string{n.RecordKey(name)}, Args: []any{runner}, Confirm: true}

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/store/background"
 )
@@ -26,6 +28,8 @@ type Recovery struct {
 	config, wait optional // commands
 	watchers     *background.Group
 	open         context.Context
+
+	checks singleflight.Group // by shard
 
 	mu     sync.RWMutex
 	shards map[string]*shard // by the primary's address, which is empty outside a cluster
@@ -85,16 +89,30 @@ func (r *Recovery) Guard(name string, try func(*Gate) error) error {
 	}
 	ctx, cancel := bounded(context.Background())
 	defer cancel()
-	for range maxChecks {
-		if gate, err = r.recheck(ctx, name, gate); err != nil {
+	for checks := 0; checks < maxChecks && ctx.Err() == nil; {
+		// Callers that were refused together share one check.
+		refused, checked := gate, false
+		_, err, _ = r.checks.Do(r.node.Shard(name), func() (_ any, err error) {
+			gate, err = r.recheck(ctx, name, refused)
+			checked = true
+			return nil, err
+		})
+		switch {
+		case err != nil:
 			return uncheckedError{err}
+		case checked:
+			checks++
+		default:
+			gate = r.lastGate(name)
 		}
 		if err = try(gate); !IsUnchecked(err) {
 			return err
 		}
 	}
-	return uncheckedError{errors.New("redis is another server each time that it is checked: connect to one primary")}
+	return uncheckedError{cmp.Or(ctx.Err(), errChanging)}
 }
+
+var errChanging = errors.New("redis is another server each time that it is checked: connect to one primary")
 
 type uncheckedError struct{ error }
 
@@ -102,19 +120,20 @@ func (e uncheckedError) Unwrap() []error { return []error{e.error, ErrUnchecked,
 
 // recheck returns a gate in place of one that the lock's server refused.
 func (r *Recovery) recheck(ctx context.Context, name string, refused *Gate) (*Gate, error) {
-	if gate := r.Gate(name); gate != refused && gate != uncheckedGate {
+	if gate := r.Gate(name); gate != uncheckedGate && !gate.sameAs(refused) {
 		return gate, nil
 	}
 	s, homes, err := r.locate(ctx, r.node.Slot(name))
 	if err != nil {
 		return nil, err
 	}
-	shared, err, _ := s.checks.Do("", func() (any, error) { return r.check(ctx, s, homes) })
-	gate, _ := shared.(*Gate)
-	if err != nil || gate.thorough.pass != refused.thorough.pass {
+	gate, err := r.check(ctx, s, homes)
+	if err != nil || !gate.sameAs(refused) {
 		return gate, err
 	}
-	if r.node.sharded || errors.Is(r.node.CheckWhole(ctx), ErrSpread) { // the lock may be on another server than the mark
+
+	// Nothing has changed, so the lock may be on another server than the mark.
+	if r.node.sharded || len(gate.readings) > 1 || errors.Is(r.node.CheckWhole(ctx), ErrSpread) {
 		return r.addServer(ctx, s, homes, name)
 	}
 	return gate, nil

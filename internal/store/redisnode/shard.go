@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"golang.org/x/sync/singleflight"
 
 	"github.com/dibs/dibs/internal/store/recovery"
 )
@@ -18,7 +17,6 @@ import (
 type shard struct {
 	addr    string
 	gate    atomic.Pointer[Gate]
-	checks  singleflight.Group
 	watcher watcher
 
 	mu       sync.Mutex
@@ -99,10 +97,8 @@ func (g *Gate) closeUntil(until, now time.Time) bool {
 func (r *Recovery) checkServer(ctx context.Context, s *shard, m *memory, homes []location) (k *markKeeper, until time.Time, err error) {
 	disconnects := s.watcher.disconnects.Load()
 	for _, home := range homes {
-		if m.route != "" && r.node.sharded {
-			home.slot = slotOf(m.route)
-		}
-		k = &markKeeper{Recovery: r, location: home, memory: m, disconnected: disconnects > m.disconnects.Load()}
+		k = r.keeper(m, home)
+		k.disconnected = disconnects > m.disconnects.Load()
 		seen, err := m.tracker.Check(ctx, k)
 		if err == nil {
 			m.disconnects.Store(disconnects)
@@ -115,15 +111,19 @@ func (r *Recovery) checkServer(ctx context.Context, s *shard, m *memory, homes [
 	return nil, until, errMigrating
 }
 
-// addServer checks the server to which a proxy sends a lock, and makes it a part of the shard.
+// addServer makes the server to which a proxy sends a lock a part of the shard, if it is none yet.
 func (r *Recovery) addServer(ctx context.Context, s *shard, homes []location, name string) (*Gate, error) {
 	added := r.newMemory(r.node.Lock(name))
-	if _, _, err := r.checkServer(ctx, s, added, homes); err != nil {
+	seen, err := r.keeper(added, homes[0]).read(ctx)
+	if err != nil {
 		return nil, err
 	}
-	incarnation := added.tracker.Remembered().Incarnation
 	s.mu.Lock()
-	if !slices.ContainsFunc(s.memories, func(m *memory) bool { return m.tracker.Remembered().Incarnation == incarnation }) {
+	known := slices.ContainsFunc(s.memories, func(m *memory) bool {
+		same, _ := seen.compare(m.tracker.Remembered())
+		return same || seen.blind()
+	})
+	if !known {
 		s.memories = append(slices.Clip(s.memories), added)
 	}
 	s.mu.Unlock()
