@@ -79,7 +79,7 @@ func (s *store) copyLocks(c census, targets []answer, names []string) error {
 				holders[m] = views[m][i].Holders
 			}
 			keys := s.keys.AppendLockKeys(nil, name)
-			for _, seen := range gather(c.Nodes, holders, func(m int) bool { return c.members[m].standing.voting }) {
+			for _, seen := range gather(c.Nodes, holders, func(m int) bool { return c.members[m].remembers() }) {
 				switch {
 				case seen.Foreign:
 				case seen.votes.Lost():

@@ -29,6 +29,8 @@ func (s *store) Diagnose(ctx context.Context) []driver.Finding {
 	for _, a := range slices.Concat(p.answers, p.failed) {
 		if trouble[a.node] = a.err; a.err == nil && forgetful(a) {
 			trouble[a.node] = errForgetful
+		} else if a.err == nil {
+			trouble[a.node] = a.abstention()
 		}
 	}
 
@@ -36,7 +38,7 @@ func (s *store) Diagnose(ctx context.Context) []driver.Finding {
 	var checks sync.WaitGroup
 	for i, n := range s.nodes {
 		var refusal redis.Error
-		if trouble[i] == nil || errors.Is(trouble[i], errForgetful) || errors.As(trouble[i], &refusal) {
+		if slices.ContainsFunc(p.answers, func(a answer) bool { return a.node == i }) || errors.As(trouble[i], &refusal) {
 			checks.Go(func() { roles[i], own[i] = n.role(ctx, trouble[i]), n.Diagnose(ctx) })
 		}
 	}

@@ -3,7 +3,6 @@ package redlock
 import (
 	"context"
 	_ "embed"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -41,6 +40,7 @@ type node struct {
 	signals *redisnode.Subscription
 
 	standing    atomic.Pointer[standing] // as last seen
+	firstVoting atomic.Pointer[standing] // the first with a vote that this client saw
 	clockOffset atomic.Int64             // its microseconds less the store's age
 
 	// failures counts the lane's failed calls. The node refuses a call that carries
@@ -78,34 +78,6 @@ func newNode(s *store, index int, client redis.UniversalClient) (*node, error) {
 	return n, nil
 }
 
-// standing says whether a node can be trusted to remember its votes.
-type standing struct {
-	text        string
-	voting      bool
-	blank       bool     // it lost everything, or is new
-	incarnation string   // changes whenever it may have forgotten
-	run         string   // the server's run_id, or "-"
-	floor       int64    // no token from before its admission is higher
-	peers       []string // the incarnations that were refilled with it
-}
-
-func parseStanding(text string) (*standing, error) {
-	if err := redisnode.CheckFormat("the node's state", text); err != nil {
-		return nil, err
-	}
-	fields := strings.Fields(text)
-	if len(fields) == 7 && fields[0] == "dibs1" {
-		if floor, err := strconv.ParseInt(fields[5], 10, 64); err == nil {
-			return &standing{text, fields[1] == "voting", fields[1] == "blank", fields[2], fields[4], floor, strings.Split(fields[6], ",")}, nil
-		}
-	}
-	return nil, errors.New("the node's state holds something that dibs did not write")
-}
-
-func (a *standing) sameServer(b *standing) bool {
-	return a != nil && b != nil && (a.incarnation == b.incarnation || a.run != "-" && a.run == b.run)
-}
-
 // op is one operation of the script, the same for each node that it goes to.
 type op struct {
 	name string // of the lock; empty for an operation on the node
@@ -127,7 +99,7 @@ func newOp(operation, name string, keys []string, args ...any) *op {
 
 // isUpkeep is as for redisnode.ForUpkeep. A survey is, so that none holds up a release in its lane.
 func (o *op) isUpkeep() bool {
-	return o.removes || o.args[0] == "prepare" || o.args[0] == "accept" || o.args[0] == "survey"
+	return o.removes || slices.Contains([]any{"prepare", "accept", "reinstate", "survey"}, o.args[0])
 }
 
 // surveyOp asks for the node's highest token, after raising it to this one.
@@ -140,12 +112,14 @@ type answer struct {
 	err      error
 	standing *standing // may be nil in the answer to a release
 	epoch    int64
+	recovery time.Duration // what is left of it
+	evicting bool
 }
 
 func (a answer) flag() bool { return a.value == int64(1) }
 
 const (
-	headerLength = 3
+	headerLength = 4
 
 	// checkStanding, in place of a standing, has the node make sure that its data is its own.
 	checkStanding = "?"
@@ -219,7 +193,8 @@ func (n *node) readHeader(call *redisnode.Call) (answer, error) {
 	if !current.voting {
 		wake(n.store.forgetful)
 	}
-	return answer{node: n.index, standing: current, epoch: epoch}, nil
+	evicting := call.Reply[3] == int64(1) && !n.store.evictionAllowed
+	return answer{node: n.index, standing: current, epoch: epoch, recovery: n.noteRecovery(current), evicting: evicting}, nil
 }
 
 func raise(value *atomic.Int64, to int64) {

@@ -40,6 +40,9 @@ type poll struct {
 	// vote that a node has forgotten never adds up with those that the refill missed.
 	epoch int64
 
+	// An election takes no answer from a node that abstains.
+	election bool
+
 	answers []answer // those that count, in order of arrival
 	failed  []answer
 	heard   uint32 // a bit for each node
@@ -79,6 +82,8 @@ func (p *poll) take(a answer) {
 		a.err = errNewEpoch
 	case slices.ContainsFunc(p.answers, func(b answer) bool { return a.standing.sameServer(b.standing) }):
 		a.err = errTwice
+	case p.election:
+		a.err = a.abstention()
 	}
 	if a.err != nil {
 		p.failed = append(p.failed, a)
@@ -203,6 +208,8 @@ func (s *store) consult(ctx context.Context, patience time.Duration, send func(*
 		case inTime && p.met(errNewEpoch) && !decided(p):
 		case p.quorate():
 			return p, nil
+		case p.recovery() != nil:
+			return nil, p.recovery()
 		case !inTime || !p.met(errForgetful) || !s.sleep(ctx, pause):
 			return nil, p.outage(ctx)
 		}

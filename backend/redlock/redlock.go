@@ -3,9 +3,9 @@
 //
 // There are no semaphores, and waiters are served in arrival order only as a
 // rule. Every client has to list the same nodes. A node that restarts has no vote
-// until a client has refilled it from the others, so a lock is lost only if a
-// majority forgets at once, a key is evicted or deleted, or a node's clock jumps
-// ahead. Clients' clocks play no part.
+// until a client has refilled it from the others, and if a majority has restarted
+// or evicts keys, nothing new is granted for 15 s. Two clients can hold a lock if its
+// keys are deleted or a node's clock jumps ahead. Clients' clocks play no part.
 //
 // Importing the package registers the URL scheme redlock.
 // docs/backends/redlock.md has its parameters.
@@ -30,8 +30,9 @@ const (
 )
 
 type config struct {
-	prefix      string
-	nodeTimeout time.Duration
+	prefix          string
+	nodeTimeout     time.Duration
+	evictionAllowed bool
 }
 
 // Option configures the backend.
@@ -45,6 +46,10 @@ func WithPrefix(prefix string) Option { return func(c *config) { c.prefix = pref
 // 1 ms to 1 s. Set it above the round trip to the farthest node. It never makes
 // an outage of a slow majority, which has three seconds.
 func WithNodeTimeout(d time.Duration) Option { return func(c *config) { c.nodeTimeout = d } }
+
+// WithEvictionAllowed lets a node vote even while it evicts keys. If the nodes evict
+// a lock, two clients can hold that until the first one's next renewal.
+func WithEvictionAllowed() Option { return func(c *config) { c.evictionAllowed = true } }
 
 // New returns a backend on 3 to 15 independent nodes, each a server or a cluster.
 // The clients stay the caller's to close. dibs applies its own timeouts and

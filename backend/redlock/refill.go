@@ -66,7 +66,7 @@ func (s *store) takeCensus() census {
 		return c
 	}
 	p := s.survey().wait(s.ctx, s.nodeTimeout, never)
-	if c := count(p); c.Complete() {
+	if c := count(p); !c.mayMissLeases() {
 		return c
 	}
 	// A poll that is over may be dropped from the lanes, so this takes a new one.
@@ -79,6 +79,12 @@ func (c census) forgetful() []answer {
 
 func (c census) has(a answer) bool {
 	return slices.ContainsFunc(c.members, func(b answer) bool { return b.standing.incarnation == a.standing.incarnation })
+}
+
+// mayMissLeases is true if a majority could have granted a lease that no member remembers.
+func (c census) mayMissLeases() bool {
+	sure := slices.DeleteFunc(slices.Clone(c.members), func(a answer) bool { return !a.remembers() })
+	return !quorum.Census{Nodes: c.Nodes, Intact: len(sure)}.Complete()
 }
 
 func (c census) blank() bool {
@@ -108,12 +114,8 @@ func (s *store) refill() error {
 	if err := s.refusal(); err != nil || before.Forgetful == 0 {
 		return err
 	}
-	// A client may have stopped halfway through admitting several nodes.
-	for _, a := range before.members {
-		left := slices.DeleteFunc(before.forgetful(), func(b answer) bool { return !slices.Contains(a.standing.peers, b.standing.incarnation) })
-		if len(left) > 0 {
-			return s.admit(left, a.standing.floor, a.standing.peers)
-		}
+	if resumed, err := s.resumeAdmission(before); resumed {
+		return err
 	}
 	if err := before.obstacle(); err != nil {
 		return err
@@ -128,6 +130,9 @@ func (s *store) refill() error {
 	epoch := max(s.epoch.Load()+1, s.clock())
 	raise(&s.epoch, epoch)
 	c := s.takeCensus()
+	if resumed, err := s.resumeAdmission(c); resumed {
+		return err
+	}
 	targets := slices.DeleteFunc(c.forgetful(), func(a answer) bool { return !before.has(a) })
 	if err := c.obstacle(); err != nil || len(targets) == 0 {
 		return err
@@ -147,7 +152,22 @@ func (s *store) refill() error {
 	for _, a := range targets {
 		peers = append(peers, a.standing.incarnation)
 	}
-	return s.admit(targets, c.top(), peers)
+	newSet := c.blank() && !slices.ContainsFunc(c.members, func(a answer) bool { return s.nodes[a.node].forgot(a.standing) })
+	if newSet {
+		peers = append(peers, founderMark)
+	}
+	return s.admit(targets, c.top(), peers, !newSet && c.mayMissLeases())
+}
+
+// resumeAdmission finishes the work of a client that is halfway through admitting several nodes.
+func (s *store) resumeAdmission(c census) (resumed bool, _ error) {
+	for _, a := range c.members {
+		left := slices.DeleteFunc(c.forgetful(), func(b answer) bool { return !slices.Contains(a.standing.peers, b.standing.incarnation) })
+		if len(left) > 0 {
+			return true, s.admit(left, a.standing.floor, a.standing.peers, !a.standing.founder && c.mayMissLeases())
+		}
+	}
+	return false, nil
 }
 
 func (s *store) reserve(target answer) error {
@@ -158,9 +178,9 @@ func (s *store) reserve(target answer) error {
 	return err
 }
 
-func (s *store) admit(targets []answer, floor int64, peers []string) (failures error) {
+func (s *store) admit(targets []answer, floor int64, peers []string, incomplete bool) (failures error) {
 	for _, a := range targets {
-		_, err := s.nodes[a.node].run(newOp("admit", "", nil, a.standing.incarnation, floor, strings.Join(peers, ",")))
+		_, err := s.nodes[a.node].run(newOp("admit", "", nil, a.standing.incarnation, floor, strings.Join(peers, ","), incomplete))
 		failures = errors.Join(failures, err)
 	}
 	s.listener.WakeAll() // the nodes have lost their places

@@ -36,6 +36,7 @@ type store struct {
 	duplicate atomic.Pointer[error]
 
 	forgetful     chan struct{} // a node needs refilling
+	announcedEnd  atomic.Int64  // the store's age when the recovery that the client knows of ends
 	refilling     atomic.Bool
 	refillFailure atomic.Pointer[string]
 

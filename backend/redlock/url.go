@@ -76,6 +76,13 @@ func takeConfig(u *storeurl.URL) (c config, err error) {
 	if c.prefix, err = redisnode.TakePrefix(u); err != nil {
 		return c, err
 	}
+	if _, given := u.Take("recovery"); given {
+		return c, driver.Invalidf("Redlock takes no URL parameter recovery: a node that restarts is refilled from the others, and only after a majority has restarted do locks wait, always for %v", recoveryTime)
+	}
+	eviction, given := u.Take("eviction")
+	if c.evictionAllowed = given; given && eviction != "allow" {
+		return c, driver.Invalidf("the URL parameter eviction must be allow, or be left out so that a node has no vote while it evicts")
+	}
 	if text, given := u.Take("node_timeout"); given {
 		if c.nodeTimeout, err = time.ParseDuration(text); err != nil {
 			return c, driver.Invalidf("the URL parameter node_timeout must be a duration with its unit, such as 50ms, not %q", text)

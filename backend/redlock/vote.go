@@ -2,6 +2,7 @@ package redlock
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"strings"
 	"time"
@@ -23,6 +24,9 @@ const (
 
 	firstBackoff = 4 * time.Millisecond
 )
+
+// bucket is where the nodes count a name's tokens.
+func (s *store) bucket(name string) int { return int(s.keys.Slot(name) % tokenBuckets) }
 
 // vote reads a node's answer to a claim. prior is at least every earlier token of
 // the name that the node has seen, and kept says that the claim had its vote already.
@@ -57,6 +61,14 @@ func (s *store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 	}
 	try := &attempt{ctx: ctx}
 	p, token, err := s.elect(try, req, c)
+	recovery, recovers := errors.AsType[*driver.RecoveryError](err)
+	if recovers {
+		s.undo(req, c, nil)
+		if !req.Wait {
+			s.untrack(req)
+		}
+		return driver.Reply{Recovery: recovery.Left}, nil
+	}
 	if err != nil && try.drop() {
 		if c.sentTo.Load() == 0 {
 			s.untrack(req) // no Release will follow
@@ -109,8 +121,9 @@ func (s *store) elect(try *attempt, req driver.Request, c *claim) (*poll, int64,
 			raise(&s.lastToken, now)
 			token = s.lastToken.Add(1)
 		}
-		o := newOp("vote", req.Name, c.keys, req.ID, req.TTL.Milliseconds(), token, int(s.keys.Slot(req.Name)%tokenBuckets), now/1000, c.ticket, redisnode.Terms(req))
+		o := newOp("vote", req.Name, c.keys, req.ID, req.TTL.Milliseconds(), token, s.bucket(req.Name), now/1000, c.ticket, redisnode.Terms(req), s.evictionAllowed)
 		o.claim, o.attempt, o.token = c, try, token
+		p.election = true
 		p.broadcast(o)
 	}
 	for round := 1; ; round++ {
@@ -237,15 +250,28 @@ func (s *store) Release(ctx context.Context, req driver.Request) (missing bool, 
 	return p.tally(answer.flag).Lost(), nil
 }
 
+// Break needs a majority that does not abstain, or the holder would put its lease back.
 func (s *store) Break(ctx context.Context, name, id string) (bool, error) {
-	if err := s.greet(ctx); err != nil {
-		return false, err
+	_, err := s.consult(ctx, s.nodeTimeout, func(p *poll) {
+		p.election = true
+		p.broadcast(surveyOp(0))
+	}, (*poll).quorate)
+	if err != nil {
+		return false, redisnode.NotSent(err)
 	}
 	o := newOp("evict", name, s.keys.AppendLockKeys(nil, name), id)
 	p := s.newPoll(time.Now().Add(driver.CallTimeout), anyEpoch).broadcast(o).wait(ctx, s.patience(), never)
 	if !p.quorate() {
 		return false, p.outage(ctx)
 	}
-	found := p.tally(answer.flag)
-	return found.Yes > 0 && !found.Lost(), nil
+	found := quorum.Tally{Nodes: len(s.nodes)}
+	for _, a := range p.answers {
+		if a.flag() || a.remembers() {
+			found = found.With(a.flag())
+		}
+	}
+	if found.Yes == 0 && !found.Lost() { // a node whose reply was lost may have had it
+		return false, p.outage(ctx)
+	}
+	return !found.Lost(), nil
 }

@@ -3,11 +3,11 @@
 local on_claims, on_records
 
 local function run(operation, first, last)
-  if operation == 'survey' or operation == 'reserve' or operation == 'admit' then
+  if operation == 'survey' or operation == 'reserve' or operation == 'admit' or operation == 'recover' then
     return node_operations()[operation](unpack(ARGV, first, last))
   end
   lock, queue, claims, k = KEYS[k], KEYS[k + 1], KEYS[k + 2], k + 3
-  if operation == 'vote' and not voting then
+  if operation == 'vote' and (not voting or recovering() or evicting and ARGV[last] ~= '1') then
     return 0
   end
   local ok, reply = pcall(shortcut, operation, first, lock, queue)
@@ -22,7 +22,7 @@ local function run(operation, first, last)
   return on_records[operation](queue, claims, unpack(ARGV, first, last))
 end
 
-replies[1], replies[2], replies[3] = micros, standing, epoch
+replies[1], replies[2], replies[3], replies[4] = micros, standing, epoch, evicting and 1 or 0
 while ARGV[a + 1] do
   local last = a + 1 + ARGV[a + 1]
   local ok, reply = pcall(run, ARGV[a], a + 2, last)

@@ -252,6 +252,22 @@ local function claim_operations()
     return 1
   end
 
+  -- Takes a holder's own word for its lease, if the node may have forgotten that. An
+  -- exclusive holder displaces an earlier one. Returns 1 if the claim has the node's vote.
+  function operations.reinstate(id, ttl, token, bucket, age, terms)
+    look()
+    if mode ~= 'disputed' and holds(id) then
+      return 1
+    end
+    local displaces = mode == 'exclusive' and tonumber(match(value, '^dibs1 %x+ (%d+)')) < tonumber(token)
+    if not (voting and (recovering() or evicting) and (admits(terms) or displaces)) or has_tombstone(id) then
+      return 0
+    end
+    hold(id, ttl, token, format('%.0f', now - age), terms)
+    count_token(bucket, token)
+    return 1
+  end
+
   -- Tells a node that is being refilled of a claim that may be valid. Claims that
   -- conflict are all kept, and the node votes for none until they are gone.
   function operations.copy(incarnation, id, ttl, token, age, terms)

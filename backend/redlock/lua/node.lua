@@ -3,11 +3,11 @@
 local match, format = string.match, string.format
 local LATEST_ARRIVAL = 900000 -- milliseconds; TCP gives up on a request by then
 local MAX_TTL = 86400000
+local RECOVERY = 15000
 
 local time = call('TIME')
 local micros = time[1] * 1000000 + time[2]
 local now = math.floor(micros / 1000)
-local now_text = format('%.0f', now)
 
 -- A call that the client gave up on must not take effect after a later one.
 local failures, fence = tonumber(ARGV[3]), tonumber(call('GET', KEYS[2])) or 0
@@ -17,7 +17,7 @@ elseif failures > fence then
   redis.pcall('SET', KEYS[2], ARGV[3], 'PX', LATEST_ARRIVAL)
 end
 
-local fields = call('HMGET', KEYS[1], 'standing', 'epoch', 'top')
+local fields = call('HMGET', KEYS[1], 'standing', 'epoch', 'top', 'evicted', 'replicated')
 local standing, epoch = fields[1], tonumber(fields[2]) or 0
 top = tonumber(fields[3]) or 0
 
@@ -26,19 +26,66 @@ local function put(field, text)
   call('HSET', KEYS[1], field, text)
 end
 
--- A standing is "dibs1 STATE INCARNATION SINCE RUN_ID FLOOR PEERS".
-local function stand(state, incarnation, run, floor, peers)
-  standing = table.concat({'dibs1', state, incarnation, now_text, run, floor, peers}, ' ')
+-- A standing is "dibs1 STATE INCARNATION SINCE RUN_ID FLOOR PEERS". During a recovery PEERS
+-- ends in ",until:" and a time, which earlier releases pass over.
+local function stand(state, incarnation, run, floor, peers, since)
+  standing = table.concat({'dibs1', state, incarnation, format('%.0f', since or now), run, floor, peers}, ' ')
   put('standing', standing)
+end
+
+local function recovery_from(since)
+  return since + RECOVERY > now and format(',until:%.0f', since + RECOVERY) or ''
 end
 
 local function parse_standing()
   return match(standing or '', '^dibs1 (%l+) (%x+) (%d+) (%S+) (%d+)')
 end
 
+local sections = {}
+
+-- Returns a field of INFO, or nothing where that is denied.
+local function info(section, field)
+  sections[section] = sections[section] or redis.pcall('INFO', section)
+  return type(sections[section]) == 'string' and match(sections[section], '\n' .. field .. ':([^\r]+)')
+end
+
 local function run_id()
-  local info = redis.pcall('INFO', 'server')
-  return type(info) == 'string' and match(info, 'run_id:(%x+)')
+  return info('server', 'run_id')
+end
+
+-- A server that was never a replica has forgotten nothing since it started.
+local function forgot_at()
+  local uptime = info('replication', 'second_repl_offset') == '-1' and tonumber(info('server', 'uptime_in_seconds') or '')
+  return now - 1000 * math.max((uptime or 0) - 1, 0)
+end
+
+-- The field "replicated" reaches a replica with the standing, and has each vote there check the run_id.
+local function note_replicas()
+  local replicated = (info('replication', 'connected_slaves') or '0') ~= '0'
+  if replicated and not fields[5] then
+    put('replicated', '1')
+  elseif fields[5] and not replicated then
+    call('HDEL', KEYS[1], 'replicated')
+  end
+end
+
+-- Returns whether the server has evicted a key within the recovery time. The field "evicted"
+-- is there while it can evict: its count of such keys, then the end of that time if it is ahead.
+local function note_evictions()
+  local noted, deadline = match(fields[4] or '', '^(%d+) ?(%d*)')
+  local can_evict = info('memory', 'maxmemory') ~= '0' and (info('memory', 'maxmemory_policy') or 'noeviction') ~= 'noeviction'
+  if not noted and not can_evict then
+    return false
+  end
+  local count = info('stats', 'evicted_keys') or noted or '0'
+  deadline = count ~= noted and count ~= '0' and now + RECOVERY or tonumber(deadline or '') or 0
+  local note = deadline > now and format('%s %.0f', count, deadline) or count
+  if deadline <= now and info('memory', 'maxmemory') and not can_evict then
+    call('HDEL', KEYS[1], 'evicted')
+  elseif note ~= fields[4] then
+    put('evicted', note)
+  end
+  return deadline > now
 end
 
 -- A server can have the script and yet another's data: a former primary that was
@@ -48,18 +95,24 @@ local function written_elsewhere()
   return last_run ~= '-' and (run_id() or last_run) ~= last_run
 end
 
+local evicting = false
+
 if ARGV[4] ~= '' and ARGV[4] ~= '?' then
   standing, epoch = ARGV[4], tonumber(ARGV[2])
 elseif standing and sub(standing, 1, 6) ~= 'dibs1 ' then
-  return {micros, standing, epoch}
+  return {micros, standing, epoch, 0}
 else
-  if not standing or ARGV[#ARGV] == 'uncached' or ARGV[4] == '?' and written_elsewhere() then
+  if not standing or ARGV[#ARGV] == 'uncached' or (ARGV[4] == '?' or fields[5]) and written_elsewhere() then
     -- Its data may come from a snapshot, or from a replica that lagged.
     local run = run_id()
     local state, _, _, last_run, floor = parse_standing()
     if not run or run ~= last_run then
       local incarnation = sub(redis.sha1hex(KEYS[2] .. time[1] .. time[2]), 1, 16)
-      stand((state or 'blank') == 'blank' and 'blank' or 'stale', incarnation, run or '-', floor or '0', '-')
+      if (state or 'blank') == 'blank' then
+        stand('blank', incarnation, run or '-', floor or '0', '-')
+      else
+        stand('stale', incarnation, run or '-', floor, '-', forgot_at())
+      end
     end
   elseif sub(standing, 7, 12) ~= 'voting' then
     local _, incarnation, since, run, floor = parse_standing()
@@ -67,12 +120,27 @@ else
       stand('voting', incarnation, run, floor, '-')
     end
   end
+  local settled, deadline = match(standing, '^(.*),until:(%d+)$')
+  if settled and tonumber(deadline) <= now then
+    standing = settled
+    put('standing', standing)
+  end
+  if ARGV[4] == '?' and info('server', 'run_id') then
+    note_replicas()
+  end
+  if ARGV[4] == '?' or fields[4] or not fields[1] then
+    evicting = note_evictions()
+  end
   if tonumber(ARGV[2]) > epoch then
     epoch = tonumber(ARGV[2])
     put('epoch', ARGV[2])
   end
 end
 local voting = sub(standing, 7, 12) == 'voting'
+
+local function recovering()
+  return string.find(standing, ',until:', 1, true)
+end
 
 local function awaits_refill(incarnation)
   return not voting and select(2, parse_standing()) == incarnation
@@ -103,12 +171,23 @@ local function node_operations()
     return 1
   end
 
-  -- Lets the node vote. No token before now exceeds floor.
-  function operations.admit(incarnation, floor, peers)
+  -- Lets the node vote, after a recovery if the refill may have missed a lease. No token
+  -- before now exceeds floor.
+  function operations.admit(incarnation, floor, peers, incomplete)
     if awaits_refill(incarnation) then
-      local _, _, _, run = parse_standing()
-      stand('voting', incarnation, run, floor, peers)
+      local _, _, since, run = parse_standing()
+      stand('voting', incarnation, run, floor, peers .. (incomplete == '1' and recovery_from(since) or ''))
       call('HDEL', KEYS[1], 'turn')
+    end
+    return 1
+  end
+
+  -- Begins the recovery that a node should have had when it was admitted.
+  function operations.recover(incarnation)
+    local _, own, since = parse_standing()
+    if voting and own == incarnation and not recovering() then
+      standing = standing .. recovery_from(since)
+      put('standing', standing)
     end
     return 1
   end

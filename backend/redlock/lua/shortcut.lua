@@ -9,9 +9,10 @@
 --   the number of its arguments, and those; and last 'uncached' if the server did not
 --   have this script.
 -- Returns the time in microseconds (or 0), the standing (or 0 after releases alone),
---   the epoch, and for each operation its result or an error.
+--   the epoch, 1 if the node has lately evicted keys, and for each operation its result or an error.
 --
---   vote: ID, TTL, token, bucket, time, ticket (0 if it does not wait), terms. If
+--   vote: ID, TTL, token, bucket, time, ticket (0 if it does not wait), terms, 1 if
+--     eviction is allowed. Returns 0 from a node that has no vote or abstains. If
 --     granted, returns a number that no earlier token in the bucket exceeds, or -1 less
 --     that if the claim had the vote already. Otherwise {milliseconds until the obstacle
 --     expires, or -1 for a foreign one; the value of an exclusive holder, or ''}.
@@ -20,7 +21,7 @@
 --   renew: ID, TTL. Returns 1 if the claim has the node's vote.
 
 local call, sub = redis.call, string.sub
-local replies, a, k = {0, 0, 0}, 5, 4 -- a and k point at the next operation
+local replies, a, k = {0, 0, 0, 0}, 5, 4 -- a and k point at the next operation
 
 -- Tokens are counted in buckets, so that clients on other names seldom get in each
 -- other's way. top is the highest of all. raised is the command that stores them.
@@ -57,11 +58,23 @@ local function shortcut(operation, at, lock, queue, fence)
   end
 end
 
+local function info_has(section, line)
+  local info = redis.pcall('INFO', section)
+  return type(info) == 'string' and string.find(info, '\n' .. line .. '\r', 1, true)
+end
+
 if ARGV[3] == '0' and ARGV[4] == '' and ARGV[#ARGV] ~= 'uncached' then
   while ARGV[a] == 'vote' or ARGV[a] == 'release' do
     if ARGV[a] == 'vote' and not top then
-      local fields = call('HMGET', KEYS[1], 'standing', 'epoch', 'top')
-      if fields[2] ~= ARGV[2] or sub(fields[1] or '', 1, 13) ~= 'dibs1 voting ' then
+      local fields = call('HMGET', KEYS[1], 'standing', 'epoch', 'top', 'evicted', 'replicated')
+      if fields[2] ~= ARGV[2] or sub(fields[1] or '', 1, 13) ~= 'dibs1 voting ' or string.find(fields[1], ',until:', 1, true) then
+        break
+      end
+      -- Only a node that can evict, or that has a replica, pays for these.
+      if fields[4] and not info_has('stats', 'evicted_keys:' .. fields[4]) then
+        break
+      end
+      if fields[5] and not info_has('server', 'run_id:' .. string.match(fields[1], '^%S+ %S+ %S+ %S+ (%S+)')) then
         break
       end
       replies[2], replies[3], top = fields[1], tonumber(fields[2]), tonumber(fields[3]) or 0
