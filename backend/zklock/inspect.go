@@ -158,7 +158,7 @@ func (s *store) Break(ctx context.Context, name, id string) (bool, error) {
 			return resent, nil
 		}
 		err = conn.Delete(lock+"/"+q[i].Name, -1)
-		resent = zksession.Interrupted(err)
-		return err == nil, ignore(err, zk.ErrNoNode)
+		resent = resent || zksession.Interrupted(err)
+		return err == nil || resent, ignore(err, zk.ErrNoNode)
 	})
 }

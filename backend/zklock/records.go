@@ -143,13 +143,17 @@ func (s *store) Forget(ctx context.Context, name string) (bool, error) {
 		return false, err
 	}
 	defer s.giveBack(conn)
+	var record *zknode.Record // read once: after a lost reply, a later run's may be in its place
 	return callOn(ctx, s, conn, conn.records, func(ctx context.Context) (bool, error) {
 		if err := conn.catchUp(); err != nil {
 			return false, err
 		}
-		record, live, err := s.readRecord(ctx, conn, name)
-		if !live {
-			return false, err
+		if record == nil {
+			stored, live, err := s.readRecord(ctx, conn, name)
+			if !live {
+				return false, err
+			}
+			record = stored
 		}
 		bucket, _ := zknode.RecordNode(name)
 		removal, err := conn.removalOf(s.bucketPath(bucket), *record)

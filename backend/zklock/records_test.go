@@ -3,10 +3,12 @@ package zklock_test
 import (
 	"context"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/dibs/dibs"
+	"github.com/dibs/dibs/backend/zklock"
 	"github.com/dibs/dibs/backend/zklock/internal/zknode"
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/testkit/rig"
@@ -68,4 +70,52 @@ func TestTheMarkerOfARecordDeletedByHandDoesNotExpireItsSuccessor(t *testing.T) 
 	until(t, "a later record has been swept", func() bool { return len(operator.children(later)) == 0 })
 	must(t, c.Close())
 	wantOnce(t, client(t, addr, root), "k", time.Hour, "third", "new")
+}
+
+func TestAForgetWhoseReplyIsLostSparesALaterRecord(t *testing.T) {
+	addr, root := setUp(t)
+	direct := client(t, addr, root)
+	for _, runsAgain := range []bool{false, true} {
+		key := strconv.FormatBool(runsAgain)
+		wantOnce(t, direct, key, time.Hour, "first", "first")
+		bucket, node := recordPath(root, key)
+		proxy, redial := rig.NewProxy(t, addr), make(chan struct{})
+		var dials atomic.Int32
+		store := attach(t, zklock.New([]string{addr}, root, via(func(string) string {
+			if dials.Add(1) > 1 {
+				<-redial
+			}
+			return proxy.Addr
+		})))
+		// Only the deletion has the record's path right before a version of -1.
+		lost := proxy.LoseReply(node[len(bucket):] + "\xff\xff\xff\xff")
+		reportsFalse := make(chan bool, 1)
+		go func() {
+			found, err := store.Forget(t.Context(), driver.OnceName(key))
+			reportsFalse <- !found && err == nil
+		}()
+		receive(t, lost)
+		if runsAgain {
+			wantOnce(t, direct, key, time.Hour, "second", "second")
+		}
+		close(redial)
+		if receive(t, reportsFalse) {
+			t.Error("Forget removed the record, and reports false")
+		}
+		if runsAgain {
+			wantOnce(t, direct, key, time.Hour, "third", "second")
+		}
+	}
+}
+
+func TestABreakWhoseReplyIsLostReportsTrue(t *testing.T) {
+	addr, root := setUp(t)
+	holder, req := attach(t, zklock.New([]string{addr}, root)), request("n", driver.Exclusive, 0)
+	holder.ask(req, true)
+	proxy := rig.NewProxy(t, addr)
+	lost := proxy.LoseReply(req.ID)
+	if broken, err := attach(t, zklock.New([]string{proxy.Addr}, root)).Break(t.Context(), "n", req.ID); !broken && err == nil {
+		t.Error("Break removed the holder, and reports false")
+	}
+	receive(t, lost)
 }

@@ -25,10 +25,11 @@ func (deaf) WakeAll()    {}
 func TestG6_OnlyActivityThatTheLeaderMustHavePolledCounts(t *testing.T) {
 	at := func(seconds int) time.Time { return time.Unix(int64(seconds), 0) }
 	var log activityLog
-	for _, a := range [][2]int{{5, 6}, {10, 11}, {15, 30}} {
+	for _, a := range [][2]int{{5, 6}, {10, 11}, {16, 17}, {21, 35}, {45, 46}} {
 		log = log.add(activity{at(a[0]), at(a[1])})
 	}
-	for write, want := range map[int]int{1: 0, 15: 0, 16: 5, 21: 10, 39: 10, 40: 15} {
+	// The leader's messages stall from 21 to 35, and its polls with them.
+	for write, want := range map[int]int{1: 0, 16: 0, 17: 5, 34: 5, 35: 10, 45: 10, 46: 21} {
 		if got := log.reported(at(0), at(write), 40*time.Second); !got.Equal(at(want)) {
 			t.Errorf("a write at %d vouches for %d, want %d", write, got.Unix(), want)
 		}

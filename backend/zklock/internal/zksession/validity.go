@@ -9,13 +9,14 @@ import (
 
 // Only the leader expires sessions, and a write that a follower forwards does not
 // count there as activity. The leader learns of activity by polling its followers
-// twice a tick, and a timeout is at least two ticks. So a write that commits proves
-// only this: what the follower had seen a quarter of the timeout earlier has
-// reached the leader, over the same ordered link. Probes supply such activity.
-// They go through the leader too: a follower answers reads while no poll reaches it.
+// twice a tick, and a timeout is at least two ticks. Probes, which go through the
+// leader, supply both the activity and the proof. One that is sent a quarter of the
+// timeout after another was answered has a poll ahead of its own answer, on the same
+// ordered link. The follower's reply to that poll is ahead of any later write, so if
+// such a write commits, the leader has heard of the earlier probe.
 const (
 	reportsPerTimeout = 4
-	probesPerTimeout  = 8
+	probesPerTimeout  = 16
 )
 
 // ErrExpired says that the session which made a node is over, or was given up.
@@ -36,9 +37,15 @@ func (log activityLog) add(a activity) activityLog {
 // reported returns a time at or after which the leader has heard of the session,
 // given that a write sent at write has committed. The handshake went to the leader.
 func (log activityLog) reported(handshake, write time.Time, timeout time.Duration) time.Time {
+	var polled time.Time // when the last probe that was answered before the write was sent
+	for _, a := range log {
+		if !a.answered.After(write) {
+			polled = a.sent
+		}
+	}
 	heard := handshake
 	for _, a := range log {
-		if write.Sub(a.answered) >= timeout/reportsPerTimeout {
+		if polled.Sub(a.answered) >= timeout/reportsPerTimeout {
 			heard = a.sent
 		}
 	}
