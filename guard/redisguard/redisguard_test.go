@@ -181,6 +181,36 @@ func errorsComeBack(t *testing.T, rdb redis.UniversalClient) {
 	}
 }
 
+func TestG7_AStampThatIsEvictedOrForgottenAdmitsNoLostUpdate(t *testing.T) {
+	t.Parallel()
+	server := redisrig.Start(t, "--maxmemory-policy", "volatile-lru")
+	rdb := connect(t, server.Addr)
+	evict := func() {
+		server.Must("CONFIG", "SET", "maxmemory", "1")
+		server.Must("DBSIZE")
+		server.Must("CONFIG", "SET", "maxmemory", "0")
+	}
+	commit := func(fence redisguard.Fence) error {
+		return redisguard.Commit(t.Context(), rdb, set(t, "k", "v"), fence)
+	}
+	earlier, later := stamp(t, rdb, "k", 1), stamp(t, rdb, "k", 2)
+	evict() // only keys that expire
+	wantErr(t, commit(earlier), redisguard.ErrStale)
+	wantErr(t, commit(later), nil)
+
+	server.Must("SAVE")
+	latest := stamp(t, rdb, "k", 3)
+	server.Restart()
+	wantErr(t, commit(latest), redisguard.ErrStale)
+
+	server.Must("CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
+	wantErr(t, redisguard.Commit(t.Context(), rdb, func(write redis.Pipeliner) error {
+		evict() // between the check and the commit
+		return set(t, "k", "v")(write)
+	}, later), redisguard.ErrStale)
+	wantValue(t, rdb, "k", "")
+}
+
 func TestALostReplyDoesNotWriteTwice(t *testing.T) {
 	t.Parallel()
 	proxy := rig.NewProxy(t, redisrig.Start(t).Addr)
