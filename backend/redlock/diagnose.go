@@ -47,6 +47,10 @@ func (s *store) Diagnose(ctx context.Context) []driver.Finding {
 	findings := []driver.Finding{s.checkNodes(trouble), s.checkDuplicates(len(p.answers)), s.checkRoles(roles)}
 	for i, n := range s.nodes {
 		for _, f := range own[i] {
+			if risk := s.risk(f.Check); risk != "" && f.Verdict == driver.Warning {
+				setting, _, _ := strings.Cut(f.Detail, ": ")
+				f.Detail = setting + ": " + risk
+			}
 			if f.Verdict == driver.Failed && findings[0].Verdict != driver.Failed {
 				f.Verdict = driver.Warning // the others make a majority
 			}
@@ -55,6 +59,21 @@ func (s *store) Diagnose(ctx context.Context) []driver.Finding {
 		}
 	}
 	return findings
+}
+
+// risk is what a warning about one node means for the set, where that differs from a server alone.
+func (s *store) risk(check string) string {
+	switch {
+	case check == "eviction" && s.evictionAllowed:
+		return "full nodes can drop a held lock or a Once record, and grant it again"
+	case check == "eviction":
+		return "a full node has no vote, and full nodes can drop a Once record for good"
+	case check == "persistence":
+		return fmt.Sprintf("if a majority restarts together, new locks wait %v and Once records can be lost", recoveryTime)
+	case check == "replication":
+		return fmt.Sprintf("if a majority fails over together, new locks wait %v and Once records can be lost", recoveryTime)
+	}
+	return ""
 }
 
 func (s *store) checkNodes(trouble []error) driver.Finding {
@@ -77,7 +96,7 @@ func (s *store) checkNodes(trouble []error) driver.Finding {
 		parts = append(parts, *why)
 	}
 	f.Detail += "; " + strings.Join(parts, "; ")
-	f.Cure = "bring every node back as a primary; one that has lost its data is refilled from the others"
+	f.Cure = "bring every node back as a primary; one that has lost its data is refilled from the others, and one that recovers needs only time"
 	return f
 }
 

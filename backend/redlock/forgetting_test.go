@@ -99,6 +99,19 @@ func TestG13_NodesThatForgetTogetherGrantNothingNew(t *testing.T) {
 	}
 }
 
+func TestNodesThatSyncEveryWriteNeedNoRecovery(t *testing.T) {
+	t.Parallel()
+	for fsync, recovers := range map[string]bool{"always": false, "everysec": true} {
+		s := startSet(t, 3, "--appendonly", "yes", "--appendfsync", fsync)
+		s.must(s.found().Close())
+		crash(s.servers...)
+		store, client := s.driver(s.addrs()...)
+		if reply := s.firstReply(store, client.attempt("n", driver.Exclusive)); reply.Granted == recovers {
+			t.Errorf("under appendfsync %s it gave %+v", fsync, reply)
+		}
+	}
+}
+
 func TestG13_HoldersPutTheirLeasesBackWhenAllNodesRestartEmpty(t *testing.T) {
 	t.Parallel()
 	s := startSet(t, 3)

@@ -82,6 +82,9 @@ func TestWhatIsWrittenMatchesFormat1(t *testing.T) {
 			want, read = c[2], func() string { return fmt.Sprintf("%.0f", admin.ZScore(ctx, c[1], c[3]).Val()) }
 		case "HSET":
 			want = strings.Replace(c[3], " 5000000000000000 ", " 0 ", 1) // new nodes have no floor
+			if c[2] == "standing" {
+				want += ",new"
+			}
 		}
 		s.until(fmt.Sprintf("%q holds the like of %q", c[1], want), func() bool { return shape(read()) == shape(want) })
 	}

@@ -81,6 +81,7 @@ func TestDiagnoseFindsNodesThatAreDownDuplicatesOrReplicas(t *testing.T) {
 	s.wantFinding(findings, "primaries", driver.OK, "")
 	for _, addr := range addrs[:3] {
 		s.wantFinding(findings, "clock", driver.OK, addr)
+		s.wantFinding(findings, "persistence", driver.Warning, addr+": there is no append-only file: if a majority restarts together")
 	}
 
 	dead := rig.Addr(rig.FreePort(t))

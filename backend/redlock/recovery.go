@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dibs/dibs/backend/redlock/internal/quorum"
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/store/redisnode"
 )
@@ -33,6 +34,35 @@ func (a answer) abstention() error {
 
 // remembers is true of a node that still knows every vote that it gave.
 func (a answer) remembers() bool { return a.standing.voting && a.abstention() == nil }
+
+// needsRecovery is mayMissLeases, but trusts the nodes that cannot have lost a write in their restart.
+func (s *store) needsRecovery(c census) bool {
+	if !c.mayMissLeases() {
+		return false
+	}
+	sure := quorum.Census{Nodes: c.Nodes}
+	for _, a := range c.members {
+		if a.remembers() || !a.standing.blank && a.abstention() == nil && s.nodes[a.node].durable() {
+			sure.Intact++
+		}
+	}
+	return !sure.Complete()
+}
+
+// durable is true of a server that shows that it syncs every write, and has no part in replication.
+func (n *node) durable() bool {
+	if n.cluster {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(n.store.ctx, censusPatience)
+	defer cancel()
+	settings := n.Client.ConfigGet(ctx, "*append*").Val()
+	if settings["appendonly"] != "yes" || settings["appendfsync"] != "always" || settings["no-appendfsync-on-rewrite"] != "no" {
+		return false
+	}
+	replication := n.Client.InfoMap(ctx, "replication").Val()["Replication"]
+	return replication["second_repl_offset"] == "-1" && replication["connected_slaves"] == "0"
+}
 
 // recovery is the first of the recoveries to end, if only they keep a majority from voting.
 func (p *poll) recovery() error {

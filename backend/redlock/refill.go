@@ -156,7 +156,7 @@ func (s *store) refill() error {
 	if newSet {
 		peers = append(peers, founderMark)
 	}
-	return s.admit(targets, c.top(), peers, !newSet && c.mayMissLeases())
+	return s.admit(targets, c.top(), peers, !newSet && s.needsRecovery(c))
 }
 
 // resumeAdmission finishes the work of a client that is halfway through admitting several nodes.
@@ -164,7 +164,7 @@ func (s *store) resumeAdmission(c census) (resumed bool, _ error) {
 	for _, a := range c.members {
 		left := slices.DeleteFunc(c.forgetful(), func(b answer) bool { return !slices.Contains(a.standing.peers, b.standing.incarnation) })
 		if len(left) > 0 {
-			return true, s.admit(left, a.standing.floor, a.standing.peers, !a.standing.founder && c.mayMissLeases())
+			return true, s.admit(left, a.standing.floor, a.standing.peers, !a.standing.founder && s.needsRecovery(c))
 		}
 	}
 	return false, nil

@@ -79,9 +79,8 @@ func takeConfig(u *storeurl.URL) (c config, err error) {
 	if _, given := u.Take("recovery"); given {
 		return c, driver.Invalidf("Redlock takes no URL parameter recovery: a node that restarts is refilled from the others, and only after a majority has restarted do locks wait, always for %v", recoveryTime)
 	}
-	eviction, given := u.Take("eviction")
-	if c.evictionAllowed = given; given && eviction != "allow" {
-		return c, driver.Invalidf("the URL parameter eviction must be allow, or be left out so that a node has no vote while it evicts")
+	if c.evictionAllowed, err = redisnode.TakeEviction(u); err != nil {
+		return c, err
 	}
 	if text, given := u.Take("node_timeout"); given {
 		if c.nodeTimeout, err = time.ParseDuration(text); err != nil {

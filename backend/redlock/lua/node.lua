@@ -111,7 +111,7 @@ else
       if (state or 'blank') == 'blank' then
         stand('blank', incarnation, run or '-', floor or '0', '-')
       else
-        stand('stale', incarnation, run or '-', floor, '-', forgot_at())
+        stand('stale', incarnation, run or '-', floor, '-' .. (match(standing, ',until:%d+$') or ''), forgot_at())
       end
     end
   elseif sub(standing, 7, 12) ~= 'voting' then
