@@ -19,8 +19,7 @@ type view struct {
 	epoch uint64 // changes with the link and with the incarnation
 
 	stream      jetstream.Stream // nil if the bucket is missing
-	replicated  bool
-	onOwnServer bool // the bucket's server cannot restart while the link lasts
+	onOwnServer bool             // the bucket's server cannot restart while the link lasts
 	writable    bool
 	lookedAt    time.Time
 
@@ -49,12 +48,9 @@ func (s *store) learn(l *link, change func(*view)) (view, error) {
 	return s.known, nil
 }
 
-// failed returns err with its likely cause. Unless it is the stream's own refusal, the
-// bucket may be gone, so the next call looks again.
+// failed returns err with its likely cause. The bucket may be gone, so the next call looks again.
 func (s *store) failed(v view, err error) error {
-	if !hasCode(err, codeWrongLastMsgID) {
-		_, _ = s.learn(v.link, func(v *view) { v.lookedAt, v.checkedAt = time.Time{}, time.Time{} })
-	}
+	_, _ = s.learn(v.link, func(v *view) { v.lookedAt, v.checkedAt = time.Time{}, time.Time{} })
 	return v.explain(err)
 }
 
@@ -85,24 +81,21 @@ func (s *store) look(ctx context.Context, l *link) (view, error) {
 		return view{}, fmt.Errorf("opening the JetStream bucket: %w", err)
 	}
 	info := stream.CachedInfo()
-	if err := s.refuse(l, info.Config); err != nil {
+	if err := s.refuse(info.Config); err != nil {
 		return view{}, err
 	}
 	standsAlone := l.conn.ConnectedClusterName() == ""
 	return s.learn(l, func(v *view) {
 		v.stream, v.lookedAt = stream, began
-		v.replicated = info.Config.Replicas > 1
 		v.onOwnServer = standsAlone && info.Cluster != nil && info.Cluster.Leader == l.conn.ConnectedServerName()
 		v.writable = info.Config.MaxMsgsPerSubject >= history
 	})
 }
 
 // refuse names a setting with which the bucket loses or repeats locks.
-func (s *store) refuse(l *link, c jetstream.StreamConfig) error {
+func (s *store) refuse(c jetstream.StreamConfig) error {
 	var must string
-	switch found := versionOf(l.conn); {
-	case l.conn.IsClosed():
-		return nats.ErrConnectionClosed
+	switch {
 	case c.Storage != jetstream.FileStorage:
 		must = "be in a file, and not in memory"
 	case c.MaxAge > 0:
@@ -111,8 +104,8 @@ func (s *store) refuse(l *link, c jetstream.StreamConfig) error {
 		must = "be no mirror and have no sources"
 	case c.Retention != jetstream.LimitsPolicy || c.Discard != jetstream.DiscardNew && (c.MaxBytes > 0 || c.MaxMsgs > 0):
 		must = "not discard old messages"
-	case c.Replicas > 1 && found.isBefore(s.oldestWithReplicas):
-		must = fmt.Sprintf("have one replica on NATS %v: more need %v or later", found, s.oldestWithReplicas)
+	case c.Replicas > 1: // nothing in an answer shows that it is from a leader that was replaced
+		must = "have one replica, since a leader that is cut off goes on answering reads"
 	default:
 		return nil
 	}

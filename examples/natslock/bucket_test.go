@@ -21,7 +21,7 @@ func TestG1_AMirrorThatLagsAnswersNoRead(t *testing.T) {
 	t.Parallel()
 	url := natsrig.Start(t).URL()
 	ctx, js, locks := t.Context(), admin(t, url), client(t, url)
-	hold(t, locks, "n")
+	hold(t, locks)
 	_, err := locks.Once(ctx, "charge", time.Hour, func(context.Context) ([]byte, error) { return nil, nil })
 	must(t, err)
 
@@ -117,7 +117,7 @@ func TestLookingMakesNoBucket(t *testing.T) {
 		t.Errorf("the stream %s was made", name)
 	}
 
-	hold(t, client(t, url+"/mistyped"), "n")
+	hold(t, client(t, url+"/mistyped"))
 	if status, err := locks.Inspect(ctx, "n"); len(status.Holders) != 1 {
 		t.Errorf("once the bucket is there, it shows %+v, %v", status, err)
 	}
@@ -146,7 +146,7 @@ func TestG11_ABucketThatLosesLocksIsRefusedByName(t *testing.T) {
 func TestPermissions(t *testing.T) {
 	t.Parallel()
 	const forItsBucket = `"$JS.API.INFO", "$JS.API.*.*.KV_dibs", "$JS.API.*.*.KV_dibs.>", "$JS.API.*.*.*.KV_dibs", "$JS.API.*.*.*.KV_dibs.>", "$KV.dibs.>"`
-	const documented = `"$JS.API.INFO", "$JS.API.STREAM.*.KV_dibs", "$JS.API.STREAM.MSG.GET.KV_dibs", "$JS.API.CONSUMER.*.KV_dibs.>", "$JS.API.CONSUMER.MSG.NEXT.KV_dibs.*", "$KV.dibs.>"`
+	const documented = `"$JS.API.INFO", "$JS.API.STREAM.*.KV_dibs", "$JS.API.STREAM.MSG.GET.KV_dibs", "$JS.API.DIRECT.GET.KV_dibs.>", "$JS.API.CONSUMER.*.KV_dibs.>", "$JS.API.CONSUMER.MSG.NEXT.KV_dibs.*", "$KV.dibs.>"`
 	server := natsrig.Start(t, natsrig.Config(t, fmt.Sprintf(`authorization { users: [
 		{user: root, password: p}
 		{user: bucket, password: p, permissions: {publish: [%s], subscribe: "_INBOX.>"}}
@@ -222,4 +222,20 @@ func TestAForgetWhoseReplyIsLostSparesALaterRecord(t *testing.T) {
 	if result, _, err := runner.Recall(ctx, "key"); string(result.Value) != "second" {
 		t.Errorf("the record is %q: %v", result.Value, err)
 	}
+}
+
+func TestG11_ReplicasAreRefusedByName(t *testing.T) {
+	t.Parallel()
+	cluster, _, other := clusterWithBucket(t, 3)
+	eventually(t, "the bucket is refused", func(ctx context.Context) error {
+		locks, err := dibs.Open(ctx, cluster.Servers[other].URL())
+		if err == nil {
+			t.Fatalf("it opens, and closes with %v", locks.Close())
+		}
+		if errors.Is(err, dibs.ErrUnavailable) {
+			return err
+		}
+		wantErr(t, err, errors.ErrUnsupported, "one replica")
+		return nil
+	})
 }

@@ -40,10 +40,10 @@ func client(t testing.TB, url string) *dibs.Client {
 	return locks
 }
 
-// hold takes a lock whose renewal does not fall due in a test.
-func hold(t *testing.T, locks *dibs.Client, name string) *dibs.Lease {
+// hold takes the lock n, whose renewal does not fall due in a test.
+func hold(t *testing.T, locks *dibs.Client) *dibs.Lease {
 	t.Helper()
-	lease, err := locks.Acquire(t.Context(), name, dibs.WithTTL(time.Hour))
+	lease, err := locks.Acquire(t.Context(), "n", dibs.WithTTL(time.Hour))
 	must(t, err)
 	t.Cleanup(func() { _ = lease.Release(context.Background()) })
 	return lease
@@ -70,10 +70,10 @@ func eventually(t testing.TB, what string, try func(context.Context) error) {
 	})
 }
 
-// leaderOf returns the name of the server that has the bucket dibs, or leads its replicas.
+// leaderOf returns the name of the server that has the bucket dibs.
 func leaderOf(t testing.TB, js jetstream.JetStream) (name string) {
 	t.Helper()
-	eventually(t, "the bucket has a leader", func(ctx context.Context) error {
+	eventually(t, "the bucket has a server", func(ctx context.Context) error {
 		stream, err := js.Stream(ctx, "KV_dibs")
 		if err != nil {
 			return err
@@ -86,7 +86,7 @@ func leaderOf(t testing.TB, js jetstream.JetStream) (name string) {
 	return name
 }
 
-// clusterWithBucket returns a cluster with the bucket dibs, the server that leads it, and another.
+// clusterWithBucket returns a cluster with the bucket dibs, the server that has it, and another.
 func clusterWithBucket(t testing.TB, replicas int) (c *natsrig.Cluster, leader, other string) {
 	t.Helper()
 	c = natsrig.StartCluster(t)

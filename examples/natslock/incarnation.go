@@ -13,15 +13,18 @@ import (
 // A client cannot ask when a bucket's server started, and in a cluster need not be connected
 // to it. So the bucket has a key that is written once, and a consumer in memory that is
 // handed that key once. A restart loses the consumer's state, and the time of the delivery
-// names the incarnation. Replicas outlast a restart, and there the key's own time names it.
+// names the incarnation.
 const (
 	incarnationKey      = "incarnation"
 	incarnationConsumer = "dibs-incarnation"
+
+	// never is the consumer's AckWait. When that runs out, a server can note a new delivery time.
+	never = 100 * 365 * 24 * time.Hour
 )
 
 const (
-	// recheckAfter is how long an answer stands where a restart breaks the link or loses
-	// nothing. It is for a bucket that was deleted and made again.
+	// recheckAfter is how long an answer stands where a restart breaks the link.
+	// It is for a bucket that was deleted and made again.
 	recheckAfter = time.Second
 
 	// recheckRemoteAfter is less than any server takes to restart and join its cluster.
@@ -38,7 +41,7 @@ func (s *store) Incarnation(ctx context.Context) (name string, disconnected <-ch
 		return "", nil, err
 	}
 	stands := recheckAfter
-	if !v.onOwnServer && !v.replicated {
+	if !v.onOwnServer {
 		stands = recheckRemoteAfter
 	}
 	if v.stream == nil || time.Since(v.checkedAt) >= stands {
@@ -72,12 +75,8 @@ func (s *store) check(ctx context.Context, v view) (_ view, err error) {
 	if v, err = s.prepare(ctx, v); err != nil {
 		return view{}, err
 	}
-	ask := s.deliveredAt
-	if v.replicated {
-		ask = s.writtenAt
-	}
 	ctx, done := v.untilDenied(ctx)
-	at, err := ask(ctx, v)
+	at, err := s.deliveredAt(ctx, v)
 	if err = done(err); err != nil {
 		return view{}, fmt.Errorf("asking whether the server has restarted: %w", s.failed(v, err))
 	}
@@ -88,19 +87,6 @@ func (s *store) check(ctx context.Context, v view) (_ view, err error) {
 		}
 		v.checkedAt = began
 	})
-}
-
-// writtenAt returns the time of the key, which it writes if nobody has.
-func (s *store) writtenAt(ctx context.Context, v view) (time.Time, error) {
-	for {
-		m, err := s.last(ctx, v, incarnationKey)
-		if err != nil || len(m.value) > 0 {
-			return m.written, err
-		}
-		if _, err := s.create(ctx, v, incarnationKey, []byte{0}); err != nil && !errors.Is(err, errChanged) {
-			return time.Time{}, err
-		}
-	}
 }
 
 // deliveredAt returns when the consumer was handed the key, and sees to that if it was not.
@@ -114,13 +100,13 @@ func (s *store) deliveredAt(ctx context.Context, v view) (time.Time, error) {
 		if !missing && consumer.CachedInfo().Delivered.Last != nil {
 			return *consumer.CachedInfo().Delivered.Last, nil
 		}
-		if _, err := s.writtenAt(ctx, v); err != nil {
+		if _, err := s.create(ctx, v, incarnationKey, []byte{0}); err != nil && !errors.Is(err, errChanged) {
 			return time.Time{}, err
 		}
 		if missing {
 			consumer, err = v.stream.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
 				Durable: incarnationConsumer, Description: "Tells dibs of a restart.",
-				FilterSubject: s.subject(incarnationKey), MemoryStorage: true, MaxDeliver: 1,
+				FilterSubject: s.subject(incarnationKey), MemoryStorage: true, AckWait: never,
 			})
 			if err != nil {
 				return time.Time{}, err

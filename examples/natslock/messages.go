@@ -3,7 +3,6 @@ package natslock
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"strconv"
 	"time"
 
@@ -31,7 +30,7 @@ type message struct {
 	written  time.Time
 }
 
-// last asks the stream's leader. Mirrors and replicas would answer a bucket's own Get too.
+// last asks the stream's leader. Mirrors would answer a bucket's own Get too.
 func (s *store) last(ctx context.Context, v view, key string) (message, error) {
 	m, err := v.leader.GetLastMsg(s.streamName(), s.subject(key), nats.Context(ctx))
 	if errors.Is(err, nats.ErrMsgNotFound) {
@@ -90,22 +89,11 @@ func (s *store) purgeBefore(ctx context.Context, v view, key string, revision ui
 // publishAt stores m if its key is at that revision. The library must not send it again
 // when nobody answers, since the server that comes back may have forgotten.
 func (s *store) publishAt(ctx context.Context, v view, m *nats.Msg, revision uint64) (next uint64, _ error) {
-	for {
-		ack, err := v.js.PublishMsg(ctx, m, jetstream.WithExpectLastSequencePerSubject(revision), jetstream.WithRetryAttempts(0))
-		switch {
-		case err == nil:
-			return ack.Sequence, nil
-		case hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence):
-			return 0, errChanged
-		case hasCode(err, jetstream.JSErrCodeStreamWrongLastSequenceConstant): // another write is on its way to the replicas
-			time.Sleep(rand.N(2 * time.Millisecond))
-		default:
-			return 0, s.failed(v, err)
-		}
+	ack, err := v.js.PublishMsg(ctx, m, jetstream.WithExpectLastSequencePerSubject(revision), jetstream.WithRetryAttempts(0))
+	if errors.Is(err, jetstream.ErrKeyExists) {
+		return 0, errChanged
+	} else if err != nil {
+		return 0, s.failed(v, err)
 	}
-}
-
-func hasCode(err error, code jetstream.ErrorCode) bool {
-	refusal, ok := errors.AsType[*jetstream.APIError](err)
-	return ok && refusal.ErrorCode == code
+	return ack.Sequence, nil
 }

@@ -30,8 +30,7 @@ const clockKey = "clock"
 // store keeps each key as the last message on a subject of the bucket's stream.
 type store struct {
 	*connection
-	bucket             string
-	oldestWithReplicas serverVersion
+	bucket string
 
 	mu     sync.Mutex
 	known  view
@@ -47,7 +46,7 @@ func open(ctx context.Context, rawURL string) (caslock.Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &store{connection: c, bucket: bucket, oldestWithReplicas: oldestWithReplicas}, nil
+	return &store{connection: c, bucket: bucket}, nil
 }
 
 func (s *store) streamName() string { return "KV_" + s.bucket }
@@ -73,11 +72,7 @@ func (s *store) Get(ctx context.Context, key string) (value []byte, _ string, _ 
 	if err != nil || v.stream == nil {
 		return nil, "", err
 	}
-	read := s.last
-	if v.replicated {
-		read = s.confirmedLast
-	}
-	m, err := read(ctx, v, key)
+	m, err := s.last(ctx, v, key)
 	if err != nil || len(m.value) == 0 {
 		return nil, "", err
 	}
@@ -149,6 +144,11 @@ func (s *store) Now(ctx context.Context) (now time.Time, within time.Duration, _
 	if err != nil {
 		return now, 0, s.failed(v, err)
 	}
+	// A direct get is quicker, and here its revision shows whether a mirror's answer will do.
+	direct, err := v.stream.GetLastMsgForSubject(ctx, s.subject(clockKey))
+	if err == nil && direct.Sequence >= ack.Sequence {
+		return direct.Time, 0, nil
+	}
 	stamped, err := s.last(ctx, v, clockKey)
 	if err == nil && stamped.revision < ack.Sequence {
 		err = errors.New("the bucket's clock was read from a server that is behind")
@@ -157,14 +157,11 @@ func (s *store) Now(ctx context.Context) (now time.Time, within time.Duration, _
 }
 
 // Diagnose always warns, since only the system account can see a server's sync_interval.
-func (s *store) Diagnose(ctx context.Context) []caslock.Warning {
-	loss := "a power cut can lose the last two minutes. Holders put their locks back, but nobody does that for a ticket or a Once record: the ticket's lock is granted again, and the work runs again"
-	if v, err := s.view(ctx); err == nil && v.replicated {
-		loss = "a power cut of most replicas at once can lose the last two minutes unnoticed: two clients can then hold a lock, also a ticket's, and Once can run again"
-	}
+func (s *store) Diagnose(context.Context) []caslock.Warning {
 	return []caslock.Warning{{
-		Check:  "sync",
-		Detail: "by default NATS confirms a write before it is on disk, and a client cannot see that setting. If so, " + loss,
-		Cure:   "set sync_interval: always in each server's jetstream block, which needs NATS 2.10 or later",
+		Check: "sync",
+		Detail: "by default NATS confirms a write before it is on disk, and a client cannot see that setting. If so, a power cut can lose the last two minutes. " +
+			"Holders put their locks back, but nobody does that for a ticket or a Once record: the ticket's lock is granted again, and the work runs again",
+		Cure: "set sync_interval: always in the server's jetstream block, which needs NATS 2.10 or later",
 	}}
 }

@@ -52,7 +52,7 @@ func TestG13_ANewProcessSeesARestartThatNoHolderHasSeen(t *testing.T) {
 	holder := client(t, "nats://"+proxy.Addr+long)
 	must(t, holder.Do(t.Context(), "earlier", nothing))
 	server.Snapshot()
-	lease := hold(t, holder, "n")
+	lease := hold(t, holder)
 	proxy.BlackHole()
 	server.Forget()
 
@@ -70,7 +70,7 @@ func TestG13_TheBucketsServerForgetsBehindAnotherOfItsCluster(t *testing.T) {
 	holder, rival := client(t, url), client(t, url)
 	must(t, rival.Do(t.Context(), "n", nothing))
 	cluster.Servers[home].Snapshot()
-	lease := hold(t, holder, "n")
+	lease := hold(t, holder)
 	cluster.Servers[home].Forget()
 	wantRecovery(t, rival, "n")
 	wantBack(t, rival, lease)
@@ -80,7 +80,7 @@ func TestG13_ABucketThatIsDeletedIsRecovered(t *testing.T) {
 	t.Parallel()
 	url := natsrig.Start(t).URL()
 	holder := client(t, url+long)
-	lease := hold(t, holder, "n")
+	lease := hold(t, holder)
 	must(t, admin(t, url).DeleteKeyValue(t.Context(), "dibs"))
 	rival := client(t, url+long)
 	wantBack(t, rival, lease)
@@ -106,8 +106,19 @@ func TestALostConnectionIsNoRestart(t *testing.T) {
 	t.Parallel()
 	proxy := rig.NewProxy(t, natsrig.Start(t).Addr)
 	locks := client(t, "nats://"+proxy.Addr+long)
-	lease := hold(t, locks, "n")
+	lease := hold(t, locks)
 	proxy.DropConnections()
 	eventually(t, "a lock is granted", func(ctx context.Context) error { return locks.Do(ctx, "other", nothing) })
 	must(t, lease.Release(t.Context()))
+}
+
+func TestTheConsumersDeliveryNeverTimesOut(t *testing.T) {
+	t.Parallel()
+	url := natsrig.Start(t).URL()
+	must(t, client(t, url).Do(t.Context(), "n", nothing))
+	consumer, err := admin(t, url).Consumer(t.Context(), "KV_dibs", "dibs-incarnation")
+	must(t, err)
+	if wait := consumer.CachedInfo().Config.AckWait; wait < 10*365*24*time.Hour {
+		t.Errorf("after %v, a server that has not restarted can seem to have", wait)
+	}
 }
