@@ -3,6 +3,7 @@ package natsrig
 
 import (
 	"fmt"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -54,7 +55,11 @@ func start(t rig.T, readyPath string, flags []string) *Server {
 			if _ = response.Body.Close(); response.StatusCode != http.StatusOK {
 				return fmt.Errorf("its health is %s", response.Status)
 			}
-			return nil
+			conn, err := net.Dial("tcp", rig.Addr(port)) // it listens for clients last
+			if err != nil {
+				return err
+			}
+			return conn.Close()
 		},
 	})}
 }
