@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/dibs/dibs/internal/driver"
@@ -244,12 +245,15 @@ func (s *Store) load(ctx context.Context, key, name string) (read, error) {
 func (s *Store) draft(ctx context.Context, e *entry, at read) (*draft, error) {
 	floor := &floorRead{}
 	blank := at.Token == 0 && at.version != ""
+	var readingFloor sync.WaitGroup
 	if blank {
-		if s.floorReads.Do(floor); floor.err != nil {
-			return nil, floor.err
-		}
+		readingFloor.Go(func() { s.floorReads.Do(floor) })
 	}
 	clock, err := s.checkedClock(ctx)
+	readingFloor.Wait()
+	if floor.err != nil {
+		return nil, floor.err
+	}
 	clock.outwaited = s.outwaited(e, at.Lock, clock)
 	d := newDraft(at.Lock, clock)
 	if blank {
