@@ -38,6 +38,7 @@ func TestG11_AServerThatFillsUpIsRefusedAndItsHoldersKeepTheirLocks(t *testing.T
 					server.Must("SET", "cached"+strconv.Itoa(i), strings.Repeat("x", 100<<10), "EX", "600")
 				}
 				evictAll(server)
+				server.Must("CONFIG", "SET", "maxmemory", "4mb") // so that only the count has changed
 
 				if reply, err := idle.Acquire(t.Context(), request("n")); reply.Granted || !errors.Is(err, driver.ErrNotSent) {
 					t.Fatalf("got %+v, %v", reply, err)

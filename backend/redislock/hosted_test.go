@@ -26,13 +26,14 @@ func addUser(server *redisrig.Server, name string, rules ...string) string {
 	return "redis://" + name + ":secret@" + server.Addr
 }
 
+// leastCommands are those of docs/backends/redis.md that dibs cannot do without.
+const leastCommands = "-@all +eval +evalsha +time +get +mget +getrange +getset +set +del +exists +pexpire +pttl +scan " +
+	"+hget +hgetall +hset +hsetnx +hdel +zadd +zrem +zscore +zcount +zrange +zrangebyscore +zrevrangebyscore"
+
 func TestConformanceForAConfinedUser(t *testing.T) {
 	t.Parallel()
 	server := redisrig.Start(t)
-	// The commands that docs/backends/redis.md lists.
-	const commands = "-@all +eval +evalsha +time +get +mget +getrange +getset +set +del +exists +pexpire +pttl +scan " +
-		"+hget +hgetall +hset +hsetnx +hdel +zadd +zrem +zscore +zcount +zrange +zrangebyscore +zrevrangebyscore"
-	addUser(server, "app", append(strings.Fields(commands), "resetkeys", "~t[0-9]*", "resetchannels")...)
+	addUser(server, "app", append(strings.Fields(leastCommands), "resetkeys", "~t[0-9]*", "resetchannels")...)
 	deployment{[]*redisrig.Server{server}, func(route drivertest.Route) redis.UniversalClient {
 		return redis.NewClient(&redis.Options{Addr: route(server.Addr), Username: "app", Password: "secret"})
 	}}.conform(t, drivertest.Harness{})

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -35,8 +36,8 @@ var (
 
 	sighted = []access{fullAccess, withoutInfo, plainAccess}
 
-	// withUser starts a server with a user who may not ask INFO or CONFIG.
-	withUser = []string{"--user", "confined", "on", ">secret", "~*", "&*", "+@all", "-info", "-config"}
+	// withUser starts a server with a user who has the fewest commands, and so no INFO.
+	withUser = slices.Clip(strings.Fields("--user confined on >secret ~* " + leastCommands + " +watch +unwatch +multi +exec +cluster|slots"))
 )
 
 func (a access) String() string { return fmt.Sprintf("scripts=%t,info=%t", a.scripts, a.info) }

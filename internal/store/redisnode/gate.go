@@ -3,6 +3,7 @@ package redisnode
 import (
 	_ "embed"
 	"errors"
+	"maps"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -165,13 +166,11 @@ func (g *Gate) Reads() (reads []Command, verify func([]*redis.Cmd) error) {
 		}
 	}
 	return reads, func(replies []*redis.Cmd) error {
-		var r reading
-		var text string
+		r := reading{info: info{}}
 		for _, reply := range replies[1:] {
 			section, _ := reply.Text()
-			text += section
+			maps.Copy(r.info, parseInfo(section))
 		}
-		r.info = parseInfo(text)
 		if r.mark, _ = replies[0].Text(); r.mark == "" || !strings.Contains(v.pass, v.stamp(r)) {
 			return ErrUnchecked
 		}

@@ -145,8 +145,8 @@ func (k *markKeeper) readWithoutScript(ctx context.Context) (parts []any, _ erro
 		if err != nil {
 			return err
 		}
-		stored, _ := replies[0].Slice()
-		parts = append(stored, replies[1].Val(), replies[2].Val(), "")
+		parts, _ = replies[0].Slice()
+		parts = append(parts, replies[1].Val(), replies[2].Val(), "")
 		if err := replies[2].Err(); unanswered(err) {
 			return err
 		}
