@@ -57,7 +57,10 @@ func (p *plugin) run(ctx context.Context) (token string, _ error) {
 	}
 	req, done := &http.Request{Header: http.Header{}}, make(chan error, 1)
 	go func() {
-		_, err := p.config.WrapTransport(nowhere{}).RoundTrip(req)
+		response, err := p.config.WrapTransport(nowhere{}).RoundTrip(req)
+		if err == nil {
+			err = response.Body.Close()
+		}
 		<-p.turn
 		done <- err
 	}()
