@@ -2,6 +2,7 @@ package sqlitelock
 
 import (
 	"context"
+	"database/sql"
 	_ "embed"
 	"strings"
 	"time"
@@ -30,12 +31,39 @@ func newDialect(opts ...Option) (*sqlstore.Dialect, error) {
 		Classify:     classify,
 		Diagnose:     diagnose,
 		Beat:         beat,
-		MaxPollPause: 20 * time.Millisecond,
+		MaxPollPause: 100 * time.Millisecond,
 	}, err
 }
 
-func beat(ctx context.Context, db sqlstore.Session, b sqlstore.Beat) (int64, error) {
-	return db.Exec(ctx, "UPDATE {claims} SET "+sqlstore.BeatSet+" WHERE "+sqlstore.BeatWhere, b.Args()...)
+// beat waits for no disk, if the connection is the backend's own and has a write-ahead
+// log. A crowd's heartbeats then keep the write lock only for moments.
+func beat(ctx context.Context, db sqlstore.Session, b sqlstore.Beat) (kept int64, err error) {
+	err = db.On(ctx, func(c *sql.Conn) error {
+		if hasOwnLog(c) {
+			defer restoreSync(ctx, c)
+			if _, err := c.ExecContext(ctx, "PRAGMA synchronous = NORMAL"); err != nil {
+				return err
+			}
+		}
+		kept, err = db.With(c).Exec(ctx, "UPDATE {claims} SET "+sqlstore.BeatSet+" WHERE "+sqlstore.BeatWhere, b.Args()...)
+		return err
+	})
+	return kept, err
+}
+
+func hasOwnLog(c *sql.Conn) (has bool) {
+	_ = c.Raw(func(raw any) error {
+		own, ok := raw.(*conn)
+		has = ok && len(own.opened) > 1
+		return nil
+	})
+	return has
+}
+
+func restoreSync(ctx context.Context, c *sql.Conn) {
+	if _, err := c.ExecContext(context.WithoutCancel(ctx), "PRAGMA synchronous = FULL"); err != nil {
+		sqlstore.Discard(c)
+	}
 }
 
 // classify goes by SQLite's own messages, which every driver passes on, and

@@ -16,7 +16,7 @@ import (
 // that does not pause leaves the writer no processor. So only holders hurry.
 const (
 	maxRetryPause   = 4 * time.Millisecond
-	maxPatientPause = 32 * time.Millisecond
+	maxPatientPause = 128 * time.Millisecond
 )
 
 // patientKey marks the context of calls for claims that do not hold their locks.
@@ -164,7 +164,7 @@ func (s *Store) restore(ctx context.Context, conn *sql.Conn, outcome error) bool
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 		defer cancel()
-		if _, err := conn.ExecContext(ctx, "ROLLBACK"+s.dialect.End); err != nil && !errors.As(outcome, &notBegun{}) {
+		if _, err := conn.ExecContext(ctx, "ROLLBACK"+s.dialect.End); err != nil && (ctx.Err() != nil || !errors.As(outcome, &notBegun{})) {
 			return false
 		}
 	}

@@ -12,7 +12,7 @@ const (
 	// A waiter lets half the time pass that those ahead of it are likely to take, by
 	// the pace of its queue, within these bounds.
 	minPlacePause = time.Millisecond / 4
-	maxPlacePause = 10 * time.Millisecond
+	maxPlacePause = 100 * time.Millisecond
 	maxQueuePause = 2 * time.Second
 )
 

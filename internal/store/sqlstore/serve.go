@@ -27,10 +27,11 @@ type request struct {
 	shortcut func(context.Context, Session, []*request) (rest []*request, err error) // may be nil
 	decide   func(*lockstate.State, *lockstate.Change)                               // may run several times
 
-	wanted context.Context // of an Acquire, a Transfer or a Restore
-	from   string          // of a Transfer
-	token  int64           // of a Restore
-	record *record         // of a Record
+	wanted  context.Context // of an Acquire, a Transfer or a Restore
+	arrived time.Time       // of an Acquire
+	from    string          // of a Transfer
+	token   int64           // of a Restore
+	record  *record         // of a Record
 
 	reply       driver.Reply // of an Acquire
 	queueLength int          // that it found, as far as it read
@@ -172,8 +173,17 @@ func (s *Store) try(ctx context.Context, db Session, requests []*request, wait t
 	if len(rest) == 0 {
 		return nil, nil
 	}
+	mayGiveWay := s.mayGiveWay(rest)
+	if mayGiveWay && s.yieldToHolder(ctx, db, rest[0]) {
+		return nil, nil
+	}
 	t := newTransaction(rest, wait)
-	if err = s.run(ctx, db, t); err != nil && s.fault(err) != Blocked {
+	switch err = s.run(ctx, db, t); {
+	case err == nil:
+		s.gaveWayTo.Store(0)
+	case mayGiveWay && s.fault(err) == Contention && s.giveWay(ctx, db, rest[0]):
+		return nil, nil
+	case s.fault(err) != Blocked:
 		return rest, err
 	}
 	for _, r := range rest {

@@ -115,35 +115,50 @@ func (s *Store) confirm(ctx context.Context, db Session, single []*request) ([]*
 	return nil, nil
 }
 
+// maxSteadyBeats is the longest queue in which every heartbeat is written, where one lock serves all rows.
+const maxSteadyBeats = 8
+
 // beat is the shortcut for the heartbeat of a single waiter. Behind a live exclusive
 // holder there is nothing to decide, so a crowd's heartbeats leave the lock's row to
 // the hand-offs. One that crosses it has the send time that goes with its deadline.
 func (s *Store) beat(ctx context.Context, db Session, single []*request) ([]*request, error) {
 	r, d := single[0], s.dialect
-	var l lock
-	var m meta
+	holder, l, m, err := s.readObstacle(ctx, db, r)
+	if err != nil || holder == nil || l.row.claims == 0 {
+		return single, err
+	}
+	// A crowd that insisted on each heartbeat would keep the holder from a database's only write lock.
+	p, _ := s.waiting.get(r.ID)
+	left := time.Until(p.until)
+	r.unwritten = d.Lock == nil && l.row.claims > maxSteadyBeats && left > r.PlaceTTL()*3/4
+	if !r.unwritten {
+		var kept int64
+		err := s.asWriter(ctx, func() (err error) {
+			kept, err = d.Beat(ctx, db, Beat{r.ID, r.Sent, d.timeArg(m.now), d.timeArg(m.now.Add(r.PlaceTTL()))})
+			return err
+		})
+		r.unwritten = s.fault(err) == Contention && left > r.PlaceTTL()/2
+		if !r.unwritten && (err != nil || kept == 0) {
+			return single, err
+		}
+	}
+	r.reply = driver.Reply{Holder: holder, RetryIn: holder.Remaining}
+	return nil, nil
+}
+
+// readObstacle returns the live exclusive holder of r's lock, unless that is r or a transaction has to decide.
+func (s *Store) readObstacle(ctx context.Context, db Session, r *request) (holder *driver.Entry, l lock, m meta, err error) {
+	d := s.dialect
 	query := "SELECT " + d.lockColumns() + ", " + d.metaColumns() + " FROM {meta}, {locks} WHERE id = 1 AND name = ? AND " + db.MayGrant()
 	if err := db.Read(ctx, query, []any{r.Name, db.Fence()}, append(l.row.dest(), m.dest()...), func() {}); err != nil {
-		return single, err
+		return nil, l, m, err
 	}
 	state := l.state()
 	holders := state.Status(m.now, r.Name).Holders
-	if db.checkMeta(m) != nil || len(holders) == 0 || holders[0].ID == r.ID || l.row.claims == 0 {
-		return single, nil
+	if db.checkMeta(m) != nil || len(holders) == 0 || holders[0].ID == r.ID {
+		return nil, l, m, nil
 	}
-	var kept int64
-	err := s.asWriter(ctx, func() (err error) {
-		kept, err = d.Beat(ctx, db, Beat{r.ID, r.Sent, d.timeArg(m.now), d.timeArg(m.now.Add(r.PlaceTTL()))})
-		return err
-	})
-	// A crowd that insisted on each heartbeat would keep the holder from its database.
-	if p, _ := s.waiting.get(r.ID); s.fault(err) == Contention && time.Until(p.until) > r.PlaceTTL()/2 {
-		r.unwritten = true
-	} else if err != nil || kept == 0 {
-		return single, err
-	}
-	r.reply = driver.Reply{Holder: &holders[0], RetryIn: holders[0].Remaining}
-	return nil, nil
+	return &holders[0], l, m, nil
 }
 
 // free is the shortcut for Release.

@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"errors"
 	"math"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -61,6 +60,7 @@ type Store struct {
 	rowWaiters nameSet     // in waitForRow
 	newNames   atomic.Bool // some of the last names taken had no row, so the next may well have none
 	waiting    waiting
+	gaveWayTo  atomic.Int64 // the deadline of the holder that a waiter last gave way to, or 0 once a transaction got through
 	listener   *connections // set by watch, unless signals cannot be had
 	muted      atomic.Bool
 
@@ -115,12 +115,12 @@ func (s *Store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 		return driver.Reply{}, driver.ErrNotSent
 	}
 	req.InDoubt = false
-	r := &request{Request: req, wanted: ctx, shortcut: s.take}
+	r := &request{Request: req, wanted: ctx, arrived: time.Now(), shortcut: s.take}
 	r.decide = func(state *lockstate.State, change *lockstate.Change) {
 		r.reply = state.Acquire(change, req)
 		r.queueLength = len(state.Waiters)
 	}
-	if s.submit(s.acquires, r); req.Wait && s.dialect.Lock == nil && s.fault(r.err) == Contention {
+	if s.submit(s.acquires, r); req.Wait && s.dialect.Lock == nil {
 		s.turnAwayIfTaken(r)
 	}
 	switch {
@@ -136,17 +136,6 @@ func (s *Store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 		}
 	}
 	return r.reply, nil
-}
-
-// turnAwayIfTaken is for a waiter that a crowd has kept from the database's only write
-// lock. If another claim is in its way too, that is no outage, and it will ask again.
-func (s *Store) turnAwayIfTaken(r *request) {
-	status, err := s.Inspect(context.Background(), r.Name)
-	isOwn := func(e driver.Entry) bool { return e.ID == r.ID }
-	if err == nil && len(status.Holders) > 0 && !slices.ContainsFunc(status.Holders, isOwn) && !r.mayBeThere &&
-		(len(status.Waiters) > 0 || status.Holders[0].Mode == driver.Exclusive || r.Mode == driver.Exclusive) {
-		r.reply, r.err, r.unwritten = driver.Reply{Holder: &status.Holders[0]}, nil, true
-	}
 }
 
 // Release implements driver.Driver.
