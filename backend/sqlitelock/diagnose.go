@@ -14,8 +14,8 @@ func diagnose(ctx context.Context, db sqlstore.Session) []driver.Finding {
 
 func checkFileSystem(ctx context.Context, db sqlstore.Session) driver.Finding {
 	const check = "filesystem"
-	var path string
-	if err := db.Get(ctx, "SELECT file FROM pragma_database_list WHERE name = 'main'", nil, &path); err != nil {
+	path, err := pathOf(ctx, db)
+	if err != nil {
 		return sqlstore.Unchecked(check, err)
 	}
 	if path == "" {
@@ -25,16 +25,16 @@ func checkFileSystem(ctx context.Context, db sqlstore.Session) driver.Finding {
 			Cure:   "use a file",
 		}
 	}
-	remote, err := remoteFileSystem(path)
+	system, err := fileSystemOf(path)
 	if err != nil {
 		return sqlstore.Unchecked(check, err)
 	}
-	if remote == "" {
+	if system.name == "" {
 		return driver.Finding{Check: check, Verdict: driver.OK, Detail: fmt.Sprintf("%q is on a local file system", path)}
 	}
 	return driver.Finding{
 		Check: check, Verdict: driver.Warning,
-		Detail: fmt.Sprintf("%q is on %s, where SQLite's own locking may not work: two holders (G1) and a corrupt file are possible", path, remote),
+		Detail: fmt.Sprintf("%q is on %s, where SQLite's own locking may not work: two holders (G1) and a corrupt file are possible", path, system.name),
 		Cure:   "move the file to a local disk; for several hosts, use a server such as Redis or PostgreSQL",
 	}
 }

@@ -29,10 +29,26 @@ func (s *fileStore) Acquire(ctx context.Context, req driver.Request) (driver.Rep
 
 func (s *fileStore) Transfer(ctx context.Context, t driver.Transfer) (driver.Reply, error) {
 	reply, err := s.Store.Transfer(ctx, t)
-	if err == nil && t.TakeOver && t.Renewed && reply.Granted {
+	if err != nil {
+		return reply, err
+	}
+	if outdated := s.drop(t.From); outdated && reply.Granted {
+		_, err = s.Store.Release(ctx, t.Request)
+		return driver.Reply{}, err
+	}
+	if t.TakeOver && t.Renewed && reply.Granted {
 		s.note(t.ID)
 	}
-	return reply, err
+	return reply, nil
+}
+
+// drop forgets a claim that has ended, and reports whether it was outdated.
+func (s *fileStore) drop(id string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	outdated := s.outdated(id)
+	delete(s.eras, id)
+	return outdated
 }
 
 func (s *fileStore) note(id string) {
@@ -48,7 +64,8 @@ func (s *fileStore) Renew(ctx context.Context, reqs []driver.Request) []driver.R
 	for i, req := range reqs {
 		if s.outdated(req.ID) {
 			renewals[i] = driver.Renewal{}
-		} else if !renewals[i].Held && renewals[i].Err == nil {
+		}
+		if !renewals[i].Held && renewals[i].Err == nil {
 			delete(s.eras, req.ID)
 		}
 	}
@@ -57,11 +74,8 @@ func (s *fileStore) Renew(ctx context.Context, reqs []driver.Request) []driver.R
 
 func (s *fileStore) Release(ctx context.Context, req driver.Request) (bool, error) {
 	missing, err := s.Store.Release(ctx, req)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	missing = missing || err == nil && s.outdated(req.ID)
-	delete(s.eras, req.ID)
-	return missing, err
+	outdated := s.drop(req.ID)
+	return missing || err == nil && outdated, err
 }
 
 func (s *fileStore) outdated(id string) bool {

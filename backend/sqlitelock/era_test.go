@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/dibs/dibs"
+	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/testkit/rig"
 	"github.com/dibs/dibs/internal/testkit/sqltest"
 )
@@ -53,5 +54,39 @@ func TestG11_ADeletedOrReplacedFileLosesItsLeases(t *testing.T) {
 			sqltest.Must(t, lease.Release(t.Context()))
 			sqltest.Must(t, rival.Wait())
 		})
+	}
+}
+
+func TestG9_NothingIsKeptOfALeaseThatHasEnded(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "locks.db")
+	var store *fileStore
+	client := dibs.New(driver.NewBackend(func(l driver.Listener) (driver.Driver, error) {
+		opened, err := open(t.Context(), urlOf(path), l)
+		store, _ = opened.(*fileStore)
+		return opened, err
+	}), dibs.WithTTL(time.Hour))
+	defer client.Close()
+	other := sqltest.Open(t, urlOf(path))
+
+	ticket, err := sqltest.Hold(t, client, "n").Detach(t.Context(), time.Hour)
+	sqltest.Must(t, err)
+	resumed, err := client.Resume(t.Context(), ticket)
+	sqltest.Must(t, err)
+	ticket, err = resumed.Detach(t.Context(), time.Hour)
+	sqltest.Must(t, errors.Join(err, other.ReleaseTicket(t.Context(), ticket)))
+
+	// A copy of the file has these two, but a rival may have had their locks.
+	renewed, detached := sqltest.Hold(t, client, "renewed"), sqltest.Hold(t, client, "detached")
+	damage := exec.Command("sh", "-c", "mkdir old && mv locks.db* old && cp old/locks.db old/locks.db-wal .")
+	damage.Dir = filepath.Dir(path)
+	sqltest.Must(t, errors.Join(other.Close(), damage.Run()))
+	sqltest.WantError(t, renewed.Extend(t.Context()), dibs.ErrLost, "deleted")
+	_, err = detached.Detach(t.Context(), time.Hour)
+	sqltest.WantError(t, err, dibs.ErrLost, "deleted")
+
+	sqltest.Must(t, client.Close())
+	if len(store.eras) > 0 {
+		t.Errorf("the store remembers %d claims", len(store.eras))
 	}
 }

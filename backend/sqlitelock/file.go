@@ -94,6 +94,9 @@ func (f *file) connect(ctx context.Context) (*conn, error) {
 // prepare accepts a file that is dibs's own or can become so, and an application's
 // database that has the lock tables already.
 func (f *file) prepare(ctx context.Context) (own bool, err error) {
+	if err := refuseNetwork(f.path); err != nil {
+		return false, err
+	}
 	_, looking := driver.LookIn(ctx)
 	switch info, err := statOrMake(f.path, !looking); {
 	case errors.Is(err, fs.ErrNotExist):

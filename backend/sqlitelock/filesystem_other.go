@@ -4,4 +4,4 @@ package sqlitelock
 
 import "errors"
 
-func remoteFileSystem(string) (string, error) { return "", errors.ErrUnsupported }
+func remoteFileSystem(string) (fileSystem, error) { return fileSystem{}, errors.ErrUnsupported }

@@ -6,11 +6,11 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-// remoteFileSystem names the file system of path, unless it is a local one.
-func remoteFileSystem(path string) (string, error) {
+// remoteFileSystem describes the file system of path, unless it is a local one.
+func remoteFileSystem(path string) (fileSystem, error) {
 	root, err := windows.UTF16PtrFromString(filepath.VolumeName(path) + `\`)
 	if err != nil || windows.GetDriveType(root) != windows.DRIVE_REMOTE {
-		return "", err
+		return fileSystem{}, err
 	}
-	return "a network drive", nil
+	return fileSystem{"a network drive", true}, nil
 }
