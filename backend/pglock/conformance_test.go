@@ -42,12 +42,13 @@ func TestOnOneServer(t *testing.T) {
 	stores := storesAt(server.URL(), onPool)
 	sqltest.Run(t, stores)
 	for name, test := range map[string]func(*testing.T){
-		"Format1IsReadAndWritten":         func(t *testing.T) { testFormat(t, server) },
-		"Mark1IsRead":                     func(t *testing.T) { testMarkFormat(t, server) },
-		"URLsAsPeoplePasteThemWork":       func(t *testing.T) { testURLs(t, server) },
-		"DiagnoseFindsWhatIsNotDurable":   func(t *testing.T) { testDurability(t, server) },
-		"WithoutDDLRightsTheSchemaServes": func(t *testing.T) { testWithoutDDL(t, server) },
-		"HandOffsAreNotified":             func(t *testing.T) { testNotifications(t, server) },
+		"Format1IsReadAndWritten":             func(t *testing.T) { testFormat(t, server) },
+		"Mark1IsRead":                         func(t *testing.T) { testMarkFormat(t, server) },
+		"ARemovalWhoseReplyIsLostIsNotResent": func(t *testing.T) { testLostRemoval(t, server) },
+		"URLsAsPeoplePasteThemWork":           func(t *testing.T) { testURLs(t, server) },
+		"DiagnoseFindsWhatIsNotDurable":       func(t *testing.T) { testDurability(t, server) },
+		"WithoutDDLRightsTheSchemaServes":     func(t *testing.T) { testWithoutDDL(t, server) },
+		"HandOffsAreNotified":                 func(t *testing.T) { testNotifications(t, server) },
 
 		"G2_AClientCutOffMidTransactionKeepsNoRow":          func(t *testing.T) { sqltest.CutOffMidTransaction(t, stores(t), server.Addr) },
 		"G6_AnOvertakenRenewalShortensNothing":              func(t *testing.T) { sqltest.OvertakenRenewal(t, stores(t)) },
