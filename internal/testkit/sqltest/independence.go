@@ -139,7 +139,12 @@ func FullPool(t *testing.T, size int, backend dibs.Backend, occupy func(ctx cont
 	wantValid(t, leases)
 
 	close(finish)
-	Must(t, <-finished)
+	select {
+	case err := <-finished:
+		Must(t, err)
+	case <-time.After(rig.Patience):
+		t.Fatal("Once does not record its result while the pool is full")
+	}
 	if result, _, err := client.Recall(t.Context(), "key"); string(result.Value) != "charged" {
 		t.Fatalf("the record is %q: %v", result.Value, err)
 	}
