@@ -38,12 +38,14 @@ func (s *Store) pollReplicas([]struct{}) {
 	_ = s.finishing(ctx, func(conn *sql.Conn) error {
 		db, giveUpAt := s.pool.With(conn), time.Now().Add(replicaWait)
 		position, err := s.dialect.Replicas.Position(ctx, db)
-		for pause, reached := time.Millisecond, false; err == nil; pause *= 2 {
-			reached, err = s.dialect.Replicas.Reached(ctx, db, position)
-			if reached || time.Now().Add(pause).After(giveUpAt) || !background.Sleep(ctx, pause) {
-				break
+		if err != nil {
+			return err
+		}
+		for pause := time.Millisecond; ; pause *= 2 {
+			reached, err := s.dialect.Replicas.Reached(ctx, db, position)
+			if err != nil || reached || time.Now().Add(pause).After(giveUpAt) || !background.Sleep(ctx, pause) {
+				return err
 			}
 		}
-		return err
 	})
 }
