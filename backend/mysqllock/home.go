@@ -1,21 +1,44 @@
 package mysqllock
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
+	"regexp"
+	"sync"
 
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/store/sqlstore"
 )
 
 // home checks and makes the tables, and the database that their name has before its dot.
-type home struct{ tables sqlstore.Tables }
+type home struct {
+	tables sqlstore.Tables
+	pinned sync.Once
+}
+
+// plainName is a database's name that can be quoted in any character set.
+var plainName = regexp.MustCompile(`^[\w$-]+$`)
+
+// pin names the tables by the database of first use, so that an application's later USE
+// on a shared pool cannot lead to a second set.
+func (h *home) pin(ctx context.Context, db sqlstore.Session) error {
+	if h.tables.Schema != "" {
+		return nil
+	}
+	var database sql.NullString
+	if err := db.Get(ctx, "SELECT DATABASE() FROM DUAL FOR UPDATE", nil, &database); err != nil || !plainName.MatchString(database.String) {
+		return err
+	}
+	h.pinned.Do(func() { h.tables.Pin(quote + database.String + quote) })
+	return nil
+}
 
 // Check implements sqlstore.Home.
-func (h home) Check(ctx context.Context, db sqlstore.Session) error {
-	if err := h.checkDatabase(ctx, db); err != nil {
+func (h *home) Check(ctx context.Context, db sqlstore.Session) error {
+	if err := cmp.Or(h.pin(ctx, db), h.checkDatabase(ctx, db)); err != nil {
 		return err
 	}
 	table, err := h.withoutInnoDB(ctx, db)
@@ -25,7 +48,7 @@ func (h home) Check(ctx context.Context, db sqlstore.Session) error {
 	return err
 }
 
-func (h home) checkDatabase(ctx context.Context, db sqlstore.Session) error {
+func (h *home) checkDatabase(ctx context.Context, db sqlstore.Session) error {
 	if h.tables.Schema == "" {
 		return nil
 	}
@@ -38,7 +61,7 @@ func (h home) checkDatabase(ctx context.Context, db sqlstore.Session) error {
 }
 
 // withoutInnoDB names one of the tables that has another engine, if there is one.
-func (h home) withoutInnoDB(ctx context.Context, db sqlstore.Session) (table string, err error) {
+func (h *home) withoutInnoDB(ctx context.Context, db sqlstore.Session) (table string, err error) {
 	database := "DATABASE()"
 	if h.tables.Schema != "" {
 		database = "'" + h.tables.Schema + "'"
@@ -50,7 +73,7 @@ func (h home) withoutInnoDB(ctx context.Context, db sqlstore.Session) (table str
 
 // Create implements sqlstore.Home. It looks first, since even IF NOT EXISTS needs
 // the right to create a database.
-func (h home) Create(ctx context.Context, tx sqlstore.Session, create func() error) error {
+func (h *home) Create(ctx context.Context, tx sqlstore.Session, create func() error) error {
 	err := h.checkDatabase(ctx, tx)
 	if errors.Is(err, sqlstore.ErrUnused) {
 		if _, err = tx.Exec(ctx, "CREATE DATABASE IF NOT EXISTS "+quote+h.tables.Schema+quote); err != nil {

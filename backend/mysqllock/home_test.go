@@ -3,6 +3,7 @@ package mysqllock
 import (
 	"fmt"
 	"net/url"
+	"os"
 	"strings"
 	"testing"
 
@@ -19,6 +20,23 @@ func TestDeployments(t *testing.T) {
 		"OtherClientsURLsLeadToTheSameLocks":  func(t *testing.T) { testOtherClientsURLs(t, server) },
 		"ConnectingTakesAsLongAsTheURLAllows": func(t *testing.T) { sqltest.ConnectSlowly(t, server.URL(), server.Addr, "timeout=60s") },
 		"OneServerIsNoCluster":                func(t *testing.T) { sqltest.OpenProbe(t, server.URL()).WantFinding("cluster", driver.OK, "") },
+		"G1_TheApplicationsUSEMakesNoSecondSetOfTables": func(t *testing.T) {
+			db := openDB(t, server.DSN(), sqltest.Direct)
+			db.SetMaxOpenConns(1)
+			p := sqltest.Attach(t, New(db, WithTable("used")))
+			p.Claim("n", driver.Exclusive, true)
+			_, err := db.Exec("USE " + server.NewDatabase(t))
+			sqltest.Must(t, err)
+			p.Claim("n", driver.Exclusive, false)
+		},
+		"TheStoredMarkOfAnotherServerIsRead": func(t *testing.T) {
+			sample, err := os.ReadFile("testdata/mark1.txt")
+			sqltest.Must(t, err)
+			marked := server.URL() + "?recovery=1h&table=marked"
+			wantRecovery(t, sqltest.OpenProbe(t, marked), false)
+			server.SQL(t, "UPDATE dibs.marked_records SET value = '"+strings.TrimSuffix(string(sample), "\n")+"'")
+			wantRecovery(t, sqltest.OpenProbe(t, marked), true)
+		},
 		"TheTablesDatabaseIsMadeButNotTheURLs": func(t *testing.T) {
 			sqltest.HandOff(t, server.URL()+"?table=ops.locks")
 			server.SQL(t, "CREATE USER shop", "GRANT ALL ON dibs.* TO shop")

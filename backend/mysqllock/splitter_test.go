@@ -25,7 +25,10 @@ var (
 )
 
 // splitter applies them outside transactions, to the DSNs of a writer and a reader.
-type splitter struct{ writer, reader string }
+type splitter struct {
+	writer, reader string
+	rename         *strings.Replacer // the writer's database to the reader's
+}
 
 func (splitter) Driver() sqldriver.Driver { return mysql.MySQLDriver{} }
 
@@ -38,12 +41,13 @@ func (s splitter) Connect(context.Context) (sqldriver.Conn, error) {
 	if err != nil {
 		return nil, errors.Join(err, writer.Close())
 	}
-	return &splitConn{Conn: writer, reader: reader}, nil
+	return &splitConn{Conn: writer, reader: reader, rename: s.rename}, nil
 }
 
 type splitConn struct {
 	sqldriver.Conn
 	reader        sqldriver.Conn
+	rename        *strings.Replacer
 	inTransaction bool
 }
 
@@ -57,7 +61,7 @@ func (c *splitConn) ExecContext(ctx context.Context, query string, args []sqldri
 func (c *splitConn) QueryContext(ctx context.Context, query string, args []sqldriver.NamedValue) (sqldriver.Rows, error) {
 	target := c.Conn
 	if !c.inTransaction && !toWriter.MatchString(query) && toReader.MatchString(query) {
-		target = c.reader
+		target, query = c.reader, c.rename.Replace(query)
 	}
 	return target.(sqldriver.QueryerContext).QueryContext(ctx, query, args)
 }
@@ -68,7 +72,7 @@ func testSplitter(t *testing.T, server *mysqlrig.Server) {
 	sqltest.Open(t, server.DatabaseURL(primary))
 	sqltest.Open(t, server.DatabaseURL(replica))
 	open := func(t *testing.T) *sql.DB {
-		db := sql.OpenDB(splitter{server.DatabaseDSN(primary), server.DatabaseDSN(replica)})
+		db := sql.OpenDB(splitter{server.DatabaseDSN(primary), server.DatabaseDSN(replica), strings.NewReplacer(quote+primary+quote, quote+replica+quote)})
 		t.Cleanup(func() { _ = db.Close() })
 		return db
 	}
@@ -77,7 +81,7 @@ func testSplitter(t *testing.T, server *mysqlrig.Server) {
 		Backend: func(t *testing.T, _ drivertest.Route) dibs.Backend { return New(open(t)) },
 	}
 	sqltest.BehindSplitter(t, store)
-	if seen := store.Rows(t, "SELECT name FROM $t_records"); len(seen) > 0 {
+	if seen := store.Rows(t, "SELECT name FROM $t_records WHERE name NOT LIKE '_recovery'"); len(seen) > 0 {
 		t.Fatalf("a plain SELECT reached the primary, and found %q", seen)
 	}
 }

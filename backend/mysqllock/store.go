@@ -29,7 +29,7 @@ const (
 )
 
 func newStore(db *sql.DB, s settings, client driver.Listener, release func() error) *sqlstore.Store {
-	short := &shortcuts{}
+	short, place := &shortcuts{}, &home{tables: s.tables}
 	return sqlstore.New(db, &sqlstore.Dialect{
 		Tables:     s.tables,
 		Schema:     schema,
@@ -52,14 +52,14 @@ func newStore(db *sql.DB, s settings, client driver.Listener, release func() err
 		Beat:           short.Beat,
 		Spare:          func(ctx context.Context) (*sql.Conn, error) { return sqlstore.Overdraw(ctx, db, db.Conn) },
 		Classify:       classify,
-		Diagnose:       home{s.tables}.diagnose,
+		Diagnose:       place.diagnose,
 		MaxPollPause:   100 * time.Millisecond,
 		Bind:           bind,
 		Prepare:        true,
 		FirstRecords:   firstRecords,
 		Greet:          short.greet,
 		Recovery:       newRecovery(s.recovery),
-		Home:           home{s.tables},
+		Home:           place,
 		Shortcuts:      short,
 		QueueShortcuts: short,
 	}, client, release)
