@@ -88,6 +88,14 @@ func (c client) inspect(t *testing.T, name string) dibs.Status {
 	return c.must(t, "Inspect", peer.Args{Name: name}).Statuses[0]
 }
 
+// wantListed checks that nothing else in the store, such as a recovery mark, passes for a lock.
+func (c client) wantListed(t *testing.T, name string) {
+	t.Helper()
+	if all := c.must(t, "List", peer.Args{}).Statuses; len(all) != 1 || all[0].Name != name {
+		t.Fatalf("%s lists %+v, want only %q", c.name, all, name)
+	}
+}
+
 func (l lease) release() error {
 	_, err := l.call("Release", peer.Args{Lease: l.Lease})
 	return err

@@ -31,13 +31,16 @@ func TestG12_ReleasesShareAStore(t *testing.T) {
 			if name != "kubernetes" { // an API server needs both cores of a small machine
 				t.Parallel()
 			}
-			for _, s := range start(t) {
+			for i, s := range start(t) {
 				for _, release := range releases {
 					if s.notInFirst && release.isFirst() {
 						continue
 					}
 					t.Run(s.name+"/made-by-"+release.name, func(t *testing.T) { share(t, s, release, checkout) })
 					t.Run(s.name+"/joined-by-"+release.name, func(t *testing.T) { share(t, s, checkout, release) })
+					if s.restart != nil { // on a server of its own, since a restart would hold up the other tests
+						t.Run(s.name+"/recovery-beside-"+release.name, func(t *testing.T) { recoveryBeside(t, start(t)[i], checkout, release) })
+					}
 					if release.isFirst() {
 						t.Run(s.name+"/jobs-beside-"+release.name, func(t *testing.T) { jobsBeside(t, s, release) })
 					}
@@ -66,6 +69,9 @@ func share(t *testing.T, s store, maker, joiner version) {
 
 	joined := joiner.open(t, url)
 	joined.acquire(t, peer.Args{Name: "first"}).wantAfter(t, first)
+	for _, c := range []client{made, joined} {
+		c.wantListed(t, "first")
+	}
 	made2, joined2 := maker.open(t, url), joiner.open(t, url)
 	checks := maps.Clone(lockChecks)
 	if !maker.isFirst() && !joiner.isFirst() {

@@ -30,6 +30,9 @@ type store struct {
 	// prepare sets them apart where the URL cannot. It lasts until the next call.
 	prepare func(*testing.T)
 
+	// restart is a crash that may lose writes. It does lose those after snapshot, if that is set.
+	snapshot, restart func()
+
 	unordered, noShared, noPermits, noTickets bool
 	notInFirst                                bool // the first release lacks its backend
 }
@@ -46,10 +49,14 @@ var steady = redisrig.Options{FailAfter: time.Minute}
 
 var servers = map[string]func(*testing.T) []store{
 	"redis": func(t *testing.T) []store {
-		base := redisrig.Start(t).URL()
+		server := redisrig.Start(t)
+		save := func() { server.Must("SAVE") }
 		return []store{
-			{name: "scripts", url: base + "?prefix=SPACE:"},
-			{name: "no-scripts", url: base + "?prefix=plain-SPACE:&scripts=off", unordered: true, noShared: true, noPermits: true, noTickets: true},
+			{name: "scripts", url: server.URL() + "?prefix=SPACE:", snapshot: save, restart: server.Restart},
+			{
+				name: "no-scripts", url: server.URL() + "?prefix=plain-SPACE:&scripts=off", snapshot: save, restart: server.Restart,
+				unordered: true, noShared: true, noPermits: true, noTickets: true,
+			},
 		}
 	},
 	"sentinel": func(t *testing.T) []store {
@@ -67,10 +74,12 @@ var servers = map[string]func(*testing.T) []store{
 		return []store{{name: "three", url: "redlock://" + strings.Join(nodes, ",") + "?prefix=SPACE:&node_timeout=1s", unordered: true, noPermits: true, noTickets: true}}
 	},
 	"postgres": func(t *testing.T) []store {
-		return []store{{name: "table", url: pgrig.Start(t, "fsync=off").URL() + "?table=SPACE"}}
+		server := pgrig.Start(t, "fsync=off")
+		return []store{{name: "table", url: server.URL() + "?table=SPACE", restart: server.Restart}}
 	},
 	"mysql": func(t *testing.T) []store {
-		return []store{{name: "table", url: mysqlrig.Start(t, "--innodb-flush-log-at-trx-commit=2").URL() + "?table=SPACE"}}
+		server := mysqlrig.Start(t, "--innodb-flush-log-at-trx-commit=2")
+		return []store{{name: "table", url: server.URL() + "?table=SPACE", restart: server.Restart}}
 	},
 	"zookeeper": func(t *testing.T) []store {
 		return []store{{name: "root", url: zkrig.Start(t).URL() + "/SPACE", noTickets: true}}
@@ -88,7 +97,8 @@ var servers = map[string]func(*testing.T) []store{
 		}}}
 	},
 	"nats": func(t *testing.T) []store {
-		return []store{{name: "bucket", url: natsrig.Start(t).URL() + "/SPACE", notInFirst: true}}
+		server := natsrig.Start(t)
+		return []store{{name: "bucket", url: server.URL() + "/SPACE", snapshot: server.Snapshot, restart: server.Forget, notInFirst: true}}
 	},
 	"sqlite": func(t *testing.T) []store {
 		return []store{{name: "file", url: "sqlite://" + filepath.Join(rig.Dir(t), "SPACE.db")}}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/dibs/dibs/e2e/internal/history"
 	"github.com/dibs/dibs/internal/testkit/rig"
 	"github.com/dibs/dibs/internal/testkit/rig/kuberig"
 	"github.com/dibs/dibs/internal/testkit/rig/natsrig"
@@ -32,17 +33,24 @@ func startKubernetes(t *testing.T) target {
 func startNATS(t *testing.T) target {
 	server := natsrig.Start(t)
 	return target{
-		store: store{URL: server.URL()}, servers: []string{server.Addr},
+		store: store{URL: server.URL(), Recovers: true, Forgets: true}, servers: []string{server.Addr},
 		residue: func() (keys []string) {
 			rig.Eventually(t, "NATS lists the keys", func() (err error) {
 				keys, err = natsKeys(server.URL())
 				return err
 			})
-			return slices.DeleteFunc(keys, func(key string) bool { return key == "dibs-floor" || key == "clock" })
+			permanent := []string{"dibs-floor", "dibs-recovery", "clock", "incarnation"}
+			return slices.DeleteFunc(keys, func(key string) bool { return slices.Contains(permanent, key) })
 		},
 		faults: []fault{
 			{"crash", func(s *spell) { crash(s, server) }},
 			{"freeze", func(s *spell) { freeze(s, server) }},
+			{"restart-older", func(s *spell) {
+				server.Snapshot()
+				s.last()
+				s.losesWrites(history.RolledBack)
+				server.Forget()
+			}},
 		},
 	}
 }

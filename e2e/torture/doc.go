@@ -5,15 +5,16 @@
 // By default each target suffers each of its faults once. The environment
 // changes that, as `make torture` and `make soak` do:
 //
-//	DIBS_TORTURE_TARGETS   names with commas between, or "all": redis, sentinel,
-//	                       sentinel-replicas, cluster, redlock, postgres, postgres-standby, mysql,
-//	                       zookeeper, etcd, kubernetes, nats, sqlite
+//	DIBS_TORTURE_TARGETS   names with commas between, or "all": redis, redis-mixed, sentinel,
+//	                       sentinel-replicas, cluster, redlock, postgres, postgres-standby, postgres-async,
+//	                       mysql, mysql-async, zookeeper, etcd, kubernetes, nats, sqlite
 //	DIBS_TORTURE_DURATION  go on for this long, with more workers and faults of any length
 //	DIBS_TORTURE_ACQUISITIONS  and until each target has had so many
 //	DIBS_TORTURE_PACE      the time between two bursts of work; 0s is full speed, for one target at a time
 //	DIBS_TORTURE_SPREAD    how many goroutines of a worker take names that are seldom busy
 //	DIBS_TORTURE_SEED      fixes the faults and the workers' choices, but not their timing
 //	DIBS_TORTURE_FAULTS    only these kinds, with commas between
+//	DIBS_TORTURE_RECOVERY  the stores' recovery time; with 0s, those that forget have to fail
 //	DIBS_SOAK_NAMES        how many one-off names TestSoak locks
 //
 // With -v each target ends in a summary line. A run that fails keeps the workers'

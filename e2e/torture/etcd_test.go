@@ -11,6 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/testkit/released"
 	"github.com/dibs/dibs/internal/testkit/rig"
 	"github.com/dibs/dibs/internal/testkit/rig/etcdrig"
 )
@@ -48,7 +49,7 @@ func startEtcd(t *testing.T) target {
 		return err
 	}
 	return target{
-		store: store{URL: cluster.URL()}, servers: cluster.Addrs(),
+		store: store{URL: cluster.URL()}, releases: released.Commits[1:], servers: cluster.Addrs(),
 		residue: func() (keys []string) {
 			ask("etcd lists the keys", func(ctx context.Context, client *clientv3.Client) error {
 				got, err := client.Get(ctx, etcdrig.Prefix, clientv3.WithPrefix(), clientv3.WithKeysOnly())

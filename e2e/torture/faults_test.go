@@ -30,7 +30,7 @@ type spell struct {
 }
 
 // losesWrites has to come just before the store forgets what it acknowledged.
-func (s *spell) losesWrites() { s.entry.Start, s.entry.LosesWrites = history.Now(), true }
+func (s *spell) losesWrites(how history.Loss) { s.entry.Start, s.entry.Loss = history.Now(), how }
 
 func pick[T any](s *spell, items []T) T { return items[s.IntN(len(items))] }
 

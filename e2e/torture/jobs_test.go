@@ -33,12 +33,18 @@ type job func(*worker, context.Context) error
 
 // jobs has one entry for each goroutine of a worker, which repeats it.
 func (b brief) jobs() []job {
-	return append([]job{
+	jobs := append([]job{
 		(*worker).slowExclusive, (*worker).slowMixed,
 		(*worker).hotExclusive, (*worker).hotExclusive,
 		(*worker).hotMixed, (*worker).hotMixed,
 		(*worker).once, (*worker).oncePer, (*worker).ticket, (*worker).anyOfPool,
 	}, slices.Repeat([]job{(*worker).spread}, b.Spread)...)
+	if b.Store.Forgets {
+		for turn := range lastingLocks {
+			jobs = append(jobs, func(w *worker, ctx context.Context) error { return w.lasting(ctx, turn) })
+		}
+	}
+	return jobs
 }
 
 // want is what a job asks for.
@@ -74,6 +80,39 @@ func (w *worker) hotExclusive(ctx context.Context) error {
 
 func (w *worker) hotMixed(ctx context.Context) error {
 	return w.take(ctx, w.inAnyMode(hotMixed, w.upTo(2*time.Millisecond)))
+}
+
+// lastingLocks is how many locks of the job lasting there are at a time.
+const lastingLocks = 10
+
+// lasting gives a store that forgets something to get wrong, since other leases end before a
+// failover does. Twice a second all workers ask for a new name. The winner keeps it for some
+// seconds, with the longest TTL that the recovery covers, and the others wait meanwhile.
+// Every other one is not renewed, so its holder cannot hear of a loss before a waiter acts on it.
+func (w *worker) lasting(ctx context.Context, turn int) error {
+	const step, length = ttl / 2, lastingLocks * ttl / 2
+	age := time.Duration(history.Now()) + time.Duration(turn)*step
+	ctx, cancel := context.WithTimeout(ctx, length-age%length)
+	defer cancel()
+	a := want{name: fmt.Sprintf("lasting:%d:%d", turn, age/length), mode: dibs.Exclusive}
+	if w.oneIn(3) {
+		a = w.inAnyMode(a.name, 0)
+	}
+	w.ttl = recovery
+	opts := []dibs.Option{a.option(), dibs.WithTTL(w.ttl)}
+	if a.unrenewed = turn%2 == 0; a.unrenewed {
+		opts = append(opts, dibs.WithoutRenewal())
+	}
+	lease, err := w.locks.Acquire(ctx, a.name, opts...)
+	if err != nil {
+		return err
+	}
+	holding := w.acquired(lease, a)
+	for rest(ctx, ttl/4) {
+		holding.Observe()
+	}
+	holding.Releasing()
+	return lease.Release(context.Background())
 }
 
 // spread takes names that are seldom busy, and so keeps the batches full.

@@ -25,6 +25,9 @@ const (
 	// ttl is short, so that faults outlast it. See pulse for a machine that is too slow for it.
 	ttl = time.Second
 
+	// recovery is for the stores that have one (G13).
+	recovery = 4 * ttl
+
 	// keep is how long a Once result lasts.
 	keep = 5 * time.Second
 )
@@ -46,7 +49,10 @@ type target struct {
 	store
 	servers []string // the addresses that workers reach through proxies
 	faults  []fault
-	mixes   bool // the first release has it too, by its URL
+
+	// releases have workers too, which open it by its URL. They do not know of a
+	// recovery, so they stay away from a store that is made to forget.
+	releases []string
 
 	// residue lists what is stored for particular names.
 	residue func() []string
@@ -54,13 +60,16 @@ type target struct {
 
 var targets = map[string]func(*testing.T) target{
 	"redis":             startRedis,
+	"redis-mixed":       startMixedRedis,
 	"sentinel":          func(t *testing.T) target { return startSentinel(t, 0) },
 	"sentinel-replicas": func(t *testing.T) target { return startSentinel(t, 2) },
 	"cluster":           startCluster,
 	"redlock":           startRedlock,
 	"postgres":          startPostgres,
-	"postgres-standby":  startPostgresPair,
+	"postgres-standby":  func(t *testing.T) target { return startPostgresPair(t, true) },
+	"postgres-async":    func(t *testing.T) target { return startPostgresPair(t, false) },
 	"mysql":             startMySQL,
+	"mysql-async":       startMySQLPair,
 	"zookeeper":         startZooKeeper,
 	"etcd":              startEtcd,
 	"kubernetes":        startKubernetes,
@@ -78,8 +87,11 @@ func TestTorture(t *testing.T) {
 	p.spread = setting(t, "DIBS_TORTURE_SPREAD", strconv.Atoi, p.spread)
 	p.holds = setting(t, "DIBS_TORTURE_ACQUISITIONS", strconv.Atoi, 0)
 	p.seed = setting(t, "DIBS_TORTURE_SEED", strconv.Atoi, p.seed)
-	p.release = released.Build(t, released.First, "e2e/guest", map[string]string{"e2e/guest/main.go": "e2e/torture/testdata/released.go"})
+	p.recovery = setting(t, "DIBS_TORTURE_RECOVERY", time.ParseDuration, recovery)
 	chosen := chosenTargets(t, "all")
+	if p.long() || slices.Contains(chosen, alwaysMixed) {
+		p.programs = buildReleases(t)
+	}
 	if p.pace == 0 { // one uses up the machine
 		for _, name := range chosen {
 			t.Run(name, func(t *testing.T) { newRun(t, name, p).torture() })
@@ -107,6 +119,21 @@ func TestTorture(t *testing.T) {
 	}
 	close(allStarted)
 	runs.Wait()
+}
+
+// alwaysMixed is the one target that has the releases' workers in a short run too.
+const alwaysMixed = "redis-mixed"
+
+func buildReleases(t *testing.T) (programs map[string]string) {
+	programs = map[string]string{}
+	for _, commit := range released.Commits {
+		files := map[string]string{"e2e/guest/main.go": "e2e/torture/testdata/released.go"}
+		if commit != released.First {
+			files["e2e/guest/later.go"] = "e2e/torture/testdata/later.go"
+		}
+		programs[commit] = released.Build(t, commit, "e2e/guest", files)
+	}
+	return programs
 }
 
 func chosenTargets(t *testing.T, fallback string) []string {

@@ -123,15 +123,15 @@ func (s store) openSharing(ctx context.Context, via routes) (_ *dibs.Client, que
 	switch s.Pool {
 	case "redis":
 		client := redis.NewClient(&redis.Options{Addr: u.Host, PoolSize: poolSize})
-		return dibs.New(redislock.New(client)), func(ctx context.Context) { client.BLPop(ctx, seconds*time.Second, "nothing") }, nil
+		return dibs.New(redislock.New(client, redislock.WithRecovery(s.Recovery))), func(ctx context.Context) { client.BLPop(ctx, seconds*time.Second, "nothing") }, nil
 	case "postgres":
 		pool, err := pgxpool.New(ctx, fmt.Sprint(u, "?pool_max_conns=", poolSize))
-		return dibs.New(pglock.New(pool)), func(ctx context.Context) { _, _ = pool.Exec(ctx, "SELECT pg_sleep($1)", seconds) }, err
+		return dibs.New(pglock.New(pool, pglock.WithRecovery(s.Recovery))), func(ctx context.Context) { _, _ = pool.Exec(ctx, "SELECT pg_sleep($1)", seconds) }, err
 	}
 	db, err := sql.Open("mysql", u.User.Username()+"@tcp("+u.Host+")/"+strings.Trim(u.Path, "/"))
 	if err != nil {
 		return nil, nil, err
 	}
 	db.SetMaxOpenConns(poolSize)
-	return dibs.New(mysqllock.New(db)), func(ctx context.Context) { _, _ = db.ExecContext(ctx, "DO SLEEP(?)", seconds) }, nil
+	return dibs.New(mysqllock.New(db, mysqllock.WithRecovery(s.Recovery))), func(ctx context.Context) { _, _ = db.ExecContext(ctx, "DO SLEEP(?)", seconds) }, nil
 }

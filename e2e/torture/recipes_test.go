@@ -120,14 +120,14 @@ func TestCatchesAFailoverBeforeReplication(t *testing.T) {
 	s := newScene(t, primary)
 	s.cook("a").await(long)
 
-	failover := history.Fault{Kind: "failover", Start: history.Now(), LosesWrites: true}
+	failover := history.Fault{Kind: "failover", Start: history.Now(), Loss: history.Unrecoverable}
 	primary.Kill()
 	replica.Must("REPLICAOF", "NO", "ONE")
 	s.server, failover.End = replica, history.Now()
 	s.cook("b").await(long)
 	s.want(history.Overlap, history.TokenOrder)
 
-	// To know of the failover excuses the overlap, as it does for dibs, but not a
+	// A lock that has no recovery is excused the overlap, but not a
 	// token that was forgotten with the lock.
 	s.history.Faults = []history.Fault{failover}
 	s.want(history.TokenOrder)

@@ -8,14 +8,17 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/dibs/dibs/e2e/internal/history"
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/store/redisnode"
+	"github.com/dibs/dibs/internal/testkit/released"
 	"github.com/dibs/dibs/internal/testkit/rig"
 	"github.com/dibs/dibs/internal/testkit/rig/redisrig"
 )
@@ -28,19 +31,44 @@ var persistent = []string{"--appendonly", "yes", "--appendfsync", "no"}
 // knows nothing of.
 const onlyOnRequest = 10 * time.Minute
 
+// startRedis has a server with the eviction policy of many hosted ones.
 func startRedis(t *testing.T) target {
-	server := redisrig.Start(t, persistent...)
+	const maxMemory = 128 << 20
+	server := redisrig.Start(t, append([]string{"--maxmemory", strconv.Itoa(maxMemory), "--maxmemory-policy", "volatile-lru"}, persistent...)...)
+	at := oneRedis(server)
+	at.Forgets = true
+	at.faults = append(at.faults,
+		fault{"restart-empty", func(s *spell) {
+			s.last()
+			s.losesWrites(history.Emptied)
+			wipe(t, server)
+			server.Restart() // at once, while the forgotten leases are valid
+		}},
+		fault{"restart-older", func(s *spell) { restartOlder(t, s, server) }},
+		fault{"eviction", func(s *spell) {
+			s.losesWrites(history.RolledBack)
+			server.Must("SETRANGE", "ballast", strconv.Itoa(maxMemory), "x")
+			time.Sleep(ttl / 10)
+			server.Must("DEL", "ballast")
+			s.last()
+		}},
+	)
+	return at
+}
+
+func startMixedRedis(t *testing.T) target {
+	at := oneRedis(redisrig.Start(t, persistent...))
+	at.releases = released.Commits
+	return at
+}
+
+func oneRedis(server *redisrig.Server) target {
 	return target{
-		store: store{URL: server.URL(), Pool: "redis"}, mixes: true, servers: []string{server.Addr}, residue: keysOn(server),
+		store: store{URL: server.URL(), Pool: "redis", Recovers: true}, servers: []string{server.Addr}, residue: keysOn(server),
 		faults: []fault{
 			{"crash", func(s *spell) { crash(s, server) }},
 			{"freeze", func(s *spell) { freeze(s, server) }},
 			{"script-flush", flushScripts(server)},
-			{"restart-empty", func(s *spell) {
-				s.losesWrites()
-				wipe(t, server)
-				server.Restart() // at once, while the forgotten leases are valid
-			}},
 		},
 	}
 }
@@ -52,6 +80,19 @@ func wipe(t *testing.T, server *redisrig.Server) {
 	for _, file := range files {
 		must(t, os.RemoveAll(file))
 	}
+}
+
+// restartOlder brings a server back on what it had written a while before.
+func restartOlder(t *testing.T, s *spell, server *redisrig.Server) {
+	data, backup := filepath.Join(server.Dir, "appendonlydir"), filepath.Join(server.Dir, "backup")
+	server.Freeze()
+	must(t, os.CopyFS(backup, os.DirFS(data)))
+	server.Thaw()
+	s.last()
+	s.losesWrites(history.RolledBack)
+	wipe(t, server)
+	must(t, os.Rename(backup, data))
+	server.Restart()
 }
 
 func flushScripts(servers ...*redisrig.Server) func(*spell) {
@@ -87,26 +128,33 @@ func startSentinel(t *testing.T, replicas int) target {
 			replica.AwaitSync(primary)
 		}
 	}
-	mayLose := func(s *spell) {
+	mayLose := func(s *spell, how history.Loss) {
 		if replicas == 0 {
-			s.losesWrites()
+			s.losesWrites(how)
 		}
 	}
+	url := group.URL()
+	if replicas > 0 {
+		url += "?replicas=" + strconv.Itoa(replicas)
+	}
 	return target{
-		store:   store{URL: fmt.Sprintf("%s?replicas=%d", group.URL(), replicas), Seeds: group.Addrs(), MasterName: redisrig.MasterName, Replicas: replicas},
+		store: store{
+			URL: url, Seeds: group.Addrs(), MasterName: redisrig.MasterName, Replicas: replicas,
+			Recovers: true, Forgets: replicas == 0,
+		},
 		servers: addresses(group.Servers), residue: keysOn(group.Servers...),
 		faults: []fault{
 			{"freeze", func(s *spell) { freeze(s, group.Primary()) }},
 			{"replica-freeze", func(s *spell) { freeze(s, pick(s, group.Replicas())) }},
 			{"failover", func(s *spell) {
 				old, lagging := group.Primary(), group.Replicas()
-				lag(s, old, lagging, mayLose)
+				lag(s, old, lagging, func() { mayLose(s, history.RolledBack) })
 				replace(old)
 				old.Restart()
 				rejoin()
 			}},
 			{"split-brain", func(s *spell) { // the old primary lives, and serves those who have not heard
-				mayLose(s)
+				mayLose(s, history.Unrecoverable)
 				replace(group.Primary())
 				rejoin()
 			}},
@@ -115,13 +163,13 @@ func startSentinel(t *testing.T, replicas int) target {
 }
 
 // lag kills a primary that has run ahead of its replicas.
-func lag(s *spell, primary *redisrig.Server, replicas []*redisrig.Server, beforeKill func(*spell)) {
+func lag(s *spell, primary *redisrig.Server, replicas []*redisrig.Server, beforeKill func()) {
 	for _, replica := range replicas {
 		replica.CutReplication()
 		defer replica.MendReplication()
 	}
 	s.last()
-	beforeKill(s)
+	beforeKill()
 	primary.Kill()
 }
 
@@ -144,7 +192,7 @@ func startCluster(t *testing.T) target {
 		})
 	}
 	return target{
-		store: store{URL: cluster.URL(), Seeds: cluster.Addrs()}, servers: cluster.Addrs(), residue: keysOn(cluster.Servers...),
+		store: store{URL: cluster.URL(), Seeds: cluster.Addrs(), Recovers: true, Forgets: true}, servers: cluster.Addrs(), residue: keysOn(cluster.Servers...),
 		faults: []fault{
 			{"freeze", func(s *spell) {
 				primary, _ := shardOf(s)
@@ -169,7 +217,7 @@ func startCluster(t *testing.T) target {
 					if within(6*time.Second, func() bool { return primary.Info("role") == "slave" }) {
 						return nil
 					}
-					s.entry.LosesWrites = true // Redis at times undoes a promotion, with what the replica took meanwhile
+					s.entry.Loss = history.Unrecoverable // Redis at times has two primaries for a while, and undoes the promotion
 					t.Logf("a promotion was undone: %s", replica.RecentLog())
 					return errors.New(primary.RecentLog())
 				})
@@ -179,7 +227,7 @@ func startCluster(t *testing.T) target {
 			}},
 			{"failover", func(s *spell) {
 				primary, replica := shardOf(s)
-				lag(s, primary, []*redisrig.Server{replica}, (*spell).losesWrites)
+				lag(s, primary, []*redisrig.Server{replica}, func() { s.losesWrites(history.RolledBack) })
 				promote(replica, "FORCE")
 				primary.Restart()
 				primary.AwaitSync(replica)
@@ -217,8 +265,10 @@ func addresses(servers []*redisrig.Server) (addrs []string) {
 	return addrs
 }
 
-// keysOn lists all keys but the token counters, what a Redlock node keeps about
-// itself, and what it keeps for a quarter of an hour to refuse late requests.
+var aboutTheServer = regexp.MustCompile(`\x1f({.*})?(mark|evictions)$`)
+
+// keysOn lists all keys but the token counters, what a server or a Redlock node keeps about
+// itself, and what that keeps for a quarter of an hour to refuse late requests.
 func keysOn(servers ...*redisrig.Server) func() []string {
 	return func() (keys []string) {
 		for _, server := range servers {
@@ -226,7 +276,7 @@ func keysOn(servers ...*redisrig.Server) func() []string {
 		}
 		return slices.DeleteFunc(keys, func(key string) bool {
 			// Tombstones are meant to outlast a run.
-			return strings.HasSuffix(key, "token") || strings.HasPrefix(key, redlockNodeKey) || strings.Contains(key, "tombstones:")
+			return strings.HasSuffix(key, "token") || aboutTheServer.MatchString(key) || strings.HasPrefix(key, redlockNodeKey) || strings.Contains(key, "tombstones:")
 		})
 	}
 }

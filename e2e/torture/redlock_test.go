@@ -9,7 +9,9 @@ import (
 	"testing"
 
 	"github.com/dibs/dibs"
+	"github.com/dibs/dibs/e2e/internal/history"
 	"github.com/dibs/dibs/internal/store/redisnode"
+	"github.com/dibs/dibs/internal/testkit/released"
 	"github.com/dibs/dibs/internal/testkit/rig"
 	"github.com/dibs/dibs/internal/testkit/rig/redisrig"
 )
@@ -55,9 +57,9 @@ func startRedlock(t *testing.T) target {
 		}
 	}
 	return target{
-		mixes:   true,
-		store:   store{URL: url, NoPermits: true},
-		servers: addresses(nodes), residue: keysOn(nodes...),
+		releases: released.Commits,
+		store:    store{URL: url, NoPermits: true},
+		servers:  addresses(nodes), residue: keysOn(nodes...),
 		faults: []fault{
 			{"minority-crash", refilled(func(s *spell) { crash(s, some(s, 2)...) })},
 			{"minority-freeze", func(s *spell) { freeze(s, some(s, 2)...) }},
@@ -68,7 +70,7 @@ func startRedlock(t *testing.T) target {
 			{"majority-crash", refilled(func(s *spell) { crash(s, some(s, 3+s.IntN(3))...) })},
 			{"majority-freeze", func(s *spell) { freeze(s, some(s, 3)...) }},
 			{"majority-restart-empty", refilled(func(s *spell) {
-				s.losesWrites()
+				s.losesWrites(history.Unrecoverable)
 				restartEmpty(s, 3+s.IntN(3))
 			})},
 		},

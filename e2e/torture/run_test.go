@@ -31,7 +31,8 @@ type plan struct {
 	duration time.Duration // 0 for each fault once
 	holds    int           // the least number of acquisitions
 	only     []string
-	release  string // a worker that was built from the first release
+	recovery time.Duration
+	programs map[string]string // the workers of releases, by commit
 }
 
 func (p plan) long() bool { return p.duration > 0 }
@@ -56,6 +57,7 @@ func newRun(t *testing.T, name string, p plan) *run {
 	if r.Slow {
 		r.spread = min(r.spread, 16)
 	}
+	r.Recovery = p.recovery
 	var err error
 	r.dir, err = os.MkdirTemp("", "dibs-torture-"+name+"-")
 	must(t, err)
@@ -73,8 +75,10 @@ func newRun(t *testing.T, name string, p plan) *run {
 	for range p.workers {
 		r.hosts = append(r.hosts, r.newHost(program))
 	}
-	if r.mixes && (p.long() || name == "redis") {
-		r.hosts = append(r.hosts, r.newHost(p.release))
+	if p.long() || name == alwaysMixed {
+		for _, commit := range r.releases {
+			r.hosts = append(r.hosts, r.newHost(p.programs[commit]))
+		}
 	}
 	return r
 }

@@ -10,14 +10,16 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/dibs/dibs/e2e/internal/history"
+	"github.com/dibs/dibs/internal/testkit/released"
 	"github.com/dibs/dibs/internal/testkit/rig"
 	"github.com/dibs/dibs/internal/testkit/rig/mysqlrig"
 	"github.com/dibs/dibs/internal/testkit/rig/pgrig"
 )
 
-// Tombstones outlast a run.
+// Tombstones and the recovery mark outlast a run.
 const residueQuery = "SELECT name FROM dibs_locks UNION ALL SELECT name FROM dibs_locks_claims " +
-	"UNION ALL SELECT name FROM dibs_locks_records WHERE name NOT LIKE '_tombstone:%'"
+	"UNION ALL SELECT name FROM dibs_locks_records WHERE name NOT LIKE '_tombstone:%' AND name NOT LIKE '_recovery'"
 
 // Both servers write each commit before they answer. To outlast the death of the
 // process, that needs no fsync.
@@ -25,7 +27,7 @@ const residueQuery = "SELECT name FROM dibs_locks UNION ALL SELECT name FROM dib
 func startPostgres(t *testing.T) target {
 	server := pgrig.Start(t, "fsync=off")
 	return target{
-		store: store{URL: server.URL(), Pool: "postgres"}, mixes: true, servers: []string{server.Addr},
+		store: store{URL: server.URL(), Pool: "postgres", Recovers: true}, releases: released.Commits, servers: []string{server.Addr},
 		residue: func() []string { return lines(server.SQL(t, residueQuery)) },
 		faults: []fault{
 			{"crash", func(s *spell) { crash(s, server) }},
@@ -37,34 +39,45 @@ func startPostgres(t *testing.T) target {
 	}
 }
 
-// startPostgresPair has a synchronous standby, so a promotion excuses nothing.
-func startPostgresPair(t *testing.T) target {
+// startPostgresPair has a standby. If that is synchronous, a promotion excuses nothing.
+func startPostgresPair(t *testing.T, synchronous bool) target {
 	primary := pgrig.Start(t, "fsync=off")
 	standby := primary.Standby(t, "fsync=off")
-	for _, server := range []*pgrig.Server{primary, standby} {
-		server.SQL(t, "ALTER SYSTEM SET synchronous_standby_names = '*'", "SELECT pg_reload_conf()")
+	wanted := "async"
+	if synchronous {
+		wanted = "sync"
+		for _, server := range []*pgrig.Server{primary, standby} {
+			server.SQL(t, "ALTER SYSTEM SET synchronous_standby_names = '*'", "SELECT pg_reload_conf()")
+		}
 	}
 	settle := func() {
-		rig.Eventually(t, "the standby is synchronous", func() error {
-			if state := primary.SQL(t, "SELECT sync_state FROM pg_stat_replication"); state != "sync" {
+		rig.Eventually(t, "the standby is "+wanted, func() error {
+			if state := primary.SQL(t, "SELECT sync_state FROM pg_stat_replication"); state != wanted {
 				return fmt.Errorf("it is %q", state)
 			}
 			return nil
 		})
 	}
 	settle()
+	killPrimary := func(s *spell) {
+		if !synchronous {
+			s.losesWrites(history.RolledBack)
+		}
+		primary.Kill()
+	}
 	return target{
-		store: store{URL: "postgres://postgres@" + primary.Addr + "," + standby.Addr + "/postgres"}, servers: []string{primary.Addr, standby.Addr},
+		store:   store{URL: "postgres://postgres@" + primary.Addr + "," + standby.Addr + "/postgres", Recovers: true, Forgets: !synchronous},
+		servers: []string{primary.Addr, standby.Addr},
 		residue: func() []string { return lines(primary.SQL(t, residueQuery)) },
 		faults: []fault{{"promotion", func(s *spell) {
-			if s.IntN(2) == 0 { // the primary runs ahead, with commits that nobody may count on
+			if synchronous && s.IntN(2) == 0 {
+				primary.Kill()
+				s.last()
+			} else { // the primary runs ahead
 				standby.Kill()
 				s.last()
-				primary.Kill()
+				killPrimary(s)
 				standby.Restart()
-			} else {
-				primary.Kill()
-				s.last()
 			}
 			primary, standby = standby, primary
 			primary.Promote(t)
@@ -77,12 +90,35 @@ func startPostgresPair(t *testing.T) target {
 func startMySQL(t *testing.T) target {
 	server := mysqlrig.Start(t, "--innodb-flush-log-at-trx-commit=2")
 	return target{
-		store: store{URL: server.URL(), Pool: "mysql"}, mixes: true, servers: []string{server.Addr},
+		store: store{URL: server.URL(), Pool: "mysql", Recovers: true}, releases: released.Commits, servers: []string{server.Addr},
 		residue: func() []string { return lines(server.SQL(t, "USE dibs", residueQuery)) },
 		faults: []fault{
 			{"crash", func(s *spell) { crash(s, server) }},
 			{"freeze", func(s *spell) { freeze(s, server) }},
 		},
+	}
+}
+
+// startMySQLPair has an asynchronous replica, and one address that leads to whichever is the primary.
+func startMySQLPair(t *testing.T) target {
+	quick := []string{"--innodb-flush-log-at-trx-commit=2", "--sync-binlog=0"}
+	primary := mysqlrig.StartPrimary(t, quick...)
+	replica := primary.StartReplica(t, quick...)
+	front := rig.NewProxy(t, primary.Addr)
+	url := strings.Replace(primary.URL(), primary.Addr, front.Addr, 1)
+	return target{
+		store: store{URL: url, Pool: "mysql", Recovers: true, Forgets: true}, servers: []string{front.Addr},
+		residue: func() []string { return lines(primary.SQL(t, "USE dibs", residueQuery)) },
+		faults: []fault{{"promotion", func(s *spell) {
+			replica.CatchUp(t)
+			replica.Lag(t)
+			s.last()
+			s.losesWrites(history.RolledBack)
+			primary.Kill()
+			replica.Promote(t)
+			front.Redirect(replica.Addr)
+			primary, replica = replica, replica.StartReplica(t, quick...)
+		}}},
 	}
 }
 
@@ -98,7 +134,7 @@ func startSQLite(t *testing.T) target {
 	must(t, err)
 	t.Cleanup(func() { _ = db.Close() })
 	return target{
-		store: store{URL: "sqlite://" + path}, mixes: true,
+		store: store{URL: "sqlite://" + path}, releases: released.Commits,
 		residue: func() (names []string) {
 			rows, err := db.Query(residueQuery)
 			must(t, err)

@@ -8,6 +8,8 @@ import (
 	"errors"
 	"net"
 	"regexp"
+	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	kube "k8s.io/client-go/rest"
@@ -43,6 +45,11 @@ type store struct {
 	// a longer TTL, and fewer goroutines.
 	Slow bool
 
+	// Recovers is for a store that takes a recovery time, and Forgets for one that is made to
+	// need it. There no TTL may be longer, or G13 would not cover a holder that is cut off.
+	Recovers, Forgets bool
+	Recovery          time.Duration
+
 	NoPermits, AlwaysRenewed bool
 }
 
@@ -55,7 +62,7 @@ func (s store) open(ctx context.Context, via routes) (*dibs.Client, error) {
 		return dibs.New(kubelock.New(config, s.Namespace)), nil
 	}
 	if len(s.Seeds) == 0 || len(via) == 0 {
-		return dibs.Open(ctx, addressPattern.ReplaceAllStringFunc(s.URL, via.to))
+		return dibs.Open(ctx, addressPattern.ReplaceAllStringFunc(s.urlWithRecovery(), via.to))
 	}
 	client := redis.NewUniversalClient(&redis.UniversalOptions{
 		Addrs: s.Seeds, MasterName: s.MasterName,
@@ -63,7 +70,18 @@ func (s store) open(ctx context.Context, via routes) (*dibs.Client, error) {
 			return new(net.Dialer).DialContext(ctx, network, via.to(addr))
 		},
 	})
-	return dibs.New(redislock.New(client, redislock.WithReplicas(s.Replicas))), nil
+	return dibs.New(redislock.New(client, redislock.WithReplicas(s.Replicas), redislock.WithRecovery(s.Recovery))), nil
+}
+
+// urlWithRecovery is not for the releases, which would refuse it.
+func (s store) urlWithRecovery() string {
+	switch {
+	case !s.Recovers:
+		return s.URL
+	case strings.Contains(s.URL, "?"):
+		return s.URL + "&recovery=" + s.Recovery.String()
+	}
+	return s.URL + "?recovery=" + s.Recovery.String()
 }
 
 func (r routes) to(addr string) string { return cmp.Or(r[addr], addr) }

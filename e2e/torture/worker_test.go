@@ -86,6 +86,9 @@ func work(text string) error {
 				if b.Store.Slow {
 					w.ttl = max(w.ttl, 4*ttl)
 				}
+				if b.Store.Forgets {
+					w.ttl = min(w.ttl, recovery)
+				}
 				if err := job(w, ctx); w.judge(err) {
 					rest(ctx, w.upTo(ttl/10))
 				}

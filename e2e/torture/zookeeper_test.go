@@ -10,6 +10,7 @@ import (
 
 	"github.com/go-zookeeper/zk"
 
+	"github.com/dibs/dibs/internal/testkit/released"
 	"github.com/dibs/dibs/internal/testkit/rig"
 	"github.com/dibs/dibs/internal/testkit/rig/zkrig"
 )
@@ -28,7 +29,7 @@ func startZooKeeper(t *testing.T) target {
 		ensemble.Heal()
 	}
 	return target{
-		store: store{URL: ensemble.URL(), AlwaysRenewed: true}, mixes: true, servers: ensemble.Addrs(),
+		store: store{URL: ensemble.URL(), AlwaysRenewed: true}, releases: released.Commits, servers: ensemble.Addrs(),
 		residue: func() (nodes []string) {
 			conn, _, err := zk.Connect(ensemble.Addrs(), rig.Patience, zk.WithLogger(log.New(io.Discard, "", 0)))
 			must(t, err)

@@ -87,7 +87,7 @@ func (h *History) checkExclusion(holds []*Hold) (found []Violation) {
 		valid = append(slices.DeleteFunc(valid, func(earlier *Hold) bool { return earlier.End() <= hold.Start }), hold)
 		if !compatible(valid) {
 			longest := slices.MaxFunc(valid, func(a, b *Hold) int { return cmp.Compare(a.TTL, b.TTL) })
-			loss := h.lossBetween(hold.Start.Add(-longest.TTL), hold.Start)
+			loss := h.unsafeLoss(hold.Start.Add(-longest.TTL), hold.Start, valid...)
 			found = append(found, Violation{Kind: Overlap, Name: hold.Name, At: hold.Start, Detail: fmt.Sprintf("valid together: %v", valid), VoidedBy: loss.Kind})
 		}
 	}
@@ -101,20 +101,24 @@ func compatible(holds []*Hold) bool {
 	})
 }
 
-// checkTokens wants tokens to rise even through a loss of writes. A grant that the
-// store forgot may reach its holder after its successor, but it is still above
+// checkTokens wants tokens to rise even through a loss of writes. With no recovery, a grant
+// that the store forgot may reach its holder after its successor, but it is still above
 // all that were held before the loss.
 func (h *History) checkTokens(holds []*Hold) (found []Violation) {
 	highest := make([]int64, len(holds)+1) // highest[i] is of holds[:i]
+	var top *Hold                          // which has that token
 	for i, hold := range holds {
-		highest[i+1] = max(highest[i], hold.Token)
+		if top == nil || hold.Token > top.Token {
+			top = hold
+		}
+		highest[i+1] = top.Token
 		v := Violation{Kind: TokenOrder, Name: hold.Name, At: hold.Start}
 		switch exclusive := hold.Mode == dibs.Exclusive; {
 		case !exclusive && hold.Token != 0:
 			v.Detail = fmt.Sprintf("%v should have none", hold)
 		case exclusive && hold.Token <= highest[i]:
 			v.Detail = fmt.Sprintf("%v came after token %d", hold, highest[i])
-			loss := h.lossBetween(hold.Start.Add(-hold.TTL), hold.Start)
+			loss := h.unsafeLoss(hold.Start.Add(-hold.TTL), hold.Start, hold, top)
 			if before := sort.Search(i, func(j int) bool { return holds[j].Start >= loss.Start }); hold.Token > highest[before] && hold.Token != highest[i] {
 				v.VoidedBy = loss.Kind
 			}
@@ -145,11 +149,31 @@ func (h *History) checkLosses() (found []Violation) {
 // lossBetween returns the first fault that lost writes in this span, or the zero Fault.
 func (h *History) lossBetween(from, to Time) Fault {
 	for _, f := range h.Faults {
-		if f.LosesWrites && f.Start <= to && from <= f.End {
+		if f.losesBetween(from, to) {
 			return f
 		}
 	}
 	return Fault{}
+}
+
+// unsafeLoss is lossBetween for a loss from which G13 does not protect these holds.
+func (h *History) unsafeLoss(from, to Time, holds ...*Hold) Fault {
+	for _, f := range h.Faults {
+		isNew := func(hold *Hold) bool { return h.firstHold(hold.Worker) >= f.Start }
+		if f.losesBetween(from, to) && (f.Loss == Unrecoverable || f.Loss == Emptied && slices.ContainsFunc(holds, isNew)) {
+			return f
+		}
+	}
+	return Fault{}
+}
+
+func (f Fault) losesBetween(from, to Time) bool {
+	return f.Loss != NoLoss && f.Start <= to && from <= f.End
+}
+
+// firstHold is a time by which a worker had met the store.
+func (h *History) firstHold(worker string) Time {
+	return h.Holds[slices.IndexFunc(h.Holds, func(hold *Hold) bool { return hold.Worker == worker })].Start
 }
 
 func groupBy[T any, K comparable](items []T, key func(T) K) map[K][]T {

@@ -27,6 +27,11 @@ func lapsing(hold *Hold, until Time) *Hold {
 	return hold
 }
 
+func byNewcomer(hold *Hold) *Hold {
+	hold.Worker = "newcomer"
+	return hold
+}
+
 func renewed(hold *Hold) *Hold {
 	hold.Renewed = true
 	return hold
@@ -40,7 +45,9 @@ func call(value string, replayed bool, asked, answered Time) *Call {
 }
 
 func TestCheckTellsLegalHistoriesFromBrokenOnes(t *testing.T) {
-	wipe := []Fault{{Kind: "wipe", Start: 10 * second, End: 11 * second, LosesWrites: true}}
+	wipe := []Fault{{Kind: "wipe", Start: 10 * second, End: 11 * second, Loss: Unrecoverable}}
+	failover := []Fault{{Kind: "failover", Start: 10 * second, End: 11 * second, Loss: RolledBack}}
+	restart := []Fault{{Kind: "restart", Start: 10 * second, End: 11 * second, Loss: Emptied}}
 	pause := []Fault{{Kind: "pause", Start: 10 * second, End: 11 * second}}
 	burst := []Fault{{Kind: "burst", Start: 10 * second, End: 11 * second, Harmless: true}}
 	counted := func(final int64, values ...int64) History {
@@ -66,6 +73,12 @@ func TestCheckTellsLegalHistoriesFromBrokenOnes(t *testing.T) {
 		"overlap before a loss":         {History{Faults: wipe, Holds: []*Hold{exclusive(1, 8, 13), exclusive(2, 9, 14)}}, "overlap"},
 		"overlap a TTL after a loss":    {History{Faults: wipe, Holds: []*Hold{exclusive(1, 9, 15), exclusive(2, 14, 16)}}, "overlap"},
 		"overlap at another fault":      {History{Faults: pause, Holds: []*Hold{exclusive(1, 9, 13), exclusive(2, 12, 14)}}, "overlap"},
+		"overlap at a rollback":         {History{Faults: failover, Holds: []*Hold{exclusive(1, 9, 13), byNewcomer(exclusive(2, 12, 14))}}, "overlap"},
+		"overlap at an empty store":     {History{Faults: restart, Holds: []*Hold{exclusive(1, 9, 13), exclusive(2, 12, 14)}}, "overlap"},
+		"a newcomer at an empty store":  {History{Faults: restart, Holds: []*Hold{exclusive(1, 9, 13), byNewcomer(exclusive(2, 12, 14))}}, "overlap by restart"},
+		"a late grant at a rollback":    {History{Faults: failover, Holds: []*Hold{exclusive(7, 1, 2), exclusive(9, 11, 12), exclusive(8, 12, 13)}}, "token"},
+		"a late grant after a newcomer": {History{Faults: restart, Holds: []*Hold{exclusive(7, 1, 2), byNewcomer(exclusive(9, 11, 12)), exclusive(8, 12, 13)}}, "token by restart"},
+		"a result is rolled back":       {History{Faults: failover, Calls: []*Call{call("a", false, 8, 9), call("b", false, 12, 13)}}, "two-results by failover"},
 		"a token repeats":               {History{Holds: []*Hold{exclusive(1, 1, 2), exclusive(1, 3, 4)}}, "token"},
 		"tokens start over at a loss":   {History{Faults: wipe, Holds: []*Hold{exclusive(7, 1, 2), exclusive(1, 12, 13)}}, "token"},
 		"a forgotten grant comes late":  {History{Faults: wipe, Holds: []*Hold{exclusive(7, 1, 2), exclusive(9, 11, 12), exclusive(8, 12, 13)}}, "token by wipe"},

@@ -68,14 +68,32 @@ type Fault struct {
 	Kind       string
 	Start, End Time
 
-	// LosesWrites is for a fault that makes the store forget what it acknowledged.
+	// Loss is for a fault that makes the store forget what it acknowledged.
 	// Start is then the moment of the loss, and End one after which no server can
 	// renew a forgotten grant.
-	LosesWrites bool
+	Loss Loss
 
 	// Harmless is for a neighbour, which is not among G10's causes.
 	Harmless bool
 }
+
+// Loss is the way in which a store forgets. Each can cost a Once its record, which has no
+// holder to put it back.
+type Loss int
+
+const (
+	NoLoss Loss = iota
+
+	// RolledBack leaves older data. The store recovers, so leases are safe (G13).
+	RolledBack
+
+	// Emptied leaves no data. That is the same, except to a process that
+	// had not met the store before, and takes it for new.
+	Emptied
+
+	// Unrecoverable is a loss that G13 leaves out, as when clients still reach a deposed primary.
+	Unrecoverable
+)
 
 // Stall is a worker that waited in vain for a lock while nothing was wrong.
 type Stall struct {
