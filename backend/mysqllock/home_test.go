@@ -66,7 +66,11 @@ func testOtherClientsURLs(t *testing.T, server *mysqlrig.Server) {
 		"mysql://root@unix("+server.Socket+")/dibs", "mysql://root@"+url.PathEscape(server.Socket)+"/dibs",
 		"mysql+mysqldb://root@/dibs?unix_socket="+server.Socket,
 	)
-	sqltest.Refuse(t, dibs.ErrUnavailable, map[string]string{own + "sslaccept=strict": "TLS", own + "requireSSL=true": "TLS"})
+	refusals := map[string]string{own + "sslaccept=strict": "TLS", own + "requireSSL=true": "TLS"}
+	if !server.MariaDB { // it has a certificate of its own making
+		refusals = map[string]string{own + "sslaccept=strict": "certificate"}
+	}
+	sqltest.Refuse(t, dibs.ErrUnavailable, refusals)
 	sqltest.Refuse(t, dibs.ErrInvalid, map[string]string{
 		own + "timeuot=5s":             `"timeuot"`,
 		own + "timeout=soon":           "timeout",
