@@ -133,28 +133,26 @@ func configure(store Store, opts []Option) (casstore.Config, error) {
 // function. The store is closed with its client, if it is an [io.Closer]. For a bad URL,
 // open should return an error that wraps [dibs.ErrInvalid].
 //
-// For a [Forgetful] store, the URL's parameter recovery is [WithRecovery]. open should ignore it.
+// The URL's parameter recovery is [WithRecovery], and open should ignore it.
 func Register(scheme string, open func(ctx context.Context, url string) (Store, error)) {
 	driver.Register(func(ctx context.Context, url string, client driver.Listener) (driver.Driver, error) {
+		recovery, err := recoveryIn(url)
+		if err != nil {
+			return nil, err
+		}
 		store, err := open(ctx, url)
 		if err != nil {
 			return nil, err
 		}
-		c, err := configure(store, nil)
+		c, err := configure(store, []Option{WithRecovery(recovery)})
 		if err != nil {
 			return nil, err
 		}
 		if closer, ok := store.(io.Closer); ok {
 			c.Close = closer.Close
 		}
-		if _, forgets := store.(Forgetful); forgets {
-			c.Recovery, err = recoveryIn(url)
-		}
 		s := casstore.New(c, client)
-		if err == nil {
-			err = s.Ping(ctx)
-		}
-		if err != nil {
+		if err := s.Ping(ctx); err != nil {
 			_ = s.Close()
 			return nil, err
 		}
@@ -164,7 +162,7 @@ func Register(scheme string, open func(ctx context.Context, url string) (Store, 
 
 func recoveryIn(rawURL string) (time.Duration, error) {
 	_, text, _ := strings.Cut(rawURL, "?")
-	query, _ := url.ParseQuery(text) // the store has judged the rest
+	query, _ := url.ParseQuery(text) // the store judges the rest
 	if values := query["recovery"]; len(values) > 0 {
 		return driver.ParseRecovery(values[len(values)-1])
 	}
