@@ -39,6 +39,7 @@ func (p pages) get(ctx context.Context, endpoint, path string) (body []byte, _ h
 	}
 	response, err := p.client.Do(request)
 	if err != nil {
+		p.client.CloseIdleConnections() // or net/http goes on connecting, to a frozen member for ever (G9)
 		return nil, nil, err
 	}
 	defer func() { _ = response.Body.Close() }()
