@@ -32,10 +32,16 @@ func (s *fileStore) Transfer(ctx context.Context, t driver.Transfer) (driver.Rep
 	if err != nil {
 		return reply, err
 	}
-	if outdated := s.drop(t.From); outdated && reply.Granted {
-		_, err = s.Store.Release(ctx, t.Request)
-		return driver.Reply{}, err
+	s.mu.Lock()
+	outdated := s.outdated(t.From)
+	s.mu.Unlock()
+	if outdated && reply.Granted {
+		if _, err := s.Store.Release(ctx, t.Request); err != nil {
+			return driver.Reply{}, err // a repeat has to find it outdated too
+		}
+		reply = driver.Reply{}
 	}
+	s.drop(t.From)
 	if t.TakeOver && t.Renewed && reply.Granted {
 		s.note(t.ID)
 	}

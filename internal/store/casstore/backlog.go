@@ -21,7 +21,7 @@ const (
 	backlogPoll = 5 * time.Millisecond
 )
 
-var errBehind = errors.New("the store is too slow to renew more locks than this client holds: hold fewer, or give them a longer TTL")
+var errBehind = errors.New("the store is silent, or too slow to renew more locks than this client holds: if it is up, hold fewer, or give them a longer TTL")
 
 // backlog makes first attempts give way to renewals, each of which is a write of its own.
 // Time with a backlog is a debt that as much time without one pays off. So a client stops

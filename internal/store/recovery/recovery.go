@@ -68,12 +68,14 @@ func (t *Tracker) Check(ctx context.Context, server Server) (lockstate.Observati
 	return lockstate.Observation{}, ctx.Err()
 }
 
-// remember takes in a mark, unless another Check has learnt of another incarnation meanwhile.
+// remember takes in a mark, unless another Check may have learnt of a newer one meanwhile.
 func (t *Tracker) remember(before, mark lockstate.Mark, now time.Time) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	last := t.remembered
-	if last.Incarnation != before.Incarnation && last.Incarnation != mark.Incarnation {
+	otherIncarnation := last.Incarnation != before.Incarnation && last.Incarnation != mark.Incarnation
+	laterRecovery := !last.Until.Equal(before.Until) && last.Until.After(mark.Until)
+	if otherIncarnation || laterRecovery {
 		return false
 	}
 	t.remembered = mark
