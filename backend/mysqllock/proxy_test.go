@@ -35,9 +35,12 @@ func (*hidingProxy) Driver() sqldriver.Driver { return mysql.MySQLDriver{} }
 func (p *hidingProxy) Connect(context.Context) (sqldriver.Conn, error) {
 	c := &movingConn{proxy: p, server: p.target.Load()}
 	var err error
-	c.Conn, err = p.Driver().Open(c.server.DSN())
+	c.Conn, err = p.Driver().Open(appDSN(c.server))
 	return c, err
 }
+
+// appDSN is not root's, whom read_only does not stop.
+func appDSN(server *mysqlrig.Server) string { return "app@tcp(" + server.Addr + ")/dibs" }
 
 type movingConn struct {
 	sqldriver.Conn
@@ -50,7 +53,7 @@ func (c *movingConn) ResetSession(context.Context) error {
 	if target == c.server {
 		return nil
 	}
-	next, err := c.proxy.Driver().Open(target.DSN())
+	next, err := c.proxy.Driver().Open(appDSN(target))
 	if err != nil {
 		return errors.Join(err, sqldriver.ErrBadConn)
 	}

@@ -22,6 +22,8 @@ const (
 	// positionColumn names the server's last transactions, if it gives each one a global ID.
 	positionColumn = "/*!50700 IF(@@GLOBAL.gtid_mode = 'ON', @@GLOBAL.gtid_executed, NULL) */ /*M!100100 @@GLOBAL.gtid_binlog_pos */"
 
+	standstillColumn = "CASE WHEN " + writable + " THEN NULL ELSE " + positionColumn + " END"
+
 	// switchWindow is how long a primary that was seen read-only is trusted to have stayed so.
 	switchWindow = 2 * time.Second
 )
@@ -50,8 +52,10 @@ func (o *observer) observe(ctx context.Context, db sqlstore.Session) (sqlstore.O
 	var text string
 	var identity, position []byte
 	asked := time.Now()
-	seen, err := db.ReadMark(ctx, incarnationColumn+", "+identityColumn+", CASE WHEN "+writable+" THEN NULL ELSE "+positionColumn+" END",
-		&text, &identity, &position)
+	seen, err := db.ReadMark(ctx, incarnationColumn+", "+identityColumn+", "+standstillColumn, &text, &identity, &position)
+	if classify(err) == sqlstore.ReadOnly { // such a server refuses FOR UPDATE to all but administrators
+		_ = db.Get(ctx, "SELECT "+incarnationColumn+", "+standstillColumn, nil, &text, &position)
+	}
 	o.note(text, standstill{string(position), asked})
 	seen.Incarnation, seen.Durability = text, seen.Mark.Durability
 	if err != nil || seen.Incarnation == seen.Mark.Incarnation {

@@ -91,6 +91,7 @@ func TestG13_ARestartRecoversOnlyIfCommitsWereNotDurable(t *testing.T) {
 func TestG13_BehindAProxyThatHidesTheSwitch(t *testing.T) {
 	t.Parallel()
 	first := mysqlrig.StartPrimary(t)
+	first.SQL(t, "CREATE USER app", "GRANT ALL ON dibs.* TO app")
 	second := first.StartReplica(t)
 	proxy := &hidingProxy{}
 	proxy.target.Store(first)
