@@ -8,6 +8,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"os"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -92,18 +93,28 @@ func TestTorture(t *testing.T) {
 	if p.long() || slices.Contains(chosen, alwaysMixed) {
 		p.programs = buildReleases(t)
 	}
+	atOnce := targetsPerCore * runtime.NumCPU()
 	if p.pace == 0 { // one uses up the machine
-		for _, name := range chosen {
-			t.Run(name, func(t *testing.T) { newRun(t, name, p).torture() })
-		}
-		return
+		atOnce = 1
 	}
+	waves := make([][]string, (len(chosen)+atOnce-1)/atOnce)
+	for i, name := range chosen { // in turn, which parts the targets of one kind
+		waves[i%len(waves)] = append(waves[i%len(waves)], name)
+	}
+	for _, wave := range waves {
+		tortureTogether(t, wave, p)
+	}
+}
 
-	// Starting a server takes the processor, so that is done in turn and before any worker
-	// runs. From then on they mostly wait, so they run together whatever -parallel says.
+// targetsPerCore leaves time to spare. Their workers mostly wait.
+const targetsPerCore = 4
+
+// tortureTogether runs targets at the same time, whatever -parallel says. Starting
+// a server takes the processor, so that is done in turn and before any worker runs.
+func tortureTogether(t *testing.T, names []string, p plan) {
 	var runs sync.WaitGroup
 	allStarted := make(chan struct{})
-	for _, name := range chosen {
+	for _, name := range names {
 		started := make(chan struct{})
 		goOn := sync.OnceFunc(func() { close(started) })
 		runs.Go(func() {
