@@ -300,6 +300,35 @@ func TestG13_AHolderThatMissedTheRecoveryHearsAtOnce(t *testing.T) {
 	})
 }
 
+func TestG13_AReleaseThatIsFirstToHearOfAPastRecoveryReportsTheLoss(t *testing.T) {
+	withForgetfulStore(t, func(f forgetful) {
+		failOver := f.lagBehind()
+		c, l := f.client()
+		lease := f.acquire(c, "n", dibs.WithTTL(time.Hour))
+		l.down.Store(true)
+		failOver()
+		rival, _ := f.client()
+		f.release(f.acquire(rival, "n"))
+		l.down.Store(false)
+		l.delay(time.Millisecond, 0)
+		f.want(lease.Release(bg), dibs.ErrLost)
+	})
+}
+
+func TestG13_AReleaseWhileClosingStillReportsABreak(t *testing.T) {
+	withForgetfulStore(t, func(f forgetful) {
+		c := dibs.New(f.backend)
+		lease := f.acquire(c, "n")
+		if broken, err := c.Break(bg, "n", driver.HolderID(lease.Context())); !broken {
+			f.Fatalf("it was not broken: %v", err)
+		}
+		go func() { _ = c.Close() }()
+		synctest.Wait()
+		f.want(lease.Release(bg), dibs.ErrLost)
+		f.want(c.Close(), nil)
+	})
+}
+
 func TestG13_BreakWaitsOutARecovery(t *testing.T) {
 	withForgetfulStore(t, func(f forgetful) {
 		failOver := f.lagBehind()

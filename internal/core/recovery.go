@@ -35,7 +35,7 @@ type recovery struct {
 	failures       int // of checks and restores, in a row
 
 	forgotAt  life.Time // when the client last heard of a recovery
-	endsAt    life.Time // of that recovery
+	endsAt    life.Time // of the last one that it heard of in time
 	doubted   []*claim
 	calls     int            // goroutines that restore those
 	restoring map[*claim]int // the calls to Restore that are under way
@@ -57,7 +57,10 @@ func (l listener) Recovering(left time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	r, now := &l.recovery, l.now()
-	r.forgotAt, r.endsAt = now, max(r.endsAt, now+left)
+	r.forgotAt = now
+	if left > 0 { // otherwise it may have ended long ago
+		r.endsAt = max(r.endsAt, now+left)
+	}
 	r.doubted = slices.DeleteFunc(l.agenda.all(), func(cl *claim) bool { return cl.life.State() != life.Held })
 	for _, cl := range r.doubted {
 		for _, lease := range cl.leases {
@@ -236,7 +239,9 @@ func (e *Engine) inDoubt(cl *claim) bool { return cl.life.InDoubt() || e.recover
 // mayHaveForgotten reports whether a holder that was missing then was so for no fault
 // of its own, while nobody else could have its lock. It lets go of the mutex meanwhile.
 func (e *Engine) mayHaveForgotten(then life.Time) bool {
-	return e.recovery.store != nil && (e.checkIncarnation() != nil || then < e.recovery.endsAt)
+	// Closing ends every check, which says nothing of the store.
+	unreachable := e.recovery.store != nil && !e.closed && e.checkIncarnation() != nil && !e.closed
+	return unreachable || then < e.recovery.endsAt
 }
 
 // noteRecovery tells those who wait for w's claim that the store grants nothing for now.
