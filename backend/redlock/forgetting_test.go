@@ -153,6 +153,37 @@ func TestG13_AHolderDisplacesAnEarlierOneFromASnapshot(t *testing.T) {
 	})
 }
 
+func TestG13_AHolderPutsBackARenewalThatASnapshotLacks(t *testing.T) {
+	t.Parallel()
+	s := startSet(t, 3)
+	locks := s.found()
+	leases := []*dibs.Lease{
+		s.acquire(locks, "exclusive", dibs.WithTTL(day)),
+		s.acquire(locks, "shared", dibs.WithTTL(day), dibs.WithShared()),
+	}
+	for _, lease := range leases {
+		s.awaitOn(lease.Name(), 0, 1, 2)
+	}
+	s.each("SAVE")
+	time.Sleep(time.Second)
+	end := time.Now().Add(day - 100*time.Millisecond)
+	for _, lease := range leases {
+		s.must(lease.Extend(ctx))
+	}
+	crash(s.servers...)
+	for _, lease := range leases {
+		s.until("a majority keeps "+lease.Name()+" for as long as it is valid", func() bool {
+			keeping := 0
+			for _, admin := range s.admins {
+				if left := admin.PTTL(ctx, s.prefix+lease.Name()).Val(); left > time.Until(end) {
+					keeping++
+				}
+			}
+			return keeping >= 2
+		})
+	}
+}
+
 func TestG13_AClientThatRemembersTheNodesDistrustsANewSetInTheirPlace(t *testing.T) {
 	t.Parallel()
 	s := startSet(t, 3)

@@ -257,7 +257,8 @@ local function claim_operations()
   function operations.reinstate(id, ttl, token, bucket, age, terms)
     look()
     if mode ~= 'disputed' and holds(id) then
-      return 1
+      local left = mode == 'exclusive' and call('PTTL', lock) or -call('ZSCORE', queue, id) - now
+      return left < tonumber(ttl) and operations.renew(id, ttl) or 1 -- it may have forgotten a renewal
     end
     local displaces = mode == 'exclusive' and tonumber(match(value, '^dibs1 %x+ (%d+)')) < tonumber(token)
     if not (voting and (recovering() or evicting) and (admits(terms) or displaces)) or has_tombstone(id) then
