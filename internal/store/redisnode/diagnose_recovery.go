@@ -44,7 +44,7 @@ func (r *Recovery) diagnoseShard(ctx context.Context, homes []location) driver.F
 		return failure(evictingCause(k.last.info["maxmemory_policy"], r.time), evictingCure)
 	case finding.Verdict != driver.OK:
 	case k.last.blind():
-		return warning("with neither scripts nor INFO only a holder notices a restart or a failover, and nobody an eviction, so two clients can hold a lock", "allow INFO")
+		return warning("without INFO, and with no script that can tell one server from another, only a holder notices a restart or a failover, and nobody an eviction, so two clients can hold a lock", "allow INFO")
 	case k.last.info.history() == "":
 		return warning("without INFO an eviction goes unnoticed, and new locks wait even after a restart or a failover that lost nothing", "allow INFO")
 	}

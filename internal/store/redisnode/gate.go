@@ -92,6 +92,9 @@ func (g *Gate) informed() bool { return len(g.readings) > 0 && g.readings[0].inf
 func (g *Gate) newView(evictions, settings bool) view {
 	v := view{evictions: evictions, settings: settings && g.informed()}
 	pass := []byte("p---")
+	if g.readings[0].blind() {
+		pass[0] = '-'
+	}
 	for i, looks := range []bool{g.informed(), v.evictions, v.settings, g.sharded} {
 		if looks {
 			pass[i] = "resc"[i]

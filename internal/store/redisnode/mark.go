@@ -115,7 +115,25 @@ func (k *markKeeper) fsync(ctx context.Context) string {
 	return settings["appendfsync"]
 }
 
-func (k *markKeeper) read(ctx context.Context) (r reading, err error) {
+// read leaves out a process ID that changes twice in three runs. Such a server has a new
+// interpreter for each script, and would seem to restart for ever.
+func (k *markKeeper) read(ctx context.Context) (reading, error) {
+	last := factsOf(k.memory.tracker.Remembered()).Get(factProcess)
+	for range 3 {
+		r, err := k.readOnce(ctx)
+		if k.processVaries.Load() {
+			r.process = ""
+		}
+		if err != nil || r.info.history() != "" || r.process == "" || r.process == last {
+			return r, err
+		}
+		last = r.process
+	}
+	k.processVaries.Store(true)
+	return k.read(ctx)
+}
+
+func (k *markKeeper) readOnce(ctx context.Context) (r reading, err error) {
 	var parts []any
 	if k.node.NoScripts {
 		parts, err = k.readWithoutScript(ctx)

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/singleflight"
@@ -24,6 +25,8 @@ type Recovery struct {
 	listener        driver.Listener
 	time            time.Duration
 	evictionAllowed bool
+
+	processVaries atomic.Bool // process.lua tells nothing here
 
 	config, wait optional // commands
 	watchers     *background.Group

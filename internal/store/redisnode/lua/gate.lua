@@ -20,7 +20,7 @@ local function pass_gate()
   end
 
   local replication = identity == 114 and redis.pcall('INFO', 'replication') -- 'r'
-  local stamp = replication and field(replication, '\nmaster_replid:') or process_id()
+  local stamp = replication and field(replication, '\nmaster_replid:') or identity == 112 and process_id() or '' -- 'p'
   if evictions == 101 then -- 'e'
     stamp = stamp .. ',' .. field(redis.pcall('INFO', 'stats'), '\nevicted_keys:')
   end
