@@ -100,6 +100,13 @@ func (s *store) deliveredAt(ctx context.Context, v view) (time.Time, error) {
 		if !missing && consumer.CachedInfo().Delivered.Last != nil {
 			return *consumer.CachedInfo().Delivered.Last, nil
 		}
+		if !missing && consumer.CachedInfo().Delivered.Consumer > 0 {
+			// It has moved to another server without that time, and would never get the key again.
+			if err := v.stream.DeleteConsumer(ctx, incarnationConsumer); err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
+				return time.Time{}, err
+			}
+			continue
+		}
 		if _, err := s.create(ctx, v, incarnationKey, []byte{0}); err != nil && !errors.Is(err, errChanged) {
 			return time.Time{}, err
 		}

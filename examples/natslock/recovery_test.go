@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/internal/driver"
@@ -121,4 +124,26 @@ func TestTheConsumersDeliveryNeverTimesOut(t *testing.T) {
 	if wait := consumer.CachedInfo().Config.AckWait; wait < 10*365*24*time.Hour {
 		t.Errorf("after %v, a server that has not restarted can seem to have", wait)
 	}
+}
+
+// A bucket that moves to another server takes its consumer's count of deliveries along, but
+// not their time. A consumer in a file is left the same by a restart.
+func TestAConsumerThatHasLostOnlyTheTimeOfItsDeliveryIsHandedTheKeyAgain(t *testing.T) {
+	t.Parallel()
+	server := natsrig.Start(t)
+	js := admin(t, server.URL())
+	bucket, err := js.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "dibs"})
+	must(t, err)
+	_, err = bucket.Put(t.Context(), incarnationKey, []byte{0})
+	must(t, err)
+	consumer, err := js.CreateConsumer(t.Context(), "KV_dibs", jetstream.ConsumerConfig{Durable: incarnationConsumer, AckWait: never})
+	must(t, err)
+	delivery, err := consumer.Next()
+	must(t, err)
+	must(t, delivery.DoubleAck(t.Context()))
+	server.Stop(os.Interrupt)
+	server.Restart()
+
+	locks := client(t, server.URL())
+	eventually(t, "a lock is granted", func(ctx context.Context) error { return locks.Do(ctx, "n", nothing) })
 }
