@@ -146,7 +146,11 @@ func (s *store) Break(_ context.Context, name, id string) (bool, error) {
 		if err := gate.Err(); err != nil {
 			return redisnode.NotSent(err)
 		}
-		return s.do(o, gate)
+		return redisnode.Patiently(context.Background(), func() error {
+			o.gate = gate
+			s.send([]*op{o}) // alone, or it might pass by a later op's gate, into a recovery
+			return o.call.Err
+		})
 	})
 	if err != nil {
 		return false, err

@@ -239,9 +239,10 @@ func (e *Engine) inDoubt(cl *claim) bool { return cl.life.InDoubt() || e.recover
 // mayHaveForgotten reports whether a holder that was missing then was so for no fault
 // of its own, while nobody else could have its lock. It lets go of the mutex meanwhile.
 func (e *Engine) mayHaveForgotten(then life.Time) bool {
-	// Closing ends every check, which says nothing of the store.
-	unreachable := e.recovery.store != nil && !e.closed && e.checkIncarnation() != nil && !e.closed
-	return unreachable || then < e.recovery.endsAt
+	if e.recovery.store != nil && !e.closed {
+		_ = e.checkIncarnation() // without an answer, it is safer to report a loss
+	}
+	return then < e.recovery.endsAt
 }
 
 // noteRecovery tells those who wait for w's claim that the store grants nothing for now.

@@ -154,9 +154,15 @@ func (r *Recovery) CheckIncarnation(ctx context.Context) error {
 	shards := slices.Collect(maps.Values(r.shards))
 	r.mu.RUnlock()
 	failures := make([]error, len(shards))
+	for i, s := range shards {
+		failures[i] = r.watch(s)
+	}
+	// While one shard is down the client calls all the time, which the others need not feel.
+	outage := cmp.Or(failures...) != nil
 	background.Each(len(shards), len(shards), func(i int) {
 		slot, moved := r.slotOf(shards[i])
-		if failures[i] = r.watch(shards[i]); failures[i] == nil || moved {
+		spared := outage && time.Since(shards[i].gate.Load().began) < redialIdle/4
+		if failures[i] == nil && !spared || moved {
 			_, failures[i] = r.checkSlot(ctx, slot)
 		}
 	})

@@ -244,6 +244,7 @@ func (f *forgetting) restoreFollowsTheRule() stages {
 			}
 		},
 		after: func() {
+			f.until("this client too has seen the end", func() bool { return p.ask(waiter).Recovery == 0 })
 			if token := p.grant(waiter).Token; token <= ahead {
 				f.Fatalf("the token %d follows the restored %d", token, ahead)
 			}
