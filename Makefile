@@ -34,7 +34,9 @@ test: servers $(RELEASER) $(PHASES)
 
 UNTIMED := ./e2e/model ./e2e/mutants ./e2e/simulation
 ALONE := ./backend/kubelock ./cmd/dibs/e2e ./e2e/mixed ./e2e/torture
+MAIN_ALONE := ./backend/mysqllock ./backend/pglock ./backend/redislock
 RELEASE := ./e2e/release
+main = $(filter-out $(shell go list $(MAIN_ALONE)),$(shell GOWORK=off go list ./...))
 others = $(filter-out $(shell GOWORK=off go list ./...; go list $(UNTIMED) $(ALONE) $(RELEASE)),$(shell go list work))
 
 # Outside the workspace the main module has its own versions of the stores' clients, which are the oldest.
@@ -49,10 +51,11 @@ test-untimed: servers $(RELEASER)
 
 # These mostly wait, so as many run at a time as there are cores.
 test-together: servers
-	@GOWORK=off scripts/phase 'the main module' env $(GOTEST) ./...
+	@GOWORK=off scripts/phase 'the main module' env $(GOTEST) $(main)
 	@scripts/phase 'the other modules' env $(GOTEST) $(others)
 
 test-alone: servers
+	@GOWORK=off scripts/phase 'MySQL, PostgreSQL and Redis in turn' env $(GOTEST) -p 1 $(MAIN_ALONE)
 	@scripts/phase 'one suite at a time' env $(GOTEST) -p 1 $(ALONE)
 
 test-newest: servers

@@ -34,8 +34,8 @@ func TestWithOddDefaults(t *testing.T) {
 	t.Run("Format1IsReadAndWritten", func(t *testing.T) { testFormat(t, server, oddDSN) })
 }
 
+// It is not parallel, since the servers that other tests start would starve its short leases.
 func TestOnOneServer(t *testing.T) {
-	t.Parallel()
 	server := mysqlrig.Start(t)
 	stores := storesAt(server, usualDSN)
 	sqltest.Run(t, stores)

@@ -36,8 +36,8 @@ func TestThroughPgBouncerWithOddDefaults(t *testing.T) {
 	sqltest.OpenProbe(t, url).WantFinding("notifications", driver.Warning, "pooler")
 }
 
+// It is not parallel, since the servers that other tests start would starve its short leases.
 func TestOnOneServer(t *testing.T) {
-	t.Parallel()
 	server := pgrig.Start(t)
 	stores := storesAt(server.URL(), onPool)
 	sqltest.Run(t, stores)

@@ -130,6 +130,9 @@ func (s *Store) beat(ctx context.Context, db Session, single []*request) ([]*req
 	// A crowd that insisted on each heartbeat would keep the holder from a database's only write lock.
 	p, _ := s.waiting.get(r.ID)
 	left := time.Until(p.until)
+	if left > r.PlaceTTL() { // it asks for less time than it has, so this is no plain heartbeat
+		left = 0
+	}
 	r.unwritten = d.Lock == nil && l.row.claims > maxSteadyBeats && left > r.PlaceTTL()*3/4
 	if !r.unwritten {
 		var kept int64
