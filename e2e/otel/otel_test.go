@@ -146,7 +146,7 @@ func TestNamesReachMetricsOnlyAsGroups(t *testing.T) {
 	}
 	series := o.series()
 	wantLines(t, series, "dibs.held{group=stock,mode=exclusive,once=false} 0", "dibs.held{mode=exclusive,once=true} 0")
-	if len(series) != 2*7 {
+	if len(series) != 2*8 {
 		t.Errorf("got %d series, want two of each instrument", len(series))
 	}
 }
