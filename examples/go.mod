@@ -50,4 +50,4 @@ require (
 	modernc.org/memory v1.12.1 // indirect
 )
 
-require github.com/dibs/dibs v0.0.0-20261230011700-86c45a58f694
+require github.com/dibs/dibs v0.0.0-20261230015914-1e540323a39e
