@@ -33,8 +33,8 @@ test: servers $(RELEASER) $(PHASES)
 .NOTPARALLEL:
 
 UNTIMED := ./e2e/model ./e2e/mutants ./e2e/simulation
-ALONE := ./backend/kubelock ./cmd/dibs/e2e ./e2e/mixed ./e2e/torture
-MAIN_ALONE := ./backend/mysqllock ./backend/pglock ./backend/redislock
+ALONE := ./backend/etcdlock ./backend/kubelock ./cmd/dibs/e2e ./e2e/mixed ./e2e/torture
+MAIN_ALONE := ./backend/mysqllock ./backend/pglock ./backend/redislock ./backend/sqlitelock ./backend/zklock
 RELEASE := ./e2e/release
 main = $(filter-out $(shell go list $(MAIN_ALONE)),$(shell GOWORK=off go list ./...))
 others = $(filter-out $(shell GOWORK=off go list ./...; go list $(UNTIMED) $(ALONE) $(RELEASE)),$(shell go list work))
@@ -55,7 +55,7 @@ test-together: servers
 	@scripts/phase 'the other modules' env $(GOTEST) $(others)
 
 test-alone: servers
-	@GOWORK=off scripts/phase 'MySQL, PostgreSQL and Redis in turn' env $(GOTEST) -p 1 $(MAIN_ALONE)
+	@GOWORK=off scripts/phase 'one backend at a time' env $(GOTEST) -p 1 $(MAIN_ALONE)
 	@scripts/phase 'one suite at a time' env $(GOTEST) -p 1 $(ALONE)
 
 test-newest: servers

@@ -49,7 +49,7 @@ func Conformance(t *testing.T, networked bool, newStore NewStore) {
 func Run(t *testing.T, newStore NewStore) {
 	for _, name := range slices.Sorted(maps.Keys(tableTests)) {
 		t.Run(name, func(t *testing.T) {
-			if !strings.Contains(name, "Flood") { // which would take the server from the others
+			if !strings.Contains(name, "Flood") && !strings.Contains(name, "LongQueue") { // which would take the server from the others
 				t.Parallel()
 			}
 			tableTests[name](t, newStore(t))
