@@ -50,4 +50,4 @@ require (
 	modernc.org/memory v1.12.1 // indirect
 )
 
-require github.com/dibs/dibs v0.0.0-20261230015914-1e540323a39e
+require github.com/dibs/dibs v0.0.0-20261230020434-5a2db7e25ec5
