@@ -102,3 +102,56 @@ func TestG13_MovingTheSlotOfAMarkBeginsNoRecovery(t *testing.T) {
 		t.Fatalf("the shard has the marks %q", marks)
 	}
 }
+
+func TestG13_ASlotTakesItsShardsRecoveryAlong(t *testing.T) {
+	t.Parallel()
+	cluster := redisrig.StartCluster(t, steady)
+	from, to, bystander := cluster.Servers[0], cluster.Servers[1], cluster.Servers[2]
+	url, tagged := cluster.URL()+"?"+endless, cluster.URL()+"?prefix={b}:&"+endless
+	if cluster.Owner(cluster.Slot("{b}:")) != from {
+		t.Fatal("the tag is on another shard")
+	}
+	toOld, toNew := nameOn(cluster, from, "old"), nameOn(cluster, from, "new")
+	veteran := openDriver(t, url)
+	for _, shard := range []*redisrig.Server{from, to, bystander} {
+		wantGrant(t, veteran, nameOn(cluster, shard, "before"))
+	}
+	wantGrant(t, openDriver(t, tagged), "before")
+	added := cluster.AddPrimary()
+
+	// The holders never come back, and nobody has looked at their shard when its slots leave.
+	from.Must("SAVE")
+	wantGrant(t, openDriver(t, url), toOld)
+	wantGrant(t, openDriver(t, url), toNew)
+	wantGrant(t, openDriver(t, tagged), "n")
+	from.Restart()
+	cluster.AwaitServing()
+	cluster.MoveSlot(cluster.Slot("lock:"+toOld), to)
+	cluster.MoveSlot(cluster.Slot("lock:"+toNew), added)
+	cluster.MoveSlot(cluster.Slot("{b}:"), to)
+
+	rig.Eventually(t, "the veteran learns of the move", func() error {
+		_, err := veteran.Inspect(t.Context(), toOld)
+		return err
+	})
+	wantRecovery(t, veteran, toOld)
+	wantRecovery(t, openDriver(t, url+"&scripts=off"), toNew)
+	wantRecovery(t, openDriver(t, tagged), "n")
+	wantGrant(t, veteran, nameOn(cluster, bystander, "after"))
+}
+
+func TestG13_AShardThatHasLeftMayHaveForgotten(t *testing.T) {
+	t.Parallel()
+	cluster := redisrig.StartCluster(t, steady)
+	url, heir, leaver := cluster.URL()+"?"+endless, cluster.Servers[0], cluster.AddPrimary()
+	name := nameOn(cluster, heir, "n")
+	slot := cluster.Slot("lock:" + name)
+	cluster.MoveSlot(slot, leaver)
+	wantGrant(t, openDriver(t, url), nameOn(cluster, heir, "other"))
+	wantGrant(t, openDriver(t, url), name)
+
+	leaver.Restart()
+	cluster.AwaitServing()
+	cluster.MoveSlot(slot, heir)
+	wantRecovery(t, openDriver(t, url), name)
+}

@@ -13,7 +13,7 @@ import (
 // diagnose says what a client that took a lock now would meet, on the worst shard.
 func (r *Recovery) diagnose(ctx context.Context) driver.Finding {
 	slots := []Slot{r.node.Slot("")}
-	if _, tagged := hashTag(r.node.prefix); r.node.sharded && !tagged {
+	if r.node.sharded && !r.node.oneSlot() {
 		slots = append(slots, r.node.cluster.slotOfEachPrimary()...)
 	}
 	findings := make([]driver.Finding, len(slots))

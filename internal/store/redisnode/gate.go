@@ -41,7 +41,8 @@ type Gate struct {
 	readings []reading // one, or one for each server behind a proxy
 	markKey  string
 	sharded  bool
-	replicas int // that are connected
+	slots    slotRanges // in a cluster, those that the shard had
+	replicas int        // that are connected
 
 	// until is the end of a recovery or of evictions by the server's clock, and
 	// opensAt by ours.

@@ -18,6 +18,8 @@ const (
 	factHistory = "history" // info.history
 	factProcess = "process" // see process.lua
 	factShard   = "shard"   // in a cluster, the primary's address
+	factSlots   = "slots"   // in a cluster, a digest of the primary's slots
+	factShards  = "shards"  // in a cluster, how many primaries have slots
 	factSynced  = "synced"  // each write is on the disk before it is answered
 	factWaited  = "waited"  // each client so far has waited for all the replicas
 )
@@ -67,10 +69,10 @@ type interpretation struct {
 	stored, remembered lockstate.Mark
 
 	recovery     time.Duration
-	replicas     int    // that this client waits for
-	shard        string // as factShard
-	fsync        string // appendfsync, or empty if that is unknown
-	disconnected bool   // a connection broke since the remembered mark was read
+	replicas     int        // that this client waits for
+	placement    url.Values // the facts of a shard
+	fsync        string     // appendfsync, or empty if that is unknown
+	disconnected bool       // a connection broke since the remembered mark was read
 }
 
 func (in interpretation) observation() lockstate.Observation {
@@ -126,8 +128,9 @@ func (r reading) succeeds(before url.Values) bool {
 // update returns the facts with those that this client can see.
 func (in interpretation) update(before url.Values, same bool) url.Values {
 	facts := maps.Clone(before)
+	maps.Copy(facts, in.placement)
 	for name, value := range map[string]string{
-		factRun: in.info["run_id"], factHistory: in.info.history(), factProcess: in.process, factShard: in.shard,
+		factRun: in.info["run_id"], factHistory: in.info.history(), factProcess: in.process,
 	} {
 		if value != "" {
 			facts.Set(name, value)

@@ -34,8 +34,8 @@ func (r *Recovery) locate(ctx context.Context, slot Slot) (*shard, []location, e
 			addr, err = owner, c.moved(slot, owner)
 			continue
 		}
-		home.addr, home.primaries = addr, l.primaries()
-		return r.succeed(addr, slot, l), r.node.homes(home, l), nil
+		home.addr, home.layout = addr, l
+		return r.succeed(addr, slot, l), r.node.homes(home), nil
 	}
 	if err == nil {
 		err = fmt.Errorf("the nodes of the cluster disagree on who has slot %d", slot)
@@ -89,20 +89,30 @@ func (l layout) primaries() map[string]bool {
 	return addrs
 }
 
+// oneSlot is true of a prefix with a hash tag, which puts all locks and the mark in one slot.
+func (n *Node) oneSlot() bool {
+	_, tagged := hashTag(n.prefix)
+	return tagged
+}
+
 // homes returns home with each of the slots in which its mark may be.
-func (n *Node) homes(home location, l layout) (homes []location) {
-	if _, tagged := hashTag(n.prefix); tagged {
+func (n *Node) homes(home location) (homes []location) {
+	if n.oneSlot() {
 		home.slot = n.Slot("")
 		return []location{home}
 	}
-	highestFirst := slices.SortedFunc(slices.Values(l.ranges), func(a, b redis.ClusterSlot) int { return b.End - a.End })
-	for _, r := range highestFirst {
-		for slot := min(r.End, slots-1); slot >= r.Start && len(homes) < maxHomes && len(r.Nodes) > 0 && r.Nodes[0].Addr == home.addr; slot-- {
+	for _, r := range slices.Backward(home.layout.slotsOf(home.addr)) {
+		for slot := int(r.last); slot >= int(r.first) && len(homes) < maxHomes; slot-- {
 			home.slot = Slot(slot)
 			homes = append(homes, home)
 		}
 	}
 	return homes
+}
+
+func isMigrating(err error) bool {
+	_, asked := redis.IsAskError(err)
+	return asked || redis.IsTryAgainError(err)
 }
 
 // succeed returns the shard at addr, which has slot. If it has taken the place of
@@ -139,7 +149,7 @@ func (r *Recovery) slotOf(s *shard) (slot Slot, moved bool) {
 	if c == nil || c.knownOwner(slot) == s.addr {
 		return slot, false
 	}
-	if _, tagged := hashTag(r.node.prefix); !tagged {
+	if !r.node.oneSlot() {
 		for _, other := range c.slotOfEachPrimary() {
 			if c.knownOwner(other) == s.addr {
 				return other, false

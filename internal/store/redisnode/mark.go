@@ -6,6 +6,7 @@ import (
 	_ "embed"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -41,8 +42,7 @@ type location struct {
 	server *server
 	addr   string // empty unless it is in a cluster
 	slot   Slot
-
-	primaries map[string]bool // the cluster's addresses that have slots
+	layout layout // as that server told it
 }
 
 // markKeeper is the recovery.Server of one check.
@@ -66,6 +66,19 @@ func (k *markKeeper) markKey() string { return k.node.Counter(k.slot, "mark") }
 func (k *markKeeper) noteKey() string { return k.node.Counter(k.slot, "evictions") }
 
 func (k *markKeeper) Observe(ctx context.Context) (lockstate.Observation, error) {
+	seen, err := k.observeOwn(ctx)
+	if err != nil {
+		return seen, err
+	}
+	stored, _ := recovery.Decode(k.last.mark)
+	if left := k.inheritedRecovery(ctx, factsOf(stored)); left > seen.Mark.Recovery(seen.Now) {
+		seen.Mark.Until = seen.Now.Add(left).Truncate(time.Millisecond).Add(time.Millisecond)
+	}
+	return seen, nil
+}
+
+// observeOwn leaves out what the shard has to share with others.
+func (k *markKeeper) observeOwn(ctx context.Context) (lockstate.Observation, error) {
 	remembered := k.memory.tracker.Remembered()
 	var err error
 	if k.last, err = k.read(ctx); err != nil {
@@ -75,12 +88,13 @@ func (k *markKeeper) Observe(ctx context.Context) (lockstate.Observation, error)
 	if err != nil {
 		return lockstate.Observation{}, err
 	}
-	if writer := factsOf(stored).Get(factShard); writer != k.addr && k.primaries[writer] {
-		stored = lockstate.Mark{} // it came with a slot from another shard
+	// A mark can come with a slot from another shard. If all locks came with it, it is theirs.
+	if writer := factsOf(stored).Get(factShard); writer != k.addr && k.layout.primaries()[writer] && !k.node.oneSlot() {
+		stored = lockstate.Mark{}
 	}
 	seen := interpretation{
 		reading: k.last, stored: stored, remembered: remembered,
-		recovery: k.time, replicas: k.node.Replicas, shard: k.addr, fsync: k.fsync(ctx), disconnected: k.disconnected,
+		recovery: k.time, replicas: k.node.Replicas, placement: k.placement(), fsync: k.fsync(ctx), disconnected: k.disconnected,
 	}.observation()
 	if before := factsOf(stored); seen.Incarnation != stored.Incarnation && !seen.Intact && k.last.succeeds(before) {
 		seen.Intact = k.handedOver(ctx, before.Get(factRun))

@@ -63,14 +63,16 @@ func (r *Recovery) lastGate(name string) *Gate {
 	if r.time == 0 {
 		return OpenGate
 	}
-	addr, slot := "", Slot(0)
-	if r.node.cluster != nil {
-		slot = r.node.Slot(name)
-		if addr = r.node.cluster.knownOwner(slot); addr == "" {
-			return uncheckedGate
+	if r.node.cluster == nil {
+		return r.shard("", 0).gate.Load()
+	}
+	slot := r.node.Slot(name)
+	if addr := r.node.cluster.knownOwner(slot); addr != "" {
+		if gate := r.shard(addr, slot).gate.Load(); gate.slots.has(slot) {
+			return gate
 		}
 	}
-	return r.shard(addr, slot).gate.Load()
+	return uncheckedGate
 }
 
 // Cover has CheckIncarnation follow held locks to the shards to which their slots have moved.

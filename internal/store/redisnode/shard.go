@@ -8,8 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/dibs/dibs/internal/store/recovery"
 )
 
@@ -56,7 +54,7 @@ func (s *shard) remembered() []*memory {
 // check applies the rules on recovery and eviction to a shard, and gives it a new gate.
 // Its mark is at the first of homes whose slot is not on its way to another shard.
 func (r *Recovery) check(ctx context.Context, s *shard, homes []location) (*Gate, error) {
-	gate := &Gate{began: time.Now(), sharded: r.node.sharded}
+	gate := &Gate{began: time.Now(), sharded: r.node.sharded, slots: homes[0].layout.slotsOf(s.addr)}
 	canEvict := false
 	for _, m := range s.remembered() {
 		k, until, err := r.checkServer(ctx, s, m, homes)
@@ -104,7 +102,7 @@ func (r *Recovery) checkServer(ctx context.Context, s *shard, m *memory, homes [
 			m.disconnects.Store(disconnects)
 			return k, seen.Mark.Until, nil
 		}
-		if _, asked := redis.IsAskError(err); !asked && !redis.IsTryAgainError(err) {
+		if !isMigrating(err) {
 			return nil, until, err
 		}
 	}

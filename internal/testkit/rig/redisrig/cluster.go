@@ -54,8 +54,14 @@ func StartCluster(t rig.T, options Options) *Cluster {
 		}
 		return err
 	})
-	c.awaitEach("serves", serves)
+	c.AwaitServing()
 	return c
+}
+
+// AwaitServing waits until every node serves.
+func (c *Cluster) AwaitServing() {
+	c.t.Helper()
+	c.awaitEach("serves", serves)
 }
 
 // serves counts the slots, as the state is "ok" before a node has heard of them all.
@@ -72,7 +78,7 @@ func (c *Cluster) AddPrimary() *Server {
 	c.t.Helper()
 	s := c.addNode(0)
 	c.awaitEach("knows the others", c.knowsAll)
-	c.awaitEach("serves", serves)
+	c.AwaitServing()
 	return s
 }
 
