@@ -33,7 +33,8 @@ func unburied(id string) string {
 
 // shortcuts are the sqlstore.Shortcuts and sqlstore.QueueShortcuts.
 type shortcuts struct {
-	blocks atomic.Bool // the server runs them
+	blocks      atomic.Bool // the server runs them
+	heedsNoWait atomic.Bool // it is MariaDB
 }
 
 func termsOf(claims sqlstore.Claims) []any {
@@ -52,7 +53,12 @@ func (*shortcuts) TakeIdle(ctx context.Context, db sqlstore.Session, claims sqls
 }
 
 // TakeNew has a shared lock keep the floor from rising until the rows are there.
-func (*shortcuts) TakeNew(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (taken, token int64, err error) {
+func (s *shortcuts) TakeNew(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (taken, token int64, err error) {
+	if !s.heedsNoWait.Load() {
+		if claims, err = withoutRows(ctx, db, claims); err != nil || len(claims.Names) == 0 {
+			return 0, 0, err
+		}
+	}
 	wanted := termsOf(claims)
 	for i, name := range claims.Names {
 		wanted = append(wanted, name, claims.IDs[i])
@@ -62,6 +68,20 @@ func (*shortcuts) TakeNew(ctx context.Context, db sqlstore.Session, claims sqlst
 		"(SELECT ? AS name, ? AS claim_id"+strings.Repeat(" UNION ALL SELECT ?, ?", len(claims.Names)-1)+") AS wanted "+
 		"WHERE id = 1 AND format = 1 AND token_floor < "+clockToken+" AND "+writable+" AND "+unburied("wanted.claim_id")+" AND "+db.MayGrant()+" LOCK IN SHARE MODE",
 		append(wanted, db.Fence())...)
+}
+
+// withoutRows returns the claims whose names have no row. On MySQL an INSERT cannot be kept
+// from waiting for a locked one, and meanwhile its own locks would hold up other names (G10).
+// A look within the INSERT would lock the gaps, and concurrent ones would deadlock.
+func withoutRows(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (sqlstore.Claims, error) {
+	var name string
+	claims.Names, claims.IDs = slices.Clone(claims.Names), slices.Clone(claims.IDs)
+	err := db.Read(ctx, "SELECT name FROM {locks} WHERE name IN ("+literals(claims.Names)+")", nil, []any{&name}, func() {
+		if i := slices.Index(claims.Names, name); i >= 0 {
+			claims.Names, claims.IDs = slices.Delete(claims.Names, i, i+1), slices.Delete(claims.IDs, i, i+1)
+		}
+	})
+	return claims, err
 }
 
 // Free looks at several claims first, since a count does not say which were missing.

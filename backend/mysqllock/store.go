@@ -105,6 +105,7 @@ func (s *shortcuts) greet(ctx context.Context, db sqlstore.Session) error {
 	case !autocommit:
 		return driver.Invalidf("the database's connections have autocommit off, so a grant would never be committed: add autocommit=1 to the DSN")
 	case strings.Contains(version, "MariaDB"):
+		s.heedsNoWait.Store(true)
 		return s.probeBlocks(ctx, db)
 	}
 	return nil
