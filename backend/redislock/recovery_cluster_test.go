@@ -1,7 +1,10 @@
 package redislock_test
 
 import (
+	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/dibs/dibs"
@@ -154,4 +157,63 @@ func TestG13_AShardThatHasLeftMayHaveForgotten(t *testing.T) {
 	cluster.AwaitServing()
 	cluster.MoveSlot(slot, heir)
 	wantRecovery(t, openDriver(t, url), name)
+}
+
+func TestG13_AClientRemembersTheShardThatASlotCameFrom(t *testing.T) {
+	t.Parallel()
+	cluster := redisrig.StartCluster(t, steady)
+	from, to := cluster.Servers[0], cluster.Servers[1]
+	url, name := cluster.URL()+"?"+endless, nameOn(cluster, from, "n")
+	veteran, tagged := openDriver(t, url), openDriver(t, url+"&prefix={b}:")
+	wantGrant(t, veteran, name)
+	wantGrant(t, tagged, name)
+
+	from.Restart()
+	cluster.AwaitServing()
+	cluster.MoveSlot(cluster.Slot("lock:"+name), to)
+	cluster.MoveSlot(cluster.Slot("{b}:"), to)
+	wantRecovery(t, veteran, name)
+	wantRecovery(t, tagged, name)
+}
+
+func TestG11_ASlotThatLeavesAnEvictingShardStaysClosed(t *testing.T) {
+	t.Parallel()
+	cluster := redisrig.StartCluster(t, steady)
+	from, to := cluster.Servers[0], cluster.Servers[1]
+	url, name := cluster.URL()+"?"+endless, nameOn(cluster, from, "n")
+	wantGrant(t, openDriver(t, url), name)
+
+	from.Must("CONFIG", "SET", "maxmemory-policy", "volatile-lru")
+	evictAll(from)
+	cluster.MoveSlot(cluster.Slot("lock:"+name), to)
+	wantRecovery(t, openDriver(t, url), name)
+}
+
+func TestG13_ReshardingDoesNotProlongARecovery(t *testing.T) {
+	t.Parallel()
+	cluster := redisrig.StartCluster(t, redisrig.Options{Replicas: true, FailAfter: steady.FailAfter})
+	from, to, idle, promoted := cluster.Servers[0], cluster.Servers[1], cluster.Servers[2], cluster.Servers[5]
+	url, onFrom, onTo := cluster.URL()+"?"+endless, nameOn(cluster, from, "n"), nameOn(cluster, to, "n")
+	idle.Kill()
+	promoted.Must("CLUSTER", "FAILOVER", "TAKEOVER")
+	for _, s := range []*redisrig.Server{from, to} {
+		rig.Eventually(t, "the failover is known", func() error {
+			if slots := s.Must("CLUSTER", "SLOTS"); slices.Contains(slots, strconv.Itoa(idle.Port)) {
+				return fmt.Errorf("its slots are %v", slots)
+			}
+			return nil
+		})
+	}
+
+	endOn := func(s *redisrig.Server) string {
+		return strings.Fields(s.Must("GET", s.Must("KEYS", "*mark")[0])[0])[1]
+	}
+	for slot := range 3 {
+		cluster.MoveSlot(slot, to)
+		wantRecovery(t, openDriver(t, url), onTo)
+		wantRecovery(t, openDriver(t, url), onFrom)
+		if end := endOn(promoted); endOn(from) != end || endOn(to) != end {
+			t.Fatalf("the recovery ends at %s, but at %s and %s on the others", end, endOn(from), endOn(to))
+		}
+	}
 }

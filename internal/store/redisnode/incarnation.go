@@ -87,8 +87,8 @@ func (in interpretation) observation() lockstate.Observation {
 	switch {
 	case in.blind():
 		same = !absent && (!in.disconnected || in.stored.Incarnation != in.remembered.Incarnation)
-	case unchanged && !same && (absent || shows):
-		// It was flushed or evicted, or another shard's has come with a slot.
+	case unchanged && !same && (absent || shows && facts.Get(factShard) == in.placement.Get(factShard)):
+		// It was flushed or evicted, or replaced by a client that sees less of this server.
 		seen.Mark, facts, same = in.remembered, factsOf(in.remembered), true
 		seen.Mark.Durability = "" // so that it is stored again
 	case absent && in.hasPast(in.recovery):
@@ -106,7 +106,7 @@ func (in interpretation) observation() lockstate.Observation {
 		seen.Incarnation = seen.Mark.Incarnation
 	}
 	if !same && shows {
-		facts = url.Values{}
+		maps.DeleteFunc(facts, func(name string, _ []string) bool { return name != factSlots && name != factShards })
 	}
 	seen.Durability = in.update(facts, same).Encode()
 	return seen

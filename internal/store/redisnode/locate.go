@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-
-	"github.com/redis/go-redis/v9"
 )
 
 // maxHomes is how many of a shard's slots are tried for its mark.
@@ -34,7 +32,7 @@ func (r *Recovery) locate(ctx context.Context, slot Slot) (*shard, []location, e
 			addr, err = owner, c.moved(slot, owner)
 			continue
 		}
-		home.addr, home.layout = addr, l
+		home.addr, home.layout, home.inherits = addr, l, !r.node.oneSlot()
 		return r.succeed(addr, slot, l), r.node.homes(home), nil
 	}
 	if err == nil {
@@ -108,11 +106,6 @@ func (n *Node) homes(home location) (homes []location) {
 		}
 	}
 	return homes
-}
-
-func isMigrating(err error) bool {
-	_, asked := redis.IsAskError(err)
-	return asked || redis.IsTryAgainError(err)
 }
 
 // succeed returns the shard at addr, which has slot. If it has taken the place of

@@ -42,7 +42,9 @@ type location struct {
 	server *server
 	addr   string // empty unless it is in a cluster
 	slot   Slot
-	layout layout // as that server told it
+	layout layout
+
+	inherits bool // a check there also sees to what the shard's new slots have brought
 }
 
 // markKeeper is the recovery.Server of one check.
@@ -66,20 +68,7 @@ func (k *markKeeper) markKey() string { return k.node.Counter(k.slot, "mark") }
 func (k *markKeeper) noteKey() string { return k.node.Counter(k.slot, "evictions") }
 
 func (k *markKeeper) Observe(ctx context.Context) (lockstate.Observation, error) {
-	seen, err := k.observeOwn(ctx)
-	if err != nil {
-		return seen, err
-	}
-	stored, _ := recovery.Decode(k.last.mark)
-	if left := k.inheritedRecovery(ctx, factsOf(stored)); left > seen.Mark.Recovery(seen.Now) {
-		seen.Mark.Until = seen.Now.Add(left).Truncate(time.Millisecond).Add(time.Millisecond)
-	}
-	return seen, nil
-}
-
-// observeOwn leaves out what the shard has to share with others.
-func (k *markKeeper) observeOwn(ctx context.Context) (lockstate.Observation, error) {
-	remembered := k.memory.tracker.Remembered()
+	remembered, readAt := k.memory.tracker.Remembered(), time.Now()
 	var err error
 	if k.last, err = k.read(ctx); err != nil {
 		return lockstate.Observation{}, err
@@ -90,7 +79,7 @@ func (k *markKeeper) observeOwn(ctx context.Context) (lockstate.Observation, err
 	}
 	// A mark can come with a slot from another shard. If all locks came with it, it is theirs.
 	if writer := factsOf(stored).Get(factShard); writer != k.addr && k.layout.primaries()[writer] && !k.node.oneSlot() {
-		stored = lockstate.Mark{}
+		stored = lockstate.Mark{Until: stored.Until}
 	}
 	seen := interpretation{
 		reading: k.last, stored: stored, remembered: remembered,
@@ -98,6 +87,9 @@ func (k *markKeeper) observeOwn(ctx context.Context) (lockstate.Observation, err
 	}.observation()
 	if before := factsOf(stored); seen.Incarnation != stored.Incarnation && !seen.Intact && k.last.succeeds(before) {
 		seen.Intact = k.handedOver(ctx, before.Get(factRun))
+	}
+	if end := k.inheritedRecovery(ctx, readAt, factsOf(stored), factsOf(remembered)); end.After(seen.Mark.Until) {
+		seen.Mark.Until = end.Truncate(time.Millisecond)
 	}
 	return seen, nil
 }

@@ -1,6 +1,7 @@
 package redisnode
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"hash/crc32"
@@ -10,9 +11,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
-	"github.com/dibs/dibs/internal/driver/lockstate"
 	"github.com/dibs/dibs/internal/store/background"
 )
 
@@ -46,49 +44,55 @@ func (home location) placement() url.Values {
 	if home.addr == "" {
 		return nil
 	}
-	digest := crc32.ChecksumIEEE(fmt.Append(nil, home.layout.slotsOf(home.addr)))
-	return url.Values{
-		factShard:  {home.addr},
-		factSlots:  {strconv.FormatUint(uint64(digest), 16)},
-		factShards: {strconv.Itoa(len(home.layout.primaries()))},
+	facts := url.Values{factShard: {home.addr}}
+	if home.inherits {
+		digest := crc32.ChecksumIEEE(fmt.Append(nil, home.layout.slotsOf(home.addr)))
+		facts.Set(factSlots, strconv.FormatUint(uint64(digest), 16))
+		facts.Set(factShards, strconv.Itoa(len(home.layout.primaries())))
 	}
+	return facts
 }
 
-// inheritedRecovery returns how long the shard has to wait for locks that slots may have
-// come without, since its mark had these facts.
-func (k *markKeeper) inheritedRecovery(ctx context.Context, before url.Values) time.Duration {
-	if k.addr == "" || k.node.oneSlot() || before.Get(factSlots) == k.placement().Get(factSlots) {
-		return 0
+// inheritedRecovery returns until when, by its own clock, the shard has to wait for locks
+// that new slots may have come without. The last reading was asked for at readAt.
+func (k *markKeeper) inheritedRecovery(ctx context.Context, readAt time.Time, stored, remembered url.Values) time.Time {
+	if !k.inherits || stored.Get(factSlots) == k.placement().Get(factSlots) {
+		return time.Time{}
 	}
 	primaries := slices.Collect(maps.Keys(k.layout.primaries()))
-	if shards, _ := strconv.Atoi(before.Get(factShards)); shards > len(primaries) {
-		return k.time // one that has left cannot be asked
+	if before, _ := strconv.Atoi(cmp.Or(stored.Get(factShards), remembered.Get(factShards))); before > len(primaries) {
+		return k.last.now.Add(k.time) // one that has left cannot be asked
 	}
 	ctx, cancel := context.WithTimeout(ctx, askOthersFor)
 	defer cancel()
-	left := make([]time.Duration, len(primaries))
+	ends := make([]time.Time, len(primaries))
 	background.Each(len(primaries), len(primaries), func(i int) {
-		if primaries[i] != k.addr {
-			left[i] = k.recoveryAt(ctx, primaries[i])
+		if primaries[i] == k.addr {
+			return
+		}
+		switch gate, err := k.checkOther(ctx, primaries[i]); {
+		case err != nil:
+			ends[i] = k.last.now.Add(k.time)
+		case !gate.until.IsZero():
+			// Where the two clocks agree the end stays as it is, so shards do not prolong each other's.
+			earliest := k.last.now.Add(gate.until.Sub(gate.readings[0].now))
+			ends[i] = earliest.Add(min(max(gate.until.Sub(earliest), 0), time.Since(readAt)))
 		}
 	})
-	return slices.Max(left)
+	return slices.MaxFunc(ends, time.Time.Compare)
 }
 
-// recoveryAt returns what is left of another shard's recovery, or all of one if it does not say.
-func (k *markKeeper) recoveryAt(ctx context.Context, addr string) time.Duration {
+// checkOther stores what it finds, or a failover that no client has seen would be new each time.
+func (k *markKeeper) checkOther(ctx context.Context, addr string) (*Gate, error) {
 	primary, err := k.node.cluster.server(addr)
 	if err != nil {
-		return k.time
+		return nil, err
 	}
-	for _, home := range k.node.homes(location{server: primary, addr: addr, layout: k.layout}) {
-		seen, err := k.keeper(k.newMemory(""), home).observeOwn(ctx)
-		if err == nil {
-			return lockstate.Mark{}.Update(seen, k.time).Recovery(seen.Now)
-		}
-		if _, moved := redis.IsMovedError(err); !moved && !isMigrating(err) {
-			break
-		}
+	k.mu.RLock()
+	other := k.shards[addr]
+	k.mu.RUnlock()
+	if other == nil {
+		other = &shard{addr: addr, memories: []*memory{k.newMemory("")}}
 	}
-	return k.time
+	return k.newGate(ctx, other, k.node.homes(location{server: primary, addr: addr, layout: k.layout}))
 }

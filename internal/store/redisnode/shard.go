@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/dibs/dibs/internal/store/recovery"
 )
 
@@ -34,6 +36,11 @@ func (r *Recovery) shard(addr string, slot Slot) *shard {
 	defer r.mu.Unlock()
 	if r.shards[addr] == nil {
 		s = &shard{addr: addr, slot: slot, memories: []*memory{r.newMemory("")}}
+		if r.node.oneSlot() { // what is remembered follows that slot, as its mark does
+			for _, former := range r.shards {
+				s.memories[0] = former.remembered()[0]
+			}
+		}
 		s.gate.Store(uncheckedGate)
 		s.watcher.ctx, s.watcher.stop = context.WithCancel(r.open)
 		r.shards[addr] = s
@@ -51,9 +58,20 @@ func (s *shard) remembered() []*memory {
 	return s.memories
 }
 
-// check applies the rules on recovery and eviction to a shard, and gives it a new gate.
-// Its mark is at the first of homes whose slot is not on its way to another shard.
+// check gives a shard a new gate.
 func (r *Recovery) check(ctx context.Context, s *shard, homes []location) (*Gate, error) {
+	gate, err := r.newGate(ctx, s, homes)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err == nil && gate.began.After(s.gate.Load().began) {
+		s.gate.Store(gate)
+	}
+	return gate, err
+}
+
+// newGate applies the rules on recovery and eviction to a shard. Its mark is at the first
+// of homes whose slot is not on its way to another shard.
+func (r *Recovery) newGate(ctx context.Context, s *shard, homes []location) (*Gate, error) {
 	gate := &Gate{began: time.Now(), sharded: r.node.sharded, slots: homes[0].layout.slotsOf(s.addr)}
 	canEvict := false
 	for _, m := range s.remembered() {
@@ -74,12 +92,6 @@ func (r *Recovery) check(ctx context.Context, s *shard, homes []location) (*Gate
 	}
 	gate.steady = gate.newView(canEvict && !r.evictionAllowed, false)
 	gate.thorough = gate.newView(gate.steady.evictions, true)
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if gate.began.After(s.gate.Load().began) {
-		s.gate.Store(gate)
-	}
 	return gate, nil
 }
 
@@ -102,7 +114,7 @@ func (r *Recovery) checkServer(ctx context.Context, s *shard, m *memory, homes [
 			m.disconnects.Store(disconnects)
 			return k, seen.Mark.Until, nil
 		}
-		if !isMigrating(err) {
+		if _, asked := redis.IsAskError(err); !asked && !redis.IsTryAgainError(err) {
 			return nil, until, err
 		}
 	}
