@@ -52,7 +52,8 @@ type Watcher interface {
 
 // Forgetful is a [Store] that can lose swaps that it has confirmed, in a restart or a
 // failover. After one, dibs grants nothing for the recovery time, while holders put their
-// locks back. [Store.Get] then only has to see the swaps of the present incarnation.
+// locks back. [Store.Get] then only has to see the swaps of the present incarnation,
+// and a key that was deleted before it may come back with any value that it once had.
 type Forgetful interface {
 	// Incarnation returns a name for the present stretch of the store's life, in which it
 	// has forgotten nothing. All clients get the same name, and no name comes twice. A swap

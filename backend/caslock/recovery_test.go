@@ -44,6 +44,33 @@ func timeToGrant(t *testing.T, locks *dibs.Client) time.Duration {
 	return time.Since(began)
 }
 
+func TestG9_AnIdleKeyStaysOnlyWhileAnEarlierValueCouldDoHarm(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := memcas.Forgetful{Store: &memcas.Store{}}
+		locks := client(t, store)
+		must(t, locks.Do(bg, "usual", nothing))
+		must(t, locks.Do(bg, "long", nothing, dibs.WithTTL(time.Hour)))
+		_, err := locks.Once(bg, "key", 2*time.Hour, func(context.Context) ([]byte, error) { return nil, nil })
+		must(t, err)
+		_, err = locks.Forget(bg, "key")
+		must(t, err)
+		for _, step := range []struct {
+			after time.Duration
+			keys  int
+		}{{3 * time.Second, 2}, {55 * time.Minute, 2}, {10 * time.Minute, 1}, {time.Hour, 0}} {
+			time.Sleep(step.after)
+			var keys []string
+			for key, err := range store.Keys(bg, "dibs-lock-") {
+				must(t, err)
+				keys = append(keys, key)
+			}
+			if len(keys) != step.keys {
+				t.Fatalf("after another %v the keys are %q, want %d", step.after, keys, step.keys)
+			}
+		}
+	})
+}
+
 func TestG13_AClientThatTookAnEmptyStoreForNewHeedsARecoveryBegunLater(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := memcas.Forgetful{Store: &memcas.Store{}}

@@ -20,7 +20,6 @@ type view struct {
 
 	stream      jetstream.Stream // nil if the bucket is missing
 	onOwnServer bool             // the bucket's server cannot restart while the link lasts
-	writable    bool
 	lookedAt    time.Time
 
 	incarnation string // empty until it is asked for
@@ -88,7 +87,6 @@ func (s *store) look(ctx context.Context, l *link) (view, error) {
 	return s.learn(l, func(v *view) {
 		v.stream, v.lookedAt = stream, began
 		v.onOwnServer = standsAlone && info.Cluster != nil && info.Cluster.Leader == l.conn.ConnectedServerName()
-		v.writable = info.Config.MaxMsgsPerSubject >= history
 	})
 }
 
@@ -112,24 +110,15 @@ func (s *store) refuse(c jetstream.StreamConfig) error {
 	return fmt.Errorf("%w: the bucket %q must %s", errors.ErrUnsupported, s.bucket, must)
 }
 
-// prepare makes the bucket if it is missing, and deepens its history.
+// prepare makes the bucket if it is missing.
 func (s *store) prepare(ctx context.Context, v view) (view, error) {
-	if v.writable {
+	if v.stream != nil {
 		return v, nil
 	}
-	change, done := v.untilDenied(ctx)
-	var err error
-	doing := "making the bucket"
-	if v.stream == nil {
-		_, err = v.js.CreateKeyValue(change, jetstream.KeyValueConfig{Bucket: s.bucket, History: history})
-	} else {
-		doing = fmt.Sprintf("raising the bucket's history to %d, which an administrator can do with `nats kv edit %s --history %[1]d`", history, s.bucket)
-		config := v.stream.CachedInfo().Config
-		config.MaxMsgsPerSubject = history
-		_, err = v.js.UpdateStream(change, config)
-	}
+	making, done := v.untilDenied(ctx)
+	_, err := v.js.CreateKeyValue(making, jetstream.KeyValueConfig{Bucket: s.bucket})
 	if err = done(err); err != nil && !errors.Is(err, jetstream.ErrBucketExists) {
-		return view{}, fmt.Errorf("%s: %w", doing, err)
+		return view{}, fmt.Errorf("making the bucket: %w", err)
 	}
 	if v, err = s.look(ctx, v.link); err != nil {
 		return view{}, err

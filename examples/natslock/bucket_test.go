@@ -2,6 +2,7 @@ package natslock
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"strings"
@@ -50,52 +51,49 @@ func TestG1_AMirrorThatLagsAnswersNoRead(t *testing.T) {
 
 func TestWhatWasRemovedStaysGoneAfterACrash(t *testing.T) {
 	t.Parallel()
-	for name, made := range map[string]bool{"InANewBucket": false, "InABucketWithAHistoryOf1": true} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			server := natsrig.Start(t)
-			ctx, url, js := t.Context(), server.URL()+"?recovery=0", admin(t, server.URL())
-			if made {
-				_, err := js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "dibs"})
-				must(t, err)
-			}
-			locks := client(t, url)
-			lease, err := locks.Acquire(ctx, "deploy")
-			must(t, err)
-			ticket, err := lease.Detach(ctx, time.Hour)
-			must(t, err)
-			_, err = locks.Once(ctx, "charge", time.Hour, func(context.Context) ([]byte, error) { return nil, nil })
-			must(t, err)
+	server := natsrig.Start(t)
+	ctx, url, js := t.Context(), server.URL()+"?recovery=0", admin(t, server.URL())
+	locks := client(t, url)
+	held := hold(t, locks)
+	lease, err := locks.Acquire(ctx, "deploy")
+	must(t, err)
+	ticket, err := lease.Detach(ctx, time.Hour)
+	must(t, err)
+	_, err = locks.Once(ctx, "charge", time.Hour, func(context.Context) ([]byte, error) { return nil, nil })
+	must(t, err)
 
-			// What follows goes into a later file of the stream.
-			for i := range 15 {
-				_, err := js.Publish(ctx, fmt.Sprint("$KV.dibs.other", i), make([]byte, 1_000_000))
-				must(t, err)
-			}
-			must(t, locks.ReleaseTicket(ctx, ticket))
-			_, err = locks.Forget(ctx, "charge")
-			must(t, err)
-			rig.Eventually(t, "both keys are purged", func() error {
-				stream, err := js.Stream(ctx, "KV_dibs")
-				must(t, err)
-				info, err := stream.Info(ctx, jetstream.WithSubjectFilter(">"))
-				must(t, err)
-				if left := fmt.Sprint(info.State.Subjects); strings.Contains(left, "dibs-lock") {
-					return errors.New(left)
-				}
-				return nil
-			})
-			must(t, locks.Close())
-			server.Restart()
+	// What follows goes into a later file of the stream.
+	for i := range 15 {
+		_, err := js.Publish(ctx, fmt.Sprint("$KV.dibs.other", i), make([]byte, 1_000_000))
+		must(t, err)
+	}
+	must(t, errors.Join(held.Release(ctx), locks.ReleaseTicket(ctx, ticket)))
+	_, err = locks.Forget(ctx, "charge")
+	must(t, err)
 
-			after := client(t, url)
-			if status, err := after.Inspect(ctx, "deploy"); err != nil || len(status.Holders) > 0 {
-				t.Errorf("the ticket is back: %+v, %v", status, err)
-			}
-			if _, found, err := after.Recall(ctx, "charge"); err != nil || found {
-				t.Errorf("the record is back: %v", err)
-			}
-		})
+	// This name is cleaned away no sooner than those could be.
+	must(t, locks.Do(ctx, "last", nothing))
+	digest := sha256.Sum256([]byte("last"))
+	rig.Eventually(t, "idle names are cleaned away", func() error {
+		stream, err := js.Stream(ctx, "KV_dibs")
+		must(t, err)
+		_, err = stream.GetLastMsgForSubject(ctx, fmt.Sprintf("$KV.dibs.dibs-lock-%x", digest[:16]))
+		if !errors.Is(err, jetstream.ErrMsgNotFound) {
+			return errors.Join(errors.New("it is there"), err)
+		}
+		return nil
+	})
+	must(t, locks.Close())
+	server.Restart()
+
+	after := client(t, url)
+	for _, name := range []string{held.Name(), "deploy"} {
+		if status, err := after.Inspect(ctx, name); err != nil || len(status.Holders) > 0 {
+			t.Errorf("the holder is back: %+v, %v", status, err)
+		}
+	}
+	if _, found, err := after.Recall(ctx, "charge"); err != nil || found {
+		t.Errorf("the record is back: %v", err)
 	}
 }
 
@@ -151,7 +149,6 @@ func TestPermissions(t *testing.T) {
 		{user: root, password: p}
 		{user: bucket, password: p, permissions: {publish: [%s], subscribe: "_INBOX.>"}}
 		{user: least, password: p, permissions: {publish: [%s], subscribe: "own.>"}}
-		{user: noupdate, password: p, permissions: {publish: {deny: "$JS.API.STREAM.UPDATE.*"}}}
 		{user: noconsumer, password: p, permissions: {publish: {deny: "$JS.API.CONSUMER.>"}}}
 	]}`, forItsBucket, documented)))
 	as := func(user string) string { return "nats://" + user + ":p@" + server.Addr }
@@ -163,11 +160,7 @@ func TestPermissions(t *testing.T) {
 		must(t, locks.Close())
 		must(t, js.DeleteKeyValue(ctx, "dibs"))
 	}
-	_, err := js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "dibs"})
-	must(t, err)
-	wantErr(t, client(t, as("noupdate")).Do(ctx, "n", nothing), errors.ErrUnsupported, "nats kv edit dibs --history 64")
 	wantErr(t, client(t, as("noconsumer")).Do(ctx, "n", nothing), errors.ErrUnsupported, "$JS.API.CONSUMER.INFO.KV_dibs")
-	must(t, client(t, as("noupdate")).Do(ctx, "n", nothing))
 	must(t, client(t, as("noconsumer")+"?recovery=0").Do(ctx, "n", nothing))
 }
 

@@ -3,21 +3,10 @@ package natslock
 import (
 	"context"
 	"errors"
-	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-)
-
-// A server does not store that a message fell out of a key's history. After a crash it
-// takes the newest that it finds, so a key whose last message was purged comes back with
-// an older value. A purge is stored. So the history is deep, and is purged before it fills.
-const (
-	history  = jetstream.KeyValueMaxHistory
-	maxDepth = history / 2
-
-	depthHeader = "Dibs-Depth"
 )
 
 var errChanged = errors.New("the key is at another revision")
@@ -26,7 +15,6 @@ var errChanged = errors.New("the key is at another revision")
 type message struct {
 	value    []byte
 	revision uint64 // 0 if there is none
-	depth    int    // how many messages the key has, at most
 	written  time.Time
 }
 
@@ -38,52 +26,34 @@ func (s *store) last(ctx context.Context, v view, key string) (message, error) {
 	} else if err != nil {
 		return message{}, s.failed(v, err)
 	}
-	depth, err := strconv.Atoi(m.Header.Get(depthHeader))
-	if err != nil {
-		depth = maxDepth
-	}
-	return message{m.Data, m.Sequence, depth, m.Time}, nil
+	return message{m.Data, m.Sequence, m.Time}, nil
 }
 
-func (s *store) create(ctx context.Context, v view, key string, value []byte) (message, error) {
-	written, err := s.replace(ctx, v, key, message{}, value)
+func (s *store) create(ctx context.Context, v view, key string, value []byte) (revision uint64, _ error) {
+	revision, err := s.replace(ctx, v, key, 0, value)
 	if !errors.Is(err, errChanged) {
-		return written, err
+		return revision, err
 	}
 	found, err := s.last(ctx, v, key)
 	if err != nil {
-		return message{}, err
+		return 0, err
 	} else if len(found.value) > 0 {
-		return message{}, errChanged
+		return 0, errChanged
 	}
-	return s.replace(ctx, v, key, found, value)
+	return s.replace(ctx, v, key, found.revision, value)
 }
 
-// replace writes value, or deletes the key if that is nil, if its last message is still old.
-func (s *store) replace(ctx context.Context, v view, key string, old message, value []byte) (message, error) {
-	next := message{value: value, depth: old.depth%maxDepth + 1}
-	m := &nats.Msg{Subject: s.subject(key), Data: value, Header: nats.Header{}}
+// replace writes value, or deletes the key if that is nil, if the key is at that revision.
+func (s *store) replace(ctx context.Context, v view, key string, revision uint64, value []byte) (next uint64, _ error) {
+	m := &nats.Msg{Subject: s.subject(key), Data: value}
 	if value == nil {
-		m.Header.Set("KV-Operation", "DEL")
-	} else {
-		m.Header.Set(depthHeader, strconv.Itoa(next.depth))
+		m.Header = nats.Header{"KV-Operation": {"DEL"}}
 	}
-	var err error
-	if next.revision, err = s.publishAt(ctx, v, m, old.revision); err != nil {
-		return message{}, err
+	next, err := s.publishAt(ctx, v, m, revision)
+	if err == nil && value == nil { // the delete marker goes too, or each name would take space for good
+		_ = v.stream.Purge(ctx, jetstream.WithPurgeSubject(m.Subject), jetstream.WithPurgeSequence(next+1))
 	}
-	switch {
-	case value == nil: // the delete marker goes too, or each name would take space for good
-		s.purgeBefore(ctx, v, key, next.revision+1)
-	case old.depth >= maxDepth:
-		s.purgeBefore(ctx, v, key, next.revision)
-	}
-	return next, nil
-}
-
-// purgeBefore is only tidying: the write before it has succeeded.
-func (s *store) purgeBefore(ctx context.Context, v view, key string, revision uint64) {
-	_ = v.stream.Purge(ctx, jetstream.WithPurgeSubject(s.subject(key)), jetstream.WithPurgeSequence(revision))
+	return next, err
 }
 
 // publishAt stores m if its key is at that revision. The library must not send it again

@@ -54,15 +54,12 @@ func (s *store) streamName() string { return "KV_" + s.bucket }
 func (s *store) subject(key string) string { return "$KV." + s.bucket + "." + key }
 
 // version says which message a value is. Revisions repeat when a server forgets, and epochs do not.
-type version struct {
-	epoch, revision uint64
-	depth           int // as in message
-}
+type version struct{ epoch, revision uint64 }
 
-func (v version) String() string { return fmt.Sprint(v.epoch, v.revision, v.depth) }
+func (v version) String() string { return fmt.Sprint(v.epoch, v.revision) }
 
 func parseVersion(text string) (v version) {
-	_, _ = fmt.Sscan(text, &v.epoch, &v.revision, &v.depth) // any other text matches no epoch
+	_, _ = fmt.Sscan(text, &v.epoch, &v.revision) // any other text matches no epoch
 	return v
 }
 
@@ -76,7 +73,7 @@ func (s *store) Get(ctx context.Context, key string) (value []byte, _ string, _ 
 	if err != nil || len(m.value) == 0 {
 		return nil, "", err
 	}
-	return m.value, version{v.epoch, m.revision, m.depth}.String(), nil
+	return m.value, version{v.epoch, m.revision}.String(), nil
 }
 
 func (s *store) Swap(ctx context.Context, key, at string, value []byte) (next string, swapped bool, _ error) {
@@ -88,19 +85,19 @@ func (s *store) Swap(ctx context.Context, key, at string, value []byte) (next st
 		return "", false, err
 	}
 	from := parseVersion(at)
-	var written message
+	var revision uint64
 	switch {
 	case at == "":
-		written, err = s.create(ctx, v, key, value)
+		revision, err = s.create(ctx, v, key, value)
 	case from.epoch != v.epoch:
 		return "", false, nil
 	default:
-		written, err = s.replace(ctx, v, key, message{revision: from.revision, depth: from.depth}, value)
+		revision, err = s.replace(ctx, v, key, from.revision, value)
 	}
 	if errors.Is(err, errChanged) {
 		return "", false, nil
 	}
-	return version{v.epoch, written.revision, written.depth}.String(), err == nil, err
+	return version{v.epoch, revision}.String(), err == nil, err
 }
 
 // Keys asks for the stream's subjects, since the bucket's own listing can miss a key while others change.

@@ -108,27 +108,19 @@ func TestMark1IsRead(t *testing.T) {
 	wantRecovery(t, client(t, load(t, "testdata/mark1.json")+"?recovery=100ms"), "n")
 }
 
-func TestAKeysHistoryNeverFillsAndGoesWithIt(t *testing.T) {
+func TestADeletedKeyLeavesNoMessage(t *testing.T) {
 	t.Parallel()
 	url := natsrig.Start(t).URL()
-	s, js := openStore(t, url), admin(t, url)
-	messages := func() uint64 {
-		stream, err := js.Stream(t.Context(), "KV_dibs")
-		must(t, err)
-		return stream.CachedInfo().State.Msgs
-	}
+	s := openStore(t, url)
 	var version string
-	for range 3 * history {
+	for _, value := range [][]byte{{1}, {2}, nil} {
 		var err error
-		version, _, err = s.Swap(t.Context(), "k", version, []byte{1})
+		version, _, err = s.Swap(t.Context(), "k", version, value)
 		must(t, err)
-		if n := messages(); n > maxDepth {
-			t.Fatalf("the key has %d messages", n)
-		}
 	}
-	_, _, err := s.Swap(t.Context(), "k", version, nil)
+	stream, err := admin(t, url).Stream(t.Context(), "KV_dibs")
 	must(t, err)
-	if n := messages(); n != 0 {
+	if n := stream.CachedInfo().State.Msgs; n != 0 {
 		t.Errorf("%d messages are left", n)
 	}
 }

@@ -8,9 +8,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/backend/caslock"
+	"github.com/dibs/dibs/internal/store/casstore"
 	"github.com/dibs/dibs/internal/testkit/drivertest"
 	"github.com/dibs/dibs/internal/testkit/rig"
 )
@@ -46,7 +48,7 @@ func Run(t *testing.T, newStore func(*testing.T) caslock.Store) {
 					for key, err := range store.Keys(t.Context(), prefix) {
 						if err != nil {
 							return append(keys, err.Error())
-						} else if key != prefix+"floor" && key != prefix+"recovery" {
+						} else if key != prefix+"floor" && key != prefix+"recovery" && !isKept(t, store, key) {
 							keys = append(keys, key)
 						}
 					}
@@ -55,6 +57,13 @@ func Run(t *testing.T, newStore func(*testing.T) caslock.Store) {
 			}
 		}})
 	})
+}
+
+// isKept is true of an idle lock that has to stay for now, in a store that can forget.
+func isKept(t *testing.T, store caslock.Store, key string) bool {
+	value, _, _ := store.Get(t.Context(), key)
+	l, err := casstore.Decode(key, value)
+	return err == nil && len(l.Holders)+len(l.Waiters) == 0 && l.Result == nil && l.Kept > time.Now().UnixMicro()
 }
 
 func newPrefix() string { return "test-" + strings.ToLower(rand.Text()[:16]) + "-" }

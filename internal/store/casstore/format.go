@@ -29,7 +29,8 @@ type Lock struct {
 	Waiters []Claim  `json:"waiters,omitempty"`
 	Foreign *Foreign `json:"foreign,omitempty"`
 	Result  *Result  `json:"result,omitempty"`
-	Written int64    `json:"written"` // no later than the write
+	Kept    int64    `json:"kept,omitempty"` // until when it stays, although idle: see keptUntil
+	Written int64    `json:"written"`        // no later than the write
 	Skew    int64    `json:"skew,omitempty"`
 	Nonce   string   `json:"nonce"` // some stores keep the version if the bytes are the same
 }

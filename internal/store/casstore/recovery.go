@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/url"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/driver/lockstate"
 	"github.com/dibs/dibs/internal/store/background"
+	"github.com/dibs/dibs/internal/store/batch"
 	"github.com/dibs/dibs/internal/store/recovery"
 )
 
@@ -27,14 +29,20 @@ type incarnations struct {
 	*recovery.Tracker              // nil if there is no recovery
 	lastClock         atomic.Int64 // the store's time at the last reading, in Unix microseconds
 	disconnected      atomic.Value // the last channel that the store gave
+	clockReads        *batch.Batcher[*clockRead]
 }
 
 // RecoveryTime implements driver.Recoverer.
 func (s *Store) RecoveryTime() time.Duration {
-	if _, forgets := s.Values.(Forgetful); !forgets {
+	if !s.forgets() {
 		return 0
 	}
 	return s.Recovery
+}
+
+func (s *Store) forgets() bool {
+	_, is := s.Values.(Forgetful)
+	return is
 }
 
 // CheckIncarnation implements driver.Recoverer.
@@ -90,6 +98,30 @@ func (s *Store) checkedClock(ctx context.Context) (reading, error) {
 	if s.incarnations.Tracker == nil {
 		return s.clock(ctx)
 	}
+	read := &clockRead{}
+	read.deadline, _ = ctx.Deadline()
+	s.incarnations.clockReads.Do(read)
+	return read.clock, read.err
+}
+
+// clockRead is one change's part in a check that begins after its call.
+type clockRead struct {
+	deadline time.Time
+	clock    reading
+	err      error
+}
+
+func (s *Store) readClocks(reads []*clockRead) {
+	last := slices.MaxFunc(reads, func(a, b *clockRead) int { return a.deadline.Compare(b.deadline) })
+	ctx, cancel := context.WithDeadline(context.Background(), last.deadline)
+	defer cancel()
+	clock, err := s.readClockAndIncarnation(ctx)
+	for _, r := range reads {
+		r.clock, r.err = clock, err
+	}
+}
+
+func (s *Store) readClockAndIncarnation(ctx context.Context) (reading, error) {
 	// The first client at an empty store takes it for new. Until the recovery time has
 	// passed, another that knows better can still begin a recovery.
 	young := s.incarnations.lastClock.Load() < s.incarnations.Remembered().Since.Add(s.Recovery).UnixMicro()
@@ -119,7 +151,7 @@ func (s *Store) mayBeRestored(ctx context.Context) bool {
 	if s.incarnations.Tracker == nil {
 		return false
 	}
-	clock, err := s.checkedClock(ctx)
+	clock, err := s.readClockAndIncarnation(ctx)
 	return err != nil || clock.Recovery > 0
 }
 
@@ -160,7 +192,7 @@ func (s *Store) incarnation(ctx context.Context) (string, error) {
 }
 
 func (s *Store) diagnoseRecovery(ctx context.Context) []driver.Finding {
-	if _, forgets := s.Values.(Forgetful); !forgets {
+	if !s.forgets() {
 		return nil
 	}
 	return []driver.Finding{recovery.Diagnose(ctx, &markServer{store: s}, s.Recovery)}

@@ -58,7 +58,12 @@ type Config struct {
 	FirstToken func(version string) int64
 }
 
-const maxRenewing = 64
+const (
+	maxRenewing = 64
+
+	// clockLanes keeps the few calls of a quiet client from waiting for each other's checks.
+	clockLanes = 4
+)
 
 var errClosed = errors.New("the store is closed")
 
@@ -93,6 +98,7 @@ func New(config Config, client driver.Listener) *Store {
 	s.floorReads = batch.New(1, config.MaxCalls, s.readFloors)
 	if s.RecoveryTime() > 0 {
 		s.incarnations.Tracker = recovery.NewTracker(config.Recovery, client)
+		s.incarnations.clockReads = batch.New(clockLanes, maxBatch, s.readClocks)
 	}
 	return s
 }

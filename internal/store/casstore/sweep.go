@@ -21,8 +21,8 @@ const (
 	idleAfter = time.Second
 	tidyEvery = idleAfter / 2
 
-	// maxKept bounds what tickets, which nobody renews, cost in memory.
-	maxKept = 30 * time.Second
+	// maxCached bounds what tickets, which nobody renews, cost in memory.
+	maxCached = 30 * time.Second
 
 	sampleSize = 1000
 	roundSize  = 50
@@ -50,9 +50,9 @@ func (s *Store) retire(before time.Time) (idle []garbage) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.idle = slices.DeleteFunc(s.idle, func(e *entry) bool {
-		if e.listed = e.users == 0 && e.idleSince.Add(s.keptFor(e)).After(before); !e.listed && e.users == 0 {
+		if e.listed = e.users == 0 && e.idleSince.Add(s.cachedFor(e)).After(before); !e.listed && e.users == 0 {
 			delete(s.entries, e.key)
-			if l := e.last; l.version != "" && len(l.Holders)+len(l.Waiters) == 0 && l.Foreign == nil && l.Result == nil {
+			if l := e.last; l.version != "" && len(l.Holders)+len(l.Waiters) == 0 && l.Foreign == nil && l.Result == nil && l.Kept == 0 {
 				idle = append(idle, garbage{e.key, l.version, l.Token})
 			}
 		}
@@ -61,15 +61,32 @@ func (s *Store) retire(before time.Time) (idle []garbage) {
 	return idle
 }
 
-// keptFor is how much longer the entry of a lock that the client holds is kept, so that
+// cachedFor is how much longer the entry of a lock that the client holds stays, so that
 // its renewal needs no read. The caller holds mu.
-func (s *Store) keptFor(e *entry) (kept time.Duration) {
+func (s *Store) cachedFor(e *entry) (longest time.Duration) {
 	for _, c := range e.last.Holders {
 		if driver.ClientOf(c.ID) == s.client.ID() {
-			kept = max(kept, time.Duration(c.Lasts)*time.Millisecond/2)
+			longest = max(longest, time.Duration(c.Lasts)*time.Millisecond/2)
 		}
 	}
-	return min(kept, maxKept)
+	return min(longest, maxCached)
+}
+
+// keptUntil returns how long the Lock that replaces one must not be deleted, or 0. After a
+// crash NATS can give a deleted key any value that it once had. So the key stays until
+// those have expired, but for holders that would do so within a recovery.
+func (s *Store) keptUntil(replaced Lock, now int64) int64 {
+	until := replaced.Kept
+	for _, c := range replaced.Holders {
+		until = max(until, c.Expires-driver.DefaultRecovery.Microseconds())
+	}
+	if replaced.Result != nil {
+		until = max(until, replaced.Result.Expires)
+	}
+	if until <= now || !s.forgets() {
+		return 0
+	}
+	return until
 }
 
 // garbage is a value to delete, unless it has changed.
@@ -152,7 +169,7 @@ func (s *Store) idleLock(ctx context.Context, key string) garbage {
 	}
 	clock, err := s.clock(ctx)
 	status := newDraft(at.Lock, clock).status()
-	if err != nil || len(status.Holders)+len(status.Waiters) > 0 || clock.isLive(at.Result) || at.Written > clock.Now.Add(-idleAfter).UnixMicro() {
+	if err != nil || len(status.Holders)+len(status.Waiters) > 0 || clock.isLive(at.Result) || max(at.Written, at.Kept) > clock.Now.Add(-idleAfter).UnixMicro() {
 		return garbage{}
 	}
 	return garbage{key, at.version, at.Token}
