@@ -83,7 +83,7 @@ func (s *Store) keptUntil(replaced Lock, now int64) int64 {
 	if replaced.Result != nil {
 		until = max(until, replaced.Result.Expires)
 	}
-	if until <= now || !s.forgets() {
+	if until <= now+idleAfter.Microseconds() || !s.forgets() {
 		return 0
 	}
 	return until
