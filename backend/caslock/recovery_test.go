@@ -44,13 +44,17 @@ func timeToGrant(t *testing.T, locks *dibs.Client) time.Duration {
 	return time.Since(began)
 }
 
-func TestG9_AnIdleKeyStaysOnlyWhileAnEarlierValueCouldDoHarm(t *testing.T) {
+func TestG9_AnIdleKeyOutlastsOnlyItsTicketsAndRecords(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := memcas.Forgetful{Store: &memcas.Store{}}
 		locks := client(t, store)
-		must(t, locks.Do(bg, "usual", nothing))
-		must(t, locks.Do(bg, "long", nothing, dibs.WithTTL(time.Hour)))
-		_, err := locks.Once(bg, "key", 2*time.Hour, func(context.Context) ([]byte, error) { return nil, nil })
+		must(t, locks.Do(bg, "lease", nothing, dibs.WithTTL(time.Hour)))
+		lease, err := locks.Acquire(bg, "ticket")
+		must(t, err)
+		ticket, err := lease.Detach(bg, time.Hour)
+		must(t, err)
+		must(t, locks.ReleaseTicket(bg, ticket))
+		_, err = locks.Once(bg, "key", 2*time.Hour, func(context.Context) ([]byte, error) { return nil, nil })
 		must(t, err)
 		_, err = locks.Forget(bg, "key")
 		must(t, err)

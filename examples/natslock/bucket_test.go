@@ -54,7 +54,6 @@ func TestWhatWasRemovedStaysGoneAfterACrash(t *testing.T) {
 	server := natsrig.Start(t)
 	ctx, url, js := t.Context(), server.URL()+"?recovery=0", admin(t, server.URL())
 	locks := client(t, url)
-	held := hold(t, locks)
 	lease, err := locks.Acquire(ctx, "deploy")
 	must(t, err)
 	ticket, err := lease.Detach(ctx, time.Hour)
@@ -67,7 +66,7 @@ func TestWhatWasRemovedStaysGoneAfterACrash(t *testing.T) {
 		_, err := js.Publish(ctx, fmt.Sprint("$KV.dibs.other", i), make([]byte, 1_000_000))
 		must(t, err)
 	}
-	must(t, errors.Join(held.Release(ctx), locks.ReleaseTicket(ctx, ticket)))
+	must(t, locks.ReleaseTicket(ctx, ticket))
 	_, err = locks.Forget(ctx, "charge")
 	must(t, err)
 
@@ -87,10 +86,8 @@ func TestWhatWasRemovedStaysGoneAfterACrash(t *testing.T) {
 	server.Restart()
 
 	after := client(t, url)
-	for _, name := range []string{held.Name(), "deploy"} {
-		if status, err := after.Inspect(ctx, name); err != nil || len(status.Holders) > 0 {
-			t.Errorf("the holder is back: %+v, %v", status, err)
-		}
+	if status, err := after.Inspect(ctx, "deploy"); err != nil || len(status.Holders) > 0 {
+		t.Errorf("the ticket is back: %+v, %v", status, err)
 	}
 	if _, found, err := after.Recall(ctx, "charge"); err != nil || found {
 		t.Errorf("the record is back: %v", err)

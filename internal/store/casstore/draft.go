@@ -28,8 +28,9 @@ type draft struct {
 	loaded  map[string]Claim // by ID
 	token   int64
 	result  *Result
-	touched bool // it has to be written even if nothing has changed
-	resent  bool // it may already show the call that is deciding
+	tickets []string // the IDs that calls have detached or extended
+	touched bool     // it has to be written even if nothing has changed
+	resent  bool     // it may already show the call that is deciding
 }
 
 // newDraft needs a clock that was read after the Lock.

@@ -132,6 +132,9 @@ func (s *Store) Transfer(ctx context.Context, t driver.Transfer) (reply driver.R
 			d.prolong(t.ID, t.TTL)
 			reply = d.Transfer(&d.change, t)
 		}
+		if !t.TakeOver {
+			d.tickets = append(d.tickets, t.ID)
+		}
 		return nil
 	}}); err != nil {
 		return driver.Reply{}, err

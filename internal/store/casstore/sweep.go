@@ -72,18 +72,20 @@ func (s *Store) cachedFor(e *entry) (longest time.Duration) {
 	return min(longest, maxCached)
 }
 
-// keptUntil returns how long the Lock that replaces one must not be deleted, or 0. After a
-// crash NATS can give a deleted key any value that it once had. So the key stays until
-// those have expired, but for holders that would do so within a recovery.
-func (s *Store) keptUntil(replaced Lock, now int64) int64 {
-	until := replaced.Kept
-	for _, c := range replaced.Holders {
-		until = max(until, c.Expires-driver.DefaultRecovery.Microseconds())
+// keptUntil returns until when the outcome of a draft must not be deleted, or 0. After a
+// crash NATS can give a deleted key any value that it once had, so the key outlasts its
+// tickets and records. A lease that comes back only keeps others waiting.
+func (s *Store) keptUntil(d *draft, next Lock) int64 {
+	until := next.Kept
+	for _, c := range next.Holders {
+		if slices.Contains(d.tickets, c.ID) {
+			until = max(until, c.Expires+max(c.Skew, 0))
+		}
 	}
-	if replaced.Result != nil {
-		until = max(until, replaced.Result.Expires)
+	if r := d.stored.Result; r != nil {
+		until = max(until, r.Expires+max(r.Skew, 0))
 	}
-	if until <= now+idleAfter.Microseconds() || !s.forgets() {
+	if until <= next.Written || !s.forgets() {
 		return 0
 	}
 	return until

@@ -199,7 +199,7 @@ func (s *Store) attempt(ctx context.Context, e *entry, ops []*op, first bool) (_
 			}
 			return ops, true, nil
 		}
-		next.Kept = s.keptUntil(at.Lock, next.Written)
+		next.Kept = s.keptUntil(d, next)
 		if _, done, err = s.swap(ctx, e, at, next); err != nil {
 			for _, o := range ops {
 				o.mayBeThere = true
