@@ -6,10 +6,12 @@ import (
 	"errors"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/dibs/dibs/e2e/internal/history"
+	"github.com/dibs/dibs/internal/store/casstore"
 	"github.com/dibs/dibs/internal/testkit/rig"
 	"github.com/dibs/dibs/internal/testkit/rig/kuberig"
 	"github.com/dibs/dibs/internal/testkit/rig/natsrig"
@@ -55,6 +57,7 @@ func startNATS(t *testing.T) target {
 	}
 }
 
+// natsKeys leaves out the idle keys that have to outlast a forgotten record or a released ticket.
 func natsKeys(url string) ([]string, error) {
 	conn, err := nats.Connect(url)
 	if err != nil {
@@ -73,5 +76,12 @@ func natsKeys(url string) ([]string, error) {
 	if errors.Is(err, nats.ErrNoKeysFound) {
 		return nil, nil
 	}
-	return keys, err
+	return slices.DeleteFunc(keys, func(key string) bool {
+		entry, err := bucket.Get(key)
+		if err != nil {
+			return false
+		}
+		l, err := casstore.Decode(key, entry.Value())
+		return err == nil && l.Idle() && l.Kept > time.Now().UnixMicro()
+	}), err
 }

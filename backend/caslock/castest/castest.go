@@ -63,7 +63,7 @@ func Run(t *testing.T, newStore func(*testing.T) caslock.Store) {
 func isKept(t *testing.T, store caslock.Store, key string) bool {
 	value, _, _ := store.Get(t.Context(), key)
 	l, err := casstore.Decode(key, value)
-	return err == nil && len(l.Holders)+len(l.Waiters) == 0 && l.Result == nil && l.Kept > time.Now().UnixMicro()
+	return err == nil && l.Idle() && l.Kept > time.Now().UnixMicro()
 }
 
 func newPrefix() string { return "test-" + strings.ToLower(rand.Text()[:16]) + "-" }

@@ -35,6 +35,11 @@ type Lock struct {
 	Nonce   string   `json:"nonce"` // some stores keep the version if the bytes are the same
 }
 
+// Idle is true of a Lock that has no claim and no result, not even expired ones.
+func (l Lock) Idle() bool {
+	return len(l.Holders)+len(l.Waiters) == 0 && l.Foreign == nil && l.Result == nil
+}
+
 // Claim is a holder or a waiter.
 type Claim struct {
 	ID    string      `json:"id"`

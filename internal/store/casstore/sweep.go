@@ -52,7 +52,7 @@ func (s *Store) retire(before time.Time) (idle []garbage) {
 	s.idle = slices.DeleteFunc(s.idle, func(e *entry) bool {
 		if e.listed = e.users == 0 && e.idleSince.Add(s.cachedFor(e)).After(before); !e.listed && e.users == 0 {
 			delete(s.entries, e.key)
-			if l := e.last; l.version != "" && len(l.Holders)+len(l.Waiters) == 0 && l.Foreign == nil && l.Result == nil && l.Kept == 0 {
+			if l := e.last; l.version != "" && l.Idle() && l.Kept == 0 {
 				idle = append(idle, garbage{e.key, l.version, l.Token})
 			}
 		}
