@@ -130,6 +130,7 @@ func TestG13_BehindAProxyThatHidesTheSwitch(t *testing.T) {
 				second.Lag(t)
 			},
 			Forget: func() {
+				defer proxy.target.Store(second) // even after a failure, or a Once would try to record for an hour
 				cutOff.Claim("n", driver.Exclusive, true)
 				first.SQL(t, "SET GLOBAL read_only = ON")
 				second.Promote(t)
@@ -137,7 +138,6 @@ func TestG13_BehindAProxyThatHidesTheSwitch(t *testing.T) {
 				early.target.Store(second)
 				wantRecovery(t, hasty, true) // the replica had not caught up
 				checkShortcuts()
-				proxy.target.Store(second)
 			},
 		})
 		proxy.probe(t, "cut_off").Claim("n", driver.Exclusive, false)
