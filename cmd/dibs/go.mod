@@ -77,10 +77,10 @@ require (
 	github.com/munnerz/goautoneg v0.0.0-20191010083416-a7dc8b61c822 // indirect
 	github.com/ncruces/go-strftime v1.1.0 // indirect
 	github.com/remyoudompheng/bigfft v0.0.0-20230129092748-24d4a6f8daec // indirect
-	github.com/dibs/dibs v0.0.0-20261230020434-5a2db7e25ec5
-	github.com/dibs/dibs/backend/etcdlock v0.0.0-20261230020434-5a2db7e25ec5
-	github.com/dibs/dibs/backend/kubelock v0.0.0-20261230020434-5a2db7e25ec5
-	github.com/dibs/dibs/examples/natslock v0.0.0-20261230020434-5a2db7e25ec5
+	github.com/dibs/dibs v0.0.0-20261231023425-838227174a51
+	github.com/dibs/dibs/backend/etcdlock v0.0.0-20261231023425-838227174a51
+	github.com/dibs/dibs/backend/kubelock v0.0.0-20261231023425-838227174a51
+	github.com/dibs/dibs/examples/natslock v0.0.0-20261231023425-838227174a51
 	go.uber.org/atomic v1.12.0 // indirect
 	golang.org/x/text v0.44.0 // indirect
 	google.golang.org/protobuf v1.36.12 // indirect
