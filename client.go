@@ -8,6 +8,7 @@ import (
 
 	"github.com/dibs/dibs/internal/core"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/schedule"
 )
 
 // Backend is a store for locks, as the New function of a backend package returns it.
@@ -20,6 +21,7 @@ type Client struct {
 	unusable error // a bad argument to New, returned by every call
 	defaults core.Settings
 	config   core.Config
+	ticks    schedule.Ticks
 }
 
 // Open connects to the store at url, so a wrong address or password fails here.

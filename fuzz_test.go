@@ -12,7 +12,7 @@ func FuzzARecordIsRefusedOrReadAsItsKind(f *testing.F) {
 		if result, err := resultOf("k", record); err == nil && string(result.Value) != string(rest) {
 			t.Errorf("%q gives %q", record, result.Value)
 		}
-		if began, err := lastRun("k", record); err == nil && kind != recordPeriod {
+		if began, err := lastSuccess("k", record); err == nil && kind != recordPeriod {
 			t.Errorf("%q gives a run at %v", record, began)
 		}
 	})

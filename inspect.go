@@ -61,7 +61,8 @@ func (c *Client) Inspect(ctx context.Context, name string) (Status, error) {
 // lock that comes or goes meanwhile may be missed. An error ends the sequence.
 func (c *Client) List(ctx context.Context, prefix string) iter.Seq2[Status, error] {
 	return func(yield func(Status, error) bool) {
-		if err := cmp.Or(c.unusable, driver.CheckText("prefix", prefix, driver.MaxName)); err != nil {
+		text, _ := driver.SplitOnce(prefix) // the command lists Once keys
+		if err := cmp.Or(c.unusable, driver.CheckText("prefix", text, driver.MaxName)); err != nil {
 			yield(Status{}, err)
 			return
 		}

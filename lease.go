@@ -15,8 +15,8 @@ type Lease core.Lease
 func (l *Lease) core() *core.Lease { return (*core.Lease)(l) }
 
 // FromContext returns the innermost lease on name that ctx descends from, or nil.
-// Inside [Client.Once] or [Client.OncePer], name may be the key, unless a lock of
-// that name is held too. The lease may have ended since.
+// Inside [Client.Once], [Client.OnceAt] or [Client.OncePer], name may be the key, unless
+// a lock of that name is held too. The lease may have ended since.
 func FromContext(ctx context.Context, name string) *Lease {
 	if lease := core.LeaseIn(ctx, name); lease != nil {
 		return (*Lease)(lease)

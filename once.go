@@ -20,7 +20,7 @@ const (
 const (
 	recordValue    = 1 // the result
 	recordTooLarge = 2 // nothing: the work ran, and its result could not be kept
-	recordPeriod   = 3 // when OncePer's last successful run began, in RFC 3339
+	recordPeriod   = 3 // the mark of the last success of OnceAt or OncePer, in RFC 3339
 )
 
 var errTooLarge = driver.Invalidf("the work did run, but its result was over the limit of 512 KiB and was not kept")
@@ -53,13 +53,13 @@ func (c *Client) Once(ctx context.Context, key string, keep time.Duration, fn fu
 	if err != nil {
 		return Result{}, err
 	}
-	if keep < time.Millisecond || keep > maxKeep {
-		return Result{}, driver.Invalidf("the time to keep a result is %v, and must be from 1ms to 100 years", keep)
+	if err := checkKeep(keep); err != nil {
+		return Result{}, err
 	}
 	var result Result
 	err = c.unlessDone(ctx, key, s, func(record []byte) (_ bool, err error) {
 		if record[0] == recordPeriod {
-			return false, driver.Invalidf("the key %q is in use by OncePer: choose another, or Forget it", key)
+			return false, driver.Invalidf("the key %q is in use by OncePer or OnceAt: choose another, or Forget it", key)
 		}
 		result, err = resultOf(key, record)
 		return true, err
@@ -71,9 +71,10 @@ func (c *Client) Once(ctx context.Context, key string, keep time.Duration, fn fu
 }
 
 // Recall returns the result that is recorded under key, if there is one, without
-// running anything. For a key of [Client.OncePer] the value is when its last
-// successful run began, in RFC 3339. A result that was too large to keep is found,
-// with the error that [Client.Once] gives.
+// running anything. For a scheduled key the value is a time in RFC 3339: the last tick of
+// [Client.OnceAt] that succeeded, or when the last successful run of [Client.OncePer]
+// began, but not before its period. A result that was too large to keep is found, with
+// the error that [Client.Once] gives.
 func (c *Client) Recall(ctx context.Context, key string) (result Result, found bool, err error) {
 	if err := cmp.Or(c.unusable, driver.CheckName("key", key)); err != nil {
 		return Result{}, false, err
@@ -88,13 +89,26 @@ func (c *Client) Recall(ctx context.Context, key string) (result Result, found b
 }
 
 // Forget removes what is recorded under key, so that its work can run again, and
-// reports whether there was anything. A run in progress goes on, and is recorded.
+// reports whether there was anything. A scheduled key's history goes too. A run in
+// progress goes on, and is recorded.
 // After [ErrUnavailable] it may have been removed. On Redlock it needs every node.
 func (c *Client) Forget(ctx context.Context, key string) (bool, error) {
 	if err := cmp.Or(c.unusable, driver.CheckName("key", key)); err != nil {
 		return false, err
 	}
-	return c.engine.Forget(ctx, driver.OnceName(key))
+	found, err := c.engine.Forget(ctx, driver.OnceName(key))
+	if err != nil {
+		return false, err
+	}
+	hadHistory, err := c.engine.Forget(ctx, historyName(key))
+	return found || hadHistory, err
+}
+
+func checkKeep(keep time.Duration) error {
+	if keep < time.Millisecond || keep > maxKeep {
+		return driver.Invalidf("the time to keep a result is %v, and must be from 1ms to 100 years", keep)
+	}
+	return nil
 }
 
 func (c *Client) settingsForKey(key string, haveFunc bool, opts []Option) (core.Settings, error) {

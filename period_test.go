@@ -3,6 +3,7 @@ package dibs_test
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -11,6 +12,7 @@ import (
 	_ "time/tzdata" // the host may have none
 
 	"github.com/dibs/dibs"
+	"github.com/dibs/dibs/internal/testkit/calendar"
 )
 
 // A bubble's clock starts at 2000-01-01 00:00 UTC, a Saturday.
@@ -200,4 +202,88 @@ func TestRecallShowsAResultAndForgetLetsItsKeyRunAgain(t *testing.T) {
 		_, err := c.Forget(bg, "")
 		f.want(err, dibs.ErrInvalid)
 	})
+}
+
+func TestAnEarlyTickRunsOnceForThePeriodThatItWasMeantFor(t *testing.T) {
+	for period, early := range map[time.Duration]time.Duration{24 * time.Hour: 10 * time.Second, time.Minute: 6 * time.Second} {
+		inBubble(t, func(f fixture) {
+			c, _ := f.client()
+			j, next := &job{}, time.Now().Add(period)
+			var ran []bool
+			for _, at := range []time.Duration{-period, -early - time.Nanosecond, -early, -time.Second, 0} {
+				time.Sleep(time.Until(next.Add(at)))
+				ran = append(ran, f.oncePer(c, period, j))
+			}
+			if want := []bool{true, false, true, false, false}; !slices.Equal(ran, want) {
+				f.Errorf("whether it ran is %v, want %v", ran, want)
+			}
+			f.wantStarts(j, "01-01 00:00 +00", next.UTC().Format("01-02 15:04 -07"))
+		})
+	}
+}
+
+func TestAZoneIsRefusedForAPeriodThatCannotFollowIt(t *testing.T) {
+	inBubble(t, func(f fixture) {
+		london, j := dibs.WithLocation(calendar.Zone("Europe/London")), &job{}
+		c, _ := f.client(dibs.WithLocation(calendar.Zone("Europe/Berlin")))
+		for _, period := range []time.Duration{7 * time.Hour, 36 * time.Hour} {
+			_, err := c.OncePer(bg, "k", period, j.run, london)
+			f.want(err, dibs.ErrInvalid)
+		}
+		if !f.oncePer(c, 7*time.Hour, j) {
+			f.Error("the client's default kept the job from running")
+		}
+	})
+}
+
+// boundaries reads the clock each quarter of an hour. A period begins when it shows a
+// multiple of the length or has jumped over one, but a day begins only once.
+func boundaries(from, to time.Time, length time.Duration) (ticks []time.Time) {
+	const step = 15 * time.Minute
+	reading := func(t time.Time) time.Duration { return time.Duration(t.UnixNano()) + calendar.Offset(t) }
+	highest := reading(from)
+	for t := from.Add(step); t.Before(to); t = t.Add(step) {
+		if reading(t)/length > highest/length || length < 24*time.Hour && reading(t)%length == 0 {
+			ticks = append(ticks, t)
+		}
+		highest = max(highest, reading(t))
+	}
+	return ticks
+}
+
+func TestThreeReplicasRunEachPeriodOnceAllYearRound(t *testing.T) {
+	for seed := range uint64(22) {
+		r := rand.New(rand.NewPCG(seed, 0))
+		zone := calendar.Zone(calendar.Zones[int(seed)%len(calendar.Zones)])
+		length := calendar.Pick[time.Duration](r, 1, 2, 4, 6, 12, 24, 24, 48) * time.Hour
+		inBubble(t, func(f fixture) {
+			var want, got []time.Time
+			for _, day := range calendar.AwkwardDays(r, zone) {
+				for _, tick := range boundaries(day.Add(-26*time.Hour), day.Add(50*time.Hour), length) {
+					if tick.After(time.Now().Add(time.Minute)) && (want == nil || tick.After(want[len(want)-1])) {
+						want = append(want, tick)
+					}
+				}
+			}
+			var replicas sync.WaitGroup
+			for replica := range uint64(3) {
+				c, _ := f.client()
+				r := rand.New(rand.NewPCG(seed, 1+replica))
+				replicas.Go(func() {
+					for _, tick := range want {
+						time.Sleep(time.Until(tick.Add(calendar.Skew(r, 10*time.Second, 10*time.Minute))))
+						if _, err := c.OncePer(bg, "k", length, func(_ context.Context, start time.Time) error {
+							got = append(got, start)
+							return nil
+						}, dibs.WithLocation(zone)); err != nil {
+							f.Error(err)
+						}
+					}
+				})
+			}
+			if replicas.Wait(); !slices.EqualFunc(got, want, time.Time.Equal) || len(want) == 0 {
+				f.Fatalf("seed %d, every %v in %v: it ran for\n%v, want\n%v", seed, length, zone, got, want)
+			}
+		})
+	}
 }

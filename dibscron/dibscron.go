@@ -1,41 +1,95 @@
-// Package dibscron makes a job of github.com/robfig/cron/v3 run on one host at a time,
-// once in each period, when several hosts have the same schedule.
-//
-// A [cron.Job] takes no context and returns no error, so it cannot hear that its lock
-// was lost, and a run that returns counts as a success. A job that needs either
-// should call [dibs.Client.OncePer] itself.
+// Package dibscron runs each tick of a job of github.com/robfig/cron/v3 on one host, when
+// several hosts have the same schedule. Use [Add], or [Wrap] for a [cron.Job] that you
+// schedule yourself.
 package dibscron
 
 import (
 	"context"
 	"errors"
+	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/robfig/cron/v3"
 
 	"github.com/dibs/dibs"
+	"github.com/dibs/dibs/internal/core"
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/schedule"
 )
 
-// Wrap returns job as [dibs.Client.OncePer] would run it under key. Each job needs a
-// key of its own, and period is the shortest time between two of its ticks.
+// Add schedules fn as [cron.Cron.AddFunc] would, and runs each tick through
+// [dibs.Client.OnceAt] under key. Each job needs a key of its own, and each host the same
+// spec and zone. "@every" counts from the Unix epoch here, so that the hosts agree on its ticks.
 //
-// A tick is skipped if the job has run in this period, or is running, unless
-// [dibs.WithWait] has it stand by in case the runner dies. Skips go to the logger's Info,
-// and failures of the store to its Error. A nil logger means [cron.DefaultLogger].
-func Wrap(job cron.Job, locks *dibs.Client, key string, period time.Duration, logger cron.Logger, opts ...dibs.Option) cron.Job {
-	if logger == nil {
-		logger = cron.DefaultLogger
+// The other hosts wait for the one that runs a tick, and the next tries if fn fails there or
+// the host dies. A tick also waits for the run before it, unless [dibs.WithWait] limits that.
+// fn's context ends when its lock is lost or the client is closed.
+//
+// Errors of fn and of the store, and ticks that are dropped, go to [slog.Default].
+func Add(c *cron.Cron, locks *dibs.Client, key, spec string, fn func(ctx context.Context) error, opts ...dibs.Option) (cron.EntryID, error) {
+	if c == nil || locks == nil || fn == nil {
+		return 0, driver.Invalidf("the scheduler, the client or the function is nil")
 	}
-	opts = append([]dibs.Option{dibs.WithWait(0)}, opts...)
-	return cron.FuncJob(func() {
-		ran, err := locks.OncePer(context.Background(), key, period, func(context.Context, time.Time) error {
-			job.Run()
-			return nil
-		}, opts...)
-		if err != nil && !errors.Is(err, dibs.ErrBusy) {
-			logger.Error(err, "dibs", "key", key, "ran", ran)
-		} else if !ran {
-			logger.Info("skip", "key", key)
+	if err := driver.CheckName("key", key); err != nil {
+		return 0, err
+	}
+	ticks, err := parse(c, spec)
+	if err != nil {
+		return 0, err
+	}
+	return c.Schedule(ticks, &job{ticks: ticks, zone: c.Location(), locks: locks, key: key, fn: fn, opts: opts}), nil
+}
+
+type job struct {
+	ticks cron.Schedule
+	zone  *time.Location
+	locks *dibs.Client
+	key   string
+	fn    func(context.Context) error
+	opts  []dibs.Option
+
+	previous atomic.Int64 // the tick of the last Run, in Unix nanoseconds
+}
+
+var errSameTick = errors.New("two runs of the job on this host fall on one tick: one was started by hand, or held up until the next tick")
+
+func (j *job) Run() {
+	now := time.Now().In(j.zone)
+	tick := tickAt(j.ticks, now)
+	repeated := j.previous.Swap(tick.Start.UnixNano()) == tick.Start.UnixNano()
+	dropped := func(why error) {
+		slog.Error("dibs: a tick was skipped", "key", j.key, "tick", tick.Start, "error", why)
+	}
+	opts := append([]dibs.Option{dibs.Option(core.WithNextTick(tick.End)), dibs.Option(core.WithDropped(dropped))}, j.opts...)
+	switch ran, err := j.locks.OnceAt(context.Background(), j.key, tick.Start, tick.Keep(now), j.fn, opts...); {
+	case ran && err != nil:
+		slog.Error("dibs: a scheduled job failed", "key", j.key, "tick", tick.Start, "error", err)
+	case ran:
+	case err != nil && !errors.Is(err, dibs.ErrBusy):
+		dropped(err)
+	case repeated:
+		dropped(errSameTick)
+	}
+}
+
+// tickAt returns the tick that a job which starts now was started for, and the next.
+func tickAt(ticks cron.Schedule, now time.Time) schedule.Period {
+	tick := latest(ticks, now)
+	if !tick.End.IsZero() && tick.End.Sub(now) <= schedule.Early(tick.End.Sub(tick.Start)) {
+		return schedule.Period{Start: tick.End, End: ticks.Next(tick.End)}
+	}
+	return tick
+}
+
+// latest looks ever further back, since a schedule can only tell what comes next.
+func latest(ticks cron.Schedule, now time.Time) schedule.Period {
+	const furthest = 20 * 365 * 24 * time.Hour
+	tick := schedule.Period{End: ticks.Next(now)}
+	for back := time.Second; tick.Start.IsZero() && back < furthest; back *= 2 {
+		for next := ticks.Next(now.Add(-back)); next.After(tick.Start) && !next.After(now); next = ticks.Next(next) {
+			tick.Start = next
 		}
-	})
+	}
+	return tick
 }

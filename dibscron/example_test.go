@@ -1,7 +1,9 @@
 package dibscron_test
 
 import (
+	"context"
 	"fmt"
+	"log"
 	"time"
 
 	"github.com/robfig/cron/v3"
@@ -10,6 +12,22 @@ import (
 	"github.com/dibs/dibs/backend/memlock"
 	"github.com/dibs/dibs/dibscron"
 )
+
+func ExampleAdd() {
+	locks := dibs.New(memlock.New())
+	defer locks.Close()
+
+	scheduler := cron.New()
+	id, err := dibscron.Add(scheduler, locks, "report", "0 6 * * *", func(context.Context) error {
+		fmt.Println("sending the report")
+		return nil
+	})
+	if err != nil {
+		log.Panic(err)
+	}
+	scheduler.Entry(id).Job.Run() // as scheduler.Start would, at six
+	// Output: sending the report
+}
 
 func ExampleWrap() {
 	locks := dibs.New(memlock.New())

@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/dibs/dibs/backend/memlock"
 	"github.com/dibs/dibs/internal/driver"
@@ -38,6 +39,26 @@ func TestHangingUpAsTheRunBeginsCausesNoSecondRun(t *testing.T) {
 		}), slow)
 		a.ServeHTTP(httptest.NewRecorder(), charge().WithContext(ctx))
 		a.want(charge(), http.StatusCreated, false)
+		a.wantRuns(1)
+	})
+}
+
+// The order is the one that docs/idempotency.md shows.
+func TestATimeoutAroundTheMiddlewareCausesNoSecondRun(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := newAPI(t, func(w http.ResponseWriter, r *http.Request) {
+			time.Sleep(time.Minute) // deaf to its context
+			echo(w, r)
+		})
+		a.Handler = http.TimeoutHandler(a.Handler, time.Second, "")
+		for _, want := range []int{http.StatusServiceUnavailable, http.StatusConflict} {
+			response := httptest.NewRecorder()
+			if a.ServeHTTP(response, charge()); response.Code != want {
+				t.Fatalf("got %d, want %d", response.Code, want)
+			}
+		}
+		time.Sleep(time.Minute)
+		a.want(charge(), http.StatusCreated, true)
 		a.wantRuns(1)
 	})
 }

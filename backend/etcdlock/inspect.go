@@ -84,7 +84,7 @@ func (s *store) List(ctx context.Context, prefix string) iter.Seq2[driver.Status
 		from, end := s.keys.stem(cmp.Or(prefix, "/")), clientv3.GetPrefixRangeEnd(s.keys.stem(prefix))
 		for from != "" {
 			names, err := call(ctx, s, func(ctx context.Context) (names []string, err error) {
-				names, from, err = s.scan(ctx, from, end)
+				names, from, err = s.scan(ctx, prefix, from, end)
 				return names, err
 			})
 			if err != nil {
@@ -111,14 +111,14 @@ func (s *store) List(ctx context.Context, prefix string) iter.Seq2[driver.Status
 var lockLeaf = regexp.MustCompile(`^(dibs\d+-[^/]+|[0-9a-f]{1,16})$`)
 
 // scan returns a page of names, and the key at which the next begins, if any does.
-func (s *store) scan(ctx context.Context, from, end string) (names []string, next string, _ error) {
+func (s *store) scan(ctx context.Context, prefix, from, end string) (names []string, next string, _ error) {
 	page, err := s.get(ctx, from, clientv3.WithRange(end), clientv3.WithKeysOnly(), clientv3.WithLimit(keysPerPage))
 	if err != nil {
 		return nil, "", err
 	}
 	for _, kv := range page.Kvs {
 		name, leaf := s.keys.split(string(kv.Key))
-		if lockLeaf.MatchString(leaf) && driver.CheckName("name", name) == nil {
+		if lockLeaf.MatchString(leaf) && driver.Listed(name, prefix) {
 			names = append(names, name)
 		}
 		next = string(kv.Key) + "\x00"

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"iter"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -133,7 +132,7 @@ func (s *store) names(conn *session, prefix string) (names []string, _ error) {
 	}
 	nodes, _, err := conn.Children(s.root)
 	for _, node := range nodes {
-		if name, ok := zknode.Unescape(node); ok && strings.HasPrefix(name, prefix) && driver.CheckName("name", name) == nil {
+		if name, ok := zknode.Unescape(node); ok && driver.Listed(name, prefix) {
 			names = append(names, name)
 		}
 	}

@@ -65,6 +65,21 @@ var periodChecks = map[string]func(*testing.T, scene){
 		}
 	},
 
+	"OncePer_AFailureIsNoSuccess": func(t *testing.T, s scene) {
+		job := peer.Args{Name: s.lock, Wait: rig.Patience}
+		failing := job
+		failing.Fail = true
+		if _, err := s.a.call("OncePer", failing); err == nil {
+			t.Fatal("the job did not fail")
+		}
+		if s.b.must(t, "Recall", job).Found {
+			t.Fatalf("%s finds a record", s.b.name)
+		}
+		if first, second := s.b.must(t, "OncePer", job).Ran, s.a.must(t, "OncePer", job).Ran; !first || second {
+			t.Fatalf("whether the next call ran is %v, and the one after %v", first, second)
+		}
+	},
+
 	"OncePer_DuplicatesRunOnce": func(t *testing.T, s scene) {
 		var runs atomic.Int64
 		together(t, s.clients(), func(c client) error {

@@ -26,10 +26,14 @@ type Settings struct {
 	Terms
 	Wait    time.Duration
 	Reenter bool
-	Zone    *time.Location // of OncePer's days
+
+	Zone     *time.Location // of OncePer's periods
+	NextTick time.Time      // see WithNextTick
+	Dropped  func(error)    // see WithDropped
 
 	resumes string // the ID of the detached holder to take over from
 	single  bool   // it makes one attempt, so Wait only bounds a recovery
+	hidden  bool   // it is dibs's own lock, of which users' code does not hear
 }
 
 // Acquire waits for a lock.
@@ -60,7 +64,11 @@ func (e *Engine) acquire(ctx context.Context, name string, s Settings, start lif
 }
 
 func (e *Engine) newLease(ctx context.Context, name string, s Settings) Lease {
-	return Lease{engine: e, base: ctx, name: name, asked: s.Mode, strand: e.audience.newStrand()}
+	var reports *strand
+	if !s.hidden {
+		reports = e.audience.newStrand()
+	}
+	return Lease{engine: e, base: ctx, name: name, asked: s.Mode, strand: reports}
 }
 
 // obtain attaches lease to a claim that holds the lock, by re-entry or by waiting

@@ -11,22 +11,13 @@ const (
 	MinTTL   = 100 * time.Millisecond
 	MaxLimit = 1_000_000
 
-	maxPeriod = 10 * 366 * 24 * time.Hour
-	maxPool   = 1000
+	maxPool = 1000
 )
 
 // CheckHold returns an ErrInvalid unless a lock can be detached for hold.
 func CheckHold(hold time.Duration) error {
 	if hold < MinTTL || hold > driver.MaxDetached {
 		return driver.Invalidf("the time to keep the lock is %v, and must be from 100ms to 30 days", hold)
-	}
-	return nil
-}
-
-// CheckPeriod returns an ErrInvalid unless a job can run once in each period.
-func CheckPeriod(period time.Duration) error {
-	if period < time.Second || period > maxPeriod {
-		return driver.Invalidf("the period is %v, and must be from 1s to 10 years", period)
 	}
 	return nil
 }

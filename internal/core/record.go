@@ -32,6 +32,37 @@ func (l *Lease) Record(ctx context.Context, value []byte, keep time.Duration, re
 	}
 }
 
+// Annotate replaces the record under another name with what edit makes of it. It takes
+// that name's lock, so it works even if l was lost. No guarantee rests on such a record:
+// a failure is only logged, and is not tried again. It takes the mutex itself.
+func (l *Lease) Annotate(name string, keep time.Duration, edit func(record []byte) ([]byte, error)) {
+	e := l.engine
+	ctx, cancel := context.WithTimeout(context.Background(), driver.CallTimeout)
+	defer cancel()
+	s := Settings{Terms: Terms{Mode: driver.Exclusive, TTL: l.claim.terms.TTL, Renewed: true}, Wait: Forever, hidden: true}
+	_, err := e.Hold(ctx, []string{name}, s, func(ctx context.Context) error {
+		old, err := e.Recall(ctx, name)
+		if err != nil {
+			return err
+		}
+		value, err := edit(old.Value)
+		if err != nil {
+			return err
+		}
+		own := LeaseIn(ctx, name)
+		req := e.request(own.claim)
+		req.Replaces = true
+		recorded, err := own.sendRecord(req, value, keep)
+		if err == nil && !recorded {
+			return lostError(name, goneAtStore)
+		}
+		return err
+	})
+	if err != nil {
+		e.tell(l, unannotated, l.began, err)
+	}
+}
+
 // sendRecord takes the mutex itself.
 func (l *Lease) sendRecord(req driver.Request, value []byte, keep time.Duration) (recorded bool, err error) {
 	e := l.engine

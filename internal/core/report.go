@@ -25,7 +25,9 @@ const (
 	Released      ReportKind = "released"
 	Lost          ReportKind = "lost"
 
-	unrecorded ReportKind = "unrecorded" // only the log hears of it
+	// Only the log hears of these.
+	unrecorded  ReportKind = "unrecorded"
+	unannotated ReportKind = "unannotated"
 )
 
 // Report is what observers are told. Package dibs shows it as an Event.
@@ -45,6 +47,7 @@ var warnings = map[ReportKind]string{
 	Released:      "dibs: release failed",
 	Lost:          "dibs: lock lost",
 	unrecorded:    "dibs: cannot record a result, and keeps trying",
+	unannotated:   "dibs: cannot add a run to its key's history",
 }
 
 // audience is the users' code that hears of locks. Each part has an outbox, or nil,
@@ -95,7 +98,7 @@ func (a audience) newStrand() *strand {
 // tell reports on an acquisition, timed from since. It does not block, and needs no mutex.
 func (e *Engine) tell(l *Lease, kind ReportKind, since life.Time, err error) {
 	warns := e.audience.log != nil && err != nil && kind != Failed
-	if e.audience.observers == nil && !warns {
+	if l.strand == nil || e.audience.observers == nil && !warns {
 		return
 	}
 	r := Report{Kind: kind, Name: l.name, Mode: l.asked, Elapsed: e.now() - since, Err: err}
@@ -105,7 +108,7 @@ func (e *Engine) tell(l *Lease, kind ReportKind, since life.Time, err error) {
 	if warns {
 		e.audience.log.post(l.base, &l.strand.log, r, true)
 	}
-	if e.audience.observers != nil && kind != unrecorded {
+	if e.audience.observers != nil && kind != unrecorded && kind != unannotated {
 		e.audience.observers.post(l.base, &l.strand.observers, r, kind == Waiting || kind == Outage || kind == Recovery || kind == RenewalFailed)
 	}
 }

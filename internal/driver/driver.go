@@ -109,9 +109,9 @@ type Driver interface {
 	// Inspect returns the live claims on name and changes nothing.
 	Inspect(ctx context.Context, name string) (Status, error)
 
-	// List streams, once each and in any order, the names that begin with the
-	// literal prefix and have a live claim. It leaves out the names of OnceName,
-	// holds nothing while it yields, and stops after yielding an error.
+	// List streams, once each and in any order, the names that are Listed for the
+	// literal prefix and have a live claim. It holds nothing while it yields, and
+	// stops after yielding an error.
 	List(ctx context.Context, prefix string) iter.Seq2[Status, error]
 
 	// Break removes the holder with this ID, if there is one, and hands the lock

@@ -31,6 +31,18 @@ func OnceName(key string) string { return OncePrefix + key }
 // SplitOnce returns the Once key behind a name, or else the name.
 func SplitOnce(name string) (key string, once bool) { return strings.CutPrefix(name, OncePrefix) }
 
+// Listed reports whether List gives a stored name for prefix. The names of Once need
+// a prefix that is one too, and what dibs cannot have written is left out.
+func Listed(name, prefix string) bool {
+	if !strings.HasPrefix(name, prefix) {
+		return false
+	}
+	if _, once := SplitOnce(prefix); once {
+		name, _ = SplitOnce(name)
+	}
+	return CheckName("name", name) == nil
+}
+
 // CheckName returns an ErrInvalid unless name is fit to be a lock's name. The
 // message calls it what.
 func CheckName(what, name string) error {

@@ -1,10 +1,12 @@
-# Kubernetes may start two Jobs for one tick. With dibs once, one of them does the work.
+# Kubernetes may start two Jobs for one tick, or start one late. With dibs once, one of them does
+# the work. Give --cron and --zone the same values as schedule and timeZone.
 apiVersion: batch/v1
 kind: CronJob
 metadata:
   name: report
 spec:
   schedule: "0 * * * *"
+  timeZone: Etc/UTC
   jobTemplate:
     spec:
       template:
@@ -14,6 +16,6 @@ spec:
           containers:
             - name: report
               image: example.com/report # yours, with the dibs command in it
-              command: [dibs, once, --every, 1h, report, report]
+              command: [dibs, once, --cron, "0 * * * *", --zone, Etc/UTC, report, report]
               env:
                 - {name: DIBS_URL, value: "k8s://"}

@@ -66,6 +66,7 @@ func TestScriptsOnKubernetes(t *testing.T) {
 	namespace := kuberig.Start(t).Namespace(t, kuberig.Manifest(t, "role.yaml"))
 	kubeconfig := namespace.Kubeconfig(t, namespace.Addr)
 	t.Setenv("KUBECONFIG", kubeconfig) // for the clients in this process
+	t.Run("manifests", func(t *testing.T) { testManifests(t, kubeconfig) })
 	runScripts(t, "testdata/stores", "DIBS_URL=k8s://", "DOWN=k8s:///default", "KUBECONFIG="+kubeconfig)
 
 	limited, admin := namespace.Namespace(t, kuberig.RoleFor(t, "indexer")), namespace

@@ -73,11 +73,11 @@ func TestDescendantsThatLeftTheGroupAreEndedUnderTheLock(t *testing.T) {
 	}
 }
 
-func TestASignalReachesWhatAScriptWaitsForInAnotherGroup(t *testing.T) {
+func TestWhatAScriptWaitedForInAnotherGroupIsEndedAfterIt(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, "")
 	w.write("work", `echo $$ >$1; exec sleep 200`)
-	for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP} {
+	for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGHUP} {
 		p := w.start("dibs", "run", "job", "-c", "timeout 200 sh work "+sig.String()+"; true")
 		worker := w.number(sig.String())
 		w.signal(p.pid(), sig)

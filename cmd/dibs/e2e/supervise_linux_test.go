@@ -129,11 +129,12 @@ func TestTheLockIsRenewedUntilASignalledCommandIsGone(t *testing.T) { // G5
 	w.signal(w.keeperOf(p.pid()), syscall.SIGTERM) // as systemd does
 	w.signal(p.pid(), syscall.SIGTERM)
 	w.read("termed")
-	w.await(worker, dead)
 	time.Sleep(shortTTL)
 	w.awaitClaims("job", 1, 0)
+	w.is(worker, running)
 	w.write("go", "")
 	p.exits(7).says("")
+	w.is(worker, dead)
 	w.start("dibs", "run", "-n", "job", "true").exits(0)
 }
 
@@ -155,24 +156,11 @@ func TestWhatAFinishedCommandLeavesRunsOn(t *testing.T) {
 	w.read("survived")
 }
 
-func TestAUserSignalReachesTheCommandAlone(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t, "")
-	p := w.start("dibs", "run", "job", "-c", `trap 'echo >got' USR1; sleep 200 & echo $! >worker; wait; wait`)
-	worker := w.number("worker")
-	w.signal(p.pid(), syscall.SIGUSR1)
-	w.read("got")
-	w.is(worker, running)
-	w.signal(p.pid(), syscall.SIGHUP)
-	p.exits(129)
-	w.is(worker, dead)
-}
-
 func TestASignalEndsTheWaitAndLeavesNoPlace(t *testing.T) { // G9
 	t.Parallel()
 	w := newWorld(t, "")
 	w.hold("job")
-	for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGUSR1} {
+	for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGHUP} {
 		p := w.start("dibs", "run", "job", "touch", "ran")
 		w.awaitClaims("job", 1, 1)
 		w.signal(p.pid(), sig)

@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -106,6 +107,24 @@ func TestCtrlCReachesTheCommandOnce(t *testing.T) {
 			if ints := c.read("ints"); ints != "int" {
 				t.Errorf("the command got %q", ints)
 			}
+		})
+	}
+}
+
+func TestCtrlCReachesTheCommandsChildrenWhereverDibsStands(t *testing.T) {
+	for name, line := range map[string]string{
+		"alone":                `dibs run job bash script`,
+		"in a pipeline":        `dibs run job bash script | cat`,
+		"nested in a pipeline": `dibs run job dibs run other dibs run job bash script | cat`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := interactive(t)
+			c.write("script", `sh -c 'echo $$ >worker; exec sleep 200'; true`) // bash waits for its child
+			c.enter(line)
+			worker := c.number("worker")
+			c.press(ctrlC)
+			c.await(worker, dead)
+			c.awaitClaims("job", 0, 0)
 		})
 	}
 }
@@ -218,6 +237,20 @@ func TestAWaiterShowsTheHolderAndItsPlace(t *testing.T) {
 	c.release(lease)
 	c.expect("\r\x1b\\[Kran\r\n")
 	c.prompt(0)
+}
+
+func TestANarrowTerminalShowsWhereALineWasCut(t *testing.T) {
+	c := interactive(t)
+	c.hold("deploy-to-production-in-every-region", dibs.WithLabel("pipeline #4812"))
+	c.enter("stty cols 80; dibs run deploy-to-production-in-every-region true")
+	const cut = `\x1b\[\?7l(dibs: waiting .*?\.\..*?\(pipeline #4812\))\x1b`
+	if line := regexp.MustCompile(cut).FindStringSubmatch(c.expect(cut))[1]; len(line) > 80 {
+		t.Errorf("%q is too long", line)
+	}
+	c.press(ctrlC)
+	c.prompt(130)
+	c.enter("stty cols 30; dibs ls --watch")
+	c.expect(`\ndeploy.{22}\.\.\r`)
 }
 
 func TestOnATerminalLsPutsTheNameFirst(t *testing.T) {

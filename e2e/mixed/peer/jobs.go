@@ -4,6 +4,7 @@ package peer
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/dibs/dibs"
@@ -41,7 +42,9 @@ func (p *Peer) ReleaseTicket(args Args, _ *Result) error {
 // OncePer offers to run a key's job in this period.
 func (p *Peer) OncePer(args Args, result *Result) (err error) {
 	result.Ran, err = p.clients.at(args.Client).OncePer(ctx, args.Name, period, func(context.Context, time.Time) error {
-		time.Sleep(args.Work)
+		if time.Sleep(args.Work); args.Fail {
+			return errors.New("the job failed")
+		}
 		return nil
 	}, dibs.WithWait(args.Wait))
 	return named(err)

@@ -64,6 +64,7 @@ type Args struct {
 	HolderID string
 	Value    []byte
 	Work     time.Duration // how long the function of Once or OncePer takes
+	Fail     bool          // that of OncePer
 
 	Ticket string
 	Hold   time.Duration

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"iter"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/dibs/dibs/internal/driver"
@@ -65,8 +64,7 @@ func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[driver.Status
 					return
 				}
 				status := d.status()
-				_, once := driver.SplitOnce(status.Name)
-				if !once && strings.HasPrefix(status.Name, prefix) && len(status.Holders)+len(status.Waiters) > 0 && !yield(status, nil) {
+				if driver.Listed(status.Name, prefix) && len(status.Holders)+len(status.Waiters) > 0 && !yield(status, nil) {
 					return
 				}
 			}

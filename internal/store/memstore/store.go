@@ -8,7 +8,6 @@ import (
 	"iter"
 	"maps"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -131,7 +130,7 @@ func (s *store) List(ctx context.Context, prefix string) iter.Seq2[driver.Status
 		names := slices.Sorted(maps.Keys(s.locks))
 		s.mu.Unlock()
 		for _, name := range names {
-			if !strings.HasPrefix(name, prefix) || strings.HasPrefix(name, driver.OncePrefix) {
+			if !driver.Listed(name, prefix) {
 				continue
 			}
 			status, err := s.Inspect(ctx, name)

@@ -6,6 +6,7 @@ import (
 	"iter"
 	"maps"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/dibs/dibs/internal/driver"
@@ -169,7 +170,10 @@ func (n *Node) List(ctx context.Context, prefix string) iter.Seq2[driver.Status,
 // Names streams the names that begin with prefix and have a lock key, in pages
 // and once each.
 func (n *Node) Names(ctx context.Context, prefix string) iter.Seq2[[]string, error] {
-	return n.ScanKeys(ctx, prefix, n.nameOf)
+	return n.ScanKeys(ctx, prefix, func(key string) (string, bool) {
+		name, ok := strings.CutPrefix(key, n.prefix)
+		return name, ok && driver.Listed(name, prefix)
+	})
 }
 
 // ScanKeys is Names for any keys: nameOf picks among those that begin with Lock(prefix).

@@ -87,9 +87,3 @@ var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`
 func (k Keys) pattern(namePrefix string) string {
 	return globEscaper.Replace(k.prefix+namePrefix) + "*"
 }
-
-// nameOf is the inverse of Lock, for the names that users can give.
-func (k Keys) nameOf(key string) (string, bool) {
-	name, ok := strings.CutPrefix(key, k.prefix)
-	return name, ok && driver.CheckName("name", name) == nil
-}

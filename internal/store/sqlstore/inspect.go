@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"slices"
@@ -58,7 +59,7 @@ func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[driver.Status
 	return func(yield func(driver.Status, error) bool) {
 		// No name has a NUL, so none lies between a name and that name with \x01 added.
 		// Those of Once begin with a control character, and sort before a space.
-		for from := max(prefix, " "); ; {
+		for from := cmp.Or(prefix, " "); ; {
 			page, err := s.page(ctx, prefix, from)
 			if err != nil {
 				yield(driver.Status{}, err)

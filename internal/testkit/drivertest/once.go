@@ -147,6 +147,9 @@ var onceChecks = checks{
 		w.acquire(c, "k")
 		_, err := c.Once(w.ctx, "k", time.Hour, func(ctx context.Context) ([]byte, error) {
 			w.wantListed(c, "", "k")
+			w.wantListed(c, driver.OnceName(""), driver.OnceName("k"))
+			w.wantListed(c, driver.OnceName("k"), driver.OnceName("k"))
+			w.wantListed(c, driver.OnceName("other"))
 			_, err := c.Once(w.ctx, "k", time.Hour, yields("duplicate"), dibs.WithWait(0))
 			w.wantErr(err, dibs.ErrBusy)
 			_, err = c.Once(ctx, "k", time.Hour, yields("nested"))
@@ -155,5 +158,6 @@ var onceChecks = checks{
 		})
 		w.must(err)
 		w.wantListed(c, "", "k")
+		w.wantListed(c, driver.OnceName(""))
 	},
 }

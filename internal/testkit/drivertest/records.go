@@ -9,6 +9,7 @@ import (
 
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/schedule"
 )
 
 // aYear is a period that a check does not see the end of, but for one run in a million.
@@ -122,6 +123,29 @@ var keyChecks = checks{
 			}
 			return nil
 		})
+	},
+
+	"OnceAt_EachTickHasOneSuccessAndAHistory": func(w *world) {
+		clients, failure := w.clients(2), errors.New("it failed")
+		tick := func(n int) time.Time { return time.Unix(int64(n), 0) }
+		for i, step := range []struct {
+			tick    int
+			outcome error
+			runs    bool
+		}{{9, nil, true}, {9, nil, false}, {10, failure, true}, {8, nil, false}, {10, nil, true}} {
+			ran, err := clients[i%2].OnceAt(w.ctx, "k", tick(step.tick), time.Hour, func(context.Context) error { return step.outcome })
+			if ran != step.runs || !errors.Is(err, step.outcome) {
+				w.Fatalf("call %d gave %v, %v", i, ran, err)
+			}
+		}
+		stored, _, err := clients[1].Recall(w.ctx, schedule.HistoryKey("k"))
+		w.must(err)
+		h, err := schedule.ParseHistory(stored.Value)
+		if w.must(err); h.Running != nil || h.Success == nil || h.Failure == nil || !h.Success.Tick.Equal(tick(10)) || h.Failure.Token >= h.Success.Token {
+			w.Fatalf("the history is %s", stored.Value)
+		}
+		w.wantForgotten(clients[0], "k", true)
+		w.wantNoResidue()
 	},
 
 	"OncePer_AfterAFailureOrADeathTheNextCallerRuns": func(w *world) {

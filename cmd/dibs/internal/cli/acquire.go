@@ -71,7 +71,7 @@ it over with dibs run --resume. Tickets need Redis, PostgreSQL, MySQL or SQLite.
 }
 
 func (a *acquisition) run(ctx context.Context, self *supervise.Runner) error {
-	client, err := a.store.open(ctx, a.cmd, a.flags.options("dibs acquire")...)
+	client, err := a.flags.connect(ctx, a.cmd, a.store, a.flags.options("dibs acquire"))
 	if err != nil {
 		return err
 	}
@@ -85,7 +85,7 @@ func (a *acquisition) run(ctx context.Context, self *supervise.Runner) error {
 	case outer.id != "" && (claim.Mode == dibs.Exclusive || claim.Mode != a.flags.mode()):
 		return fmt.Errorf("%w: an enclosing dibs run holds %q", dibs.ErrDeadlock, a.name)
 	}
-	stopWaiting := showWaiting(ctx, client, self, a.name, a.name)
+	stopWaiting := a.flags.showWaiting(ctx, client, self, a.name, a.name)
 	lease, err := client.Acquire(ctx, a.name)
 	stopWaiting()
 	if err != nil {

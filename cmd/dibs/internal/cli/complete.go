@@ -21,12 +21,13 @@ func (s *store) completeName(rest cobra.ShellCompDirective) cobra.CompletionFunc
 		}
 		ctx, cancel := context.WithTimeout(cmd.Context(), completionPatience)
 		defer cancel()
-		return s.names(ctx, typed), cobra.ShellCompDirectiveNoFileComp
+		keys, _ := cmd.Flags().GetBool("once") // false without the flag
+		return s.names(ctx, typed, keys), cobra.ShellCompDirectiveNoFileComp
 	}
 }
 
 // names is silent about errors, which have no place in the middle of a command line.
-func (s *store) names(ctx context.Context, prefix string) (names []string) {
+func (s *store) names(ctx context.Context, prefix string, keys bool) (names []string) {
 	at, err := s.resolve()
 	if err != nil {
 		return nil
@@ -36,7 +37,7 @@ func (s *store) names(ctx context.Context, prefix string) (names []string) {
 		return nil
 	}
 	defer client.Close()
-	for status, err := range client.List(ctx, prefix) {
+	for status, err := range listed(ctx, client, prefix, keys) {
 		if err != nil || len(names) == pageSize {
 			break
 		}

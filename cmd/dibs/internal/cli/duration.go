@@ -2,18 +2,20 @@ package cli
 
 import (
 	"errors"
-	"math"
 	"regexp"
 	"strings"
 	"time"
+
+	str2duration "github.com/xhit/go-str2duration/v2"
 )
 
-// duration is a flag that takes 90s, 1h30m, 2d, or plain seconds as flock does.
+// duration is a flag that takes 90s, 1h30m, 2d, 1w, 30min, or plain seconds as flock does.
 type duration time.Duration
 
 var (
 	plainNumber = regexp.MustCompile(`^(\d+\.?\d*|\.\d+)$`)
-	errDuration = errors.New("write a duration as 90s, 5m, 1h30m, 2d or plain seconds such as 0.5, up to 290 years")
+	unitWord    = regexp.MustCompile(` ?(?:(s)ec(?:ond)?|(m)in(?:ute)?|(h)(?:ou)?r|(d)ay|(w)(?:ee)?k)s? ?`) // each keeps its letter
+	errDuration = errors.New("write a duration as 90s, 5m, 1h30m, 2d, 1w or plain seconds such as 0.5, up to 290 years")
 )
 
 func (d *duration) Set(text string) error {
@@ -38,19 +40,9 @@ func parseDuration(text string) (time.Duration, error) {
 	if plainNumber.MatchString(text) {
 		text += "s"
 	}
-	var days time.Duration
-	if count, rest, found := strings.Cut(text, "d"); found && plainNumber.MatchString(count) {
-		hours, err := time.ParseDuration(count + "h")
-		if err != nil || hours > math.MaxInt64/24 {
-			return 0, errDuration
-		}
-		if days, text = 24*hours, rest; rest == "" {
-			return days, nil
-		}
-	}
-	parsed, err := time.ParseDuration(text)
-	if err != nil || parsed < 0 || parsed > math.MaxInt64-days {
+	parsed, err := str2duration.ParseDuration(unitWord.ReplaceAllString(text, "${1}${2}${3}${4}${5}"))
+	if err != nil {
 		return 0, errDuration
 	}
-	return days + parsed, nil
+	return parsed, nil
 }

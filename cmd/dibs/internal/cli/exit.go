@@ -70,10 +70,23 @@ func report(cmd *cobra.Command, err error) int {
 	case errors.As(err, &output):
 		status = statusFailed
 	default:
-		text = fmt.Sprintf("%s (see %s --help)", withoutURLs(text), cmd.CommandPath())
+		text = usageText(cmd, text)
 	}
-	cmd.PrintErrln("dibs: " + text)
+	cmd.PrintErrln("dibs: " + abridged(text))
 	return status
+}
+
+func usageText(cmd *cobra.Command, text string) string {
+	return fmt.Sprintf("%s (see %s --help)", withoutURLs(text), cmd.CommandPath())
+}
+
+// overlong matches a word or a quoted value that is longer than any name.
+var overlong = regexp.MustCompile(`"(\\.|[^"\\]){600,}"|\S{600,}`)
+
+// abridged keeps a message readable that repeats a huge argument.
+func abridged(text string) string {
+	const valueWidth, messageWidth = 60, 2000
+	return shortened(overlong.ReplaceAllStringFunc(text, func(value string) string { return shortened(value, valueWidth) }), messageWidth)
 }
 
 // urlBody runs from a scheme to the quote that closes an argument, or else to the end.

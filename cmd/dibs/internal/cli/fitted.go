@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -31,9 +32,13 @@ type fittedRow [6]string
 
 // printFitted is for people. It puts the name first, and fits the terminal.
 func printFitted(out io.Writer, page []dibs.Status, header bool) error {
-	width, _, _ := term.GetSize(int(os.Stdout.Fd()))
-	_, err := io.WriteString(out, fit(fittedRows(page, header), max(width, usualWidth)))
+	_, err := io.WriteString(out, fit(fittedRows(page, header), max(widthOf(os.Stdout), usualWidth)))
 	return err
+}
+
+func widthOf(terminal *os.File) int {
+	width, _, _ := term.GetSize(int(terminal.Fd()))
+	return cmp.Or(width, usualWidth)
 }
 
 func fittedRows(page []dibs.Status, header bool) (rows []fittedRow) {

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"io"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -20,6 +19,7 @@ type askFlags struct {
 	stderr func() io.Writer
 
 	nonblock, shared, exclusive bool
+	verbose                     bool
 	wait                        duration
 	busyStatus, limit           int
 	label                       string
@@ -29,12 +29,13 @@ func (f *askFlags) addTo(cmd *cobra.Command) {
 	f.set, f.stderr = cmd.Flags(), cmd.ErrOrStderr
 	f.set.SortFlags = false
 	f.set.BoolVarP(&f.nonblock, "nonblock", "n", false, "fail at once if the lock is busy")
-	f.set.VarP(&f.wait, "wait", "w", "fail if the lock is still busy after this long (default: wait for ever)")
+	f.set.VarP(&f.wait, "wait", "w", "fail if the lock is still busy, or the store still down, after this long (default: wait for the lock for ever)")
 	f.set.IntVarP(&f.busyStatus, "conflict-exit-code", "E", statusBusy, "exit with `CODE` if the lock is busy; 0 also prints nothing")
 	f.set.BoolVarP(&f.shared, "shared", "s", false, "hold the lock together with other shared holders")
 	f.set.BoolVarP(&f.exclusive, "exclusive", "x", false, "hold the lock alone (the default)")
 	f.set.IntVar(&f.limit, "limit", 0, "hold one of `N` permits")
 	f.set.StringVar(&f.label, "label", "", "`TEXT` that ls and show give for this holder (default: the program's name)")
+	f.set.BoolVar(&f.verbose, "verbose", false, "tell of the wait on stderr, and of who is in the way")
 	cmd.DisableFlagsInUseLine = true
 }
 
@@ -65,8 +66,7 @@ func (f *askFlags) check() error {
 func (f *askFlags) options(defaultLabel string) []dibs.ClientOption {
 	label := f.label
 	if !f.set.Changed("label") {
-		label = oneLine(defaultLabel)
-		label = strings.ToValidUTF8(label[:min(len(label), maxLabel)], "")
+		label = clipped(oneLine(defaultLabel), maxLabel)
 	}
 	opts := []dibs.ClientOption{dibs.WithLabel(label), dibs.WithObserver(tellOfRecovery(f.stderr()))}
 	if f.nonblock || f.set.Changed("wait") {
@@ -93,7 +93,6 @@ func (f *askFlags) whenBusy(busy *dibs.BusyError) error {
 type lockFlags struct {
 	askFlags
 
-	verbose             bool
 	ttl, grace, maxHold duration
 	shellText           string
 }
@@ -106,7 +105,6 @@ func addLockFlags(cmd *cobra.Command) *lockFlags {
 	f.set.Var(&f.maxHold, "max-hold", "end the command and give the lock up this long after taking it (default: no limit)")
 	f.set.Var(&f.grace, "grace", "time from TERM to KILL when the lock is being lost (default: a third of the TTL)")
 	f.set.StringVarP(&f.shellText, "command", "c", "", "run `TEXT` in the shell, in place of COMMAND")
-	f.set.BoolVar(&f.verbose, "verbose", false, "say how long the lock took to get, or why it was not got")
 	f.addFlockFlags(cmd)
 	return f
 }

@@ -44,7 +44,7 @@ func (f *lockFlags) addFlockFlags(cmd *cobra.Command) {
 }
 
 // explainFlockOnly improves on "unknown flag".
-func explainFlockOnly(_ *cobra.Command, err error) error {
+func explainFlockOnly(cmd *cobra.Command, err error) error {
 	unknown, ok := errors.AsType[*pflag.NotExistError](err)
 	if !ok {
 		return err
@@ -56,7 +56,7 @@ func explainFlockOnly(_ *cobra.Command, err error) error {
 	if why, ok := flockOnly[flag]; ok {
 		return noCounterpart(flag, why)
 	}
-	return err
+	return suggestFlag(cmd, err)
 }
 
 func isDescriptor(arg string) bool { return strings.Trim(arg, "0123456789") == "" }

@@ -69,12 +69,12 @@ func (j *job) logIn() (credentials string, _ error) {
 
 func (j *job) hold(ctx context.Context, opts []dibs.ClientOption, attempt func(context.Context) error) (err error) {
 	opening := loggedIn(ownedBy(ctx, j.runner.PID()), j.runner.Secret())
-	if j.client, err = j.store.open(opening, j.cmd, opts...); err != nil {
+	if j.client, err = j.flags.connect(opening, j.cmd, j.store, opts); err != nil {
 		return err
 	}
 	defer j.client.Close()
 	for {
-		j.stopWaiting = showWaiting(ctx, j.client, j.runner, j.name, j.lockName)
+		j.stopWaiting = j.flags.showWaiting(ctx, j.client, j.runner, j.name, j.lockName)
 		err := attempt(ctx)
 		j.stopWaiting()
 		if !errors.Is(err, supervise.ErrUnattended) {

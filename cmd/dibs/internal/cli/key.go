@@ -1,9 +1,13 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -16,46 +20,126 @@ const maxShownResult = 1000
 // keyJSON is what show --once --json prints.
 type keyJSON struct {
 	lockJSON
-	Running     bool   `json:"running"`
-	Done        bool   `json:"done"`
-	RemainingMS int64  `json:"remaining_ms"`
-	Result      []byte `json:"result"`
+	Running     bool     `json:"running"`
+	Done        bool     `json:"done"`
+	RemainingMS int64    `json:"remaining_ms"`
+	Result      []byte   `json:"result"`
+	LastSuccess *runJSON `json:"last_success,omitempty"`
+	LastFailure *runJSON `json:"last_failure,omitempty"`
 }
 
-// showKey reads the record after the holders, or a run that ends in between would be missed.
+// keyState is what the store knows of a key.
+type keyState struct {
+	dibs.Result
+	history
+	done  bool
+	mark  time.Time // of a scheduled key's recorded success
+	until time.Time // when that stops counting, if known
+}
+
+// readKey reads the record last, or a run that ends in between would be missed.
+func (t target) readKey(ctx context.Context) (k keyState, err error) {
+	if k.history, err = t.history(ctx); err != nil {
+		return k, err
+	}
+	status, err := t.client.Inspect(ctx, t.lockName) // a run that began after t was read is not a dead one
+	if err != nil {
+		return k, err
+	}
+	k.Result, k.done, err = t.client.Recall(ctx, t.Name)
+	if tooLarge := k.done && errors.Is(err, dibs.ErrInvalid); err != nil && !tooLarge {
+		return k, err
+	}
+	if k.mark, err = time.Parse(markLayout, string(k.Value)); k.done && err != nil {
+		return keyState{Result: k.Result, done: true}, nil // a result of Once
+	}
+	if k.Running != nil && !slices.ContainsFunc(slices.Concat(t.Holders, status.Holders), k.isRunner) {
+		k.Settle(k.mark)
+	}
+	if k.done {
+		k.done, k.until = k.Done(k.mark, time.Now())
+	}
+	return k, nil
+}
+
+func (k keyState) isRunner(c dibs.Claim) bool {
+	return c.Host == k.Running.Host && c.PID == k.Running.PID
+}
+
 func (t target) showKey(cmd *cobra.Command, asJSON bool) error {
-	result, done, err := t.client.Recall(cmd.Context(), t.Name)
-	if tooLarge := done && errors.Is(err, dibs.ErrInvalid); err != nil && !tooLarge {
+	k, err := t.readKey(cmd.Context())
+	if err != nil {
 		return err
 	}
 	running := len(t.Holders) > 0
 	var text strings.Builder
-	switch {
-	case asJSON:
-		fmt.Fprintln(&text, jsonLine(keyJSON{newLockJSON(t.Status), running, done, result.Remaining.Milliseconds(), append([]byte{}, result.Value...)}))
-	case done:
-		fmt.Fprintf(&text, "%s is done, and kept for another %s\n", shown(t.Name), coarse(result.Remaining))
-		if n := len(result.Value); n > maxShownResult {
-			fmt.Fprintf(&text, "result: %s... (--json has all %d bytes)\n", shown(string(result.Value[:maxShownResult])), n)
-		} else if n > 0 {
-			fmt.Fprintln(&text, "result:", shown(string(result.Value)))
+	if asJSON {
+		fmt.Fprintln(&text, jsonLine(keyJSON{
+			newLockJSON(t.Status), running, k.done, k.Remaining.Milliseconds(), append([]byte{}, k.Value...), newRunJSON(k.Success), newRunJSON(k.Failure),
+		}))
+	} else {
+		if k.done || !running {
+			fmt.Fprintln(&text, shown(t.Name), k.verdict())
 		}
-	case !running:
-		fmt.Fprintln(&text, shown(t.Name), "is free: neither done nor running")
-	}
-	if running && !asJSON {
-		fmt.Fprintln(&text, shown(t.Name), "is running")
-		_ = printClaims(&text, t.Holders, t.Waiters)
+		if running {
+			fmt.Fprintln(&text, shown(t.Name), "is running")
+			_ = printClaims(&text, t.Holders, t.Waiters)
+		}
+		k.printResult(&text)
+		printHistory(&text, k.history)
 	}
 	_, err = fmt.Fprint(cmd.OutOrStdout(), text.String())
 	return err
+}
+
+func (k keyState) verdict() string {
+	switch {
+	case k.done && !k.until.IsZero():
+		return "is done until " + clock(k.until)
+	case k.done:
+		return "is done, and kept for another " + coarse(k.Remaining)
+	case k.Failure != nil && (k.Success == nil || k.Failure.Token > k.Success.Token) && k.until.IsZero():
+		return "is not done: its last run failed"
+	case !k.until.IsZero():
+		return "is not done: nothing has run since its period ended at " + clock(k.until)
+	case k.Success != nil:
+		return "is not done: its last success no longer counts"
+	}
+	return "is free: neither done nor running"
+}
+
+// printResult leaves out a scheduled key's mark, unless the history lacks that success.
+func (k keyState) printResult(out io.Writer) {
+	switch n := len(k.Value); {
+	case k.Success != nil && k.Success.Mark.Equal(k.mark):
+	case n > maxShownResult:
+		fmt.Fprintf(out, "result: %s... (--json has all %d bytes)\n", shown(string(k.Value[:maxShownResult])), n)
+	case n > 0:
+		fmt.Fprintln(out, "result:", shown(string(k.Value)))
+	}
+}
+
+// pointToKey is for a lock that is free, where the user may have meant a key of that name.
+func (t target) pointToKey(cmd *cobra.Command) {
+	if t.isKey {
+		return
+	}
+	key := target{client: t.client, lockName: onceName(t.Name), Status: dibs.Status{Name: t.Name}}
+	state := "is running"
+	if status, _ := t.client.Inspect(cmd.Context(), key.lockName); len(status.Holders) == 0 { // a hint may fail
+		k, _ := key.readKey(cmd.Context())
+		if state = "has run"; cmd.Name() != "show" || !k.done && k.Success == nil && k.Failure == nil {
+			return
+		}
+	}
+	cmd.PrintErrf("dibs: a dibs once %s under the key %s, which is apart from this lock: use %s --once\n", state, shown(t.Name), cmd.CommandPath())
 }
 
 func newForget(store *store) *cobra.Command {
 	return &cobra.Command{
 		Use:     "forget KEY",
 		Short:   "Let a key of dibs once run again",
-		Long:    "Remove what is recorded under KEY, so that it runs again. A run in progress goes on, and is recorded.",
+		Long:    "Remove what is recorded under KEY, and its history, so that it runs again. A run in progress goes on, and is recorded.",
 		Example: "  dibs show --once payment:1042\n  dibs forget payment:1042",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) != 1 {

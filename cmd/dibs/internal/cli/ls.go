@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mattn/go-runewidth"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
@@ -25,7 +26,7 @@ const pageSize = 1000
 type locks = iter.Seq2[dibs.Status, error]
 
 func newLs(store *store) *cobra.Command {
-	var asJSON, watch bool
+	var asJSON, watch, once bool
 	cmd := &cobra.Command{
 		Use:     "ls [PREFIX]",
 		Aliases: []string{"list"},
@@ -33,12 +34,14 @@ func newLs(store *store) *cobra.Command {
 		Long:    "List the locks that are held or waited for, a row for each holder. PREFIX is literal text.",
 		Example: `  dibs ls
   dibs ls stock: --watch
+  dibs ls --once
   dibs ls --json | jq -r '.[].name'`,
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: store.completeName(cobra.ShellCompDirectiveNoFileComp),
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON array")
 	cmd.Flags().BoolVar(&watch, "watch", false, "list again each second, until interrupted")
+	cmd.Flags().BoolVar(&once, "once", false, "list the keys of dibs once that are running or waited for")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		prefix := strings.Join(args, "")
 		if err := checkPrefix(prefix); err != nil {
@@ -59,13 +62,28 @@ func newLs(store *store) *cobra.Command {
 		case term.IsTerminal(int(os.Stdout.Fd())):
 			render = layout(printFitted).printTable
 		}
-		list := func() error { return render(out, client.List(ctx, prefix)) }
+		list := func() error { return render(out, listed(ctx, client, prefix, once)) }
 		if !watch {
 			return list()
 		}
 		return repeat(ctx, cmd, list)
 	}
 	return cmd
+}
+
+// listed returns the locks, or else the keys of once, that begin with prefix.
+func listed(ctx context.Context, client *dibs.Client, prefix string, keys bool) locks {
+	if !keys {
+		return client.List(ctx, prefix)
+	}
+	return func(yield func(dibs.Status, error) bool) {
+		for status, err := range client.List(ctx, onceName(prefix)) {
+			status.Name = strings.TrimPrefix(status.Name, onceName(""))
+			if !strings.HasPrefix(status.Name, historyPrefix) && !yield(status, err) {
+				return
+			}
+		}
+	}
 }
 
 // repeat rides out an outage, which is when someone is likely to be watching.
@@ -168,6 +186,9 @@ func printScreen(out io.Writer, all locks) error {
 	rows := slices.Collect(strings.Lines(table.String()))
 	if _, height, _ := term.GetSize(int(os.Stdout.Fd())); height > 3 && len(rows) > height-2 {
 		rows = append(rows[:height-3], "... (give a prefix to see the rest)\n")
+	}
+	for i, row := range rows {
+		rows[i] = runewidth.Truncate(strings.TrimSuffix(row, "\n"), widthOf(os.Stdout), ellipsis) + "\n"
 	}
 	title := fmt.Sprintf("%s  locks: %s%d\n", time.Now().Format(time.TimeOnly), more, len(page))
 	_, err := fmt.Fprint(out, eraseScreen+wrapOff+title+strings.Join(rows, "")+wrapOn)

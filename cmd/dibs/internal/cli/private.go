@@ -8,6 +8,7 @@ import (
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/internal/core"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/schedule"
 )
 
 // The command is a user of package dibs. This file is all that it takes from
@@ -21,8 +22,12 @@ func checkName(what, name string) error { return driver.CheckName(what, name) }
 func checkPrefix(prefix string) error   { return driver.CheckText("prefix", prefix, driver.MaxName) }
 
 func checkHold(hold time.Duration) error     { return core.CheckHold(hold) }
-func checkPeriod(period time.Duration) error { return core.CheckPeriod(period) }
+func checkPeriod(period time.Duration) error { return schedule.CheckLength(period) }
 func checkPool(names []string) error         { return core.CheckPool(names) }
+
+func checkZone(period time.Duration, zone *time.Location) error {
+	return schedule.CheckZone(period, zone)
+}
 
 func checkTicket(ticket dibs.Ticket) error {
 	_, err := core.ParseTicket(string(ticket))
@@ -44,6 +49,30 @@ func checkDetaches(client *dibs.Client) error {
 
 // onceName is the lock that a run of Once holds.
 func onceName(key string) string { return driver.OnceName(key) }
+
+// The calendar and the history of scheduled keys.
+
+type (
+	period  = schedule.Period
+	history = schedule.History
+	pastRun = schedule.Run
+	runExit = schedule.Exit
+)
+
+const (
+	maxEarly      = schedule.MaxEarly
+	markLayout    = schedule.MarkLayout
+	historyPrefix = schedule.HistoryPrefix
+	unknownStatus = schedule.Unknown
+)
+
+func reached(t time.Time) time.Time { return schedule.Reached(t) }
+func firstAt(reading time.Time, zone *time.Location) time.Time {
+	return schedule.FirstAt(reading, zone)
+}
+func withNextTick(next time.Time) dibs.Option     { return dibs.Option(core.WithNextTick(next)) }
+func historyKey(key string) string                { return schedule.HistoryKey(key) }
+func parseHistory(stored []byte) (history, error) { return schedule.ParseHistory(stored) }
 
 // holderID is the ID of the innermost lease in ctx, as Inspect shows it.
 func holderID(ctx context.Context) string { return driver.HolderID(ctx) }

@@ -34,7 +34,7 @@ The store is --url, or else DIBS_URL:
 Exit status: 64 usage, 69 store unavailable, 75 busy, 76 lock lost, or else the command's own.`,
 		Example: `  export DIBS_URL=redis://localhost:6379
   dibs run deploy ./deploy.sh
-  dibs once --every 1d report ./report.sh
+  dibs once --cron @daily report ./report.sh
   dibs ls`,
 		Version:       version(),
 		SilenceErrors: true,
@@ -44,6 +44,10 @@ Exit status: 64 usage, 69 store unavailable, 75 busy, 76 lock lost, or else the 
 	store.flags.String("url", "", "the store's `URL`, or \"local\" (default $DIBS_URL)")
 	root.AddCommand(newRun(store), newOnce(store), newAcquire(store), newExtend(store), newRelease(store),
 		newLs(store), newShow(store), newBreak(store), newForget(store), newDoctor(store))
+	for _, cmd := range root.Commands() {
+		cmd.SuggestFor = otherNames[cmd.Name()]
+	}
+	root.SetFlagErrorFunc(suggestFlag)
 
 	// Left alone, cobra answers a missing or unknown subcommand with help and success.
 	root.InitDefaultCompletionCmd()

@@ -52,11 +52,14 @@ func newShow(store *store) *cobra.Command {
 		Example: `  dibs show deploy
   dibs show deploy --json | jq -r '.holders[].host'
   dibs show leader --watch
-  dibs show --once payment:1042`,
+  dibs show --once report      # whether it is done, and how its last runs went`,
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON object")
 	watch := cmd.Flags().Bool("watch", false, "show it again when its holders change, until interrupted")
 	return aboutLock(cmd, store, func(t target) error {
+		if len(t.Holders)+len(t.Waiters) == 0 {
+			t.pointToKey(cmd)
+		}
 		if !*watch {
 			return t.show(cmd, *asJSON)
 		}

@@ -28,6 +28,14 @@ func oneLine(text string) string {
 	return escapeHidden(strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == '\n' || r == '\t' }), " "))
 }
 
+// clipped cuts text to at most this many bytes, and shows that it did.
+func clipped(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	return strings.ToValidUTF8(text[:limit-len(ellipsis)], "") + ellipsis
+}
+
 // escapeHidden writes hidden characters as JSON does.
 func escapeHidden(text string) string {
 	var safe strings.Builder

@@ -18,43 +18,58 @@ import (
 )
 
 const (
-	quietWait = 300 * time.Millisecond // a shorter wait is not worth a line
-	refresh   = time.Second
+	quietWait    = 300 * time.Millisecond // a shorter wait is not worth a line
+	refresh      = time.Second
+	firstReport  = 5 * time.Second
+	rarestReport = time.Minute
 )
 
-// showWaiting keeps one line on the terminal up to date, and erases it on stop.
-func showWaiting(ctx context.Context, client *dibs.Client, self *supervise.Runner, name, lockName string) (stop func()) {
-	if !controllable(os.Stderr) {
-		return func() {}
-	}
+// showWaiting tells of a wait until stop is called. On a terminal it keeps one line up to
+// date, and erases that. Elsewhere --verbose has it print a line now and then.
+func (f *askFlags) showWaiting(ctx context.Context, client *dibs.Client, self *supervise.Runner, name, lockName string) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	start := time.Now()
 	host, _ := os.Hostname()
-	var drawing sync.WaitGroup
-	drawing.Go(func() {
-		drawn := false
-		for pause := quietWait; sleep(ctx, pause); pause = refresh {
-			if !self.Foreground() {
-				continue
-			}
-			status, err := client.Inspect(ctx, lockName)
-			detail := describeQueue(status, host, self.PID())
-			if err != nil {
-				detail = describe(err)
-			}
-			if ctx.Err() == nil {
-				line := fmt.Sprintf("dibs: waiting %v for %s: %s", time.Since(start).Round(time.Second), shown(name), detail)
-				fmt.Fprint(os.Stderr, eraseLine+wrapOff+line+wrapOn)
-				drawn = true
-			}
+	news := func() (line string, stillWaiting bool) {
+		status, err := client.Inspect(ctx, lockName)
+		detail := describeQueue(status, host, self.PID())
+		if err != nil {
+			detail = describe(err)
 		}
-		if drawn && self.Foreground() {
-			fmt.Fprint(os.Stderr, eraseLine)
-		}
-	})
+		return fmt.Sprintf("dibs: waiting %v for %s: %s", time.Since(start).Round(time.Second), shown(name), detail), ctx.Err() == nil
+	}
+	var telling sync.WaitGroup
+	switch {
+	case controllable(os.Stderr):
+		telling.Go(func() { redraw(ctx, self, news) })
+	case f.verbose:
+		telling.Go(func() {
+			for pause := quietWait; sleep(ctx, pause); pause = min(max(2*pause, firstReport), rarestReport) {
+				if line, ok := news(); ok {
+					fmt.Fprintln(f.stderr(), line)
+				}
+			}
+		})
+	}
 	return func() {
 		cancel()
-		drawing.Wait()
+		telling.Wait()
+	}
+}
+
+func redraw(ctx context.Context, self *supervise.Runner, news func() (string, bool)) {
+	drawn := false
+	for pause := quietWait; sleep(ctx, pause); pause = refresh {
+		if !self.Foreground() {
+			continue
+		}
+		if line, ok := news(); ok {
+			fmt.Fprint(os.Stderr, eraseLine+wrapOff+shortened(line, widthOf(os.Stderr))+wrapOn)
+			drawn = true
+		}
+	}
+	if drawn && self.Foreground() {
+		fmt.Fprint(os.Stderr, eraseLine)
 	}
 }
 
@@ -72,7 +87,7 @@ func tellOfRecovery(stderr io.Writer) dibs.Observer {
 	}
 }
 
-// Without wrapping, the terminal itself cuts a line to its width.
+// Lines are shortened to fit. Wrapping is off for a terminal that counts a character wider.
 const (
 	eraseLine   = "\r\x1b[K"
 	eraseScreen = "\x1b[H\x1b[J"

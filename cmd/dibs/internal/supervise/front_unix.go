@@ -5,6 +5,7 @@ package supervise
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/signal"
 	"runtime"
@@ -43,10 +44,11 @@ type front struct {
 	stopPassedOn bool
 	futileStops  int
 
-	received map[syscall.Signal]bool
-	gaveUp   syscall.Signal // what ended a wait for the lock or the store
-	urgedAt  time.Time      // the first signal that found no command to take it
-	failure  error
+	interrupted bool // the command was passed a signal that asks it to end
+	gotInt      bool
+	gaveUp      syscall.Signal // what ended a wait for the lock or the store
+	urgedAt     time.Time      // the first signal that found no command to take it
+	failure     error
 }
 
 func runFront(command Command, secret string) (int, error) {
@@ -55,7 +57,7 @@ func runFront(command Command, secret string) (int, error) {
 	f := &front{
 		command: command, epoch: time.Now(), signals: signals, tty: openTerminal(signals),
 		witness: witness{echoes: map[syscall.Signal]bool{}},
-		poll:    stoppedTimer(), expiry: stoppedTimer(), glance: stoppedTimer(), received: map[syscall.Signal]bool{},
+		poll:    stoppedTimer(), expiry: stoppedTimer(), glance: stoppedTimer(),
 	}
 	f.listen()
 	adoptOrphans()
@@ -173,14 +175,12 @@ func (f *front) start() {
 	guarded := newTree(os.Getpid(), f.keeper)
 	f.tripwires = append(f.tripwires, armTripwire(guarded.first))
 	f.tty.first, f.tty.borrower = f.keeper, f.keeper
+	maps.Copy(f.env, f.tty.bequest())
 	// Descriptors above 2 that dibs inherited are not close-on-exec, so they pass through.
 	attr := &syscall.ProcAttr{Env: environ(f.env), Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{Setpgid: true, Pgid: f.keeper}}
 	dieWithParent(attr.Sys)
 	f.tty.prepare(attr.Sys)
-	child, err := syscall.ForkExec(f.command.Path, f.command.Args, attr)
-	if errors.Is(err, syscall.ENOEXEC) { // a script without #!, which a shell would run
-		child, err = syscall.ForkExec("/bin/sh", append([]string{"sh", f.command.Path}, f.command.Args[1:]...), attr)
-	}
+	child, err := f.command.spawn(attr)
 	if err != nil {
 		failure := startError(f.command.Args[0], err)
 		f.failure = failure
@@ -222,13 +222,7 @@ func (f *front) onExit(status syscall.WaitStatus) {
 	f.child, f.childStatus = 0, status
 	f.tty.reclaim(status.Signaled())
 	f.dismissWitness()
-	how := byItself
-	if f.received[syscall.SIGTERM] {
-		how = afterTerm
-	} else if status.Signaled() {
-		how = bySignal
-	}
-	f.link.send(message{Kind: exited, Status: shellStatus(status), Ending: how})
+	f.link.send(message{Kind: exited, Status: shellStatus(status), Interrupted: f.interrupted || status.Signaled()})
 }
 
 func shellStatus(status syscall.WaitStatus) int {
@@ -250,7 +244,7 @@ func (f *front) conclude() (int, error) {
 		return StatusLost, errKeeperDied
 	}
 	diedOfInterrupt := f.gaveUp == syscall.SIGINT || f.childStatus.Signaled() && status == 128+int(syscall.SIGINT)
-	if diedOfInterrupt && (f.received[syscall.SIGINT] || f.tty.exists()) {
+	if diedOfInterrupt && (f.gotInt || f.tty.exists()) {
 		dieOfInterrupt()
 	}
 	return status, f.failure

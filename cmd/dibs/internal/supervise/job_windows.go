@@ -90,11 +90,7 @@ func (r *Runner) Run(terms Terms) (Outcome, error) {
 		}
 		select {
 		case status := <-exited:
-			how := byItself
-			if r.interrupted() != nil {
-				how = bySignal
-			}
-			w.noteExit(time.Now(), status, how)
+			w.noteExit(time.Now(), status, r.interrupted() != nil)
 		case <-w.leaseEnded():
 		case <-time.After(pause):
 		}
@@ -176,8 +172,9 @@ func (j job) dissolve() {
 	_ = windows.CloseHandle(windows.Handle(j))
 }
 
-// terminate does nothing: Windows cannot ask one job of a console to end.
-func (j job) terminate() {}
+// Windows cannot ask one job of a console to end.
+func (j job) terminateCommand() {}
+func (j job) terminateRest()    {}
 
 func (j job) kill() { _ = windows.TerminateJobObject(windows.Handle(j), StatusLost) }
 

@@ -198,7 +198,7 @@ func (k *keeper) handle(m message) {
 		k.onOverdue(time.Now())
 	case exited:
 		k.joined()
-		k.noteExit(time.Now(), m.Status, m.Ending)
+		k.noteExit(time.Now(), m.Status, m.Interrupted)
 	}
 }
 

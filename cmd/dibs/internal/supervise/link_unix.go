@@ -31,7 +31,7 @@ const (
 	posted    // the witness is there
 	suspended // the command is stopped, and the front is about to be
 	overdue   // the time that was left ran out, and the front killed the group
-	exited    // with Status and Ending
+	exited    // with Status and Interrupted
 )
 
 // message is what the front and the keeper tell each other.
@@ -45,9 +45,9 @@ type message struct {
 	Asked time.Duration
 	Left  time.Duration
 
-	PID    int
-	Status int
-	Ending ending
+	PID         int
+	Status      int
+	Interrupted bool
 }
 
 // link is one end of the pipes between the two.

@@ -6,31 +6,22 @@ import (
 	"cmp"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
-const (
-	// stopPatience is how long a stop signal may take to act. The kernel discards
-	// it if no shell is there to continue the job.
-	stopPatience = 100 * time.Millisecond
+// burst is how long signals count as one request: timeout(1) sends its signal
+// twice, and systemd may follow TERM with HUP.
+const burst = time.Second
 
-	maxFutileStops = 5
+// ending are the signals that ask a program to end. The others mean nothing to a dibs that
+// has no command yet.
+var ending = []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGALRM, syscall.SIGABRT}
 
-	slowestGlance = 250 * time.Millisecond
-
-	// burst is how long signals count as one request: timeout(1) sends its signal
-	// twice, and systemd may follow TERM with HUP.
-	burst = time.Second
-)
-
-var relayed = []os.Signal{
-	syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM,
-	syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGWINCH,
-	syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU,
-}
+var relayed = slices.Concat(ending, systemSignals(), []os.Signal{
+	syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGWINCH, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU,
+})
 
 // listen leaves alone what was ignored on entry, so the command inherits that.
 func (f *front) listen() {
@@ -47,45 +38,45 @@ func (f *front) listen() {
 }
 
 func (f *front) onSignal(sig syscall.Signal) {
-	switch sig {
-	case syscall.SIGCHLD:
+	f.gotInt = f.gotInt || sig == syscall.SIGINT
+	typed := (sig == syscall.SIGINT || sig == syscall.SIGQUIT || sig == syscall.SIGWINCH) && f.tty.reachesJob()
+	ends := slices.Contains(ending, os.Signal(sig))
+	switch {
+	case sig == syscall.SIGCHLD:
 		f.reap()
-	case syscall.SIGCONT:
-		if !f.suspended {
-			f.tree.signalGroups(sig)
-		}
-	case syscall.SIGWINCH:
-		f.tree.signalGroups(sig)
-	case syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU:
+	case sig == syscall.SIGTSTP || sig == syscall.SIGTTIN || sig == syscall.SIGTTOU:
 		f.onStopRequest(sig)
-	default:
-		f.passOn(sig)
+	case sig == syscall.SIGCONT:
+		if !f.suspended {
+			f.deliver(sig, f.tty.exists())
+		}
+	case f.witness.echoes[sig]:
+		delete(f.witness.echoes, sig)
+	case f.tree.exists():
+		f.interrupted = f.interrupted || ends && !typed
+		f.witness.misled = f.witness.misled || ends && typed
+		f.deliver(sig, typed)
+	case ends && f.waiting() && f.gaveUp == 0:
+		f.gaveUp, f.urgedAt = sig, time.Now()
+		f.link.send(message{Kind: exited, Status: 128 + int(sig)})
+		_ = f.link.out.Close()
+	case ends:
+		f.urge(sig)
+	}
+}
+
+// deliver passes a signal to the command alone, which looks after its own children. Only
+// a terminal's signals go to its whole group, as they would without dibs.
+func (f *front) deliver(sig syscall.Signal, fromTerminal bool) {
+	if fromTerminal {
+		f.tree.signalGroups(sig)
+	} else if f.child != 0 {
+		_ = syscall.Kill(f.child, sig)
 	}
 }
 
 // waiting reports whether the command is yet to start.
 func (f *front) waiting() bool { return !f.tree.exists() && !f.finished }
-
-func (f *front) passOn(sig syscall.Signal) {
-	f.received[sig] = true
-	switch {
-	case f.witness.echoes[sig]:
-		delete(f.witness.echoes, sig)
-	case f.waiting() && f.gaveUp == 0:
-		f.gaveUp, f.urgedAt = sig, time.Now()
-		f.link.send(message{Kind: exited, Status: 128 + int(sig)})
-		_ = f.link.out.Close()
-	case sig == syscall.SIGUSR1 || sig == syscall.SIGUSR2 || sig == syscall.SIGALRM:
-		if f.child != 0 { // these mean something to one program, and would kill its helpers
-			_ = syscall.Kill(f.child, sig)
-		}
-	case !f.tree.exists():
-		f.urge(sig)
-	default:
-		f.witness.misled = f.witness.misled || sig == syscall.SIGINT || sig == syscall.SIGQUIT
-		f.tree.signal(sig)
-	}
-}
 
 // urge handles a signal that comes while the keeper clears up at the store. Asked
 // twice, dibs leaves its claim to expire.
@@ -95,120 +86,6 @@ func (f *front) urge(sig syscall.Signal) {
 	} else if time.Since(f.urgedAt) > burst {
 		f.gaveUp = cmp.Or(f.gaveUp, sig)
 		f.signalKeeper(syscall.SIGKILL)
-	}
-}
-
-// onStopRequest handles a stop signal that reached the shell's job.
-func (f *front) onStopRequest(sig syscall.Signal) {
-	switch {
-	case f.waiting():
-		f.signalKeeper(syscall.SIGSTOP) // or it would take the lock for a job that cannot use it
-		f.stop(os.Getpid(), sig)
-		f.signalKeeper(syscall.SIGCONT)
-	case sig != syscall.SIGTSTP && f.tty.lent():
-		// A neighbour in the pipeline, such as a pager, needs the terminal back.
-		f.tty.reclaim(false)
-		f.tty.wanted = false
-		_ = syscall.Kill(0, syscall.SIGCONT)
-	case sig != syscall.SIGTSTP && f.tty.ours(): // and has got it since
-	default:
-		f.stopPassedOn = true
-		f.tree.signalGroups(sig)
-	}
-}
-
-// onStop makes a stop of the command look to the shell like a stop of its job.
-func (f *front) onStop(sig syscall.Signal) {
-	const wholeJob = 0
-	f.follow()
-	switch {
-	case f.suspended:
-	case (sig == syscall.SIGTTIN || sig == syscall.SIGTTOU) && f.offerTerminal():
-	case f.stopPassedOn:
-		f.suspend(os.Getpid(), sig)
-	case f.tty.lent() || f.tty.exists() && sig != syscall.SIGSTOP:
-		f.suspend(wholeJob, sig) // which is what the terminal would have stopped
-	}
-}
-
-// follow keeps the terminal with a command that makes a group of its own, as
-// timeout(1) and shells do. Nothing reports that, and it mostly comes early.
-func (f *front) follow() {
-	if !f.tty.exists() || f.child == 0 || f.tty.borrower == f.child {
-		return
-	}
-	group, _ := unix.Getpgid(f.child)
-	session, _ := unix.Getsid(f.child)
-	switch {
-	case group != f.child:
-		f.glance.Reset(min(drainPoll+time.Since(f.startedAt)/4, slowestGlance))
-	case session == f.child: // it has given the terminal up, so Ctrl-C has to come through the front
-		f.tty.reclaim(false)
-		f.tty.wanted = false
-	default:
-		lent := f.tty.lent()
-		f.tty.borrower = f.child
-		if lent {
-			f.tty.give(f.child)
-			f.tree.signalGroups(syscall.SIGCONT) // whoever used it meanwhile was stopped
-		}
-		f.recallWitness()
-	}
-}
-
-// offerTerminal serves a command that was stopped for using the terminal, unless
-// the job is in the background.
-func (f *front) offerTerminal() bool {
-	f.tty.wanted = true
-	if f.suspended || !f.tty.lend() {
-		return false
-	}
-	f.tree.signalGroups(syscall.SIGCONT)
-	return true
-}
-
-// suspend returns when the shell has continued the job. The command stays stopped
-// until the keeper confirms the lock.
-func (f *front) suspend(target int, sig syscall.Signal) {
-	if sig == syscall.SIGSTOP {
-		sig = syscall.SIGTSTP
-	}
-	f.suspended, f.stopPassedOn = true, false
-	f.poll.Stop()
-	f.expiry.Stop()
-	f.link.send(message{Kind: suspended})
-	f.tty.reclaim(false)
-	if f.stop(target, sig) || sig == syscall.SIGTSTP {
-		f.futileStops = 0
-	} else if f.futileStops++; f.futileStops == maxFutileStops {
-		f.tree.signalGroups(syscall.SIGHUP) // it waits for a terminal that no shell will give it
-	}
-	f.wokeAt = time.Since(f.epoch)
-	f.signalKeeper(syscall.SIGCONT)
-	f.ask(mayResume)
-}
-
-func (f *front) resume() {
-	f.suspended = false
-	if f.tty.wanted {
-		f.tty.lend()
-	}
-	f.tree.signalGroups(syscall.SIGCONT)
-}
-
-// stop sends sig to target, which includes this process, and reports whether it
-// was seen to be continued.
-func (f *front) stop(target int, sig syscall.Signal) bool {
-	continued := make(chan os.Signal, 1)
-	signal.Notify(continued, syscall.SIGCONT)
-	defer signal.Stop(continued)
-	defer signal.Notify(f.signals, sig)
-	raise(target, sig)
-	select {
-	case <-continued:
-		return true
-	case <-time.After(stopPatience):
-		return false
 	}
 }
 
@@ -237,6 +114,3 @@ func ignored(sig syscall.Signal) bool {
 	sigaction(sig, nil, &current)
 	return current[0] == sigIgn
 }
-
-// stopSignal also reports SIGSTOP on the BSDs, where WaitStatus.StopSignal does not.
-func stopSignal(status syscall.WaitStatus) syscall.Signal { return syscall.Signal(status >> 8 & 0xff) }

@@ -2,8 +2,8 @@
 //
 // On Unix that takes two processes. The front is the one that the user started.
 // It is the command's parent, gives it a process group, and stands in for it
-// towards the shell: it passes signals on, lends it the terminal, and stops when
-// it stops. The keeper is a second copy of the program, outside the shell's job,
+// towards the shell: it passes signals to it alone, lends it the terminal, and stops
+// when it stops. The keeper is a second copy of the program, outside the shell's job,
 // that holds the lock, so Ctrl-Z does not stop the renewals. Each kills the
 // command and its descendants if the other dies or freezes.
 //

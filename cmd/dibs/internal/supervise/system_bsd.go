@@ -3,6 +3,7 @@
 package supervise
 
 import (
+	"os"
 	"syscall"
 	"time"
 	"unsafe"
@@ -11,6 +12,8 @@ import (
 func sigaction(sig syscall.Signal, set, old *action) {
 	_, _, _ = syscall.RawSyscall(syscall.SYS_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(set)), uintptr(unsafe.Pointer(old)))
 }
+
+func systemSignals() []os.Signal { return []os.Signal{syscall.SIGINFO} }
 
 // These are Linux's further safeguards. Elsewhere the front and the keeper have
 // only each other.

@@ -1,6 +1,7 @@
 package supervise
 
 import (
+	"os"
 	"syscall"
 	"time"
 	"unsafe"
@@ -11,6 +12,15 @@ import (
 func sigaction(sig syscall.Signal, set, old *action) {
 	const sigsetSize = 8
 	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(set)), uintptr(unsafe.Pointer(old)), sigsetSize, 0, 0)
+}
+
+// systemSignals are PWR and the real-time signals, but for those that C libraries keep.
+func systemSignals() []os.Signal {
+	signals := []os.Signal{unix.SIGPWR}
+	for sig := syscall.Signal(35); sig <= 64; sig++ {
+		signals = append(signals, sig)
+	}
+	return signals
 }
 
 // adoptOrphans lets the front reap the command's descendants. In a container

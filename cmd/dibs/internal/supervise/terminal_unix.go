@@ -6,6 +6,9 @@ import (
 	"io/fs"
 	"os"
 	"os/signal"
+	"slices"
+	"strconv"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -45,6 +48,27 @@ func foregroundOf(fd int) int {
 func (t *terminal) exists() bool { return t.fd >= 0 }
 func (t *terminal) ours() bool   { return foregroundOf(t.fd) == t.job }
 func (t *terminal) lent() bool   { return t.borrower != 0 && foregroundOf(t.fd) == t.borrower }
+
+// jobsVariable lists the process groups of the enclosing calls of dibs, on a terminal.
+const jobsVariable = "DIBS_JOBS"
+
+func (t *terminal) jobs() []string {
+	return append(strings.Fields(os.Getenv(jobsVariable)), strconv.Itoa(t.job))
+}
+
+// bequest is what a nested dibs has to find in its environment.
+func (t *terminal) bequest() map[string]string {
+	if !t.exists() {
+		return nil
+	}
+	return map[string]string{jobsVariable: strings.Join(t.jobs(), " ")}
+}
+
+// reachesJob reports whether the terminal's signals come to this process, directly or through
+// an enclosing dibs. Go does not tell a signal's sender, so this has to stand for it.
+func (t *terminal) reachesJob() bool {
+	return slices.Contains(t.jobs(), strconv.Itoa(foregroundOf(t.fd)))
+}
 
 // prepare starts the command in the foreground, unless others in the job may need
 // the terminal. Then the command gets it when it is stopped for using it, which

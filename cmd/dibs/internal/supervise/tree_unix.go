@@ -37,22 +37,26 @@ func newTree(front, keeper int) tree {
 
 func (t *tree) exists() bool { return t.first != 0 }
 
-// signalGroups is for job control, which is no business of the strays.
+// signalGroups is for what a terminal sends, which is no business of the strays.
 func (t *tree) signalGroups(sig syscall.Signal) {
 	t.first.signal(sig)
 	t.own.signal(sig)
 }
 
-// signal leaves it to a nested dibs to tell its command, which would else hear twice.
-func (t *tree) signal(sig syscall.Signal) {
-	strays := t.kin.strays(t, stopAtNested) // first, to spare what a signal handler starts
-	t.signalGroups(sig)
-	for _, pid := range strays {
-		_ = syscall.Kill(pid, sig)
+func (t *tree) terminateCommand() {
+	if t.own > 0 {
+		_ = syscall.Kill(int(t.own), syscall.SIGTERM)
 	}
 }
 
-func (t *tree) terminate() { t.signal(syscall.SIGTERM) }
+// terminateRest leaves it to a nested dibs to tell its command, which would else hear twice.
+func (t *tree) terminateRest() {
+	strays := t.kin.strays(t, stopAtNested) // first, to spare what a signal handler starts
+	t.signalGroups(syscall.SIGTERM)
+	for _, pid := range strays {
+		_ = syscall.Kill(pid, syscall.SIGTERM)
+	}
+}
 
 // kill goes round again for strays that were forked meanwhile.
 func (t *tree) kill() {

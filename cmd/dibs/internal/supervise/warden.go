@@ -16,14 +16,15 @@ const (
 	killPatience = time.Second
 )
 
-var (
-	errNotRenewed = errors.New("it could not be renewed in time")
-	errOverheld   = errors.New("its --max-hold was running out")
-)
+// ErrOverheld is Outcome.Lost for a command that was ended at its Limit.
+var ErrOverheld = errors.New("its --max-hold was running out")
+
+var errNotRenewed = errors.New("it could not be renewed in time")
 
 // group is the command and its descendants.
 type group interface {
-	terminate()
+	terminateCommand()
+	terminateRest() // what the command has left
 	kill()
 	alive() bool
 }
@@ -70,7 +71,7 @@ func (w *warden) observe(now time.Time) error {
 // the grant, so it comes a little before Limit.
 func (w *warden) whyShort() error {
 	if !w.Limit.IsZero() && w.Limit.Sub(w.validUntil) < w.span/3 {
-		return errOverheld
+		return ErrOverheld
 	}
 	return errNotRenewed
 }
@@ -110,43 +111,31 @@ func (w *warden) patrol(now time.Time) (pause time.Duration, over bool) {
 	return drainPoll, false
 }
 
-// ending is how the command came to exit.
-type ending int
-
-const (
-	byItself ending = iota
-	bySignal
-	afterTerm // which its descendants have had too
-)
-
-// noteExit takes the command's status. What an interrupted command leaves behind
-// is unfinished work, and is ended while the lock still covers it.
-func (w *warden) noteExit(now time.Time, status int, how ending) {
+// noteExit takes the command's status. What a command leaves behind that was interrupted, by
+// the warden or by another, is unfinished work, and is ended while the lock still covers it.
+func (w *warden) noteExit(now time.Time, status int, interrupted bool) {
 	w.exited, w.outcome.Status = true, status
-	switch {
-	case how == bySignal:
-		w.terminate(now)
-	case how == afterTerm && w.killAt.IsZero(): // many programs take a second TERM as "skip the clean-up"
+	if interrupted && w.killAt.IsZero() {
 		w.killAt = now.Add(w.grace())
+	}
+	if !w.killAt.IsZero() {
+		w.group.terminateRest()
 	}
 }
 
+// lose leaves it to the command to end its children in the grace.
 func (w *warden) lose(now time.Time, why error) {
 	w.outcome.Lost = cmp.Or(w.outcome.Lost, why)
-	w.terminate(now)
+	if w.killAt.IsZero() {
+		w.killAt = now.Add(w.grace())
+		w.group.terminateCommand()
+	}
 }
 
 // abort is lose without a grace.
 func (w *warden) abort(now time.Time, why error) {
 	w.outcome.Lost = cmp.Or(w.outcome.Lost, why)
 	w.kill(now)
-}
-
-func (w *warden) terminate(now time.Time) {
-	if w.killAt.IsZero() {
-		w.killAt = now.Add(w.grace())
-		w.group.terminate()
-	}
 }
 
 func (w *warden) kill(now time.Time) {

@@ -41,10 +41,11 @@ func (s *scene) Context() context.Context {
 
 func (s *scene) Extend(context.Context) error { return nil }
 
-func (s *scene) note(sig string) { s.signals = append(s.signals, sig+" "+s.now.String()) }
-func (s *scene) terminate()      { s.note("TERM") }
-func (s *scene) kill()           { s.note("KILL") }
-func (s *scene) alive() bool     { return true }
+func (s *scene) note(sig string)   { s.signals = append(s.signals, sig+" "+s.now.String()) }
+func (s *scene) terminateCommand() { s.note("TERM") }
+func (s *scene) terminateRest()    { s.note("TERM to the rest") }
+func (s *scene) kill()             { s.note("KILL") }
+func (s *scene) alive() bool       { return true }
 
 // play patrols as an owner would, for at most a minute.
 func (s *scene) play(w *warden) {
@@ -91,12 +92,12 @@ func TestTheGroupIsEndedBeforeTheLeaseIs(t *testing.T) { // G6
 		"at its limit": {
 			scene:  scene{granted: 15 * second, renewUntil: never, brokenAt: never},
 			warden: warden{Terms: Terms{Grace: 2 * second, Limit: epoch.Add(32 * second)}},
-			want:   []string{"TERM 30s", "KILL 32s"}, lost: errOverheld,
+			want:   []string{"TERM 30s", "KILL 32s"}, lost: ErrOverheld,
 		},
 		"at a limit shorter than the TTL": {
 			scene:  scene{granted: 15 * second, renewUntil: never, brokenAt: never},
 			warden: warden{Terms: Terms{Grace: DefaultGrace, Limit: epoch.Add(3 * second)}},
-			want:   []string{"TERM 2s", "KILL 3s"}, lost: errOverheld,
+			want:   []string{"TERM 2s", "KILL 3s"}, lost: ErrOverheld,
 		},
 		"cut off long before its limit": {
 			scene:  scene{granted: 15 * second, renewUntil: 10 * second, brokenAt: never},
@@ -125,14 +126,27 @@ func TestTheGroupIsEndedBeforeTheLeaseIs(t *testing.T) { // G6
 }
 
 func TestOnlyAnInterruptedCommandHasItsLeftoversEnded(t *testing.T) {
-	for how, want := range map[ending][]string{byItself: nil, bySignal: {"TERM 0s", "KILL 2s"}, afterTerm: {"KILL 2s"}} {
+	for interrupted, want := range map[bool][]string{false: nil, true: {"TERM to the rest 0s", "KILL 2s"}} {
 		s := &scene{granted: 15 * second, renewUntil: never, brokenAt: never, epoch: time.Now()}
 		w := &warden{Terms: Terms{Lease: s, Grace: 2 * second}, group: s}
 		w.patrol(s.epoch)
-		w.noteExit(s.epoch, 3, how)
+		w.noteExit(s.epoch, 3, interrupted)
 		s.play(w)
 		if !slices.Equal(s.signals, want) || w.outcome != (Outcome{Status: 3}) {
-			t.Errorf("ending %d: got %v and %+v, want %v", how, s.signals, w.outcome, want)
+			t.Errorf("interrupted %v: got %v and %+v, want %v", interrupted, s.signals, w.outcome, want)
 		}
+	}
+}
+
+func TestAfterALossTheCommandAndItsLeftoversShareOneGrace(t *testing.T) { // G6
+	s := &scene{granted: 15 * second, renewUntil: never, epoch: time.Now()}
+	w := &warden{Terms: Terms{Lease: s, Grace: 2 * second}, group: s}
+	w.validUntil, w.span = s.epoch.Add(s.granted), s.granted
+	w.patrol(s.epoch)
+	s.now = second
+	w.noteExit(s.epoch.Add(s.now), 0, false)
+	s.play(w)
+	if want := []string{"TERM 0s", "TERM to the rest 1s", "KILL 2s"}; !slices.Equal(s.signals, want) {
+		t.Errorf("got %v, want %v", s.signals, want)
 	}
 }

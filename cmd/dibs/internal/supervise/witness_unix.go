@@ -90,7 +90,7 @@ func (f *front) echo(sig syscall.Signal) {
 // dismissWitness hears the witness out once the command has ended.
 func (f *front) dismissWitness() {
 	// The command may have died of Ctrl-C before the witness was there to see it.
-	if f.childStatus.Signaled() && f.childStatus.Signal() == syscall.SIGINT && !f.received[syscall.SIGINT] {
+	if f.childStatus.Signaled() && f.childStatus.Signal() == syscall.SIGINT && !f.gotInt {
 		f.echo(syscall.SIGINT)
 		f.witness.misled = true
 	}

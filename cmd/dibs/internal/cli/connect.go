@@ -1,0 +1,38 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"os"
+	"regexp"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/dibs/dibs"
+)
+
+// turnedAway matches each store's words for credentials that no wait will make right.
+var turnedAway = regexp.MustCompile(`(?i)password|credentials|authenticat|authoriz|access denied|x509:`)
+
+// connect opens the store. A -w also covers the wait for a store that is not up yet, as at boot.
+func (f *askFlags) connect(ctx context.Context, cmd *cobra.Command, store *store, opts []dibs.ClientOption) (*dibs.Client, error) {
+	const firstPause, longestPause = 100 * time.Millisecond, 2 * time.Second
+	began := time.Now()
+	var rest dibs.Option // of the wait
+	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+		client, err := store.open(ctx, cmd, append(opts, rest)...)
+		left := time.Duration(f.wait) - time.Since(began)
+		if left <= 0 || !errors.Is(err, dibs.ErrUnavailable) || turnedAway.MatchString(err.Error()) || ctx.Err() != nil {
+			return client, err
+		}
+		if pause == firstPause && (f.verbose || controllable(os.Stderr)) {
+			cmd.PrintErrln("dibs: waiting:", describe(err))
+		}
+		pause := min(pause, left)
+		if !sleep(ctx, pause) {
+			return nil, ctx.Err()
+		}
+		rest = dibs.WithWait(max(left-pause, time.Millisecond)) // 0 would wait out a recovery
+	}
+}

@@ -1,0 +1,69 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strconv"
+	"time"
+)
+
+// runJSON is a run of a scheduled key. What is not known is null.
+type runJSON struct {
+	Tick       time.Time `json:"tick"`
+	Host       string    `json:"host"`
+	PID        int       `json:"pid"`
+	Start      time.Time `json:"start"`
+	DurationMS *int64    `json:"duration_ms"`
+	ExitStatus *int      `json:"exit_status"`
+	Reason     string    `json:"reason,omitempty"`
+}
+
+func newRunJSON(r *pastRun) *runJSON {
+	if r == nil || r.Exit == nil {
+		return nil
+	}
+	out := &runJSON{Tick: r.Tick, Host: r.Host, PID: r.PID, Start: r.Start, Reason: r.Exit.Reason}
+	if r.Duration > 0 {
+		out.DurationMS = new(r.Duration.Milliseconds())
+	}
+	if r.Exit.Status != unknownStatus {
+		out.ExitStatus = &r.Exit.Status
+	}
+	return out
+}
+
+func (t target) history(ctx context.Context) (history, error) {
+	stored, _, err := t.client.Recall(ctx, historyKey(t.Name))
+	if err != nil {
+		return history{}, err
+	}
+	return parseHistory(stored.Value)
+}
+
+// clock gives a time as the operator's own clock would.
+func clock(t time.Time) string { return t.Local().Format("2006-01-02 15:04:05 MST") }
+
+func printHistory(out io.Writer, h history) {
+	if h.Success == nil && h.Failure == nil {
+		return
+	}
+	table := newTable(out)
+	fmt.Fprintln(table, "LAST\tWHERE\tSTART\tTOOK\tEXIT STATUS")
+	row := func(kind string, r *pastRun) {
+		if r == nil || r.Exit == nil {
+			return
+		}
+		status := "-"
+		if r.Exit.Status != unknownStatus {
+			status = strconv.Itoa(r.Exit.Status)
+		}
+		if r.Exit.Reason != "" {
+			status += " (" + shown(r.Exit.Reason) + ")"
+		}
+		fmt.Fprintf(table, "%s\t%s:%d\t%s\t%s\t%s\n", kind, shown(r.Host), r.PID, clock(r.Start), brief(r.Duration), status)
+	}
+	row("success", h.Success)
+	row("failure", h.Failure)
+	_ = table.Flush() // out is in memory
+}

@@ -1,0 +1,37 @@
+package core
+
+import "time"
+
+// Option changes Settings. Package dibs shows it as its own, so that the command and the
+// schedulers' adapters can make options that users cannot.
+type Option struct {
+	apply func(Settings) (Settings, error)
+}
+
+// NewOption returns the option that calls apply.
+func NewOption(apply func(Settings) (Settings, error)) Option { return Option{apply} }
+
+// Apply returns s with the option. The zero Option changes nothing.
+func (o Option) Apply(s Settings) (Settings, error) {
+	if o.apply == nil {
+		return s, nil
+	}
+	return o.apply(s)
+}
+
+// WithNextTick tells OnceAt when its tick's period ends, for the key's history.
+func WithNextTick(next time.Time) Option {
+	return Option{func(s Settings) (Settings, error) {
+		s.NextTick = next
+		return s, nil
+	}}
+}
+
+// WithDropped marks a call as a scheduler's tick. dropped is told if the tick is skipped,
+// and there is reason to think that no other host runs it.
+func WithDropped(dropped func(why error)) Option {
+	return Option{func(s Settings) (Settings, error) {
+		s.Dropped = dropped
+		return s, nil
+	}}
+}

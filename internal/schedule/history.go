@@ -1,0 +1,142 @@
+package schedule
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/dibs/dibs/internal/driver"
+)
+
+// The names and fields in this file are stored.
+const (
+	// HistoryPrefix begins the Once key under which a scheduled key's History is kept. That
+	// is apart from the key's own record, which earlier releases take for a success.
+	HistoryPrefix = "dibs:history:"
+
+	// MarkLayout is of one width, so that a later mark sorts after.
+	MarkLayout = "2006-01-02T15:04:05.000000000Z"
+
+	historyFormat = 1
+)
+
+// HistoryKey is a hash, since key may be as long as a key can be.
+func HistoryKey(key string) string {
+	return fmt.Sprintf("%s%x", HistoryPrefix, sha256.Sum256([]byte(key)))
+}
+
+// Exit is how a run ended. As an error of the work, it is noted as it is. The text of
+// any other error stays out of the store, since it may hold a secret.
+type Exit struct {
+	Status int    `json:"status"` // as a shell gives it, or Unknown
+	Reason string `json:"reason,omitempty"`
+}
+
+// Unknown is the status of a run whose end was not noted.
+const Unknown = -1
+
+func (e Exit) Error() string { return fmt.Sprintf("exit status %d", e.Status) }
+
+// Run is one attempt at a tick.
+type Run struct {
+	Token int64  `json:"token,string"` // of its lock, which orders the runs
+	Host  string `json:"host"`
+	PID   int    `json:"pid"`
+
+	Tick time.Time `json:"tick"`
+	Next time.Time `json:"next,omitzero"`
+	Mark time.Time `json:"mark"` // what it records if it succeeds
+
+	Start    time.Time     `json:"start"`
+	Duration time.Duration `json:"duration_ns,omitzero"`
+	Exit     *Exit         `json:"exit,omitempty"` // nil while it runs
+}
+
+// History is what operators are told of a key. No decision to run depends on it.
+type History struct {
+	// Serial rises with each change. It comes first and has one width, since a
+	// record gives way only to one that sorts after it.
+	Serial string `json:"serial"`
+	Format int    `json:"format"`
+
+	Running *Run `json:"running,omitempty"`
+	Success *Run `json:"success,omitempty"`
+	Failure *Run `json:"failure,omitempty"`
+}
+
+// ParseHistory takes nothing for an empty history.
+func ParseHistory(stored []byte) (h History, _ error) {
+	if len(stored) == 0 {
+		return h, nil
+	}
+	err := json.Unmarshal(stored, &h)
+	switch {
+	case h.Format > historyFormat:
+		return History{}, driver.NewerFormat("the key's history", h.Format, historyFormat)
+	case err != nil:
+		return History{}, driver.Invalidf("the key's history is damaged, and the key has to be forgotten: %w", err)
+	}
+	return h, nil
+}
+
+// Next returns what to store in the place of the history that was parsed.
+func (h History) Next() ([]byte, error) {
+	var serial int64
+	_, _ = fmt.Sscanf(h.Serial, "%d", &serial) // empty at first
+	h.Serial, h.Format = fmt.Sprintf("%018d", serial+1), historyFormat
+	return json.Marshal(h)
+}
+
+// Note adds the start or the end of a run, which found recorded as the key's last success.
+// A run that has lost its lock may report after the next one.
+func (h *History) Note(run Run, recorded time.Time) {
+	if h.Running != nil && h.Running.Token < run.Token {
+		h.Settle(recorded)
+	}
+	if h.Running != nil && h.Running.Token == run.Token {
+		h.Running = nil
+	}
+	slot := &h.Running
+	if run.Exit != nil && *run.Exit == (Exit{}) {
+		slot = &h.Success
+	} else if run.Exit != nil {
+		slot = &h.Failure
+	}
+	if *slot == nil || (*slot).Token <= run.Token {
+		*slot = &run
+	}
+}
+
+// Settle ends a run that no longer holds its lock, and has not said how it ended.
+func (h *History) Settle(recorded time.Time) {
+	if h.Running == nil {
+		return
+	}
+	run := *h.Running
+	run.Exit = &Exit{Status: Unknown, Reason: "it never finished: its process or host died, or lost the store"}
+	if run.Mark.Equal(recorded) {
+		run.Exit = &Exit{}
+	}
+	h.Note(run, recorded)
+}
+
+// Done reports whether the success that is recorded is for the present period. until is
+// the end of its period, or zero if that is not known.
+func (h History) Done(recorded, now time.Time) (done bool, until time.Time) {
+	var latest *Run
+	for _, run := range []*Run{h.Running, h.Success, h.Failure} {
+		if run != nil && (latest == nil || run.Token > latest.Token) {
+			latest = run
+		}
+	}
+	switch {
+	case latest == nil:
+		return true, time.Time{}
+	case recorded.Before(latest.Tick):
+		return false, time.Time{}
+	case recorded.Before(latest.Next):
+		return now.Before(latest.Next), latest.Next
+	}
+	return true, time.Time{} // the caller named the tick, or an earlier release ran it
+}

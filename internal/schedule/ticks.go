@@ -1,0 +1,92 @@
+package schedule
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Call is one call of OncePer.
+type Call struct {
+	Period // that it is for
+	At     time.Time
+	Length time.Duration
+
+	ticked   bool      // by a scheduler, which expects each of its ticks to run
+	previous time.Time // that scheduler's last tick for the key, or zero
+}
+
+// NewCall places a call in its period, which is the next one if that is about to begin.
+func NewCall(at time.Time, length time.Duration, zone *time.Location) Call {
+	return Call{Period: PeriodAround(at.Add(Early(length)), length, zone), At: at, Length: length}
+}
+
+// Beginning returns the period that the call's run counts for if it begins now, and the
+// instant in it that stands for its success. A clock that was set back moves neither.
+func (c Call) Beginning(now time.Time) (_ Period, mark time.Time) {
+	if !now.Before(c.End) {
+		return PeriodAround(now, c.Length, c.Start.Location()), now
+	}
+	return c.Period, slices.MaxFunc([]time.Time{now, c.At, c.Start}, time.Time.Compare)
+}
+
+// DoneBy reports whether a success that was recorded as last makes the call needless.
+func (c Call) DoneBy(last time.Time) bool { return !last.Before(c.Start) && !c.followsShortDay(last) }
+
+// repeats reports whether the call's scheduler has ticked in this period before.
+func (c Call) repeats() bool { return !c.previous.Before(c.Start.Add(-Early(c.Length))) }
+
+// followsShortDay reports whether summer time has pulled this tick into the period of the
+// one before. A scheduler does not tell its zone, so the evidence is its own previous
+// tick. A process that has seen none goes by the host's zone, which is the default.
+func (c Call) followsShortDay(last time.Time) bool {
+	if !c.ticked || c.Length < 2*time.Hour {
+		return false
+	}
+	if c.repeats() {
+		shortest := (c.Length - time.Hour) / 10 * 9
+		return c.At.Sub(c.previous) >= shortest && c.At.Sub(last) >= shortest
+	}
+	onTheWall := wall(c.At.Local()).Sub(wall(last.Local()))
+	return onTheWall > c.At.Sub(last) && (onTheWall-c.Length).Abs() < time.Minute
+}
+
+// Doubt says why a scheduler's tick that was skipped may not be the one that ran, or is nil.
+// last is zero if the key was busy.
+func (c Call) Doubt(last time.Time) error {
+	switch {
+	case c.repeats() && !c.followsShortDay(c.previous):
+		return fmt.Errorf("the key had a tick at %s, in the same period of %v: give each job a name of its own, and a period no longer than the time between its ticks",
+			c.previous.Format(time.RFC3339), c.Length)
+	case c.previous.IsZero() && !last.IsZero() && c.At.Sub(last) > c.Length/4:
+		return fmt.Errorf("the key ran at %s, in the same period of %v, and this process is too new to tell whether that was for the same tick",
+			last.Local().Format(time.RFC3339), c.Length)
+	}
+	return nil
+}
+
+// Ticks is one client's memory of its schedulers' last tick for each key.
+type Ticks struct {
+	mu      sync.Mutex
+	last    map[string]Call
+	sweepAt int
+}
+
+// Note remembers c as a scheduler's tick, and returns it with the one before.
+func (t *Ticks) Note(key string, c Call) Call {
+	const fewKeys = 1000
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.last == nil {
+		t.last = map[string]Call{}
+	}
+	if len(t.last) > max(t.sweepAt, fewKeys) { // one-off jobs have names of their own
+		maps.DeleteFunc(t.last, func(_ string, old Call) bool { return c.At.Sub(old.End) > old.Length })
+		t.sweepAt = 2 * len(t.last)
+	}
+	c.ticked, c.previous = true, t.last[key].At
+	t.last[key] = c
+	return c
+}

@@ -1,0 +1,28 @@
+package schedule
+
+import "time"
+
+// A reading of a zone's clock is written as a time in UTC, where each occurs exactly once.
+
+// wall returns what the clock of t's zone shows at t.
+func wall(t time.Time) time.Time {
+	_, offset := t.Zone()
+	return t.UTC().Add(time.Duration(offset) * time.Second)
+}
+
+// Reached returns the highest reading that the clock of t's zone has shown by t. It
+// stands still during an hour that is repeated.
+func Reached(t time.Time) time.Time {
+	if changed, _ := t.ZoneBounds(); !changed.IsZero() {
+		if before := wall(changed.Add(-time.Nanosecond)); before.After(wall(t)) {
+			return before
+		}
+	}
+	return wall(t)
+}
+
+// FirstAt returns when the zone's clock first shows a reading, or jumps over it.
+// time.Date would not do: it may pick either side of a change of summer time.
+func FirstAt(reading time.Time, zone *time.Location) time.Time {
+	return firstAfter(reading.Add(-day).In(zone), func(t time.Time) bool { return !Reached(t).Before(reading) })
+}
