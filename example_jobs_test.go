@@ -36,12 +36,27 @@ func ExampleLease_Detach() {
 	// another worker has had export:7
 }
 
+func ExampleClient_OnceAt() {
+	locks := dibs.New(memlock.New())
+	defer locks.Close()
+
+	for _, month := range []time.Month{time.February, time.February, time.March} {
+		tick := time.Date(2026, month, 1, 0, 0, 0, 0, time.UTC)
+		ran, err := locks.OnceAt(context.Background(), "invoices", tick, 60*24*time.Hour, func(context.Context) error { return nil })
+		fmt.Println(month, "ran:", ran, err)
+	}
+	// Output:
+	// February ran: true <nil>
+	// February ran: false <nil>
+	// March ran: true <nil>
+}
+
 func ExampleClient_OncePer() {
 	locks := dibs.New(memlock.New())
 	defer locks.Close()
 
 	for host := range 3 {
-		ran, err := locks.OncePer(context.Background(), "invoices", 30*24*time.Hour, func(context.Context, time.Time) error { return nil })
+		ran, err := locks.OncePer(context.Background(), "cleanup", 7*24*time.Hour, func(context.Context, time.Time) error { return nil })
 		fmt.Println("host", host, "ran it:", ran, err)
 	}
 	// Output:

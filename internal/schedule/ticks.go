@@ -14,7 +14,7 @@ type Call struct {
 	At     time.Time
 	Length time.Duration
 
-	ticked   bool      // by a scheduler, which expects each of its ticks to run
+	number   uint64    // among the ticks of the client's schedulers, or 0 for another call
 	previous time.Time // that scheduler's last tick for the key, or zero
 }
 
@@ -42,7 +42,7 @@ func (c Call) repeats() bool { return !c.previous.Before(c.Start.Add(-Early(c.Le
 // one before. A scheduler does not tell its zone, so the evidence is its own previous
 // tick. A process that has seen none goes by the host's zone, which is the default.
 func (c Call) followsShortDay(last time.Time) bool {
-	if !c.ticked || c.Length < 2*time.Hour {
+	if c.number == 0 || c.Length < 2*time.Hour {
 		return false
 	}
 	if c.repeats() {
@@ -53,24 +53,11 @@ func (c Call) followsShortDay(last time.Time) bool {
 	return onTheWall > c.At.Sub(last) && (onTheWall-c.Length).Abs() < time.Minute
 }
 
-// Doubt says why a scheduler's tick that was skipped may not be the one that ran, or is nil.
-// last is zero if the key was busy.
-func (c Call) Doubt(last time.Time) error {
-	switch {
-	case c.repeats() && !c.followsShortDay(c.previous):
-		return fmt.Errorf("the key had a tick at %s, in the same period of %v: give each job a name of its own, and a period no longer than the time between its ticks",
-			c.previous.Format(time.RFC3339), c.Length)
-	case c.previous.IsZero() && !last.IsZero() && c.At.Sub(last) > c.Length/4:
-		return fmt.Errorf("the key ran at %s, in the same period of %v, and this process is too new to tell whether that was for the same tick",
-			last.Local().Format(time.RFC3339), c.Length)
-	}
-	return nil
-}
-
 // Ticks is one client's memory of its schedulers' last tick for each key.
 type Ticks struct {
 	mu      sync.Mutex
 	last    map[string]Call
+	noted   uint64
 	sweepAt int
 }
 
@@ -86,7 +73,27 @@ func (t *Ticks) Note(key string, c Call) Call {
 		maps.DeleteFunc(t.last, func(_ string, old Call) bool { return c.At.Sub(old.End) > old.Length })
 		t.sweepAt = 2 * len(t.last)
 	}
-	c.ticked, c.previous = true, t.last[key].At
+	t.noted++
+	c.number, c.previous = t.noted, t.last[key].At
 	t.last[key] = c
 	return c
+}
+
+// Doubt says why a tick that was skipped may not be the one that ran, or is nil. last is
+// the key's last success, or zero if it was busy.
+func (t *Ticks) Doubt(key string, c Call, last time.Time) error {
+	t.mu.Lock()
+	if later := t.last[key]; later.number != c.number && later.Start.Equal(c.Start) { // it may have got ahead
+		c.previous = later.At
+	}
+	t.mu.Unlock()
+	switch {
+	case c.repeats() && !c.followsShortDay(c.previous):
+		return fmt.Errorf("the key had another tick at %s, in the same period of %v: give each job a name of its own, and a period no longer than the time between its ticks",
+			c.previous.Format(time.RFC3339), c.Length)
+	case c.previous.IsZero() && !last.IsZero() && c.At.Sub(last) > c.Length/4:
+		return fmt.Errorf("the key ran at %s, in the same period of %v, and this process is too new to tell whether that was for the same tick",
+			last.Local().Format(time.RFC3339), c.Length)
+	}
+	return nil
 }
