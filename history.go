@@ -77,14 +77,36 @@ func exitOf(ctx context.Context, err error) schedule.Exit {
 	return exit
 }
 
-// overrun returns an error if what keeps a key busy is the run of an earlier tick.
+// overrun returns an error unless what kept a key busy is a run for this tick. That run
+// notes its start beside its work, so it is given a moment.
 func (c *Client) overrun(ctx context.Context, key string, tick time.Time) error {
-	record, err := c.engine.Recall(ctx, historyName(key))
-	if err != nil {
-		return fmt.Errorf("the key is busy, perhaps with an earlier tick: %w", err)
+	const firstPause, patience = 10 * time.Millisecond, 2 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	why := errors.New("the key was busy, and no run for this tick has begun")
+	for pause := firstPause; ; pause *= 2 {
+		record, _ := c.engine.Recall(ctx, historyName(key)) // a failure leaves the doubt
+		history, _ := historyIn(record.Value)
+		if history.Reached(tick) || c.succeeded(ctx, key, tick) {
+			return nil
+		}
+		if run := history.Running; run != nil {
+			why = fmt.Errorf("the run that began at %s on %q had not ended", run.Start.Format(time.RFC3339), run.Host)
+		}
+		select {
+		case <-ctx.Done():
+			return why
+		case <-time.After(pause):
+		}
 	}
-	if history, _ := historyIn(record.Value); history.Running != nil && history.Running.Tick.Before(tick) {
-		return fmt.Errorf("the run that began at %s on %q has not ended", history.Running.Start.Format(time.RFC3339), history.Running.Host)
+}
+
+// succeeded also knows of the runs of earlier releases, which keep no history.
+func (c *Client) succeeded(ctx context.Context, key string, tick time.Time) bool {
+	record, _ := c.engine.Recall(ctx, driver.OnceName(key))
+	if len(record.Value) == 0 {
+		return false
 	}
-	return nil
+	last, err := lastSuccess(key, record.Value)
+	return err == nil && !last.Before(tick)
 }

@@ -73,7 +73,7 @@ func (c *Client) Once(ctx context.Context, key string, keep time.Duration, fn fu
 // Recall returns the result that is recorded under key, if there is one, without
 // running anything. For a scheduled key the value is a time in RFC 3339: the last tick of
 // [Client.OnceAt] that succeeded, or when the last successful run of [Client.OncePer]
-// began, but not before its period. A result that was too large to keep is found, with
+// began, to within 10 s. A result that was too large to keep is found, with
 // the error that [Client.Once] gives.
 func (c *Client) Recall(ctx context.Context, key string) (result Result, found bool, err error) {
 	if err := cmp.Or(c.unusable, driver.CheckName("key", key)); err != nil {

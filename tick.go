@@ -43,7 +43,11 @@ func (c *Client) OnceAt(ctx context.Context, key string, tick time.Time, keep ti
 		run := schedule.Run{Tick: tick, Next: s.NextTick, Mark: tick}
 		return c.runTick(ctx, key, lease, run, last, func() time.Duration { return keep }, fn)
 	})
-	if !ran && s.Dropped != nil && errors.Is(err, ErrBusy) {
+	switch {
+	case ran || s.Dropped == nil:
+	case err == nil && last.After(tick):
+		s.Dropped(fmt.Errorf("the later tick of %s has succeeded, and this one may have run nowhere", last.Format(time.RFC3339)))
+	case errors.Is(err, ErrBusy):
 		if why := c.overrun(ctx, key, tick); why != nil {
 			s.Dropped(why)
 		}

@@ -161,11 +161,37 @@ func TestATickWaitsForASlowRunOrIsDroppedAloud(t *testing.T) {
 				time.Sleep(70 * time.Second)
 				return nil
 			}, c.wait))
-			if runs != c.runs || log.Lines("has not ended") != c.dropped {
+			if runs != c.runs || log.Lines("had not ended") != c.dropped {
 				t.Errorf("it ran %d times, and logged:\n%s", runs, log)
 			}
 		})
 	}
+}
+
+func TestATickThatALaterOneHasOvertakenIsDroppedAloud(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		log, locks, fn := logged.Default(t), dibstest.NewStore(t).Client(), func(context.Context) error { return nil }
+		if _, err := locks.OnceAt(t.Context(), "k", time.Now().Add(time.Hour), time.Hour, fn); err != nil {
+			t.Fatal(err)
+		}
+		if runFor(90*time.Second, add(t, cron.New(), locks, "* * * * *", fn)); log.Lines("the later tick") != 1 {
+			t.Errorf("it logged:\n%s", log)
+		}
+	})
+}
+
+func TestATickIsDroppedAloudBehindARunThatLeavesNoHistory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		log, store := logged.Default(t), dibstest.NewStore(t)
+		go store.Client().Once(t.Context(), "k", time.Hour, func(context.Context) ([]byte, error) { //nolint:errcheck // it only keeps the key busy
+			time.Sleep(80 * time.Second)
+			return nil, errors.New("it failed")
+		})
+		c := add(t, cron.New(), store.Client(), "* * * * *", func(context.Context) error { return nil }, dibs.WithWait(0))
+		if runFor(90*time.Second, c); log.Lines("no run for this tick") != 1 {
+			t.Errorf("it logged:\n%s", log)
+		}
+	})
 }
 
 func TestASecondRunForOneTickIsDroppedAloud(t *testing.T) {

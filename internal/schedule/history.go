@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/dibs/dibs/internal/driver"
@@ -114,29 +115,31 @@ func (h *History) Settle(recorded time.Time) {
 		return
 	}
 	run := *h.Running
-	run.Exit = &Exit{Status: Unknown, Reason: "it never finished: its process or host died, or lost the store"}
+	run.Exit = &Exit{Status: Unknown, Reason: "it never reported its end: its process stopped, or lost the store"}
 	if run.Mark.Equal(recorded) {
 		run.Exit = &Exit{}
 	}
 	h.Note(run, recorded)
 }
 
-// Done reports whether the success that is recorded is for the present period. until is
-// the end of its period, or zero if that is not known.
-func (h History) Done(recorded, now time.Time) (done bool, until time.Time) {
-	var latest *Run
-	for _, run := range []*Run{h.Running, h.Success, h.Failure} {
-		if run != nil && (latest == nil || run.Token > latest.Token) {
-			latest = run
-		}
-	}
-	switch {
-	case latest == nil:
-		return true, time.Time{}
-	case recorded.Before(latest.Tick):
+func (h History) runs() []*Run {
+	return slices.DeleteFunc([]*Run{h.Running, h.Success, h.Failure}, func(run *Run) bool { return run == nil })
+}
+
+// Reached reports whether this tick, or a later one, has had a run.
+func (h History) Reached(tick time.Time) bool {
+	return slices.ContainsFunc(h.runs(), func(run *Run) bool { return !run.Tick.Before(tick) })
+}
+
+// Done reports whether the success that is recorded, and kept until expires, is for the present
+// period. until is the end of its period, or zero if that is not known.
+func (h History) Done(recorded, expires, now time.Time) (done bool, until time.Time) {
+	if h.Reached(recorded.Add(time.Nanosecond)) {
 		return false, time.Time{}
-	case recorded.Before(latest.Next):
-		return now.Before(latest.Next), latest.Next
 	}
-	return true, time.Time{} // the caller named the tick, or an earlier release ran it
+	if own := h.Success; own != nil && own.Mark.Equal(recorded) {
+		return own.Next.IsZero() || now.Before(own.Next), own.Next
+	}
+	// An earlier release ran it. Its period has ended by halfway to the expiry: see Keep.
+	return now.Sub(recorded) < expires.Sub(now), time.Time{}
 }

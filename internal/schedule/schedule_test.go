@@ -28,6 +28,15 @@ func TestPeriodsFollowEachOtherWithoutAGap(t *testing.T) {
 	}
 }
 
+func TestAnEarlyTickIsDoneByAnEarlierReleasesRunOfItButNotByALateRun(t *testing.T) {
+	at := func(seconds int64) time.Time { return time.Unix(seconds, 0) }
+	early := NewCall(at(55), time.Minute, time.UTC)
+	_, late := NewCall(at(0), time.Minute, time.UTC).Beginning(at(55))
+	if !early.DoneBy(at(55)) || early.DoneBy(late) || !NewCall(at(1), time.Minute, time.UTC).DoneBy(late) {
+		t.Errorf("the call is %+v, and the late run's mark %v", early, late)
+	}
+}
+
 func TestTheMemoryOfOneOffTicksIsBounded(t *testing.T) {
 	var ticks Ticks
 	for i := range 20_000 {
@@ -72,19 +81,21 @@ func TestALateReportLeavesTheNextRunAlone(t *testing.T) {
 
 func TestDoneIsForThePresentPeriod(t *testing.T) {
 	at := func(hour int64) time.Time { return time.Unix(hour*3600, 0) }
-	success := &Run{Token: 1, Tick: at(0), Next: at(24)}
+	daily, named := &Run{Token: 2, Tick: at(0), Next: at(24), Mark: at(6)}, &Run{Token: 2, Tick: at(6), Mark: at(6)}
 	for name, c := range map[string]struct {
 		History
-		recorded, now int64
-		want          bool
+		now  int64
+		want bool
 	}{
-		"in its period":                {History{Success: success}, 6, 23, true},
-		"after it":                     {History{Success: success}, 6, 24, false},
-		"a named tick, then a failure": {History{Success: &Run{Token: 1, Tick: at(0)}, Failure: &Run{Token: 2, Tick: at(1)}}, 0, 1, false},
-		"a failure, then a success":    {History{Failure: &Run{Tick: at(0), Next: at(24)}, Success: success}, 6, 7, true},
-		"run by an earlier release":    {History{Success: success}, 30, 31, true},
+		"in its period":                    {History{Success: daily}, 23, true},
+		"after it":                         {History{Success: daily}, 24, false},
+		"after a failure in it":            {History{Success: daily, Failure: &Run{Token: 1, Tick: at(0)}}, 7, true},
+		"a named tick":                     {History{Success: named}, 47, true},
+		"a later one failed before":        {History{Success: named, Failure: &Run{Token: 1, Tick: at(7)}}, 8, false},
+		"run by an earlier release":        {History{}, 23, true},
+		"and the next morning by no other": {History{}, 30, false},
 	} {
-		if got, _ := c.Done(at(c.recorded), at(c.now)); got != c.want {
+		if got, _ := c.Done(at(6), at(48), at(c.now)); got != c.want {
 			t.Errorf("%s: done is %v", name, got)
 		}
 	}

@@ -25,15 +25,23 @@ func NewCall(at time.Time, length time.Duration, zone *time.Location) Call {
 
 // Beginning returns the period that the call's run counts for if it begins now, and the
 // instant in it that stands for its success. A clock that was set back moves neither.
-func (c Call) Beginning(now time.Time) (_ Period, mark time.Time) {
-	if !now.Before(c.End) {
-		return PeriodAround(now, c.Length, c.Start.Location()), now
+func (c Call) Beginning(now time.Time) (own Period, mark time.Time) {
+	if own = c.Period; !now.Before(c.End) {
+		own = PeriodAround(now, c.Length, c.Start.Location())
 	}
-	return c.Period, slices.MaxFunc([]time.Time{now, c.At, c.Start}, time.Time.Compare)
+	mark = slices.MaxFunc([]time.Time{now, c.At, own.Start}, time.Time.Compare)
+	// A later mark would pass for an early tick of the next period.
+	return own, slices.MinFunc([]time.Time{mark, own.End.Add(-Early(c.Length) - time.Nanosecond)}, time.Time.Compare)
 }
 
 // DoneBy reports whether a success that was recorded as last makes the call needless.
-func (c Call) DoneBy(last time.Time) bool { return !last.Before(c.Start) && !c.followsShortDay(last) }
+func (c Call) DoneBy(last time.Time) bool {
+	from := c.Start
+	if c.At.Before(from) { // an earlier release records an early tick at the time that it came
+		from = from.Add(-Early(c.Length))
+	}
+	return !last.Before(from) && !c.followsShortDay(last)
+}
 
 // repeats reports whether the call's scheduler has ticked in this period before.
 func (c Call) repeats() bool { return !c.previous.Before(c.Start.Add(-Early(c.Length))) }

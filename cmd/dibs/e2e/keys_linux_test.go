@@ -64,5 +64,5 @@ func TestShowTellsHowARunEndedThatDidNotExitByItself(t *testing.T) {
 	stopped.exits(143)
 	shows("slow", `failure .* 76 \(it was ended at its --max-hold\)`)
 	shows("stopped", `failure .* 143\n`)
-	shows("killed", fmt.Sprintf(`is not done.*\n.*\nfailure +\S+:%d .* - \(it never finished`, killed.pid()))
+	shows("killed", fmt.Sprintf(`is not done.*\n.*\nfailure +\S+:%d .* - \(it never reported`, killed.pid()))
 }

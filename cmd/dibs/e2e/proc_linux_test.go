@@ -72,3 +72,13 @@ func (w *world) childOf(parent int, text string) (pid int) {
 	})
 	return pid
 }
+
+func (w *world) parentOf(pid int) (parent int) {
+	w.Helper()
+	var name, state string
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	if _, err := fmt.Sscan(string(stat), &pid, &name, &state, &parent); err != nil {
+		w.Fatal(err)
+	}
+	return parent
+}

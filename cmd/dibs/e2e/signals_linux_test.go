@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"slices"
 	"strconv"
 	"syscall"
@@ -8,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/dibs/dibs/internal/testkit/rig"
 )
 
 // sideBySide runs a test without dibs and under it. prefix goes before the command.
@@ -144,4 +147,19 @@ func TestAStandbyOutlastsSignalsThatAreMeantForItsCommand(t *testing.T) {
 	w.awaitClaims("job", 1, 1)
 	w.release(active)
 	p.exits(0).says("took over")
+}
+
+func TestARepeatedSignalEndsTheGraceOfWhatWasLeft(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "")
+	p := w.start("dibs", "run", "--ttl", "1h", "job", "-c", stubborn)
+	worker := w.number("worker")
+	rig.Eventually(w, "the worker is killed", func() error {
+		if stateOf(worker) == dead {
+			return nil
+		}
+		w.signal(p.pid(), syscall.SIGTERM)
+		return errors.New("it is still running")
+	})
+	p.exits(143)
 }

@@ -5,6 +5,7 @@ import (
 	"os"
 	"regexp"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -127,6 +128,32 @@ func TestCtrlCReachesTheCommandsChildrenWhereverDibsStands(t *testing.T) {
 			c.awaitClaims("job", 0, 0)
 		})
 	}
+}
+
+// The parent may die of the key, and the shell take the terminal back, before dibs sees the signal.
+func TestCtrlCReachesTheCommandsChildrenAfterTheShellIsBack(t *testing.T) {
+	c := interactive(t)
+	c.write("script", `echo $PPID >front; sh -c 'echo $$ >worker; exec sleep 200'; true`)
+	c.enter(`echo x | xargs dibs run job bash script`)
+	worker, front := c.number("worker"), c.number("front")
+	xargs := c.parentOf(front)
+	c.signal(xargs, syscall.SIGINT)
+	c.prompt(130)
+	c.signal(front, syscall.SIGINT)
+	c.await(worker, dead)
+}
+
+func TestAnIntThatTheCommandSpreadsIsNoCtrlC(t *testing.T) {
+	c := interactive(t)
+	c.write("work", `trap 'sleep 0.3; exit 5' INT; echo >ready; while :; do sleep 0.05; done`)
+	c.write("caller", `trap 'echo >interrupted' INT; dibs run job timeout 200 sh work`)
+	c.enter("sh caller")
+	c.read("ready")
+	front := c.awaitClaims("job", 1, 0).Holders[0].PID
+	time.Sleep(500 * time.Millisecond) // for the witness to follow timeout into its group
+	c.signal(front, syscall.SIGINT)
+	c.prompt(5)
+	c.absent("interrupted")
 }
 
 func TestAStoppedJobKeepsItsLockAndResumes(t *testing.T) {

@@ -53,11 +53,12 @@ func (t target) readKey(ctx context.Context) (k keyState, err error) {
 	if k.mark, err = time.Parse(markLayout, string(k.Value)); k.done && err != nil {
 		return keyState{Result: k.Result, done: true}, nil // a result of Once
 	}
-	if k.Running != nil && !slices.ContainsFunc(slices.Concat(t.Holders, status.Holders), k.isRunner) {
+	if k.Running != nil && (k.Running.Mark.Equal(k.mark) || !slices.ContainsFunc(slices.Concat(t.Holders, status.Holders), k.isRunner)) {
 		k.Settle(k.mark)
 	}
 	if k.done {
-		k.done, k.until = k.Done(k.mark, time.Now())
+		now := time.Now()
+		k.done, k.until = k.Done(k.mark, now.Add(k.Remaining), now)
 	}
 	return k, nil
 }
@@ -98,11 +99,11 @@ func (k keyState) verdict() string {
 		return "is done until " + clock(k.until)
 	case k.done:
 		return "is done, and kept for another " + coarse(k.Remaining)
-	case k.Failure != nil && (k.Success == nil || k.Failure.Token > k.Success.Token) && k.until.IsZero():
+	case k.Failure != nil && k.Failure.Tick.After(k.mark) && (k.Success == nil || k.Failure.Token > k.Success.Token || k.Failure.Tick.After(k.Success.Tick)):
 		return "is not done: its last run failed"
 	case !k.until.IsZero():
 		return "is not done: nothing has run since its period ended at " + clock(k.until)
-	case k.Success != nil:
+	case k.Success != nil || !k.mark.IsZero():
 		return "is not done: its last success no longer counts"
 	}
 	return "is free: neither done nor running"

@@ -39,7 +39,7 @@ func (f *front) listen() {
 
 func (f *front) onSignal(sig syscall.Signal) {
 	f.gotInt = f.gotInt || sig == syscall.SIGINT
-	typed := (sig == syscall.SIGINT || sig == syscall.SIGQUIT || sig == syscall.SIGWINCH) && f.tty.reachesJob()
+	typed := (sig == syscall.SIGINT || sig == syscall.SIGQUIT || sig == syscall.SIGWINCH) && f.tty.mayHaveSent()
 	ends := slices.Contains(ending, os.Signal(sig))
 	switch {
 	case sig == syscall.SIGCHLD:
@@ -47,15 +47,19 @@ func (f *front) onSignal(sig syscall.Signal) {
 	case sig == syscall.SIGTSTP || sig == syscall.SIGTTIN || sig == syscall.SIGTTOU:
 		f.onStopRequest(sig)
 	case sig == syscall.SIGCONT:
-		if !f.suspended {
+		if f.tty.look(); !f.suspended {
 			f.deliver(sig, f.tty.exists())
 		}
 	case f.witness.echoes[sig]:
 		delete(f.witness.echoes, sig)
-	case f.tree.exists():
-		f.interrupted = f.interrupted || ends && !typed
-		f.witness.misled = f.witness.misled || ends && typed
-		f.deliver(sig, typed)
+	case f.tree.exists() && typed:
+		f.witness.misled = f.witness.misled || ends
+		f.deliver(sig, true)
+	case f.tree.exists() && f.child != 0:
+		if ends {
+			f.interruptedAt = time.Now()
+		}
+		f.deliver(sig, false)
 	case ends && f.waiting() && f.gaveUp == 0:
 		f.gaveUp, f.urgedAt = sig, time.Now()
 		f.link.send(message{Kind: exited, Status: 128 + int(sig)})
@@ -78,7 +82,7 @@ func (f *front) deliver(sig syscall.Signal, fromTerminal bool) {
 // waiting reports whether the command is yet to start.
 func (f *front) waiting() bool { return !f.tree.exists() && !f.finished }
 
-// urge handles a signal that comes while the keeper clears up at the store. Asked
+// urge handles a signal that comes while the keeper clears up after the command. Asked
 // twice, dibs leaves its claim to expire.
 func (f *front) urge(sig syscall.Signal) {
 	if f.urgedAt.IsZero() {

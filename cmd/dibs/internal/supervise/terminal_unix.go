@@ -25,6 +25,7 @@ type terminal struct {
 	wanted   bool        // the command should have it whenever the job does
 	modes    *term.State // from before it was first lent
 	signals  chan<- os.Signal
+	reached  bool // this job, when last looked at
 }
 
 func openTerminal(signals chan<- os.Signal) *terminal {
@@ -64,10 +65,16 @@ func (t *terminal) bequest() map[string]string {
 	return map[string]string{jobsVariable: strings.Join(t.jobs(), " ")}
 }
 
-// reachesJob reports whether the terminal's signals come to this process, directly or through
-// an enclosing dibs. Go does not tell a signal's sender, so this has to stand for it.
-func (t *terminal) reachesJob() bool {
-	return slices.Contains(t.jobs(), strconv.Itoa(foregroundOf(t.fd)))
+// look notes whether the terminal's signals come to this process, directly or through an enclosing dibs.
+func (t *terminal) look() { t.reached = slices.Contains(t.jobs(), strconv.Itoa(foregroundOf(t.fd))) }
+
+// mayHaveSent stands for a signal's sender, which Go does not tell. The last look counts too: a
+// parent that dies of Ctrl-C can hand the terminal back to the shell before the signal is seen here.
+func (t *terminal) mayHaveSent() bool {
+	if !t.reached {
+		t.look()
+	}
+	return t.reached && !t.lent()
 }
 
 // prepare starts the command in the foreground, unless others in the job may need
@@ -75,9 +82,9 @@ func (t *terminal) reachesJob() bool {
 // cannot happen while TTIN is ignored, as it is in a shell's $(...).
 func (t *terminal) prepare(attr *syscall.SysProcAttr) {
 	t.wanted = foregroundOf(unix.Stdin) >= 0 && (!piped(os.Stdout) && !piped(os.Stderr) || ignored(syscall.SIGTTIN))
-	if t.wanted && t.ours() {
+	if t.look(); t.wanted && t.ours() {
 		t.saveModes()
-		attr.Foreground, attr.Ctty = true, t.fd
+		attr.Foreground, attr.Ctty, t.reached = true, t.fd, false
 	}
 }
 
@@ -121,4 +128,5 @@ func (t *terminal) give(pgid int) {
 		defer signal.Notify(t.signals, syscall.SIGTTOU)
 	}
 	_ = unix.IoctlSetPointerInt(t.fd, unix.TIOCSPGRP, pgid)
+	t.look()
 }

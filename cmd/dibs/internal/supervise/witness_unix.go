@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"syscall"
+	"time"
 )
 
 // witness is an idle shell in the command's group, there only on a terminal. Its
@@ -58,7 +59,8 @@ func (f *front) onWitness(status syscall.WaitStatus) {
 		sig = syscall.Signal(status.ExitStatus())
 	}
 	interrupted := sig == syscall.SIGINT || sig == syscall.SIGQUIT
-	if interrupted && !f.witness.misled {
+	// A command such as timeout(1) passes a signal on to its whole group.
+	if interrupted && !f.witness.misled && time.Since(f.interruptedAt) > burst {
 		f.echo(sig)
 		if f.witness.group != f.child { // the command missed it if it has left that group
 			processGroup(f.child).signal(sig)
