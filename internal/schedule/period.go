@@ -38,7 +38,10 @@ func CheckLength(length time.Duration) error {
 
 // CheckZone returns an ErrInvalid unless periods of this length can follow the zone's clock.
 func CheckZone(length time.Duration, zone *time.Location) error {
-	if length%day != 0 && day%length != 0 && zone.String() != "UTC" {
+	epoch := time.Unix(0, 0).In(zone)
+	_, changes := epoch.ZoneBounds()
+	isUTC := changes.IsZero() && wall(epoch).Equal(epoch) // by any of its names
+	if length%day != 0 && day%length != 0 && !isUTC {
 		return driver.Invalidf("periods of %v cannot follow the clock in %v, since they are neither whole days nor divide a day", length, zone)
 	}
 	return nil

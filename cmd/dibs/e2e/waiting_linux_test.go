@@ -41,7 +41,7 @@ func TestAWaitCoversAStoreThatIsNotUpYet(t *testing.T) {
 		w.start("dibs", "once", "--verbose", "-w", "2m", "--cron", "@daily", "b", "true"),
 		w.start("dibs", "acquire", "--verbose", "-w", "2m", "--for", "1m", "c"),
 	}
-	impatient := w.start("dibs", "run", "--verbose", "-w", "2m", "d", "true")
+	impatient := w.start("dibs", "run", "--verbose", "-w", "2m", "--url", server.DatabaseURL("authentication"), "d", "true")
 	for _, p := range append(waiters, impatient) {
 		p.awaitSaying("dibs: waiting: store unavailable", 1)
 	}

@@ -12,8 +12,11 @@ import (
 	"github.com/dibs/dibs"
 )
 
-// turnedAway matches each store's words for credentials that no wait will make right.
-var turnedAway = regexp.MustCompile(`(?i)password|credentials|authenticat|authoriz|access denied|x509:`)
+// turnedAway matches each store's refusal of a user, which no wait will cure. Single words
+// would also match the names of hosts and databases.
+var turnedAway = regexp.MustCompile(`WRONGPASS |NOAUTH |NOPERM |SQLSTATE 28|Error (1044|1045|1130)\b|` +
+	`denies access|clients that authenticate|digest authentication|wants a user|` +
+	`(?i:authorization violation|authentication failed|permission denied|credentials are wrong|unknown authority)`)
 
 // connect opens the store. A -w also covers the wait for a store that is not up yet, as at boot.
 func (f *askFlags) connect(ctx context.Context, cmd *cobra.Command, store *store, opts []dibs.ClientOption) (*dibs.Client, error) {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"os"
 	"strings"
 	"time"
 
@@ -72,4 +73,30 @@ func (c crontab) tickAt(now time.Time) period {
 		return tick
 	}
 	return period{Start: firstAt(tick.Start, c.zone), End: firstAt(tick.End, c.zone)}
+}
+
+// cronTick returns the tick that a call at now is for. The host's zone is TZ's, which most
+// schedulers follow. But cron(8) only passes a crontab's TZ on, and keeps the system's clock. So
+// a call that comes right on a tick of that clock, and on none of TZ's, is for that tick.
+func cronTick(expression string, zone, system *time.Location, now time.Time) (period, error) {
+	ticks, err := parseCron(expression, zone)
+	if err != nil {
+		return period{}, err
+	}
+	tick := ticks.tickAt(now)
+	isFresh := func(p period) bool { return now.Sub(p.Start) < time.Minute }
+	if zone != nil || system == nil || isFresh(tick) {
+		return tick, nil
+	}
+	if ticks, err := parseCron(expression, system); err == nil && isFresh(ticks.tickAt(now)) {
+		return ticks.tickAt(now), nil
+	}
+	return tick, nil
+}
+
+// systemZone is nil where there is none apart from TZ.
+func systemZone() *time.Location {
+	data, _ := os.ReadFile("/etc/localtime")
+	zone, _ := time.LoadLocationFromTZData("localtime", data)
+	return zone
 }

@@ -112,6 +112,20 @@ func TestACallIsForTheLatestTickThatIsAtMostTenSecondsAhead(t *testing.T) {
 	}
 }
 
+func TestATZInTheCrontabCostsNoTick(t *testing.T) {
+	before := time.Local
+	t.Cleanup(func() { time.Local = before })
+	time.Local = calendar.Zone("America/New_York")
+	for _, scheduler := range []*time.Location{time.UTC, time.Local} {
+		for hour := 9; hour <= 17; hour++ {
+			due := time.Date(2026, 1, 5, hour, 0, 0, 0, scheduler)
+			if tick, err := cronTick("0 9-17 * * *", nil, time.UTC, due.Add(2*time.Second)); err != nil || !tick.Start.Equal(due) {
+				t.Errorf("the call at %v is for %v, %v", due, tick.Start, err)
+			}
+		}
+	}
+}
+
 func FuzzACronExpressionIsRefusedOrHasTicks(f *testing.F) {
 	for _, seed := range []string{"", "TZ=UTC", "TZ=UTC  ", "* * * * *", ", , , , ,", "0 0 30 2 *", "@reboot", "@every 1h", "@triggered", "0 22-2 LW * 1#5", "TZ= * * * * *"} {
 		f.Add(seed)

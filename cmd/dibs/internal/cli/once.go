@@ -103,12 +103,11 @@ func loadZone(name string) (*time.Location, error) {
 }
 
 func (j *job) onceAt(expression string, zone *time.Location, line commandLine) error {
-	ticks, err := parseCron(expression, zone)
+	now := time.Now()
+	tick, err := cronTick(expression, zone, systemZone(), now)
 	if err != nil {
 		return err
 	}
-	now := time.Now()
-	tick := ticks.tickAt(now)
 	return j.superviseKey(line, " for the tick of "+tick.Start.Format(time.RFC3339), func(ctx context.Context) (bool, error) {
 		return j.client.OnceAt(ctx, j.name, tick.Start, tick.Keep(now), func(ctx context.Context) error {
 			return j.workFor(ctx, tick.Start)
