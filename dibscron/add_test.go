@@ -183,10 +183,12 @@ func TestATickThatALaterOneHasOvertakenIsDroppedAloud(t *testing.T) {
 func TestATickIsDroppedAloudBehindARunThatLeavesNoHistory(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		log, store := logged.Default(t), dibstest.NewStore(t)
-		go store.Client().Once(t.Context(), "k", time.Hour, func(context.Context) ([]byte, error) { //nolint:errcheck // it only keeps the key busy
-			time.Sleep(80 * time.Second)
-			return nil, errors.New("it failed")
-		})
+		go func() {
+			_, _ = store.Client().Once(t.Context(), "k", time.Hour, func(context.Context) ([]byte, error) {
+				time.Sleep(80 * time.Second)
+				return nil, errors.New("it only keeps the key busy")
+			})
+		}()
 		c := add(t, cron.New(), store.Client(), "* * * * *", func(context.Context) error { return nil }, dibs.WithWait(0))
 		if runFor(90*time.Second, c); log.Lines("no run for this tick") != 1 {
 			t.Errorf("it logged:\n%s", log)

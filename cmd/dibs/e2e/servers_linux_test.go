@@ -101,9 +101,9 @@ func TestGunicornReloadsScalesAndDrains(t *testing.T) {
 func TestGunicornDrainsWhenItsLockIsLost(t *testing.T) {
 	t.Parallel()
 	w, addr := newWorld(t, ""), rig.Addr(rig.FreePort(t))
-	p := w.start(slices.Concat([]string{"dibs", "run", "job"}, w.gunicorn(), []string{"--bind", addr})...)
+	p := w.start(slices.Concat([]string{"dibs", "run", "--ttl", "18s", "--grace", "9s", "shop"}, w.gunicorn(), []string{"--bind", addr})...)
 	w.wantRequestToOutlast(addr, func() {
-		w.breakLock("job")
+		w.breakLock("shop")
 		p.awaitSaying("Handling signal: term", 1)
 	})
 	p.exits(76).says("Shutting down: Master")

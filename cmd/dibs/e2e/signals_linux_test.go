@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -26,10 +27,10 @@ func sideBySide(t *testing.T, test func(w *world, prefix ...string)) {
 
 const (
 	// helper serves its parent until that hangs up, as a Terraform provider does.
-	helper = `echo >ready; read request <requests; echo created >>state`
+	helper = `echo >ready; read request <&3; echo created >>state`
 
 	// master finishes its helper's work when it is told to end.
-	master = `mkfifo requests; trap 'echo >termed; until [ -e go ]; do sleep 0.05; done; echo finish 1<>requests; wait; exit 3' TERM; sh helper & wait`
+	master = `mkfifo requests; exec 3<>requests; trap 'echo >termed; until [ -e go ]; do sleep 0.05; done; echo finish >&3; wait; exit 3' TERM; sh helper & wait`
 )
 
 func (w *world) startMaster(prefix ...string) *process {
@@ -61,7 +62,7 @@ func TestDibsEndsTheCommandBeforeItsHelpers(t *testing.T) {
 		flags []string
 		end   func(*world)
 	}{
-		"broken":     {[]string{"--ttl", "12s"}, func(w *world) { w.breakLock("job") }},
+		"broken":     {[]string{"--ttl", "18s", "--grace", "9s"}, func(w *world) { w.breakLock("job") }},
 		"--max-hold": {[]string{"--ttl", "1h", "--max-hold", "9s", "--grace", "4s"}, func(*world) {}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -80,12 +81,12 @@ func TestEachSignalReachesTheCommandAloneAndOnce(t *testing.T) {
 			unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGABRT,
 			unix.SIGWINCH, unix.SIGTTIN, unix.SIGTTOU, unix.SIGTSTP, unix.SIGCONT, unix.SIGPWR, 40,
 		}
-		var numbers string
+		var numbers []string
 		for _, sig := range signals {
-			numbers += " " + strconv.Itoa(int(sig))
+			numbers = append(numbers, strconv.Itoa(int(sig)))
 		}
 		// Both levels note what they hear. The child has to be told to hear INT and QUIT.
-		w.write("ear", `for n in`+numbers+`; do trap "echo $n >>$1.$n" $n; done
+		w.write("ear", `for n in `+strings.Join(numbers, " ")+`; do trap "echo $n >>$1.$n" $n; done
 			if [ $1 = command ]; then env --default-signal sh ear child & fi
 			echo >$1.ready; until [ -e go ]; do sleep 0.05; done; wait`)
 		p := w.start(append(prefix, "sh", "ear", "command")...)
@@ -97,8 +98,7 @@ func TestEachSignalReachesTheCommandAloneAndOnce(t *testing.T) {
 		}
 		w.write("go", "")
 		p.exits(0).says("")
-		for _, sig := range signals {
-			number := strconv.Itoa(int(sig))
+		for _, number := range numbers {
 			if w.absent("child." + number); w.read("command."+number) != number {
 				w.Errorf("the command heard %q", w.read("command."+number))
 			}

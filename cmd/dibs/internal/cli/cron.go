@@ -9,7 +9,7 @@ import (
 )
 
 // Where crons differ on a day, these read the expression so that it has the ticks of each.
-var cronParser = cron.NewParser(cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.Descriptor |
+var cronParser = cron.MustNewParser(cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.Descriptor |
 	cron.DowOrDom | cron.LenientSteps | cron.StrictDays | cron.DSTSkip | cron.Extended).WithMaxSearchYears(cronYears)
 
 // cronYears covers the longest wait for a date that falls on a certain weekday.
@@ -32,6 +32,7 @@ func parseCron(expression string, zone *time.Location) (crontab, error) {
 	if hasZone {
 		fields = fields[1:]
 	}
+	isWord := len(fields) == 1 && strings.HasPrefix(fields[0], "@")
 	parsed, err := cronParser.Parse(expression)
 	spec, isCalendar := parsed.(*cron.SpecSchedule)
 	switch {
@@ -39,7 +40,7 @@ func parseCron(expression string, zone *time.Location) (crontab, error) {
 		return crontab{}, usagef("the cron expression %q has a zone of its own: leave that out, or --zone", expression)
 	case len(fields) > 0 && strings.HasPrefix(fields[0], "@every"):
 		return crontab{}, usagef("%q has no set ticks: write --every in place of --cron", expression)
-	case len(fields) != 5 && !(len(fields) == 1 && strings.HasPrefix(fields[0], "@")):
+	case len(fields) != 5 && !isWord:
 		return crontab{}, invalidf("the cron expression %q needs five fields (minute, hour, day, month, weekday) in quotes, as in '30 6 * * 1-5', or a word such as @daily", expression)
 	case err != nil:
 		return crontab{}, invalidf("the cron expression %q: %w", expression, err)

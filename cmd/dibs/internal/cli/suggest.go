@@ -31,5 +31,5 @@ func suggestFlag(cmd *cobra.Command, err error) error {
 	if len(near) == 0 {
 		return err
 	}
-	return failure{fmt.Errorf("%s. Did you mean --%s?", usageText(cmd, err.Error()), strings.Join(near, " or --")), statusUsage} //nolint:staticcheck // a question for a terminal
+	return failure{fmt.Errorf("%s. Did you mean --%s?", usageText(cmd, err.Error()), strings.Join(near, " or --")), statusUsage}
 }

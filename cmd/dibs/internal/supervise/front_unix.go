@@ -44,11 +44,11 @@ type front struct {
 	stopPassedOn bool
 	futileStops  int
 
-	interruptedAt time.Time // when the command was last passed a signal that asks it to end
-	gotInt        bool
-	gaveUp        syscall.Signal // what ended a wait for the lock or the store
-	urgedAt       time.Time      // the first signal that found no command to take it
-	failure       error
+	interrupted bool // the command was passed a signal that asks it to end
+	gotInt      bool
+	gaveUp      syscall.Signal // what ended a wait for the lock or the store
+	urgedAt     time.Time      // the first signal that found no command to take it
+	failure     error
 }
 
 func runFront(command Command, secret string) (int, error) {
@@ -222,7 +222,7 @@ func (f *front) onExit(status syscall.WaitStatus) {
 	f.child, f.childStatus = 0, status
 	f.tty.reclaim(status.Signaled())
 	f.dismissWitness()
-	f.link.send(message{Kind: exited, Status: shellStatus(status), Interrupted: !f.interruptedAt.IsZero() || status.Signaled()})
+	f.link.send(message{Kind: exited, Status: shellStatus(status), Interrupted: f.interrupted || status.Signaled()})
 }
 
 func shellStatus(status syscall.WaitStatus) int {

@@ -52,14 +52,10 @@ func (f *front) onSignal(sig syscall.Signal) {
 		}
 	case f.witness.echoes[sig]:
 		delete(f.witness.echoes, sig)
-	case f.tree.exists() && typed:
-		f.witness.misled = f.witness.misled || ends
-		f.deliver(sig, true)
-	case f.tree.exists() && f.child != 0:
-		if ends {
-			f.interruptedAt = time.Now()
-		}
-		f.deliver(sig, false)
+	case f.tree.exists() && (typed || f.child != 0):
+		f.interrupted = f.interrupted || ends && !typed
+		f.witness.misled = f.witness.misled || sig == syscall.SIGINT || sig == syscall.SIGQUIT
+		f.deliver(sig, typed)
 	case ends && f.waiting() && f.gaveUp == 0:
 		f.gaveUp, f.urgedAt = sig, time.Now()
 		f.link.send(message{Kind: exited, Status: 128 + int(sig)})

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"os"
 	"syscall"
-	"time"
 )
 
 // witness is an idle shell in the command's group, there only on a terminal. Its
@@ -17,7 +16,7 @@ type witness struct {
 	pid    int
 	group  int
 	stdin  *os.File
-	misled bool                    // the front has signalled the group itself
+	misled bool                    // by a signal of the front's, which the command may spread to its group
 	echoes map[syscall.Signal]bool // sent to the job, and so about to reach the front
 }
 
@@ -59,8 +58,7 @@ func (f *front) onWitness(status syscall.WaitStatus) {
 		sig = syscall.Signal(status.ExitStatus())
 	}
 	interrupted := sig == syscall.SIGINT || sig == syscall.SIGQUIT
-	// A command such as timeout(1) passes a signal on to its whole group.
-	if interrupted && !f.witness.misled && time.Since(f.interruptedAt) > burst {
+	if interrupted && !f.witness.misled {
 		f.echo(sig)
 		if f.witness.group != f.child { // the command missed it if it has left that group
 			processGroup(f.child).signal(sig)
