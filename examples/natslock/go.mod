@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/nats-io/nats.go v1.56.0
 	github.com/nats-io/nkeys v0.4.16
-	github.com/dibs/dibs v0.0.0-20261231023425-838227174a51
+	github.com/dibs/dibs v0.0.0-20261231041447-11414469117f
 )
 
 require (
