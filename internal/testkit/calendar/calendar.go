@@ -32,7 +32,7 @@ func Pick[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choic
 // AwkwardDays returns, in order, a year's changes of summer time in zone, and the ends of
 // February, of the year and of another month.
 func AwkwardDays(r *rand.Rand, zone *time.Location) (days []time.Time) {
-	year := 2001 + r.IntN(60)
+	year := 2012 + r.IntN(60) // before that, St. John's changed between the quarters of an hour
 	for _, month := range []time.Month{time.March, time.Month(6 + r.IntN(3)), 13} {
 		days = append(days, time.Date(year, month, 1, 0, 0, 0, 0, zone))
 	}
