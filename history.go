@@ -87,7 +87,7 @@ func (c *Client) overrun(ctx context.Context, key string, tick time.Time) error 
 	for pause := firstPause; ; pause *= 2 {
 		record, _ := c.engine.Recall(ctx, historyName(key)) // a failure leaves the doubt
 		history, _ := historyIn(record.Value)
-		if history.Reached(tick) || c.succeeded(ctx, key, tick) {
+		if history.HasRun(tick) || c.succeeded(ctx, key, tick) {
 			return nil
 		}
 		if run := history.Running; run != nil {

@@ -122,19 +122,15 @@ func (h *History) Settle(recorded time.Time) {
 	h.Note(run, recorded)
 }
 
-func (h History) runs() []*Run {
-	return slices.DeleteFunc([]*Run{h.Running, h.Success, h.Failure}, func(run *Run) bool { return run == nil })
-}
-
-// Reached reports whether this tick, or a later one, has had a run.
-func (h History) Reached(tick time.Time) bool {
-	return slices.ContainsFunc(h.runs(), func(run *Run) bool { return !run.Tick.Before(tick) })
+// HasRun reports whether this tick, or a later one, has had a run.
+func (h History) HasRun(tick time.Time) bool {
+	return slices.ContainsFunc([]*Run{h.Running, h.Success, h.Failure}, func(run *Run) bool { return run != nil && !run.Tick.Before(tick) })
 }
 
 // Done reports whether the success that is recorded, and kept until expires, is for the present
 // period. until is the end of its period, or zero if that is not known.
 func (h History) Done(recorded, expires, now time.Time) (done bool, until time.Time) {
-	if h.Reached(recorded.Add(time.Nanosecond)) {
+	if h.HasRun(recorded.Add(time.Nanosecond)) {
 		return false, time.Time{}
 	}
 	if own := h.Success; own != nil && own.Mark.Equal(recorded) {

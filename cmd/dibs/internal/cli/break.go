@@ -36,7 +36,7 @@ crashed holder needs no breaking: its lock expires.`,
 		}
 		if len(holders) == 0 {
 			fmt.Fprintln(cmd.OutOrStdout(), shown(t.Name), "is not held")
-			t.pointToKey(cmd)
+			t.pointToKey(cmd, false)
 			return nil
 		}
 		if err := printClaims(cmd.OutOrStdout(), holders, nil); err != nil {

@@ -89,8 +89,8 @@ func cronTick(expression string, zone, system *time.Location, now time.Time) (pe
 	if zone != nil || system == nil || isFresh(tick) {
 		return tick, nil
 	}
-	if ticks, err := parseCron(expression, system); err == nil && isFresh(ticks.tickAt(now)) {
-		return ticks.tickAt(now), nil
+	if bySystem, err := cronTick(expression, system, nil, now); err == nil && isFresh(bySystem) {
+		return bySystem, nil
 	}
 	return tick, nil
 }

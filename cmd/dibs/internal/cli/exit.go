@@ -80,12 +80,11 @@ func usageText(cmd *cobra.Command, text string) string {
 	return fmt.Sprintf("%s (see %s --help)", withoutURLs(text), cmd.CommandPath())
 }
 
-// overlong matches a word or a quoted value that is longer than any name.
-var overlong = regexp.MustCompile(`"(\\.|[^"\\]){600,}"|\S{600,}`)
-
 // abridged keeps a message readable that repeats a huge argument.
 func abridged(text string) string {
 	const valueWidth, messageWidth = 60, 2000
+	// A word or a quoted value that is longer than any name. It is too slow to compile at every start.
+	overlong := regexp.MustCompile(`"(\\.|[^"\\]){600,}"|\S{600,}`)
 	return shortened(overlong.ReplaceAllStringFunc(text, func(value string) string { return shortened(value, valueWidth) }), messageWidth)
 }
 

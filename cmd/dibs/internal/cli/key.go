@@ -42,9 +42,13 @@ func (t target) readKey(ctx context.Context) (k keyState, err error) {
 	if k.history, err = t.history(ctx); err != nil {
 		return k, err
 	}
-	status, err := t.client.Inspect(ctx, t.lockName) // a run that began after t was read is not a dead one
-	if err != nil {
-		return k, err
+	holders := t.Holders
+	if k.Running != nil { // a run that began after t was read is not a dead one
+		status, err := t.client.Inspect(ctx, t.lockName)
+		if err != nil {
+			return k, err
+		}
+		holders = slices.Concat(holders, status.Holders)
 	}
 	k.Result, k.done, err = t.client.Recall(ctx, t.Name)
 	if tooLarge := k.done && errors.Is(err, dibs.ErrInvalid); err != nil && !tooLarge {
@@ -53,7 +57,7 @@ func (t target) readKey(ctx context.Context) (k keyState, err error) {
 	if k.mark, err = time.Parse(markLayout, string(k.Value)); k.done && err != nil {
 		return keyState{Result: k.Result, done: true}, nil // a result of Once
 	}
-	if k.Running != nil && (k.Running.Mark.Equal(k.mark) || !slices.ContainsFunc(slices.Concat(t.Holders, status.Holders), k.isRunner)) {
+	if k.Running != nil && (k.Running.Mark.Equal(k.mark) || !slices.ContainsFunc(holders, k.isRunner)) {
 		k.Settle(k.mark)
 	}
 	if k.done {
@@ -99,7 +103,7 @@ func (k keyState) verdict() string {
 		return "is done until " + clock(k.until)
 	case k.done:
 		return "is done, and kept for another " + coarse(k.Remaining)
-	case k.Failure != nil && k.Failure.Tick.After(k.mark) && (k.Success == nil || k.Failure.Token > k.Success.Token || k.Failure.Tick.After(k.Success.Tick)):
+	case k.lastRunFailed():
 		return "is not done: its last run failed"
 	case !k.until.IsZero():
 		return "is not done: nothing has run since its period ended at " + clock(k.until)
@@ -107,6 +111,13 @@ func (k keyState) verdict() string {
 		return "is not done: its last success no longer counts"
 	}
 	return "is free: neither done nor running"
+}
+
+func (k keyState) lastRunFailed() bool {
+	if k.Failure == nil || !k.Failure.Tick.After(k.mark) {
+		return false
+	}
+	return k.Success == nil || k.Failure.Token > k.Success.Token || k.Failure.Tick.After(k.Success.Tick)
 }
 
 // printResult leaves out a scheduled key's mark, unless the history lacks that success.
@@ -121,19 +132,22 @@ func (k keyState) printResult(out io.Writer) {
 }
 
 // pointToKey is for a lock that is free, where the user may have meant a key of that name.
-func (t target) pointToKey(cmd *cobra.Command) {
+// It is only a hint, so it ignores errors.
+func (t target) pointToKey(cmd *cobra.Command, alsoIfIdle bool) {
 	if t.isKey {
 		return
 	}
-	key := target{client: t.client, lockName: onceName(t.Name), Status: dibs.Status{Name: t.Name}}
-	state := "is running"
-	if status, _ := t.client.Inspect(cmd.Context(), key.lockName); len(status.Holders) == 0 { // a hint may fail
-		k, _ := key.readKey(cmd.Context())
-		if state = "has run"; cmd.Name() != "show" || !k.done && k.Success == nil && k.Failure == nil {
-			return
+	hint := func(state string) {
+		cmd.PrintErrf("dibs: a dibs once %s under the key %s, which is apart from this lock: use %s --once\n", state, shown(t.Name), cmd.CommandPath())
+	}
+	t.lockName = onceName(t.Name)
+	if status, _ := t.client.Inspect(cmd.Context(), t.lockName); len(status.Holders) > 0 {
+		hint("is running")
+	} else if alsoIfIdle {
+		if k, _ := t.readKey(cmd.Context()); k.done || k.Success != nil || k.Failure != nil {
+			hint("has run")
 		}
 	}
-	cmd.PrintErrf("dibs: a dibs once %s under the key %s, which is apart from this lock: use %s --once\n", state, shown(t.Name), cmd.CommandPath())
 }
 
 func newForget(store *store) *cobra.Command {

@@ -58,7 +58,7 @@ func newShow(store *store) *cobra.Command {
 	watch := cmd.Flags().Bool("watch", false, "show it again when its holders change, until interrupted")
 	return aboutLock(cmd, store, func(t target) error {
 		if len(t.Holders)+len(t.Waiters) == 0 {
-			t.pointToKey(cmd)
+			t.pointToKey(cmd, true)
 		}
 		if !*watch {
 			return t.show(cmd, *asJSON)
