@@ -50,4 +50,4 @@ require (
 	modernc.org/memory v1.12.1 // indirect
 )
 
-require github.com/dibs/dibs v0.0.0-20261231044030-c12e4a39361c
+require github.com/dibs/dibs v0.0.0-20261231052132-f44a862854ff

@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/nats-io/nats.go v1.56.0
 	github.com/nats-io/nkeys v0.4.16
-	github.com/dibs/dibs v0.0.0-20261231044030-c12e4a39361c
+	github.com/dibs/dibs v0.0.0-20261231052132-f44a862854ff
 )
 
 require (
