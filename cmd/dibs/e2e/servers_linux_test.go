@@ -76,6 +76,8 @@ func (w *world) wantRequestToOutlast(addr string, during func()) {
 
 func (w *world) gunicorn() []string {
 	w.write("shop.py", wsgiApp)
+	// Its master also logs from a signal handler, which garbles a buffered log.
+	w.env = append(w.env, "PYTHONUNBUFFERED=1")
 	return []string{rig.Need(w, "gunicorn"), "--workers", "1", "shop:app"}
 }
 
