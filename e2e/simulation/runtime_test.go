@@ -25,6 +25,9 @@ var edits = []struct{ file, old, new string }{
 	{"runtime/proc.go", "forcePreemptNS = 10 * 1000 * 1000", "forcePreemptNS = 1 << 60"},
 	{"internal/sync/mutex.go", "starvationThresholdNs = 1e6", "starvationThresholdNs = 1 << 60"},
 
+	// A slow system call, such as the first read of the host's time zone, lets nobody else run.
+	{"runtime/proc.go", "if runqempty(pp) && sched.nmspinning", "if thread.gp.bubble != nil || runqempty(pp) && sched.nmspinning"},
+
 	// The order of maps. It does not draw from the seed's sequence, since caches that an
 	// earlier seed has filled make maps too. A context keeps its children by their addresses.
 	{"runtime/rand.go", "func rand() uint64 {", "func rand() uint64 {\nif b := getg().bubble; b != nil { return scramble(simulationSeed ^ uint64(b.now)) }"},

@@ -46,16 +46,18 @@ func TestSimulation(t *testing.T) {
 	}
 	program, total := build(t), map[string]int{}
 	if seed := setting(t, "DIBS_SIMULATE_SEED", 0); seed > 0 {
-		run(t, program, seed, 1, "-events")
+		if _, events := run(t, program, seed, 1, "-events"); !t.Failed() {
+			t.Log(events)
+		}
 		return
 	}
 	wanted := int(setting(t, "DIBS_SIMULATE_ACQUISITIONS", 0))
 	if wanted == 0 {
-		outcomes := run(t, program, 1, fixedSeeds)
+		outcomes, _ := run(t, program, 1, fixedSeeds)
 		for _, first := range outcomes {
 			add(total, first.Counts)
-			if first.Seed%8 == 0 && !t.Failed() && run(t, program, first.Seed, 1)[0].Fingerprint != first.Fingerprint {
-				t.Errorf("seed %d does not replay", first.Seed)
+			if first.Seed%8 == 0 && !t.Failed() {
+				wantReplay(t, program, first)
 			}
 		}
 	}
@@ -70,7 +72,7 @@ func TestSimulation(t *testing.T) {
 			defer mu.Unlock()
 			for total["acquisitions"] < wanted && !t.Failed() {
 				mu.Unlock()
-				outcomes := run(t, program, next.Add(seedsAtATime)-seedsAtATime, seedsAtATime)
+				outcomes, _ := run(t, program, next.Add(seedsAtATime)-seedsAtATime, seedsAtATime)
 				mu.Lock()
 				for _, o := range outcomes {
 					add(total, o.Counts)
@@ -81,6 +83,14 @@ func TestSimulation(t *testing.T) {
 	}
 	cores.Wait()
 	report(t, total)
+}
+
+// wantReplay prints the events, as a person's replay does. Those system calls must not change the seed's course.
+func wantReplay(t *testing.T, program string, first outcome) {
+	again, _ := run(t, program, first.Seed, 1, "-events")
+	if len(again) != 1 || again[0].Fingerprint != first.Fingerprint {
+		t.Errorf("seed %d does not replay", first.Seed)
+	}
 }
 
 func setting(t *testing.T, variable string, fallback uint64) uint64 {
@@ -98,8 +108,8 @@ func add(total, counts map[string]int) {
 	}
 }
 
-// run returns the outcomes of the seeds up to the first that fails.
-func run(t *testing.T, program string, from, count uint64, flags ...string) (outcomes []outcome) {
+// run returns the outcomes of the seeds up to the first that fails, and what else they printed.
+func run(t *testing.T, program string, from, count uint64, flags ...string) (outcomes []outcome, printed string) {
 	cmd := exec.Command(program, append(flags, fmt.Sprint("-from=", from), fmt.Sprint("-count=", count))...)
 	cmd.Env = append(os.Environ(), "GOMAXPROCS=1")
 	output, err := cmd.CombinedOutput()
@@ -112,12 +122,11 @@ func run(t *testing.T, program string, from, count uint64, flags ...string) (out
 			said = append(said, lines.Text())
 		}
 	}
+	printed = strings.Join(said, "\n")
 	if err != nil {
-		t.Errorf("%s\nto replay it: make simulate DIBS_SIMULATE_SEED=%d", strings.Join(said, "\n"), from+uint64(len(outcomes)))
-	} else if len(flags) > 0 {
-		t.Log(strings.Join(said, "\n"))
+		t.Errorf("%s\nto replay it: make simulate DIBS_SIMULATE_SEED=%d", printed, from+uint64(len(outcomes)))
 	}
-	return outcomes
+	return outcomes, printed
 }
 
 func report(t *testing.T, total map[string]int) {

@@ -6,7 +6,6 @@ import (
 	"math/rand/v2"
 	"reflect"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -30,7 +29,6 @@ type world struct {
 	forgetting
 	began  time.Time
 	counts map[string]int
-	events strings.Builder // printed at the end, since a system call lets other goroutines run
 
 	memory *memstore.Memory // the store, or else
 	values *memcas.Store    // this one
@@ -80,7 +78,7 @@ func (w *world) count(what string) { w.counts[what]++ }
 
 func (w *world) log(format string, args ...any) {
 	if *verbose {
-		fmt.Fprintf(&w.events, "%9.3fs "+format+"\n", append([]any{time.Since(w.began).Seconds()}, args...)...)
+		fmt.Printf("%9.3fs "+format+"\n", append([]any{time.Since(w.began).Seconds()}, args...)...)
 	}
 }
 
@@ -93,7 +91,6 @@ func (w *world) failf(format string, args ...any) {
 }
 
 func (w *world) run() {
-	defer func() { fmt.Print(w.events.String()) }()
 	w.log("caslock %v (watch %v, tick %v), rate %v, TTL %v, recovery %v, faults %q", w.values != nil, w.watch, w.tick, w.rate, w.ttl, w.recovery, w.faults)
 	hosts := make([]*host, 2+rand.N(4))
 	for i := range hosts {
@@ -110,7 +107,7 @@ func (w *world) run() {
 	if w.recovery > 0 {
 		w.running.Go(w.forget)
 	}
-	stuck := time.AfterFunc(24*time.Hour, func() { panic(w.events.String() + "G2, G8: a call was never served") })
+	stuck := time.AfterFunc(24*time.Hour, func() { panic("G2, G8: a call was never served") })
 	w.running.Wait()
 	for _, h := range hosts {
 		_ = h.locks.Close()
