@@ -230,3 +230,20 @@ func TestAddRefusesWhatCouldNotRun(t *testing.T) {
 		}
 	}
 }
+
+func TestAJobKeepsItsOptionsWhenTheirSliceIsReused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, ran, opts := cron.New(), false, []dibs.Option{dibs.WithTTL(time.Minute)}
+		if _, err := dibscron.Add(c, dibstest.NewStore(t).Client(), "k", "@hourly", func(context.Context) error {
+			ran = true
+			return nil
+		}, opts...); err != nil {
+			t.Fatal(err)
+		}
+		opts[0] = dibs.WithTTL(-1)
+		runFor(90*time.Minute, c)
+		if !ran {
+			t.Error("the job did not run")
+		}
+	})
+}

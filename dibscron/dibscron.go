@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -38,7 +39,7 @@ func Add(c *cron.Cron, locks *dibs.Client, key, spec string, fn func(ctx context
 	if err != nil {
 		return 0, err
 	}
-	return c.Schedule(ticks, &job{ticks: ticks, zone: c.Location(), locks: locks, key: key, fn: fn, opts: opts}), nil
+	return c.Schedule(ticks, &job{ticks: ticks, zone: c.Location(), locks: locks, key: key, fn: fn, opts: slices.Clone(opts)}), nil
 }
 
 type job struct {

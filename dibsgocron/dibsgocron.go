@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -37,7 +38,7 @@ var ErrDone = errors.New("dibs: the job has run in this period")
 // case the runner dies. Failures of the store, and each skipped tick that may have run on no
 // other host either, go to [slog.Default] as errors.
 func New(locks *dibs.Client, period time.Duration, opts ...dibs.Option) gocron.Locker {
-	return &locker{locks, period, opts}
+	return &locker{locks, period, slices.Clone(opts)}
 }
 
 type locker struct {

@@ -77,3 +77,12 @@ func TestALockSaysWhyATickIsSkipped(t *testing.T) {
 		want(t, refusal(), dibs.ErrUnavailable)
 	})
 }
+
+func TestALockerKeepsItsOptionsWhenTheirSliceIsReused(t *testing.T) {
+	opts := []dibs.Option{dibs.WithTTL(time.Minute)}
+	locker := dibsgocron.New(dibstest.NewStore(t).Client(), time.Hour, opts...)
+	opts[0] = dibs.WithTTL(-1)
+	lock, err := locker.Lock(t.Context(), "job")
+	want(t, err, nil)
+	want(t, lock.Unlock(t.Context()), nil)
+}
