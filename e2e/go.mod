@@ -92,7 +92,7 @@ require (
 	github.com/ncruces/go-strftime v1.1.0 // indirect
 	github.com/remyoudompheng/bigfft v0.0.0-20230129092748-24d4a6f8daec // indirect
 	github.com/dibs/dibs/backend/kubelock v0.0.0-20261231071608-f5661fc9098b
-	github.com/dibs/dibs/examples/natslock v0.0.0-20261231071608-f5661fc9098b
+	github.com/dibs/dibs/backend/natslock v0.0.0-20261231071608-f5661fc9098b
 	go.etcd.io/etcd/api/v3 v3.6.18 // indirect
 	go.etcd.io/etcd/client/pkg/v3 v3.6.18 // indirect
 	go.uber.org/atomic v1.12.0 // indirect

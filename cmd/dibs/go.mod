@@ -81,7 +81,7 @@ require (
 	github.com/dibs/dibs v0.0.0-20261231071608-f5661fc9098b
 	github.com/dibs/dibs/backend/etcdlock v0.0.0-20261231071608-f5661fc9098b
 	github.com/dibs/dibs/backend/kubelock v0.0.0-20261231071608-f5661fc9098b
-	github.com/dibs/dibs/examples/natslock v0.0.0-20261231071608-f5661fc9098b
+	github.com/dibs/dibs/backend/natslock v0.0.0-20261231071608-f5661fc9098b
 	github.com/xhit/go-str2duration/v2 v2.2.0
 	go.uber.org/atomic v1.12.0 // indirect
 	golang.org/x/text v0.44.0 // indirect

@@ -10,7 +10,7 @@ import (
 
 	_ "github.com/dibs/dibs/backend/etcdlock"
 	_ "github.com/dibs/dibs/backend/kubelock"
-	_ "github.com/dibs/dibs/examples/natslock"
+	_ "github.com/dibs/dibs/backend/natslock"
 	"github.com/dibs/dibs/internal/testkit/released"
 	"github.com/dibs/dibs/internal/testkit/rig"
 	"github.com/dibs/dibs/internal/testkit/rig/etcdrig"

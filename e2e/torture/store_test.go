@@ -17,11 +17,11 @@ import (
 	"github.com/dibs/dibs"
 	_ "github.com/dibs/dibs/backend/etcdlock"
 	"github.com/dibs/dibs/backend/kubelock"
+	_ "github.com/dibs/dibs/backend/natslock"
 	"github.com/dibs/dibs/backend/redislock"
 	_ "github.com/dibs/dibs/backend/redlock"
 	_ "github.com/dibs/dibs/backend/sqlitelock"
 	_ "github.com/dibs/dibs/backend/zklock"
-	_ "github.com/dibs/dibs/examples/natslock"
 	"github.com/dibs/dibs/internal/testkit/rig"
 )
 

@@ -64,6 +64,7 @@ var packageOfScheme = map[string]string{
 	"mysql": "mysqllock", "mysql2": "mysqllock", "mariadb": "mysqllock", "trilogy": "mysqllock",
 	"zk": "zklock", "zookeeper": "zklock",
 	"etcd": "etcdlock", "k8s": "kubelock", "kubernetes": "kubelock",
+	"nats": "natslock",
 }
 
 var (

@@ -9,12 +9,12 @@ import (
 	_ "github.com/dibs/dibs/backend/etcdlock"
 	_ "github.com/dibs/dibs/backend/kubelock"
 	_ "github.com/dibs/dibs/backend/mysqllock"
+	_ "github.com/dibs/dibs/backend/natslock"
 	_ "github.com/dibs/dibs/backend/pglock"
 	_ "github.com/dibs/dibs/backend/redislock"
 	_ "github.com/dibs/dibs/backend/redlock"
 	_ "github.com/dibs/dibs/backend/sqlitelock"
 	_ "github.com/dibs/dibs/backend/zklock"
-	_ "github.com/dibs/dibs/examples/natslock"
 )
 
 // silenceClients stops the stores' libraries from logging to stderr, which cron would mail.

@@ -1,4 +1,4 @@
-module github.com/dibs/dibs/examples/natslock
+module github.com/dibs/dibs/backend/natslock
 
 go 1.26.0
 
