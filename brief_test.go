@@ -16,11 +16,16 @@ type briefLink struct {
 	briefs atomic.Int64
 }
 
-func (l *briefLink) AcquireBriefly(req driver.Request) (driver.Reply, error) {
+func (l *briefLink) Capabilities() driver.Capabilities { return driver.Capabilities{Brief: true} }
+
+func (l *briefLink) Acquire(ctx context.Context, req driver.Request) (driver.Reply, error) {
+	if !req.Brief {
+		return l.link.Acquire(ctx, req)
+	}
 	l.briefs.Add(1)
 	replies := make(chan driver.Reply, 1)
 	go func() {
-		if reply, err := l.Acquire(bg, req); err == nil {
+		if reply, err := l.link.Acquire(bg, req); err == nil {
 			replies <- reply
 		}
 	}()

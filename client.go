@@ -32,11 +32,10 @@ func Open(ctx context.Context, url string, opts ...ClientOption) (*Client, error
 	if c.unusable != nil {
 		return nil, c.unusable
 	}
-	if pid, ok := ctx.Value(driver.OwnerPIDKey{}).(int); ok {
-		c.config.PID = pid
-	}
 	var err error
-	c.engine, err = core.New(c.config, func(l driver.Listener) (driver.Driver, error) { return driver.Open(ctx, url, l) })
+	c.engine, err = core.New(c.config, func(l driver.Listener) (driver.Driver, error) {
+		return driver.Open(ctx, url, l, driver.OpenOptions{})
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +54,7 @@ func New(backend Backend, opts ...ClientOption) *Client {
 }
 
 func newClient(opts []ClientOption) *Client {
-	c := &Client{defaults: defaultSettings(), config: core.Config{Host: hostname(), PID: os.Getpid(), Busy: busyError}}
+	c := &Client{defaults: defaultSettings(), config: core.Config{Host: hostname(), Busy: busyError}}
 	for _, opt := range opts {
 		if opt != nil && c.unusable == nil {
 			c.unusable = opt.configure(c)

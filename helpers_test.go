@@ -191,7 +191,7 @@ func (l *link) Recall(ctx context.Context, name string) (record driver.Record, e
 }
 
 func (l *link) Transfer(ctx context.Context, t driver.Transfer) (reply driver.Reply, err error) {
-	err = l.carry(func() { reply, _ = l.Driver.(driver.Transferrer).Transfer(context.WithoutCancel(ctx), t) })
+	err = l.carry(func() { reply, _ = l.Driver.Transfer(context.WithoutCancel(ctx), t) })
 	if err == nil && l.repliesToLose.Add(-1) >= 0 {
 		return driver.Reply{}, errDown
 	}

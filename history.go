@@ -24,7 +24,7 @@ func historyName(key string) string { return driver.OnceName(schedule.HistoryKey
 // noteStart adds a run to its key's history, so that a crash leaves a trace. The work does
 // not wait for that. noteEnd has to be called before the lease is released.
 func (c *Client) noteStart(key string, lease *core.Lease, run schedule.Run, last time.Time, keep time.Duration) (noteEnd func(time.Time, schedule.Exit)) {
-	run.Token, run.Host, run.PID, run.Start = lease.Token(), c.config.Host, c.config.PID, time.Now()
+	run.Token, run.Host, run.PID, run.Start = lease.Token(), c.config.Host, c.defaults.PID, time.Now()
 	note := func(run schedule.Run) {
 		lease.Annotate(historyName(key), max(keep, minHistory), func(record []byte) ([]byte, error) {
 			history, err := historyIn(record)
@@ -32,7 +32,7 @@ func (c *Client) noteStart(key string, lease *core.Lease, run schedule.Run, last
 				return nil, err
 			}
 			history.Note(run, last)
-			value, err := history.Next()
+			value, err := history.Encode()
 			return append([]byte{recordValue}, value...), err
 		})
 	}

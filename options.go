@@ -2,6 +2,7 @@ package dibs
 
 import (
 	"log/slog"
+	"os"
 	"time"
 
 	"github.com/dibs/dibs/internal/core"
@@ -15,7 +16,7 @@ const (
 )
 
 func defaultSettings() core.Settings {
-	return core.Settings{Terms: core.Terms{Mode: driver.Exclusive, TTL: defaultTTL, Renewed: true}, Wait: core.Forever, Reenter: true, Zone: time.UTC}
+	return core.Settings{Terms: core.Terms{Mode: driver.Exclusive, TTL: defaultTTL, PID: os.Getpid(), Renewed: true}, Wait: core.Forever, Reenter: true, Zone: time.UTC}
 }
 
 func apply(s core.Settings, opts []Option) (core.Settings, error) {

@@ -14,6 +14,7 @@ import (
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/store/memstore"
+	"github.com/dibs/dibs/internal/testkit/peek"
 )
 
 const recoveryTime = driver.DefaultRecovery
@@ -56,16 +57,14 @@ type recoveryLink struct {
 	restoresTimeOut  atomic.Bool  // and arrive after the delay all the same
 }
 
-func (l *link) RecoveryTime() time.Duration { return l.Driver.(driver.Recoverer).RecoveryTime() }
-
 func (l *link) CheckIncarnation(ctx context.Context) error {
 	l.checks.Add(1)
-	return l.carry(func() { _ = l.Driver.(driver.Recoverer).CheckIncarnation(ctx) })
+	return l.carry(func() { _ = l.Driver.CheckIncarnation(ctx) })
 }
 
 func (l *link) Restore(ctx context.Context, holders []driver.Holder) (results []driver.Renewal) {
 	l.restores.Add(1)
-	restore := func() []driver.Renewal { return l.Driver.(driver.Recoverer).Restore(ctx, holders) }
+	restore := func() []driver.Renewal { return l.Driver.Restore(ctx, holders) }
 	failed := slices.Repeat([]driver.Renewal{{Err: errDown}}, len(holders))
 	delay := time.Duration(l.restoreDelay.Load())
 	if l.restoresTimeOut.Load() {
@@ -78,9 +77,6 @@ func (l *link) Restore(ctx context.Context, holders []driver.Holder) (results []
 	}
 	return results
 }
-
-func (l *link) Recovering(left time.Duration) { l.Listener.(driver.RecoveryListener).Recovering(left) }
-func (l *link) Disconnected()                 { l.Listener.(driver.RecoveryListener).Disconnected() }
 
 func TestG13_EveryKindOfCallWaitsOutARecovery(t *testing.T) {
 	type call func(context.Context, *dibs.Client, dibs.Ticket, ...dibs.Option) error
@@ -319,7 +315,7 @@ func TestG13_AReleaseWhileClosingStillReportsABreak(t *testing.T) {
 	withForgetfulStore(t, func(f forgetful) {
 		c := dibs.New(f.backend)
 		lease := f.acquire(c, "n")
-		if broken, err := c.Break(bg, "n", driver.HolderID(lease.Context())); !broken {
+		if broken, err := c.Break(bg, "n", peek.ID(lease)); !broken {
 			f.Fatalf("it was not broken: %v", err)
 		}
 		go func() { _ = c.Close() }()
@@ -336,7 +332,7 @@ func TestG13_BreakWaitsOutARecovery(t *testing.T) {
 		lease := f.acquire(c, "n")
 		failOver()
 		began := time.Now()
-		if broken, err := c.Break(bg, "n", driver.HolderID(lease.Context())); !broken {
+		if broken, err := c.Break(bg, "n", peek.ID(lease)); !broken {
 			t.Fatalf("it is not broken: %v", err)
 		}
 		f.wantTook(began, recoveryTime)

@@ -112,7 +112,7 @@ func TestALeaseThatCannotBeDetachedIsLeftAsItWas(t *testing.T) {
 
 		plain := dibs.New(driver.NewBackend(func(l driver.Listener) (driver.Driver, error) {
 			store, err := driver.Attach(f.backend, l)
-			return struct{ driver.Driver }{store}, err
+			return withoutTickets{store}, err
 		}))
 		defer plain.Close()
 		lease := f.acquire(plain, "n")
@@ -246,3 +246,7 @@ func TestAMangledTicketIsInvalidAndChangesNothing(t *testing.T) {
 		f.want(c.ReleaseTicket(bg, ticket), nil)
 	})
 }
+
+type withoutTickets struct{ driver.Driver }
+
+func (withoutTickets) Capabilities() driver.Capabilities { return driver.Capabilities{} }

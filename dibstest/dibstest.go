@@ -52,7 +52,7 @@ func (s *Store) Revoke(name string) {
 	if len(s.links) == 0 {
 		return
 	}
-	memory, ctx := s.links[0].backend, context.Background()
+	memory, ctx := s.links[0].Driver, context.Background()
 	for _, name := range []string{name, driver.OnceName(name)} {
 		status, err := memory.Inspect(ctx, name)
 		for _, holder := range status.Holders {

@@ -12,16 +12,11 @@ import (
 
 var errDown = fmt.Errorf("dibstest: the store is down, so %w", driver.ErrNotSent)
 
-type backend interface {
-	driver.Driver
-	driver.Transferrer
-}
-
 // link is one client's driver: the memory store's, unless the store is down.
 type link struct {
-	backend
+	driver.Driver
 	store  *Store
-	client driver.DropListener
+	client driver.Listener
 	claims sync.Map // the IDs of those that may hold a lock
 }
 
@@ -30,7 +25,7 @@ func (l *link) attach(client driver.Listener) (driver.Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	l.backend, l.client = memory.(backend), client.(driver.DropListener)
+	l.Driver, l.client = memory, client
 	l.store.mu.Lock()
 	defer l.store.mu.Unlock()
 	l.store.links = append(l.store.links, l)
@@ -54,20 +49,20 @@ func whileUp[T any](l *link, call func() (T, error)) (none T, _ error) {
 func (l *link) Acquire(ctx context.Context, req driver.Request) (driver.Reply, error) {
 	return whileUp(l, func() (driver.Reply, error) {
 		l.claims.Store(req.ID, nil)
-		return l.backend.Acquire(ctx, req)
+		return l.Driver.Acquire(ctx, req)
 	})
 }
 
 func (l *link) Transfer(ctx context.Context, t driver.Transfer) (driver.Reply, error) {
 	return whileUp(l, func() (driver.Reply, error) {
 		l.claims.Store(t.ID, nil)
-		return l.backend.Transfer(ctx, t)
+		return l.Driver.Transfer(ctx, t)
 	})
 }
 
 func (l *link) Renew(ctx context.Context, reqs []driver.Request) []driver.Renewal {
 	if !l.store.down.Load() {
-		return l.backend.Renew(ctx, reqs)
+		return l.Driver.Renew(ctx, reqs)
 	}
 	renewals := make([]driver.Renewal, len(reqs))
 	for i := range renewals {
@@ -78,39 +73,39 @@ func (l *link) Renew(ctx context.Context, reqs []driver.Request) []driver.Renewa
 
 func (l *link) Release(ctx context.Context, req driver.Request) (bool, error) {
 	l.claims.Delete(req.ID)
-	return whileUp(l, func() (bool, error) { return l.backend.Release(ctx, req) })
+	return whileUp(l, func() (bool, error) { return l.Driver.Release(ctx, req) })
 }
 
 func (l *link) Record(ctx context.Context, req driver.Request, value []byte, keep time.Duration) (bool, error) {
-	return whileUp(l, func() (bool, error) { return l.backend.Record(ctx, req, value, keep) })
+	return whileUp(l, func() (bool, error) { return l.Driver.Record(ctx, req, value, keep) })
 }
 
 func (l *link) Recall(ctx context.Context, name string) (driver.Record, error) {
-	return whileUp(l, func() (driver.Record, error) { return l.backend.Recall(ctx, name) })
+	return whileUp(l, func() (driver.Record, error) { return l.Driver.Recall(ctx, name) })
 }
 
 func (l *link) Forget(ctx context.Context, name string) (bool, error) {
-	return whileUp(l, func() (bool, error) { return l.backend.Forget(ctx, name) })
+	return whileUp(l, func() (bool, error) { return l.Driver.Forget(ctx, name) })
 }
 
 func (l *link) Inspect(ctx context.Context, name string) (driver.Status, error) {
-	return whileUp(l, func() (driver.Status, error) { return l.backend.Inspect(ctx, name) })
+	return whileUp(l, func() (driver.Status, error) { return l.Driver.Inspect(ctx, name) })
 }
 
 func (l *link) List(ctx context.Context, prefix string) iter.Seq2[driver.Status, error] {
 	if !l.store.down.Load() {
-		return l.backend.List(ctx, prefix)
+		return l.Driver.List(ctx, prefix)
 	}
 	return func(yield func(driver.Status, error) bool) { yield(driver.Status{}, errDown) }
 }
 
 func (l *link) Break(ctx context.Context, name, id string) (bool, error) {
-	return whileUp(l, func() (bool, error) { return l.backend.Break(ctx, name, id) })
+	return whileUp(l, func() (bool, error) { return l.Driver.Break(ctx, name, id) })
 }
 
 func (l *link) Ping(ctx context.Context) error {
 	if l.store.down.Load() {
 		return errDown
 	}
-	return l.backend.Ping(ctx)
+	return l.Driver.Ping(ctx)
 }

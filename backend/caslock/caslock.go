@@ -136,7 +136,7 @@ func configure(store Store, opts []Option) (casstore.Config, error) {
 //
 // The URL's parameter recovery is [WithRecovery], and open should ignore it.
 func Register(scheme string, open func(ctx context.Context, url string) (Store, error)) {
-	driver.Register(func(ctx context.Context, url string, client driver.Listener) (driver.Driver, error) {
+	driver.Register(func(ctx context.Context, url string, client driver.Listener, _ driver.OpenOptions) (driver.Driver, error) {
 		recovery, err := recoveryIn(url)
 		if err != nil {
 			return nil, err

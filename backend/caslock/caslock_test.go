@@ -125,7 +125,7 @@ func TestARegisteredStoreIsOpenedDiagnosedAndClosed(t *testing.T) {
 
 	before := registered.closed.Load()
 	must(t, client(t, &registered).Close())
-	store, err := driver.Open(bg, "OWNED://here", nil)
+	store, err := driver.Open(bg, "OWNED://here", driver.NopListener(""), driver.OpenOptions{})
 	must(t, err)
 	if findings := store.Diagnose(bg); len(findings) != 2 || findings[1].Verdict != driver.Warning || findings[1].Cure != "save" {
 		t.Errorf("the findings are %+v", findings)

@@ -17,7 +17,7 @@ func TestConformanceByURL(t *testing.T) {
 	server, raw := setUp(t)
 	conform(t, raw, func(_ *testing.T, route drivertest.Route, prefix string) dibs.Backend {
 		return driver.NewBackend(func(listener driver.Listener) (driver.Driver, error) {
-			return driver.Open(context.Background(), "etcd://"+route(server.Addr)+prefix+"?connect_timeout=60", listener)
+			return driver.Open(context.Background(), "etcd://"+route(server.Addr)+prefix+"?connect_timeout=60", listener, driver.OpenOptions{})
 		})
 	})
 }

@@ -60,12 +60,15 @@ func (signals) ID() string                       { return "0123456789abcdef" }
 func (s signals) Granted(handOff driver.HandOff) { s <- handOff }
 func (signals) Wake(string)                      {}
 func (signals) WakeAll()                         {}
+func (signals) Dropped(string)                   {}
+func (signals) Recovering(time.Duration)         {}
+func (signals) Disconnected()                    {}
 
 // openDriver gives a driver without a client, so nothing is repeated or renewed.
 func openDriver(t *testing.T, url string) (driver.Driver, signals) {
 	t.Helper()
 	handOffs := make(signals, 16)
-	d, err := driver.Open(t.Context(), url, handOffs)
+	d, err := driver.Open(t.Context(), url, handOffs, driver.OpenOptions{})
 	must(t, err)
 	t.Cleanup(func() { _ = d.Close() })
 	return d, handOffs

@@ -104,11 +104,11 @@ func (s *store) Record(ctx context.Context, req driver.Request, value []byte, ke
 			}
 			var found int64
 			if kvs := t.results[0].GetResponseRange().Kvs; len(kvs) > 0 {
-				header, stored, err := parseRecord(kvs[0])
+				header, _, err := parseRecord(kvs[0])
 				if err != nil || header.Claim == req.ID {
 					return err == nil, err
 				}
-				givesWay := req.Replaces && bytes.Compare(value, stored) > 0 || s.timeLeft(ctx, header, t.term) <= 0
+				givesWay := req.Replaces || s.timeLeft(ctx, header, t.term) <= 0
 				if !givesWay {
 					return false, nil
 				}

@@ -19,6 +19,9 @@ var errClosed = errors.New("the etcd backend is closed")
 
 // store is the driver.Driver.
 type store struct {
+	driver.NoTickets
+	driver.NoRecovery
+
 	client   *clientv3.Client
 	links    *links // nil unless the client is its own
 	keys     layout
@@ -141,3 +144,5 @@ func (s *store) Close() error {
 	}
 	return s.client.Close()
 }
+
+func (s *store) Capabilities() driver.Capabilities { return driver.Capabilities{} }

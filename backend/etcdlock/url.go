@@ -80,7 +80,7 @@ func parseURL(url string) (t target, _ error) {
 	return t, u.RefuseRest()
 }
 
-func open(ctx context.Context, url string, listener driver.Listener) (driver.Driver, error) {
+func open(ctx context.Context, url string, listener driver.Listener, _ driver.OpenOptions) (driver.Driver, error) {
 	t, err := parseURL(url)
 	if err != nil {
 		return nil, err

@@ -1,7 +1,6 @@
 package kubelock_test
 
 import (
-	"context"
 	"crypto/tls"
 	"fmt"
 	"net/http"
@@ -59,7 +58,7 @@ contexts: [{name: c, context: {cluster: c, user: c, namespace: c}}]
 	credentials, err := driver.LogIn(t.Context(), "Kubernetes://")
 	s.must(err)
 	usePlugin("false")
-	locks, err := dibs.Open(context.WithValue(t.Context(), driver.CredentialsKey{}, credentials), "k8s://")
+	locks, err := driver.Open(t.Context(), "k8s://", driver.NopListener(""), driver.OpenOptions{Credentials: credentials})
 	s.must(err)
 	s.must(locks.Close())
 }

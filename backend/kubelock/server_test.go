@@ -123,8 +123,6 @@ var leaseTests = map[string]func(space){
 	},
 }
 
-type bystander struct{ driver.Listener }
-
 func (s space) wantFinding(verdict driver.Verdict, saying string) {
 	s.Helper()
 	s.wantFindingOn(s.configFor(s.Token), verdict, saying)
@@ -132,7 +130,7 @@ func (s space) wantFinding(verdict driver.Verdict, saying string) {
 
 func (s space) wantFindingOn(config *rest.Config, verdict driver.Verdict, saying string) {
 	s.Helper()
-	store, err := driver.Attach(kubelock.New(config, s.Namespace.Name), bystander{})
+	store, err := driver.Attach(kubelock.New(config, s.Namespace.Name), driver.NopListener(""))
 	s.must(err)
 	defer store.Close()
 	findings := store.Diagnose(s.Context())
@@ -173,8 +171,8 @@ func testURLs(t *testing.T, s space) {
 	defer cancel()
 	s.wantErr(errOf(dibs.Open(brief, "k8s://")), dibs.ErrUnavailable, `the exec plugin "sh" has not finished`)
 	s.wantErr(try("k8s://"), dibs.ErrBusy, "")
-	expired := context.WithValue(t.Context(), driver.CredentialsKey{}, `{"Token":"expired"}`)
-	locks, err := dibs.Open(expired, "k8s://")
+	expired := driver.OpenOptions{Credentials: `{"Token":"expired"}`}
+	locks, err := driver.Open(t.Context(), "k8s://", driver.NopListener(""), expired)
 	s.must(err)
 	s.must(locks.Close())
 	other.Token = s.Token + "x"

@@ -17,9 +17,8 @@ func init() {
 	driver.Alias("k8s", "kubernetes")
 }
 
-func open(ctx context.Context, rawURL string, client driver.Listener) (driver.Driver, error) {
-	exported, _ := ctx.Value(driver.CredentialsKey{}).(string)
-	a, err := apiFor(rawURL, exported)
+func open(ctx context.Context, rawURL string, client driver.Listener, opts driver.OpenOptions) (driver.Driver, error) {
+	a, err := apiFor(rawURL, opts.Credentials)
 	if err != nil {
 		return nil, err
 	}

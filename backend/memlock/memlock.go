@@ -24,7 +24,7 @@ func New() dibs.Backend {
 	})
 }
 
-func open(_ context.Context, url string, client driver.Listener) (driver.Driver, error) {
+func open(_ context.Context, url string, client driver.Listener, _ driver.OpenOptions) (driver.Driver, error) {
 	if url != "mem://" {
 		return nil, driver.Invalidf("nothing may follow mem://; to share a store between clients, use memlock.New")
 	}

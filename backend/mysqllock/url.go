@@ -27,7 +27,7 @@ func init() {
 
 var advice = storeurl.Advice{CA: "tls_ca", ServerName: "tls_server_name"}
 
-func open(ctx context.Context, rawURL string, client driver.Listener) (driver.Driver, error) {
+func open(ctx context.Context, rawURL string, client driver.Listener, opts driver.OpenOptions) (driver.Driver, error) {
 	config, s, err := parseURL(rawURL)
 	if err != nil {
 		return nil, err
@@ -42,7 +42,7 @@ func open(ctx context.Context, rawURL string, client driver.Listener) (driver.Dr
 	if err := sqlstore.AwaitFirstAnswer(ctx, db, patience); err != nil {
 		return nil, advice.Explain(err)
 	}
-	store, err := newStore(db, s, client, db.Close).Connect(ctx)
+	store, err := newStore(db, s, client, db.Close).Connect(ctx, opts.ReadOnly)
 	return store, advice.Explain(err)
 }
 

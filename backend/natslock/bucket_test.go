@@ -163,7 +163,7 @@ func TestPermissions(t *testing.T) {
 
 func TestDoctorTellsOfTheLateSyncAndOfRecovery(t *testing.T) {
 	t.Parallel()
-	store, err := driver.Open(t.Context(), natsrig.Start(t).URL(), nil)
+	store, err := driver.Open(t.Context(), natsrig.Start(t).URL(), driver.NopListener(""), driver.OpenOptions{})
 	must(t, err)
 	defer store.Close()
 	found := map[string]driver.Finding{}

@@ -31,7 +31,7 @@ func init() {
 	}
 }
 
-func open(ctx context.Context, rawURL string, client driver.Listener) (driver.Driver, error) {
+func open(ctx context.Context, rawURL string, client driver.Listener, opts driver.OpenOptions) (driver.Driver, error) {
 	config, with, err := parseURL(rawURL)
 	if err != nil {
 		return nil, err
@@ -43,7 +43,7 @@ func open(ctx context.Context, rawURL string, client driver.Listener) (driver.Dr
 	if err := sqlstore.AwaitFirstAnswer(ctx, db, patience); err != nil {
 		return nil, explainOpen(err)
 	}
-	store, err := newStore(db, with, client, db.Close).Connect(ctx)
+	store, err := newStore(db, with, client, db.Close).Connect(ctx, opts.ReadOnly)
 	return store, explainOpen(err)
 }
 

@@ -50,7 +50,7 @@ func TestLocksSpreadOverTheShardsAndABatchIsOneRoundTripToEach(t *testing.T) {
 	}
 	client := wholeCluster(cluster).client(drivertest.Route(func(addr string) string { return proxies[addr].Addr }))
 	defer client.Close()
-	store, err := driver.Attach(redislock.New(client), deaf{})
+	store, err := driver.Attach(redislock.New(client), deaf)
 	must(t, err)
 	defer store.Close()
 	reqs := make([]driver.Request, 90)

@@ -77,14 +77,14 @@ func TestG11_AWrappedRingIsRefusedAndAWrappedServerKeepsOurTimeouts(t *testing.T
 	for _, client := range []redis.UniversalClient{tracedRing{ring()}, traced{ring()}, opaque{ring()}} {
 		wantErr(t, ownSession(t, client).try("n"), dibs.ErrInvalid, "pass the redis.C")
 	}
-	_, err := driver.Attach(redislock.New(traced{(*redis.Client)(nil)}), deaf{})
+	_, err := driver.Attach(redislock.New(traced{(*redis.Client)(nil)}), deaf)
 	wantErr(t, err, dibs.ErrInvalid, "nil")
 	ownSession(t, opaque{connect(t, server.Addr)}).cycle("n")
 
 	proxy := rig.NewProxy(t, server.Addr)
 	endless := redis.NewClient(&redis.Options{Addr: proxy.Addr, ReadTimeout: -1})
 	before := fmt.Sprintf("%+v", *endless.Options())
-	store, err := driver.Attach(redislock.New(traced{endless}), deaf{})
+	store, err := driver.Attach(redislock.New(traced{endless}), deaf)
 	must(t, err)
 	must(t, store.Ping(t.Context()))
 	proxy.BlackHole()
@@ -101,7 +101,7 @@ func TestARecallThatGetsNoConnectionIsAnError(t *testing.T) {
 		for _, options := range []redis.Options{{Addr: rig.Addr(rig.FreePort(t))}, {Addr: server.Addr, Username: "nobody", Password: "wrong"}} {
 			options.DialerRetries, options.DialerRetryTimeout = 1, time.Millisecond
 			client := redis.NewClient(&options)
-			store, err := driver.Attach(redislock.New(client, opts...), deaf{})
+			store, err := driver.Attach(redislock.New(client, opts...), deaf)
 			must(t, err)
 			var callers sync.WaitGroup
 			for i := range 64 { // enough to share a pipeline

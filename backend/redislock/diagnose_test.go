@@ -107,7 +107,7 @@ func TestDiagnoseOfASilentServerEndsAndKnowsNothing(t *testing.T) {
 	proxy.BlackHole()
 	client := redis.NewClient(&redis.Options{Addr: proxy.Addr, ReadTimeout: -1, MaxRetries: 100})
 	defer client.Close()
-	store, err := driver.Attach(redislock.New(client), deaf{})
+	store, err := driver.Attach(redislock.New(client), deaf)
 	must(t, err)
 	defer store.Close()
 	for _, f := range store.Diagnose(t.Context()) {

@@ -15,7 +15,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/dibs/dibs"
-	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/testkit/rig/redisrig"
 )
 
@@ -125,7 +124,7 @@ func TestTheMarkAndTheNoteOnEvictionsAreFormat1(t *testing.T) {
 		server.Must("FLUSHALL")
 		server.Must("SET", "cached", "", "EX", "600")
 		evictAll(server)
-		must(t, openDriver(t, server.URL()).(driver.Recoverer).CheckIncarnation(t.Context()))
+		must(t, openDriver(t, server.URL()).CheckIncarnation(t.Context()))
 		got, want := strings.Fields(server.Must("GET", key)[0]), strings.Fields(sample)
 		if got[0] != want[0] || len(got) != len(want) || names.ReplaceAllString(got[len(got)-1], "#") != names.ReplaceAllString(want[len(want)-1], "#") {
 			t.Errorf("got %q, want the shape of %q", got, want)

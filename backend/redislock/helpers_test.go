@@ -31,23 +31,18 @@ var briefly = redislock.WithRecovery(time.Second)
 var lasting = dibs.WithTTL(5 * time.Minute)
 
 // deaf is the client of a driver that a test calls itself.
-type deaf struct{}
-
-func (deaf) ID() string             { return "00000000000000af" }
-func (deaf) Granted(driver.HandOff) {}
-func (deaf) Wake(string)            {}
-func (deaf) WakeAll()               {}
+const deaf = driver.NopListener("00000000000000af")
 
 func openDriver(t *testing.T, url string) driver.Driver {
 	t.Helper()
-	store, err := driver.Open(t.Context(), url, deaf{})
+	store, err := driver.Open(t.Context(), url, deaf, driver.OpenOptions{})
 	must(t, err)
 	t.Cleanup(func() { _ = store.Close() })
 	return store
 }
 
 func request(name string) driver.Request {
-	return driver.Request{Name: name, ID: driver.NewID(deaf{}.ID()), Mode: driver.Exclusive, TTL: time.Hour}
+	return driver.Request{Name: name, ID: driver.NewID(deaf.ID()), Mode: driver.Exclusive, TTL: time.Hour}
 }
 
 // ownSession is a session on the caller's client.

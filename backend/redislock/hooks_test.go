@@ -89,7 +89,7 @@ func TestG10_AFullPoolWithAHookThatRenamesKeysHoldsUpNoHolder(t *testing.T) {
 					PoolSize: 1, MaxActiveConns: i, PoolTimeout: time.Hour, PipelinePoolSize: -1,
 				})
 				client.AddHook(tenant)
-				store := attach(t, client, deaf{}, opts...)
+				store := attach(t, client, deaf, opts...)
 				req := grant(t, store, "n")
 				defer fillPool(t, client, server)()
 				finish(t, store, req)
@@ -105,7 +105,7 @@ func TestG10_AcquiresInAFullPoolHoldUpNoRelease(t *testing.T) {
 	t.Parallel()
 	server := redisrig.Start(t)
 	client := redis.NewClient(&redis.Options{Addr: server.Addr, PoolSize: 1, PoolTimeout: time.Hour, PipelinePoolSize: -1})
-	store := attach(t, client, deaf{})
+	store := attach(t, client, deaf)
 	req := grant(t, store, "n")
 	defer fillPool(t, client, server)()
 	failures := make(chan error, 8)
@@ -136,7 +136,7 @@ func TestG1_AFullPoolWithAHookThatDialsElsewhereUsesNoOtherServer(t *testing.T) 
 	server, other := redisrig.Start(t), redisrig.Start(t)
 	client := redis.NewClient(&redis.Options{Addr: other.Addr, PoolSize: 1, PoolTimeout: time.Hour})
 	client.AddHook(redirect{redishook.Prefix(""), server.Addr})
-	store := attach(t, client, deaf{})
+	store := attach(t, client, deaf)
 	req := grant(t, store, "n")
 	defer fillPool(t, client, server)()
 	if reply, err := store.Acquire(t.Context(), request("n")); reply.Granted || err != nil {
@@ -150,7 +150,7 @@ func TestG1_AFullPoolWithAHookThatDialsElsewhereUsesNoOtherServer(t *testing.T) 
 
 // signalled is a client that passes on its hand-offs.
 type signalled struct {
-	deaf
+	driver.NopListener
 	granted chan string
 }
 
@@ -161,7 +161,7 @@ func TestAWaiterIsSignalledOnTheChannelThatAHookRenames(t *testing.T) {
 	server := redisrig.Start(t)
 	client := connect(t, server.Addr)
 	client.AddHook(tenant)
-	listener := signalled{granted: make(chan string, 1)}
+	listener := signalled{deaf, make(chan string, 1)}
 	store := attach(t, client, listener)
 	holder, waiter := grant(t, store, "n"), request("n")
 	waiter.Wait = true
@@ -225,7 +225,7 @@ func TestAForgetOrBreakWhoseReplyIsLostIsNotSentAgain(t *testing.T) {
 			if way == "scripts=off" {
 				opts = append(opts, redislock.WithoutScripts())
 			}
-			store := attach(t, client, deaf{}, opts...)
+			store := attach(t, client, deaf, opts...)
 			name := fmt.Sprint(way, hide)
 			finish(t, store, grant(t, store, name))
 			_, err := store.Forget(t.Context(), name) // caches the script

@@ -16,6 +16,7 @@ import (
 	"github.com/dibs/dibs/backend/redislock"
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/testkit/drivertest"
+	"github.com/dibs/dibs/internal/testkit/peek"
 	"github.com/dibs/dibs/internal/testkit/rig"
 	"github.com/dibs/dibs/internal/testkit/rig/redisrig"
 )
@@ -78,7 +79,7 @@ func TestG1_G7_ClientsWithAndWithoutScriptsShareTheirLocks(t *testing.T) {
 	for _, reader := range []*dibs.Lease{scripted.hold("n", dibs.WithShared()), scripted.hold("n", dibs.WithShared())} {
 		wantErr(t, plain.try("n"), dibs.ErrBusy, "")
 		must(t, reader.Extend(t.Context()))
-		if broken, err := plain.Break(t.Context(), "n", driver.HolderID(reader.Context())); !broken {
+		if broken, err := plain.Break(t.Context(), "n", peek.ID(reader)); !broken {
 			t.Fatalf("a sharer was not broken: %v", err)
 		}
 		wantErr(t, reader.Extend(t.Context()), dibs.ErrLost, "")
@@ -210,7 +211,7 @@ func TestG1_AForeignLockExcludesAndIsPolledFor(t *testing.T) {
 	server := redisrig.Start(t)
 	for way, opts := range [][]redislock.Option{nil, {redislock.WithoutScripts()}} {
 		backend := redislock.New(connect(t, server.Addr), opts...)
-		store, err := driver.Attach(backend, deaf{})
+		store, err := driver.Attach(backend, deaf)
 		must(t, err)
 		locks := openSession(t, server.URL()+"?"+bothWays[way])
 		for _, take := range [][]string{{"SET", "lock:n", "x", "NX"}, {"SET", "lock:n", "", "NX", "PX", "600000"}, {"HSET", "lock:n", "owner", "1"}} {

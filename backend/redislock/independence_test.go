@@ -135,7 +135,7 @@ func TestG9_ATombstoneKeepsAClaimOutOnEveryPath(t *testing.T) {
 			}
 		}
 	}
-	key := "lock:\x1ftombstones:" + deaf{}.ID()
+	key := "lock:\x1ftombstones:" + deaf.ID()
 	if left, _ := strconv.Atoi(server.Must("TTL", key)[0]); left <= 0 || left > int(driver.TombstoneTTL.Seconds()) {
 		t.Errorf("the tombstones last %d s", left)
 	}

@@ -38,6 +38,6 @@ func TestAServerWithoutInfoThatRunsEachScriptInANewInterpreterGrants(t *testing.
 		client := redis.NewClient(&redis.Options{Addr: server.Addr, Username: "confined", Password: "secret"})
 		t.Cleanup(func() { _ = client.Close() })
 		client.AddHook(newInterpreters{})
-		wantGrant(t, attach(t, client, deaf{}, redislock.WithRecovery(time.Hour)), name)
+		wantGrant(t, attach(t, client, deaf, redislock.WithRecovery(time.Hour)), name)
 	}
 }

@@ -21,6 +21,7 @@ import (
 type plainStore struct {
 	*redisnode.Node
 	*redisnode.Recovery
+	driver.NoTickets
 	seats *sync.Map // of shard to a chan struct{} with room for maxAcquires
 }
 
@@ -74,6 +75,10 @@ func changed(results []any, i int, err error) (bool, error) {
 	}
 	err, _ = results[i].(error)
 	return results[i] == "OK" || results[i] == int64(1), err
+}
+
+func (p plainStore) Capabilities() driver.Capabilities {
+	return driver.Capabilities{Recovery: p.RecoveryTime()}
 }
 
 func (p plainStore) Acquire(ctx context.Context, req driver.Request) (reply driver.Reply, _ error) {

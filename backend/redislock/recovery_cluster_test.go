@@ -62,7 +62,7 @@ func TestG13_AShardThatRestartsEmptyIsRememberedByItsClients(t *testing.T) {
 	shard.Restart()
 	newcomer := openDriver(t, url)
 	wantGrant(t, newcomer, other)
-	rig.Eventually(t, "the holder checks", func() error { return holder.(driver.Recoverer).CheckIncarnation(t.Context()) })
+	rig.Eventually(t, "the holder checks", func() error { return holder.CheckIncarnation(t.Context()) })
 	wantRecovery(t, newcomer, name)
 }
 
@@ -91,7 +91,7 @@ func TestG13_MovingTheSlotOfAMarkBeginsNoRecovery(t *testing.T) {
 			wantGrant(t, store, nameOn(cluster, from, strconv.Itoa(round)+":"))
 			wantGrant(t, store, nameOn(cluster, to, strconv.Itoa(round)+":"))
 		}
-		rig.Eventually(t, "it checks", func() error { return veteran.(driver.Recoverer).CheckIncarnation(t.Context()) })
+		rig.Eventually(t, "it checks", func() error { return veteran.CheckIncarnation(t.Context()) })
 	}
 	wantGrants()
 	mark := from.Must("KEYS", "*mark")[0]

@@ -228,7 +228,7 @@ func TestG13_NothingIsGrantedOrHandedOnBeforeARestartIsSeen(t *testing.T) {
 				return missing || err != nil || len(server.Must("GET", "lock:"+held.Name)) > 0
 			}
 			calls["resume"] = func(store driver.Driver, held driver.Request) bool {
-				reply, _ := store.(driver.Transferrer).Transfer(t.Context(), driver.Transfer{Request: request(held.Name), From: held.ID, TakeOver: true})
+				reply, _ := store.Transfer(t.Context(), driver.Transfer{Request: request(held.Name), From: held.ID, TakeOver: true})
 				return reply.Granted || reply.Recovery <= 0
 			}
 		}
@@ -273,7 +273,7 @@ func TestG13_AClientThatTookTheServerForNewHeedsALaterRecovery(t *testing.T) {
 		server.Restart()
 		newcomer := openDriver(t, a.url(server.Addr))
 		wantGrant(t, newcomer, "other")
-		must(t, holder.(driver.Recoverer).CheckIncarnation(t.Context()))
+		must(t, holder.CheckIncarnation(t.Context()))
 		wantRecovery(t, newcomer, "n")
 	})
 }
@@ -308,7 +308,7 @@ func TestG13_ClientsThatSeeAServerDifferentlyAgree(t *testing.T) {
 		marks := map[string]bool{}
 		for i, store := range append(stores, stores...) {
 			wantRecovery(t, store, "n")
-			must(t, store.(driver.Recoverer).CheckIncarnation(t.Context()))
+			must(t, store.CheckIncarnation(t.Context()))
 			if i >= len(stores) {
 				marks[server.Must("GET", "lock:\x1fmark")[0]] = true
 			}
@@ -345,11 +345,9 @@ func awaitWatcher(t *testing.T, server *redisrig.Server) {
 }
 
 type signals struct {
-	deaf
+	driver.NopListener
 	disconnected chan struct{}
 }
-
-func (signals) Recovering(time.Duration) {}
 
 func (s signals) Disconnected() {
 	select {
@@ -361,11 +359,11 @@ func (s signals) Disconnected() {
 func TestG13_AHolderIsToldWhenItsServerGoesAndWhenItIsBack(t *testing.T) {
 	t.Parallel()
 	server := redisrig.Start(t)
-	client := signals{disconnected: make(chan struct{}, 2)}
-	store, err := driver.Open(t.Context(), server.URL(), client)
+	client := signals{deaf, make(chan struct{}, 2)}
+	store, err := driver.Open(t.Context(), server.URL(), client, driver.OpenOptions{})
 	must(t, err)
 	defer store.Close()
-	check := func() error { return store.(driver.Recoverer).CheckIncarnation(t.Context()) }
+	check := func() error { return store.CheckIncarnation(t.Context()) }
 	must(t, check())
 	awaitWatcher(t, server)
 	told := func() error {
@@ -416,7 +414,7 @@ func TestG13_ARestartIsLosslessOnlyIfEachWriteWasSynced(t *testing.T) {
 	store := openDriver(t, fullAccess.url(server.Addr))
 	wantGrant(t, store, "n")
 	server.Must("CONFIG", "SET", "appendfsync", "no")
-	must(t, store.(driver.Recoverer).CheckIncarnation(t.Context()))
+	must(t, store.CheckIncarnation(t.Context()))
 	server.Restart()
 	wantRecovery(t, store, "other")
 }

@@ -67,7 +67,14 @@ func (s *store) do(o *op, gate *redisnode.Gate) error {
 	})
 }
 
+func (s *store) Capabilities() driver.Capabilities {
+	return driver.Capabilities{Tickets: true, Brief: true, Recovery: s.RecoveryTime()}
+}
+
 func (s *store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, error) {
+	if req.Brief {
+		return s.acquireBriefly(req)
+	}
 	if ctx.Err() != nil {
 		return driver.Reply{}, driver.ErrNotSent
 	}
@@ -84,7 +91,7 @@ func (s *store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 	return s.replyTo(o)
 }
 
-func (s *store) AcquireBriefly(req driver.Request) (driver.Reply, error) {
+func (s *store) acquireBriefly(req driver.Request) (driver.Reply, error) {
 	o := s.acquireOp(context.Background(), req)
 	o.gate = s.Gate(req.Name)
 	if o.gate.Err() != nil || !s.RunBriefly(s.batchCall([]*op{o}, []int{0})) {

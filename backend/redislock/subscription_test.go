@@ -14,25 +14,22 @@ import (
 
 // hearer is a client that never polls.
 type hearer struct {
-	id       string
+	driver.NopListener
 	handOffs chan driver.HandOff
 }
 
-func (h hearer) ID() string                     { return h.id }
 func (h hearer) Granted(handOff driver.HandOff) { h.handOffs <- handOff }
-func (hearer) Wake(string)                      {}
-func (hearer) WakeAll()                         {}
 
 func TestASubscriptionThatFellSilentIsReplaced(t *testing.T) {
 	t.Parallel()
 	server := redisrig.Start(t)
 	proxy := rig.NewProxy(t, server.Addr)
 	lease := openSession(t, server.URL()).hold("n", lasting)
-	client := hearer{driver.NewClientID(), make(chan driver.HandOff, 1)}
+	client := hearer{driver.NopListener(driver.NewClientID()), make(chan driver.HandOff, 1)}
 	store, err := driver.Attach(redislock.New(connect(t, proxy.Addr)), client)
 	must(t, err)
 	defer store.Close()
-	req := driver.Request{Name: "n", ID: driver.NewID(client.id), Mode: driver.Exclusive, TTL: time.Hour, Wait: true}
+	req := driver.Request{Name: "n", ID: driver.NewID(client.ID()), Mode: driver.Exclusive, TTL: time.Hour, Wait: true}
 	awaitSubscribed := func(times string) {
 		rig.Eventually(t, "the waiter has subscribed", func() error {
 			if _, err := store.Acquire(t.Context(), req); err != nil {

@@ -28,7 +28,7 @@ func init() {
 	}
 }
 
-func open(ctx context.Context, rawURL string, listener driver.Listener) (driver.Driver, error) {
+func open(ctx context.Context, rawURL string, listener driver.Listener, _ driver.OpenOptions) (driver.Driver, error) {
 	u, err := parseURL(rawURL)
 	if err != nil {
 		return nil, err

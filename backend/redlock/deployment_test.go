@@ -39,7 +39,7 @@ func TestG11_NodesBehindProxiesThatRouteByFirstKey(t *testing.T) {
 	s.must(errors.Join(locks.Close(), rival.Close())) // or they would try the refill themselves
 	s.servers[0].Restart()
 	s.servers[1].Restart()
-	store, err := driver.Open(ctx, url, wakeUps{id: driver.NewClientID()})
+	store, err := driver.Open(ctx, url, driver.NopListener(driver.NewClientID()), driver.OpenOptions{})
 	s.must(err)
 	defer store.Close()
 	rig.Eventually(t, "the refill is refused", func() error {

@@ -15,6 +15,7 @@ import (
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/backend/redlock"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/testkit/peek"
 	"github.com/dibs/dibs/internal/testkit/rig"
 	"github.com/dibs/dibs/internal/testkit/rig/redisrig"
 )
@@ -309,7 +310,7 @@ func TestABreakWhoseReplyIsLostNeverReportsFalse(t *testing.T) {
 	s := startSet(t, 3)
 	s.must(s.found().Close())
 	holder := s.client(0, 1)
-	id := driver.HolderID(s.acquire(holder, "n", dibs.WithTTL(day)).Context())
+	id := peek.ID(s.acquire(holder, "n", dibs.WithTTL(day)))
 	proxy := rig.NewProxy(t, s.addrs()[0])
 	store, _ := s.driver(proxy.Addr, s.addrs()[1], s.addrs()[2])
 	_, err := store.Inspect(ctx, "n")

@@ -13,6 +13,7 @@ import (
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/backend/redlock"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/testkit/peek"
 )
 
 func (w wakeUps) attempt(name string, mode driver.Mode) driver.Request {
@@ -85,7 +86,7 @@ func TestG9_ATombstoneKeepsAClaimOut(t *testing.T) {
 	if len(left) != 3 || strings.Join(left, "") != strings.Repeat("lock:held", 3) {
 		t.Fatalf("the nodes have %q", left)
 	}
-	if reply, err := store.Acquire(ctx, client.attempt("held", driver.Exclusive)); err != nil || reply.Holder == nil || reply.Holder.ID != driver.HolderID(holder.Context()) {
+	if reply, err := store.Acquire(ctx, client.attempt("held", driver.Exclusive)); err != nil || reply.Holder == nil || reply.Holder.ID != peek.ID(holder) {
 		t.Fatalf("a rival is told %+v, %v", reply, err)
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/testkit/peek"
 	"github.com/dibs/dibs/internal/testkit/rig"
 	"github.com/dibs/dibs/internal/testkit/rig/redisrig"
 )
@@ -47,7 +48,7 @@ func TestInspectListAndBreakGoByMajority(t *testing.T) {
 	if broken, err := operator.Break(ctx, "foreign", strings.Repeat("a", 32)); broken || err != nil || len(s.having("foreign")) < 3 {
 		t.Fatalf("breaking a foreign lock gave %v, %v", broken, err)
 	}
-	if broken, err := s.client(0, 1, 2).Break(ctx, "bare", driver.HolderID(bare.Context())); !broken || err != nil {
+	if broken, err := s.client(0, 1, 2).Break(ctx, "bare", peek.ID(bare)); !broken || err != nil {
 		t.Fatalf("Break gave %v, %v", broken, err)
 	}
 	s.acquire(operator, "bare")

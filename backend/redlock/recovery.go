@@ -113,13 +113,14 @@ func (n *node) noteRecovery(current *standing) time.Duration {
 // announceRecovery tells the client once of nodes that recover together.
 func (s *store) announceRecovery(left time.Duration) {
 	end, announced := int64(time.Since(s.born)+left), s.announcedEnd.Load()
-	client, restores := s.listener.(driver.RecoveryListener)
-	if restores && (announced == 0 || end > announced+int64(time.Second)) && s.announcedEnd.CompareAndSwap(announced, end) {
-		client.Recovering(left)
+	if (announced == 0 || end > announced+int64(time.Second)) && s.announcedEnd.CompareAndSwap(announced, end) {
+		s.listener.Recovering(left)
 	}
 }
 
-func (s *store) RecoveryTime() time.Duration { return recoveryTime }
+func (s *store) Capabilities() driver.Capabilities {
+	return driver.Capabilities{Recovery: recoveryTime}
+}
 
 // CheckIncarnation has nothing to add to the probes of the lanes.
 func (s *store) CheckIncarnation(context.Context) error { return nil }

@@ -18,6 +18,7 @@ import (
 
 // store is one client's driver.Driver.
 type store struct {
+	driver.NoTickets
 	config
 	keys         redisnode.Keys
 	nodes        []*node

@@ -14,7 +14,7 @@ import (
 
 func init() { driver.Register(open, "redlock") }
 
-func open(ctx context.Context, rawURL string, listener driver.Listener) (driver.Driver, error) {
+func open(ctx context.Context, rawURL string, listener driver.Listener, _ driver.OpenOptions) (driver.Driver, error) {
 	u, err := storeurl.Parse(rawURL, redisnode.DefaultPort)
 	if err != nil {
 		return nil, err

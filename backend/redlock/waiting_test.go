@@ -60,13 +60,10 @@ func TestG8_AWriterIsNotStarvedByReadersAndWaitersKeepTheirOrder(t *testing.T) {
 
 // wakeUps is a client that notes its signals, and makes no call of its own.
 type wakeUps struct {
-	id    string
+	driver.NopListener
 	woken chan string
 }
 
-func (w wakeUps) ID() string           { return w.id }
-func (wakeUps) Granted(driver.HandOff) {}
-func (wakeUps) WakeAll()               {}
 func (w wakeUps) Wake(id string) {
 	select {
 	case w.woken <- id:
@@ -80,7 +77,7 @@ func (s *set) driver(addrs ...string) (driver.Driver, wakeUps) {
 	for _, addr := range addrs {
 		nodes = append(nodes, connect(s.T, addr))
 	}
-	listener := wakeUps{driver.NewClientID(), make(chan string, 100)}
+	listener := wakeUps{driver.NopListener(driver.NewClientID()), make(chan string, 100)}
 	d, err := driver.Attach(redlock.New(nodes, redlock.WithPrefix(s.prefix)), listener)
 	s.must(err)
 	s.Cleanup(func() { _ = d.Close() })
@@ -88,7 +85,7 @@ func (s *set) driver(addrs ...string) (driver.Driver, wakeUps) {
 }
 
 func (w wakeUps) request(name string) driver.Request {
-	return driver.Request{Name: name, ID: driver.NewID(w.id), Mode: driver.Exclusive, TTL: time.Hour, Owner: driver.Owner{Host: "h", PID: 1}, Wait: true}
+	return driver.Request{Name: name, ID: driver.NewID(w.ID()), Mode: driver.Exclusive, TTL: time.Hour, Owner: driver.Owner{Host: "h", PID: 1}, Wait: true}
 }
 
 func TestAReleaseWakesTheNextWaiterByMessage(t *testing.T) {

@@ -62,7 +62,7 @@ func TestG9_NothingIsKeptOfALeaseThatHasEnded(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "locks.db")
 	var store *fileStore
 	client := dibs.New(driver.NewBackend(func(l driver.Listener) (driver.Driver, error) {
-		opened, err := open(t.Context(), urlOf(path), l)
+		opened, err := open(t.Context(), urlOf(path), l, driver.OpenOptions{})
 		store, _ = opened.(*fileStore)
 		return opened, err
 	}), dibs.WithTTL(time.Hour))

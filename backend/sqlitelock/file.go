@@ -97,7 +97,7 @@ func (f *file) prepare(ctx context.Context) (own bool, err error) {
 	if err := refuseNetwork(f.path); err != nil {
 		return false, err
 	}
-	_, looking := driver.LookIn(ctx)
+	looking := sqlstore.IsLooking(ctx)
 	switch info, err := statOrMake(f.path, !looking); {
 	case errors.Is(err, fs.ErrNotExist):
 		if _, err := os.Stat(filepath.Dir(f.path)); err != nil && !f.folderOptional {

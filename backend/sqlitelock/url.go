@@ -17,7 +17,7 @@ import (
 
 func init() { driver.Register(open, "sqlite") }
 
-func open(ctx context.Context, rawURL string, client driver.Listener) (driver.Driver, error) {
+func open(ctx context.Context, rawURL string, client driver.Listener, opts driver.OpenOptions) (driver.Driver, error) {
 	path, table, err := parseURL(rawURL)
 	if err != nil {
 		return nil, err
@@ -30,16 +30,15 @@ func open(ctx context.Context, rawURL string, client driver.Listener) (driver.Dr
 	if path, err = filepath.Abs(path); err != nil {
 		return nil, err
 	}
-	look, looking := driver.LookIn(ctx)
-	f := &file{path: path, table: table, folderOptional: look.FolderOptional}
+	f := &file{path: path, table: table, folderOptional: opts.FolderOptional}
 	db := f.pool()
-	if !looking {
+	if !opts.ReadOnly {
 		if err := awaitFile(ctx, db); err != nil {
 			return nil, errors.Join(err, db.Close())
 		}
 	}
 	store := sqlstore.New(db, dialect, client, db.Close)
-	if _, err := store.Connect(ctx); err != nil {
+	if _, err := store.Connect(ctx, opts.ReadOnly); err != nil {
 		return nil, err
 	}
 	return &fileStore{Store: store, file: f, eras: map[string]int64{}}, nil

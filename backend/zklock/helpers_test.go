@@ -244,6 +244,7 @@ func (r raw) put(path string, data []byte, flags int32) string {
 // bare is a driver without a client, so that nothing renews, retries or polls.
 type bare struct {
 	driver.Driver
+	driver.NopListener
 	t     *testing.T
 	mu    sync.Mutex
 	woken []string
@@ -258,9 +259,7 @@ func attach(t *testing.T, backend dibs.Backend) *bare {
 	return b
 }
 
-func (b *bare) ID() string             { return "" }
-func (b *bare) Granted(driver.HandOff) {}
-func (b *bare) WakeAll()               { b.Wake("all") }
+func (b *bare) WakeAll() { b.Wake("all") }
 
 func (b *bare) Wake(id string) {
 	b.mu.Lock()

@@ -16,6 +16,9 @@ import (
 
 // store is one client's driver.Driver.
 type store struct {
+	driver.NoTickets
+	driver.NoRecovery
+
 	config
 	client driver.Listener
 
@@ -164,3 +167,5 @@ func ignore(err, harmless error) error {
 	}
 	return err
 }
+
+func (s *store) Capabilities() driver.Capabilities { return driver.Capabilities{} }

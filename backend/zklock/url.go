@@ -13,7 +13,7 @@ import (
 
 func init() { driver.Register(open, "zk") }
 
-func open(ctx context.Context, url string, client driver.Listener) (driver.Driver, error) {
+func open(ctx context.Context, url string, client driver.Listener, _ driver.OpenOptions) (driver.Driver, error) {
 	c, err := parseURL(url)
 	if err != nil {
 		return nil, err

@@ -31,12 +31,7 @@ func skewed(t *testing.T, seconds string, start func() (url string)) string {
 	return start()
 }
 
-type deaf struct{}
-
-func (deaf) ID() string             { return driver.NewClientID() }
-func (deaf) Granted(driver.HandOff) {}
-func (deaf) Wake(string)            {}
-func (deaf) WakeAll()               {}
+const deaf = driver.NopListener("00000000000000af")
 
 func TestAnOffsetIsReportedAndChangesNoGuarantee(t *testing.T) {
 	for name, url := range map[string]string{
@@ -46,7 +41,7 @@ func TestAnOffsetIsReportedAndChangesNoGuarantee(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
 			defer cancel()
-			store, err := driver.Open(ctx, url, deaf{})
+			store, err := driver.Open(ctx, url, deaf, driver.OpenOptions{})
 			if err != nil {
 				t.Fatal(err)
 			}

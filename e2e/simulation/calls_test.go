@@ -11,6 +11,7 @@ import (
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/internal/core"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/testkit/peek"
 )
 
 var errOnPurpose = errors.New("the work failed on purpose")
@@ -64,7 +65,7 @@ func (c *call) inAnyMode() {
 }
 
 func (c *call) hold(lease *dibs.Lease) {
-	c.ids = append(c.ids, driver.HolderID(lease.Context()))
+	c.ids = append(c.ids, peek.ID(lease))
 	c.enter(lease)
 }
 

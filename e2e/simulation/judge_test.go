@@ -8,6 +8,7 @@ import (
 
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/testkit/peek"
 )
 
 // judge is what the guarantees are checked against. It shares no rule with the product.
@@ -79,7 +80,7 @@ func (c *call) enter(lease *dibs.Lease) {
 	if w.values != nil {
 		w.count("acquisitions on caslock")
 	}
-	name, h := lease.Name(), &hold{terms: t, id: driver.HolderID(lease.Context()), by: p, lease: lease, until: lease.ValidUntil(), asked: c.began, ttl: c.ttl}
+	name, h := lease.Name(), &hold{terms: t, id: peek.ID(lease), by: p, lease: lease, until: lease.ValidUntil(), asked: c.began, ttl: c.ttl}
 	w.log("host %d holds %q: %v, token %d, as %s, for %v", p.on.number, name, t, lease.Token(), h.id, time.Until(h.until))
 	if !w.admit(name, h) {
 		return

@@ -77,7 +77,7 @@ func (p *process) signal(deliver func()) {
 }
 
 type signals struct {
-	driver.RecoveryListener
+	driver.Listener
 	p *process
 }
 
@@ -86,7 +86,7 @@ func (s signals) Granted(handOff driver.HandOff) {
 		if oneIn(20) {
 			s.Wake(handOff.ID)
 		} else {
-			s.RecoveryListener.Granted(handOff)
+			s.Listener.Granted(handOff)
 		}
 	})
 }
@@ -109,23 +109,28 @@ func (l *link) drifted(req driver.Request) driver.Request {
 	return req
 }
 
+func (l *link) Capabilities() driver.Capabilities {
+	can := l.Driver.Capabilities()
+	can.Brief = true
+	return can
+}
+
 func (l *link) Acquire(ctx context.Context, req driver.Request) (driver.Reply, error) {
 	if ctx.Err() != nil {
 		return driver.Reply{}, driver.ErrNotSent
 	}
-	return send(bg, l.p, func() driver.Reply { return first(l.Driver.Acquire(bg, l.drifted(req))) })
-}
-
-// AcquireBriefly implements driver.Brief.
-func (l *link) AcquireBriefly(req driver.Request) (driver.Reply, error) {
-	ctx, cancel := context.WithTimeout(bg, driver.BriefTimeout)
+	limit := driver.CallTimeout
+	if req.Brief {
+		limit = driver.BriefTimeout
+	}
+	ctx, cancel := context.WithTimeout(bg, limit)
 	defer cancel()
 	return send(ctx, l.p, func() driver.Reply { return first(l.Driver.Acquire(bg, l.drifted(req))) })
 }
 
 func (l *link) Transfer(_ context.Context, t driver.Transfer) (driver.Reply, error) {
 	t.Request = l.drifted(t.Request)
-	return send(bg, l.p, func() driver.Reply { return first(l.Driver.(driver.Transferrer).Transfer(bg, t)) })
+	return send(bg, l.p, func() driver.Reply { return first(l.Driver.Transfer(bg, t)) })
 }
 
 func (l *link) Renew(_ context.Context, reqs []driver.Request) []driver.Renewal {
@@ -144,12 +149,8 @@ func (l *link) sendBatch(n int, serve func() []driver.Renewal) []driver.Renewal 
 	return results
 }
 
-func (l *link) recoverer() driver.Recoverer { return l.Driver.(driver.Recoverer) }
-
-func (l *link) RecoveryTime() time.Duration { return l.recoverer().RecoveryTime() }
-
 func (l *link) CheckIncarnation(context.Context) error {
-	_, err := send(bg, l.p, func() error { return l.recoverer().CheckIncarnation(bg) })
+	_, err := send(bg, l.p, func() error { return l.Driver.CheckIncarnation(bg) })
 	return err
 }
 
@@ -160,7 +161,7 @@ func (l *link) Restore(_ context.Context, holders []driver.Holder) []driver.Rene
 	}
 	return l.sendBatch(len(sent), func() []driver.Renewal {
 		l.p.on.count("restores")
-		return l.recoverer().Restore(bg, sent)
+		return l.Driver.Restore(bg, sent)
 	})
 }
 

@@ -159,8 +159,8 @@ func (h *host) start() {
 		p.mutex = (*sync.Mutex)(reflect.ValueOf(client).FieldByName("mu").Addr().UnsafePointer())
 		switch {
 		case h.values == nil:
-			store := h.memory.Attach(signals{client.(driver.RecoveryListener), p}, h.drift(h.recovery))
-			h.introduce(store.(driver.Recoverer))
+			store := h.memory.Attach(signals{client, p}, h.drift(h.recovery))
+			h.introduce(store)
 			return &link{store, p}, nil
 		case h.watch:
 			return driver.Attach(caslock.New(watchedValues{values{p}}, caslock.WithRecovery(h.recovery)), client)

@@ -18,6 +18,7 @@ type Terms struct {
 	TTL     time.Duration
 	MaxHold time.Duration
 	Label   string
+	PID     int // shown to operators, as is Label
 	Renewed bool
 }
 

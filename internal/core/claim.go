@@ -52,7 +52,7 @@ func (e *Engine) request(cl *claim) driver.Request {
 	t := cl.terms
 	return driver.Request{
 		Name: cl.name, ID: cl.id, Mode: t.Mode, Limit: t.Limit, TTL: t.TTL, Wait: cl.life.Waits, Renewed: t.Renewed,
-		Owner: driver.Owner{Host: e.config.Host, PID: e.config.PID, Label: t.Label},
+		Owner: driver.Owner{Host: e.config.Host, PID: t.PID, Label: t.Label},
 	}
 }
 
@@ -183,9 +183,8 @@ const (
 )
 
 func (e *Engine) mayBeBrief(w *waiter, now life.Time) bool {
-	_, can := e.store.(driver.Brief)
 	g := &e.newWork
-	return can && w.resumes == "" && w.deadline-now > driver.BriefTimeout && now >= e.briefFrom &&
+	return e.can.Brief && w.resumes == "" && w.deadline-now > driver.BriefTimeout && now >= e.briefFrom &&
 		g.inFlight == 0 && g.answeredAt > 0 && g.latest < briefBelow
 }
 
@@ -203,7 +202,7 @@ func (j *acquireJob) send(e *Engine, c *call, sent life.Time) (life.Time, error)
 	req.Sent = sent.Microseconds()
 	brief, tries := c.own && c.brief, promptTries
 	if brief {
-		tries = 1
+		req.Brief, tries = true, 1
 	}
 
 	e.mu.Unlock()
@@ -213,8 +212,6 @@ func (j *acquireJob) send(e *Engine, c *call, sent life.Time) (life.Time, error)
 		switch {
 		case from != "":
 			reply, err = e.transfer(ctx, driver.Transfer{Request: req, From: from, TakeOver: true})
-		case brief:
-			reply, err = e.store.(driver.Brief).AcquireBriefly(req)
 		default:
 			reply, err = e.store.Acquire(ctx, req)
 		}

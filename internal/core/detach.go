@@ -10,8 +10,6 @@ import (
 
 const ticketGone = "is not held for this ticket: it was spent, has expired, or was broken"
 
-var errNoTickets = driver.Unsupportedf("this store has no tickets: they need Redis with scripts, PostgreSQL, MySQL, SQLite or Kubernetes")
-
 // Detached is a holder that no client has.
 type Detached struct {
 	Name, ID string
@@ -21,15 +19,15 @@ type Detached struct {
 }
 
 func (e *Engine) checkTransfers() error {
-	if _, ok := e.store.(driver.Transferrer); !ok {
-		return errNoTickets
+	if !e.can.Tickets {
+		return driver.ErrNoTickets
 	}
 	return nil
 }
 
 // transfer follows checkTransfers. It needs no mutex.
 func (e *Engine) transfer(ctx context.Context, t driver.Transfer) (driver.Reply, error) {
-	return e.store.(driver.Transferrer).Transfer(ctx, t)
+	return e.store.Transfer(ctx, t)
 }
 
 // Detach ends the lease, and keeps its lock for hold. The holder gets a new ID, so

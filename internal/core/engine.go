@@ -20,7 +20,6 @@ import (
 // Config is what an Engine is made from.
 type Config struct {
 	Host      string
-	PID       int
 	Logger    *slog.Logger // may be nil
 	Observers []func(context.Context, Report)
 
@@ -34,6 +33,7 @@ type Engine struct {
 	id       string
 	epoch    time.Time // what a life.Time counts from
 	store    driver.Driver
+	can      driver.Capabilities
 	audience audience
 	leavers  *batch.Batcher[*waiter]
 
@@ -86,6 +86,7 @@ func New(config Config, attach func(driver.Listener) (driver.Driver, error)) (_ 
 	e.open, e.endOpen = context.WithCancel(context.Background())
 	e.mu.Lock() // the driver may be signalling already
 	defer e.mu.Unlock()
+	e.can = e.store.Capabilities()
 	e.recovery.attach(e.store)
 	return e, nil
 }

@@ -227,6 +227,9 @@ func (l *Lease) end(cause error) {
 // Name returns the name of the lock.
 func (l *Lease) Name() string { return l.name }
 
+// ID returns the ID of the lease's claim, as Inspect shows it.
+func (l *Lease) ID() string { return l.claim.id }
+
 // Token returns the fencing token.
 func (l *Lease) Token() int64 { return l.token }
 

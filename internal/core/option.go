@@ -35,3 +35,12 @@ func WithDropped(dropped func(why error)) Option {
 		return s, nil
 	}}
 }
+
+// WithPID sets the pid that operators see. The process in which the command holds a
+// lock is not the one that its users know.
+func WithPID(pid int) Option {
+	return Option{func(s Settings) (Settings, error) {
+		s.PID = pid
+		return s, nil
+	}}
+}

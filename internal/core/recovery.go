@@ -42,8 +42,8 @@ type recovery struct {
 }
 
 func (r *recovery) attach(store driver.Driver) {
-	if recoverer, ok := store.(driver.Recoverer); ok && recoverer.RecoveryTime() > 0 {
-		r.store, r.restoring = recoverer, map[*claim]int{}
+	if store.Capabilities().Recovery > 0 {
+		r.store, r.restoring = store, map[*claim]int{}
 	}
 }
 

@@ -30,11 +30,8 @@ func scopeOf(ctx context.Context) *scope {
 }
 
 func (s *scope) Value(key any) any {
-	switch key.(type) {
-	case scopeKey:
+	if key == (scopeKey{}) {
 		return s
-	case driver.HolderIDKey:
-		return s.leases[0].claim.id
 	}
 	return s.Context.Value(key)
 }

@@ -31,7 +31,19 @@ func Attach(b Backend, client Listener) (Driver, error) {
 // when ctx ends or after about CallTimeout of silence, or the URL's connect
 // timeout if that is longer. A failure leaves nothing open or changed. The Driver
 // owns the connections.
-type Opener func(ctx context.Context, url string, client Listener) (Driver, error)
+type Opener func(ctx context.Context, url string, client Listener, opts OpenOptions) (Driver, error)
+
+// OpenOptions is what the command tells an Opener beside the URL.
+type OpenOptions struct {
+	// ReadOnly says that the client will only read. The Opener then creates nothing, and
+	// a store that dibs never used reads as empty.
+	ReadOnly bool
+
+	// FolderOptional, with ReadOnly, also lets a store whose folder is missing read as empty.
+	FolderOptional bool
+
+	Credentials string // what the scheme's Login returned
+}
 
 // These are written only by init functions.
 var (
@@ -77,7 +89,7 @@ var (
 // Open connects to the store that url names. Spaces around url are dropped, as is a
 // "jdbc:" that was not registered with the scheme. The opener gets the scheme as
 // it was registered.
-func Open(ctx context.Context, url string, client Listener) (Driver, error) {
+func Open(ctx context.Context, url string, client Listener, opts OpenOptions) (Driver, error) {
 	url = strings.TrimSpace(url)
 	match := schemePattern.FindStringSubmatch(url)
 	switch {
@@ -97,7 +109,7 @@ func Open(ctx context.Context, url string, client Listener) (Driver, error) {
 		known = whole
 	}
 	if openers[known] != nil {
-		store, err := openers[known](ctx, known+rest, client)
+		store, err := openers[known](ctx, known+rest, client, opts)
 		return store, Classify(err)
 	}
 	family, _, _ := strings.Cut(scheme, "+")

@@ -8,7 +8,7 @@ import (
 )
 
 func init() {
-	Register(func(_ context.Context, url string, _ Listener) (Driver, error) {
+	Register(func(_ context.Context, url string, _ Listener, _ OpenOptions) (Driver, error) {
 		return nil, errors.New("opened <" + url + ">")
 	}, "mysql", "sqlite")
 	Alias("mysql", "mysql2", "pdo_mysql")
@@ -29,7 +29,7 @@ func TestOpenReadsTheScheme(t *testing.T) {
 		"u:hunter2@tcp(h:3306)/db":  "MySQL driver DSN",
 		"hunter2:hunter2@localhost": "no scheme",
 	} {
-		if _, err := Open(t.Context(), url, nil); !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+		if _, err := Open(t.Context(), url, nil, OpenOptions{}); !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%q gives %v, want %s", url, err, want)
 		}
 	}

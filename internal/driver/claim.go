@@ -23,7 +23,7 @@ type Owner struct {
 	Label string `json:"label,omitempty"` // likewise; no control characters in either
 }
 
-// Request describes a claim. Only Sent, InDoubt and Replaces differ between the calls for one ID.
+// Request describes a claim. Only the fields from Sent on differ between the calls for one ID.
 type Request struct {
 	Name  string // at most MaxStoredName bytes of UTF-8, no NUL; compared byte for byte
 	ID    string // IDLength characters of [0-9a-f]
@@ -40,6 +40,11 @@ type Request struct {
 	// HandOff, which thereby proves its own validity however late it arrives.
 	// It is below 2^53.
 	Sent int64
+
+	// Brief tells Acquire to fail once BriefTimeout has passed, so that a caller who may
+	// be cancelled can make the call itself. Such a failure may cost a connection, so
+	// the client sets it only while the store answers much sooner.
+	Brief bool
 
 	// InDoubt tells Release that an Acquire for this claim went unanswered, and so
 	// may still be on its way to the store.

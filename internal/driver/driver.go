@@ -22,7 +22,7 @@ const (
 	// batch rather than one for each call.
 	CallTimeout = 3 * time.Second
 
-	// BriefTimeout bounds AcquireBriefly.
+	// BriefTimeout bounds an Acquire whose request is Brief.
 	BriefTimeout = 25 * time.Millisecond
 
 	// MaxPlaceTTL caps how long a place in a queue lasts without a heartbeat.
@@ -51,6 +51,10 @@ const (
 // stored. The client reports all but the first two as ErrUnavailable. No error
 // holds a password.
 type Driver interface {
+	// Capabilities says which optional parts of the contract the driver has. It does
+	// no I/O, and its result never changes.
+	Capabilities() Capabilities
+
 	// Acquire makes, or keeps alive, the claim req.ID. In one atomic change it
 	// drops expired claims, hands the lock to the waiters who can now have it,
 	// and then:
@@ -89,12 +93,21 @@ type Driver interface {
 	// whether or not the claim was there (G9). Otherwise it leaves nothing.
 	Release(ctx context.Context, req Request) (missing bool, err error)
 
+	// Transfer makes t.ID the holder in place of t.From, in one atomic change that is
+	// as durable as a grant, and gives it t.TTL, which may be up to MaxDetached. If t.ID
+	// holds the lock already, that is a replay, and only ever lengthens its time.
+	// Otherwise it grants nothing and stores nothing, as it does if t.ID has a tombstone.
+	//
+	// Reply.Token is the holder's. ctx is as for Acquire. It needs Capabilities.Tickets.
+	Transfer(ctx context.Context, t Transfer) (Reply, error)
+
 	// Record stores value under req.Name for keep, if the claim holds that lock
 	// and no live record is there, checked and written atomically. With req.Replaces
-	// a live record gives way, to a value that sorts after it. A claim records only one
-	// value. It reports whether the stored record is this claim's,
-	// also on a replay. Records have their own name space, and expired ones are
-	// cleaned away in time.
+	// it also writes over another claim's live record, whatever the two values are.
+	//
+	// A claim records only one value. Record reports whether the stored record is this
+	// claim's, also on a replay. Records have their own name space, and expired ones
+	// are cleaned away in time.
 	Record(ctx context.Context, req Request, value []byte, keep time.Duration) (recorded bool, err error)
 
 	// Recall returns the live record under name, or the zero one. Called by a holder
@@ -118,6 +131,8 @@ type Driver interface {
 	// on. It touches neither waiters nor anything that dibs did not write.
 	Break(ctx context.Context, name, id string) (broken bool, err error)
 
+	Recoverer
+
 	// Ping succeeds if enough of the store answers for a lock to be taken. It
 	// stores nothing and makes nothing.
 	Ping(ctx context.Context) error
@@ -128,24 +143,6 @@ type Driver interface {
 	// Close stops the driver's goroutines, waits for them, and closes what the
 	// driver itself opened.
 	Close() error
-}
-
-// Transferrer is a Driver on which a lock can outlive its client.
-type Transferrer interface {
-	// Transfer makes t.ID the holder in place of t.From, in one atomic change that is
-	// as durable as a grant, and gives it t.TTL, which may be up to MaxDetached. If t.ID
-	// holds the lock already, that is a replay, and only ever lengthens its time.
-	// Otherwise it grants nothing and stores nothing, as it does if t.ID has a tombstone.
-	//
-	// Reply.Token is the holder's. ctx is as for Acquire.
-	Transfer(ctx context.Context, t Transfer) (Reply, error)
-}
-
-// Brief is a Driver that a caller who may be cancelled can afford to call itself.
-type Brief interface {
-	// AcquireBriefly is Acquire, but fails once BriefTimeout has passed. That may be
-	// dear, so the client uses it only while the store answers much sooner.
-	AcquireBriefly(req Request) (Reply, error)
 }
 
 // Listener is the client as its driver sees it. Its methods never block and
@@ -164,12 +161,41 @@ type Listener interface {
 
 	// WakeAll wakes every waiting claim, after signals may have been missed.
 	WakeAll()
-}
 
-// DropListener is what the real client's Listener is. Package dibstest needs it.
-type DropListener interface {
-	Listener
-
-	// Dropped says that the store no longer has this holder.
+	// Dropped says that the store no longer has this holder. A driver need not call
+	// it: the next renewal finds that out too.
 	Dropped(id string)
+
+	// Recovering says that the store may have forgotten any write so far, and how much
+	// of the recovery is left, which may be nothing. The client restores all its holders.
+	// Unlike the other signals, it must not be lost.
+	Recovering(left time.Duration)
+
+	// Disconnected says that a connection broke, so that the client checks the incarnation
+	// at once. On a store that can come back empty, the holder has to be there first.
+	Disconnected()
 }
+
+// NopListener is a Listener that ignores all signals. Its value is its ID.
+type NopListener string
+
+// ID implements Listener.
+func (l NopListener) ID() string { return string(l) }
+
+// Granted implements Listener.
+func (NopListener) Granted(HandOff) {}
+
+// Wake implements Listener.
+func (NopListener) Wake(string) {}
+
+// WakeAll implements Listener.
+func (NopListener) WakeAll() {}
+
+// Dropped implements Listener.
+func (NopListener) Dropped(string) {}
+
+// Recovering implements Listener.
+func (NopListener) Recovering(time.Duration) {}
+
+// Disconnected implements Listener.
+func (NopListener) Disconnected() {}

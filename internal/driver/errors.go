@@ -11,8 +11,23 @@ var (
 	ErrUnavailable = errors.New("dibs: store unavailable")
 )
 
-// ErrNotSent says that a request never left this process.
+// ErrNotSent says that a request has stored nothing and never will, as when it did not
+// leave this process. So it needs no undoing and no tombstone.
 var ErrNotSent = errors.New("the request was not sent")
+
+// NotSentError is an ErrNotSent with its cause, whose text it keeps.
+type NotSentError struct{ Cause error }
+
+func (e NotSentError) Error() string   { return e.Cause.Error() }
+func (e NotSentError) Unwrap() []error { return []error{e.Cause, ErrNotSent} }
+
+// NotSent makes err match ErrNotSent. It returns nil and a refusal as they are.
+func NotSent(err error) error {
+	if err == nil || Refused(err) {
+		return err
+	}
+	return NotSentError{err}
+}
 
 // Invalidf returns an ErrInvalid that names its cause.
 func Invalidf(format string, args ...any) error {

@@ -15,9 +15,6 @@ var ErrOtherNamesOnly = errors.New("this user may lock only certain names")
 // gives the outcome to the Opener in the process that holds the lock.
 type Login func(ctx context.Context, url string) (credentials string, err error)
 
-// CredentialsKey is the key of what a Login returned, in an Opener's context.
-type CredentialsKey struct{}
-
 var logins = map[string]Login{} // written only by init functions
 
 // RegisterLogin makes LogIn use login for a scheme that is registered.

@@ -1,7 +1,6 @@
 package driver
 
 import (
-	"context"
 	cryptorand "crypto/rand"
 	"encoding/binary"
 	"encoding/hex"
@@ -96,16 +95,3 @@ func ValidID(id string) bool {
 
 // ClientOf returns the client that made a claim, which is whom to signal.
 func ClientOf(id string) string { return id[:min(len(id), ClientIDLength)] }
-
-// OwnerPIDKey is the context key under which the command tells dibs.Open the pid
-// to show for its claims: the process that holds them is not the one that users know.
-type OwnerPIDKey struct{}
-
-// HolderIDKey is the context key under which a lease's context gives its claim's ID.
-type HolderIDKey struct{}
-
-// HolderID returns the ID of the innermost lease in ctx, as Inspect shows it.
-func HolderID(ctx context.Context) string {
-	id, _ := ctx.Value(HolderIDKey{}).(string)
-	return id
-}

@@ -17,15 +17,15 @@ const (
 	MaxRecovery = 24 * time.Hour
 )
 
-// Recoverer is a Driver whose store can forget writes that it has acknowledged, in a
-// restart or a failover (G13).
+// Recoverer is the part of a Driver that needs Capabilities.Recovery. It is for a store
+// that can forget writes that it has acknowledged, in a restart or a failover (G13).
 //
 // An incarnation is a stretch of a store's life in which it forgets nothing. The store
 // keeps a mark, which names the last incarnation that a client saw and the end of any
 // recovery. A backend only says which incarnation it is, and keeps the mark:
 // lockstate.Mark.Update decides when a recovery begins, and package recovery applies that.
 //
-// Two rules bind all its other methods, without a further round trip in a steady call:
+// Two rules bind all methods of the driver, without a further round trip in a steady call:
 //
 //   - No call of this client grants or hands on a lock in an incarnation that this client
 //     has not checked. A connection that a pool has quietly replaced may lead to a new one.
@@ -33,10 +33,6 @@ const (
 //     Acquire and a Transfer that takes over set Reply.Recovery, and Break returns a
 //     RecoveryError. Places in queues are kept, and all other calls work as ever.
 type Recoverer interface {
-	// RecoveryTime is how long a recovery lasts. If it is 0, the driver ignores the
-	// mark and the other two methods are not called.
-	RecoveryTime() time.Duration
-
 	// CheckIncarnation begins a recovery if one is due, and tells the client of one that
 	// it has not heard of. A client calls it each second while it holds a lock, and often
 	// while it fails. It takes the route of a renewal (G10), and writes only a change.
@@ -54,19 +50,6 @@ type Recoverer interface {
 type Holder struct {
 	Request
 	Token int64 // as in Reply
-}
-
-// RecoveryListener is what the real client's Listener is to a Recoverer.
-type RecoveryListener interface {
-	Listener
-
-	// Recovering says that the store may have forgotten any write so far, and how much
-	// of the recovery is left, which may be nothing. The client restores all its holders.
-	Recovering(left time.Duration)
-
-	// Disconnected says that a connection broke, so that the client checks the incarnation
-	// at once. On a store that can come back empty, the holder has to be there first.
-	Disconnected()
 }
 
 // RecoveryError says that the store grants nothing for now. It matches ErrUnavailable.

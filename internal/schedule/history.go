@@ -16,7 +16,8 @@ const (
 	// is apart from the key's own record, which earlier releases take for a success.
 	HistoryPrefix = "dibs:history:"
 
-	// MarkLayout is of one width, so that a later mark sorts after.
+	// MarkLayout has one width: on some stores, an earlier release replaces a mark
+	// only with one that sorts after it.
 	MarkLayout = "2006-01-02T15:04:05.000000000Z"
 
 	historyFormat = 1
@@ -56,10 +57,7 @@ type Run struct {
 
 // History is what operators are told of a key. No decision to run depends on it.
 type History struct {
-	// Serial rises with each change. It comes first and has one width, since a
-	// record gives way only to one that sorts after it.
-	Serial string `json:"serial"`
-	Format int    `json:"format"`
+	Format int `json:"format"`
 
 	Running *Run `json:"running,omitempty"`
 	Success *Run `json:"success,omitempty"`
@@ -81,11 +79,9 @@ func ParseHistory(stored []byte) (h History, _ error) {
 	return h, nil
 }
 
-// Next returns what to store in the place of the history that was parsed.
-func (h History) Next() ([]byte, error) {
-	var serial int64
-	_, _ = fmt.Sscanf(h.Serial, "%d", &serial) // empty at first
-	h.Serial, h.Format = fmt.Sprintf("%018d", serial+1), historyFormat
+// Encode returns the history as it is stored.
+func (h History) Encode() ([]byte, error) {
+	h.Format = historyFormat
 	return json.Marshal(h)
 }
 

@@ -55,6 +55,10 @@ type Change struct {
 	HandOffs []driver.HandOff // to be signalled once the change is durable
 }
 
+// NextToken is the token of a grant at now, on a store whose tokens come from its clock.
+// The clock alone may step back, and a counter alone may be lost, so it takes the higher.
+func NextToken(last int64, now time.Time) int64 { return max(last+1, now.UnixMicro()) }
+
 func (c *Change) deadline(ttl time.Duration) time.Time { return c.Now.Add(c.Slack + ttl) }
 
 // Settle drops expired claims and hands the lock to those who can now have it.
@@ -119,7 +123,7 @@ func (s *State) Renew(now time.Time, req driver.Request) bool {
 	return true
 }
 
-// Transfer is driver.Transferrer's Transfer.
+// Transfer is driver.Driver's Transfer.
 func (s *State) Transfer(change *Change, t driver.Transfer) driver.Reply {
 	s.Settle(change)
 	if change.Recovery > 0 && t.TakeOver && index(s.Holders, t.ID) < 0 {

@@ -33,7 +33,7 @@ func (s *Store) Record(ctx context.Context, req driver.Request, value []byte, ke
 	}
 	err := s.apply(req.Name, &op{decide: func(d *draft) error {
 		live := d.clock.isLive(d.result)
-		if recorded = live && d.result.Claim == req.ID; !recorded && d.Holds(d.change.Now, req.ID) && (!live || req.Replaces && bytes.Compare(value, d.result.Value) > 0) {
+		if recorded = live && d.result.Claim == req.ID; !recorded && d.Holds(d.change.Now, req.ID) && (!live || req.Replaces) {
 			recorded, d.result = true, new(own)
 			d.result.Expires, d.result.Skew = d.latest().Add(keep).UnixMicro(), d.clock.skew
 		}

@@ -32,12 +32,12 @@ type incarnations struct {
 	clockReads        *batch.Batcher[*clockRead]
 }
 
-// RecoveryTime implements driver.Recoverer.
-func (s *Store) RecoveryTime() time.Duration {
+// Capabilities implements driver.Driver.
+func (s *Store) Capabilities() driver.Capabilities {
 	if !s.forgets() {
-		return 0
+		return driver.Capabilities{Tickets: true}
 	}
-	return s.Recovery
+	return driver.Capabilities{Tickets: true, Recovery: s.Recovery}
 }
 
 func (s *Store) forgets() bool {
@@ -45,7 +45,7 @@ func (s *Store) forgets() bool {
 	return is
 }
 
-// CheckIncarnation implements driver.Recoverer.
+// CheckIncarnation implements driver.Driver.
 func (s *Store) CheckIncarnation(ctx context.Context) error {
 	ctx, cancel, err := s.bounded(ctx)
 	if err != nil {
@@ -58,7 +58,7 @@ func (s *Store) CheckIncarnation(ctx context.Context) error {
 	return s.check(ctx)
 }
 
-// Restore implements driver.Recoverer.
+// Restore implements driver.Driver.
 func (s *Store) Restore(_ context.Context, holders []driver.Holder) []driver.Renewal {
 	renewals, deadline := make([]driver.Renewal, len(holders)), time.Now().Add(driver.CallTimeout)
 	background.Each(len(holders), maxRenewing, func(i int) {
@@ -178,12 +178,11 @@ func (s *Store) incarnation(ctx context.Context) (string, error) {
 	if name == "" {
 		return "", errors.New("the store gave its incarnation no name")
 	}
-	client, listens := s.client.(driver.RecoveryListener)
-	if listens && disconnected != nil && s.incarnations.disconnected.Swap(disconnected) != disconnected {
+	if disconnected != nil && s.incarnations.disconnected.Swap(disconnected) != disconnected {
 		s.background.Go(func() {
 			select {
 			case <-disconnected:
-				client.Disconnected()
+				s.client.Disconnected()
 			case <-s.open.Done():
 			}
 		})

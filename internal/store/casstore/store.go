@@ -96,7 +96,7 @@ func New(config Config, client driver.Listener) *Store {
 	s := &Store{Config: config, client: client, calls: make(gate, config.MaxCalls), upkeep: make(gate, config.MaxCalls), entries: map[string]*entry{}}
 	s.background, s.open = background.NewGroup()
 	s.floorReads = batch.New(1, config.MaxCalls, s.readFloors)
-	if s.RecoveryTime() > 0 {
+	if s.Capabilities().Recovery > 0 {
 		s.incarnations.Tracker = recovery.NewTracker(config.Recovery, client)
 		s.incarnations.clockReads = batch.New(clockLanes, maxBatch, s.readClocks)
 	}
@@ -125,7 +125,7 @@ func (s *Store) Acquire(ctx context.Context, req driver.Request) (reply driver.R
 	return reply, nil
 }
 
-// Transfer implements driver.Transferrer.
+// Transfer implements driver.Driver.
 func (s *Store) Transfer(ctx context.Context, t driver.Transfer) (reply driver.Reply, _ error) {
 	if err := s.apply(t.Name, &op{wanted: ctx, decide: func(d *draft) error {
 		if reply = (driver.Reply{}); !s.buried(t.ID) {

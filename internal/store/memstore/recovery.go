@@ -55,7 +55,9 @@ func (m *Memory) SwapMark(_ context.Context, seen lockstate.Observation, next lo
 	return true, nil
 }
 
-func (s *store) RecoveryTime() time.Duration { return s.recoveryTime }
+func (s *store) Capabilities() driver.Capabilities {
+	return driver.Capabilities{Tickets: true, Recovery: s.recoveryTime}
+}
 
 func (s *store) CheckIncarnation(ctx context.Context) error {
 	_, err := s.tracker.Check(ctx, s.Memory)

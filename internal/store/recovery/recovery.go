@@ -1,5 +1,5 @@
 // Package recovery applies lockstate's recovery rule to a real store, for the backends
-// that are a driver.Recoverer.
+// whose stores can forget: see driver.Recoverer.
 package recovery
 
 import (
@@ -83,8 +83,8 @@ func (t *Tracker) remember(before, mark lockstate.Mark, now time.Time) bool {
 	// Under the mutex, so that no other Check returns before the client has heard.
 	changed := last.Incarnation != "" && last.Incarnation != mark.Incarnation
 	begun := mark.Recovery(now) > 0 && !mark.Until.Equal(last.Until)
-	if client, ok := t.client.(driver.RecoveryListener); ok && (changed || begun) {
-		client.Recovering(mark.Recovery(now))
+	if changed || begun {
+		t.client.Recovering(mark.Recovery(now))
 	}
 	return true
 }

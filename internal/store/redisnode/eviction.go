@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"time"
-
-	"github.com/dibs/dibs/internal/driver"
 )
 
 // evictions says that a server's count of evicted keys stood at a number by some time. A
@@ -60,8 +58,8 @@ func (k *markKeeper) checkEvictions(ctx context.Context) time.Time {
 		_, _ = k.swap(ctx, k.noteKey(), k.last.note, last.String()) // without it, others only wait longer
 	}
 	until := time.UnixMilli(last.millis).Add(k.time)
-	if client, ok := k.listener.(driver.RecoveryListener); ok && last.count != before.count && until.After(k.last.now) {
-		client.Recovering(until.Sub(k.last.now))
+	if last.count != before.count && until.After(k.last.now) {
+		k.listener.Recovering(until.Sub(k.last.now))
 	}
 	return until
 }

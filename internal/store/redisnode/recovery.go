@@ -46,7 +46,7 @@ func (n *Node) Recover(listener driver.Listener, length time.Duration, evictionA
 	return r
 }
 
-// RecoveryTime is driver.Recoverer's RecoveryTime.
+// RecoveryTime is how long a recovery lasts.
 func (r *Recovery) RecoveryTime() time.Duration { return r.time }
 
 // Gate returns the outcome of the last check of a lock's shard, which CheckIncarnation

@@ -71,8 +71,8 @@ func (w *watcher) pause() time.Duration {
 func (r *Recovery) keepWatch(s *shard) {
 	w, c := &s.watcher, r.node.cluster
 	tell := func() {
-		if client, ok := r.listener.(driver.RecoveryListener); ok && w.ctx.Err() == nil {
-			client.Disconnected()
+		if w.ctx.Err() == nil {
+			r.listener.Disconnected()
 		}
 	}
 	for {

@@ -66,10 +66,7 @@ func (s Session) Fence() string {
 	return "closed"
 }
 
-// RecoveryTime implements driver.Recoverer.
-func (s *Store) RecoveryTime() time.Duration { return s.dialect.Recovery.Time }
-
-// CheckIncarnation implements driver.Recoverer. It does not count as a call that overlaps
+// CheckIncarnation implements driver.Driver. It does not count as a call that overlaps
 // another, or every holder would soon have a second connection.
 func (s *Store) CheckIncarnation(ctx context.Context) error {
 	return s.withTables(ctx, func(ctx context.Context) error {
@@ -111,7 +108,7 @@ func (d *Dialect) recoveryAt(fence string, now time.Time) (time.Duration, error)
 	return c.mark.Recovery(now), nil
 }
 
-// Restore implements driver.Recoverer.
+// Restore implements driver.Driver.
 func (s *Store) Restore(ctx context.Context, holders []driver.Holder) []driver.Renewal {
 	requests := make([]*request, len(holders))
 	for i, holder := range holders {
@@ -125,11 +122,11 @@ func (s *Store) Restore(ctx context.Context, holders []driver.Holder) []driver.R
 
 // disconnected has the client check the incarnation after an error that may be a broken connection.
 func (s *Store) disconnected() {
-	if client, ok := s.client.(driver.RecoveryListener); ok && s.RecoveryTime() > 0 {
-		client.Disconnected()
+	if s.dialect.Recovery.Time > 0 {
+		s.client.Disconnected()
 	}
 }
 
 func (s *Store) diagnoseRecovery(ctx context.Context) driver.Finding {
-	return recovery.Diagnose(ctx, &markKeeper{store: s, db: s.pool}, s.RecoveryTime())
+	return recovery.Diagnose(ctx, &markKeeper{store: s, db: s.pool}, s.dialect.Recovery.Time)
 }

@@ -96,22 +96,27 @@ func (s *Store) lacksTables(err error) bool {
 	return fault == NoTable || errors.Is(err, errNoMeta) || errors.Is(err, ErrUnused) || fault == Denied // MySQL denies access to a table that is not there
 }
 
+type lookingKey struct{}
+
+// IsLooking reports whether ctx is that of a call which only reads.
+func IsLooking(ctx context.Context) bool { return ctx.Value(lookingKey{}) != nil }
+
 // look is call for work that only reads. It makes no tables, and where there are
 // none it succeeds without work.
 func (s *Store) look(ctx context.Context, work func(context.Context) error) error {
-	if err := s.call(driver.Looking(ctx, driver.Look{}), work); !errors.Is(err, ErrUnused) {
+	if err := s.call(context.WithValue(ctx, lookingKey{}, true), work); !errors.Is(err, ErrUnused) {
 		return err
 	}
 	return nil
 }
 
 // firstCall makes the tables and the mark, unless the caller will only look.
-func (s *Store) firstCall(ctx context.Context) error {
+func (s *Store) firstCall(ctx context.Context, readOnly bool) error {
 	nothing := func(context.Context) error { return nil }
-	if _, looking := driver.LookIn(ctx); looking {
+	if readOnly {
 		return s.look(ctx, nothing)
 	}
-	if err := s.call(ctx, nothing); err != nil || s.RecoveryTime() == 0 {
+	if err := s.call(ctx, nothing); err != nil || s.dialect.Recovery.Time == 0 {
 		return err
 	}
 	_ = s.CheckIncarnation(ctx) // a replica can be opened too, and the first grant checks again
@@ -123,7 +128,7 @@ func (s *Store) probe(ctx context.Context, t table) error {
 }
 
 func (s *Store) createTables(ctx context.Context) error {
-	if _, looking := driver.LookIn(ctx); looking {
+	if IsLooking(ctx) {
 		err := s.checkTables(ctx)
 		if s.fault(err) == NoTable || errors.Is(err, errNoMeta) {
 			return ErrUnused

@@ -98,15 +98,20 @@ func New(db *sql.DB, dialect *Dialect, client driver.Listener, release func() er
 
 // Connect proves that the database answers and has the tables, or else closes s.
 // It is for a pool that the backend opened itself.
-func (s *Store) Connect(ctx context.Context) (driver.Driver, error) {
+func (s *Store) Connect(ctx context.Context, readOnly bool) (driver.Driver, error) {
 	s.conns.single.Store(true)
 	s.conns.spare = func(ctx context.Context) (*sql.Conn, error) { return Overdraw(ctx, s.db, s.db.Conn) }
 	s.ownsPool, s.conns.full = true, nil
-	if err := s.firstCall(ctx); err != nil {
+	if err := s.firstCall(ctx, readOnly); err != nil {
 		_ = s.Close()
 		return nil, err
 	}
 	return s, nil
+}
+
+// Capabilities implements driver.Driver.
+func (s *Store) Capabilities() driver.Capabilities {
+	return driver.Capabilities{Tickets: true, Recovery: s.dialect.Recovery.Time}
 }
 
 // Acquire implements driver.Driver.

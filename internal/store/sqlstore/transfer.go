@@ -7,7 +7,7 @@ import (
 	"github.com/dibs/dibs/internal/driver/lockstate"
 )
 
-// Transfer implements driver.Transferrer.
+// Transfer implements driver.Driver.
 func (s *Store) Transfer(ctx context.Context, t driver.Transfer) (driver.Reply, error) {
 	r := &request{Request: t.Request, wanted: ctx, from: t.From}
 	r.InDoubt = false

@@ -42,9 +42,6 @@ func (w *world) connect(route Route, opts []dibs.ClientOption) *client {
 	c := &client{tap: &tap{unanswered: &w.unanswered}}
 	c.Client = dibs.New(driver.NewBackend(func(listener driver.Listener) (_ driver.Driver, err error) {
 		c.tap.Driver, err = driver.Attach(backend, tappedListener{listener, c.tap})
-		if transferrer, ok := c.tap.Driver.(driver.Transferrer); ok {
-			return transferTap{c.tap, transferrer}, err
-		}
 		return c.tap, err
 	}), opts...)
 	w.Cleanup(func() {

@@ -35,7 +35,7 @@ var releaseChecks = checks{
 		p := w.probe()
 		for _, req := range p.claimPerMode("") {
 			stranger := p.hold(req)
-			stranger.ID = driver.NewID(p.inbox.id)
+			stranger.ID = driver.NewID(p.inbox.ID())
 			p.release(stranger)
 			p.wantClaims(req.Name, req)
 			if p.release(req) {

@@ -47,7 +47,7 @@ type common struct {
 
 func partsOf(d driver.Driver, l driver.Listener) parts {
 	return parts{
-		d.Acquire, d.Renew, d.Release, d.Record, d.Recall, d.Forget, d.(driver.Transferrer).Transfer,
+		d.Acquire, d.Renew, d.Release, d.Record, d.Recall, d.Forget, d.Transfer,
 		d.Inspect, d.List, d.Break, d.Ping, d.Diagnose, d.Close, l.Granted,
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/testkit/peek"
 )
 
 func (w *world) wantListed(c *client, prefix string, names ...string) {
@@ -52,7 +53,7 @@ var inspectChecks = checks{
 			}
 			got := holders[0]
 			want := dibs.Claim{
-				ID: driver.HolderID(lease.Context()), Mode: mode, Token: lease.Token(),
+				ID: peek.ID(lease), Mode: mode, Token: lease.Token(),
 				Host: host, PID: os.Getpid(), Label: label, Age: got.Age, Remaining: got.Remaining,
 			}
 			if mode == dibs.Permit {
@@ -131,7 +132,7 @@ var inspectChecks = checks{
 		c := w.client()
 		for mode, opt := range w.modes() {
 			lease := w.acquire(c, string(mode), opt)
-			w.wantBroken(w.client(), string(mode), driver.HolderID(lease.Context()), true)
+			w.wantBroken(w.client(), string(mode), peek.ID(lease), true)
 			w.wantErr(lease.Release(w.ctx), dibs.ErrLost)
 		}
 	},

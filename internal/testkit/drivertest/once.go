@@ -11,6 +11,7 @@ import (
 
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/testkit/peek"
 )
 
 func yields(value string) func(context.Context) ([]byte, error) {
@@ -82,7 +83,7 @@ var onceChecks = checks{
 	"Once_ARunnerThatLostItsLockRecordsNothing": func(w *world) {
 		c := w.client()
 		_, err := c.Once(w.ctx, "k", time.Hour, func(ctx context.Context) ([]byte, error) {
-			w.wantBroken(c, driver.OnceName("k"), driver.HolderID(ctx), true)
+			w.wantBroken(c, driver.OnceName("k"), peek.ID(dibs.FromContext(ctx, "k")), true)
 			return []byte("stale"), nil
 		})
 		w.wantErr(err, dibs.ErrLost)

@@ -32,7 +32,7 @@ func (w *world) remoteProbe() *probe {
 }
 
 func (w *world) attach(route Route) *probe {
-	in := &inbox{id: driver.NewClientID()}
+	in := &inbox{NopListener: driver.NopListener(driver.NewClientID())}
 	d, err := driver.Attach(w.store.Backend(w.t, route), in)
 	w.must(err)
 	p := &probe{Driver: d, w: w, inbox: in, close: sync.OnceValue(d.Close)}
@@ -47,7 +47,7 @@ func (w *world) attach(route Route) *probe {
 // claim returns a new exclusive claim that outlasts the check once it is granted.
 func (p *probe) claim(name string) driver.Request {
 	return driver.Request{
-		Name: name, ID: driver.NewID(p.inbox.id), Mode: driver.Exclusive, TTL: time.Hour,
+		Name: name, ID: driver.NewID(p.inbox.ID()), Mode: driver.Exclusive, TTL: time.Hour,
 		Owner: driver.Owner{Host: "probe", PID: 1}, Renewed: true,
 	}
 }
@@ -183,15 +183,13 @@ func (p *probe) wantFullTTL(req driver.Request, ttl time.Duration, refresh func(
 
 // inbox is a driver.Listener that keeps the signals for single claims.
 type inbox struct {
-	id       string
+	driver.NopListener
 	handOffs sync.Map // of claim ID to driver.HandOff
 	wakes    sync.Map // by claim ID
 }
 
-func (in *inbox) ID() string                     { return in.id }
 func (in *inbox) Granted(handOff driver.HandOff) { in.handOffs.Store(handOff.ID, handOff) }
 func (in *inbox) Wake(id string)                 { in.wakes.Store(id, true) }
-func (in *inbox) WakeAll()                       {}
 
 // await waits a while for a signal. The hand-off is nil if that was a wake.
 func (in *inbox) await(id string, patience time.Duration) (_ *driver.HandOff, signalled bool) {

@@ -10,6 +10,7 @@ import (
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/schedule"
+	"github.com/dibs/dibs/internal/testkit/peek"
 )
 
 // aYear is a period that a check does not see the end of, but for one run in a million.
@@ -36,6 +37,11 @@ var keyChecks = checks{
 		next.wantRecorded(second, []byte("2"), true)
 		p.wantRecorded(first, []byte("1"), false)
 		next.wantRecalled(name, []byte("2"))
+		next.release(second)
+		third := p.hold(p.claim(name))
+		third.Replaces = true
+		p.wantRecorded(third, []byte("0"), true) // the order of the values is of no account
+		p.wantRecalled(name, []byte("0"))
 	},
 
 	"Recall_SaysWhatIsKeptAndForHowLong": func(w *world) {
@@ -77,7 +83,7 @@ var keyChecks = checks{
 		w.wantOnce(c, "k", "new", false)
 		operator.tap.lostReplies.Store(1)
 		w.wantErr(errOf(operator.Forget(w.ctx, "k")), dibs.ErrUnavailable)
-		id := driver.HolderID(w.acquire(c, "n").Context())
+		id := peek.ID(w.acquire(c, "n"))
 		operator.tap.lostReplies.Store(1)
 		if broken, err := operator.Break(w.ctx, "n", id); !broken && err == nil {
 			w.Fatalf("Break says false although it worked")

@@ -11,6 +11,7 @@ import (
 
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/testkit/peek"
 )
 
 // Forgetful is an empty store of a test's own, and one way in which it forgets.
@@ -103,7 +104,7 @@ func (f *forgetting) holdersKeepTheirLocks() stages {
 			for _, lease := range leases {
 				f.wantBusy(rival, lease.Name())
 				holders := f.inspect(rival, lease.Name()).Holders
-				if len(holders) != 1 || holders[0].ID != driver.HolderID(lease.Context()) || holders[0].Token != lease.Token() {
+				if len(holders) != 1 || holders[0].ID != peek.ID(lease) || holders[0].Token != lease.Token() {
 					f.Fatalf("%q, with token %d, is back as %+v", lease.Name(), lease.Token(), holders)
 				}
 				if left := holders[0].Remaining; left < time.Until(lease.ValidUntil()) || left > time.Hour {
@@ -197,7 +198,7 @@ func (f *forgetting) restoreFollowsTheRule() stages {
 	p := f.probe()
 	restore := func(req driver.Request, token int64, want bool, what string) {
 		f.Helper()
-		result := p.Driver.(driver.Recoverer).Restore(f.ctx, []driver.Holder{{Request: req, Token: token}})[0]
+		result := p.Driver.Restore(f.ctx, []driver.Holder{{Request: req, Token: token}})[0]
 		if f.must(result.Err); result.Held != want {
 			f.Fatalf("Restore says %v for %s", result.Held, what)
 		}

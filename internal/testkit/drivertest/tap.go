@@ -50,22 +50,10 @@ func (t *tap) through(call func() error) error {
 	return err
 }
 
-func (t *tap) Acquire(ctx context.Context, req driver.Request) (driver.Reply, error) {
-	return t.acquire(req, func() (driver.Reply, error) { return t.Driver.Acquire(ctx, req) })
-}
-
-func (t *tap) AcquireBriefly(req driver.Request) (driver.Reply, error) {
-	brief, ok := t.Driver.(driver.Brief)
-	if !ok {
-		return driver.Reply{}, driver.ErrNotSent
-	}
-	return t.acquire(req, func() (driver.Reply, error) { return brief.AcquireBriefly(req) })
-}
-
-func (t *tap) acquire(req driver.Request, ask func() (driver.Reply, error)) (reply driver.Reply, err error) {
+func (t *tap) Acquire(ctx context.Context, req driver.Request) (reply driver.Reply, err error) {
 	t.calls.Add(1)
 	err = t.through(func() (err error) {
-		reply, err = ask()
+		reply, err = t.Driver.Acquire(ctx, req)
 		return err
 	})
 	switch {
@@ -120,37 +108,23 @@ func (t *tap) Break(ctx context.Context, name, id string) (broken bool, err erro
 	return broken, err
 }
 
-// RecoveryTime is 0 for a driver that is no driver.Recoverer.
-func (t *tap) RecoveryTime() time.Duration {
-	if recoverer, ok := t.Driver.(driver.Recoverer); ok {
-		return recoverer.RecoveryTime()
-	}
-	return 0
-}
-
 func (t *tap) CheckIncarnation(ctx context.Context) error {
 	if t.cut.Load() {
 		return errCut
 	}
-	return t.Driver.(driver.Recoverer).CheckIncarnation(ctx)
+	return t.Driver.CheckIncarnation(ctx)
 }
 
 func (t *tap) Restore(ctx context.Context, holders []driver.Holder) []driver.Renewal {
 	if t.cut.Load() {
 		return slices.Repeat([]driver.Renewal{{Err: errCut}}, len(holders))
 	}
-	return t.Driver.(driver.Recoverer).Restore(ctx, holders)
+	return t.Driver.Restore(ctx, holders)
 }
 
-// transferTap is the tap on a driver that has tickets.
-type transferTap struct {
-	*tap
-	transferrer driver.Transferrer
-}
-
-func (t transferTap) Transfer(ctx context.Context, transfer driver.Transfer) (reply driver.Reply, err error) {
+func (t *tap) Transfer(ctx context.Context, transfer driver.Transfer) (reply driver.Reply, err error) {
 	err = t.through(func() (err error) {
-		reply, err = t.transferrer.Transfer(ctx, transfer)
+		reply, err = t.Driver.Transfer(ctx, transfer)
 		return err
 	})
 	if err != nil {
@@ -183,13 +157,6 @@ func (l tappedListener) WakeAll() {
 		l.Listener.WakeAll()
 	}
 }
-
-// Recovering is no signal: it follows from the answer to a call.
-func (l tappedListener) Recovering(left time.Duration) {
-	l.Listener.(driver.RecoveryListener).Recovering(left)
-}
-
-func (l tappedListener) Disconnected() { l.Listener.(driver.RecoveryListener).Disconnected() }
 
 // idSet is a set of claim IDs that is safe for concurrent use.
 type idSet struct {

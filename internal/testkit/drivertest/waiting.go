@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/dibs/dibs"
-	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/testkit/peek"
 )
 
 var waitingChecks = checks{
@@ -44,7 +44,7 @@ var waitingChecks = checks{
 			}
 			return nil
 		})
-		if h := busy.Holder; h.ID != driver.HolderID(holder.Context()) || h.PID != os.Getpid() || h.Label != "report" {
+		if h := busy.Holder; h.ID != peek.ID(holder) || h.PID != os.Getpid() || h.Label != "report" {
 			w.Fatalf("the error names the wrong holder: %+v", h)
 		}
 		w.wantBroken(c, busy.Name, busy.Holder.ID, true)

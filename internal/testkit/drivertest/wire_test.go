@@ -125,7 +125,7 @@ func (w *wire) Forget(ctx context.Context, name string) (bool, error) {
 }
 
 func (w *wire) Transfer(ctx context.Context, t driver.Transfer) (driver.Reply, error) {
-	return send(background, w, "", func() (driver.Reply, error) { return w.Driver.(driver.Transferrer).Transfer(ctx, t) })
+	return send(background, w, "", func() (driver.Reply, error) { return w.Driver.Transfer(ctx, t) })
 }
 
 func (w *wire) Inspect(ctx context.Context, name string) (driver.Status, error) {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/testkit/peek"
 	"github.com/dibs/dibs/internal/testkit/rig"
 )
 
@@ -67,7 +68,7 @@ func LockedRow(t *testing.T, newStore NewStore) {
 			obstacle, err := s.DB.Begin()
 			Must(t, err)
 			defer obstacle.Rollback() //nolint:errcheck // the test is over
-			_, err = obstacle.Exec(strings.NewReplacer("$t", s.Table, "$id", driver.HolderID(victim.Context())).Replace(c.statement))
+			_, err = obstacle.Exec(strings.NewReplacer("$t", s.Table, "$id", peek.ID(victim)).Replace(c.statement))
 			Must(t, err)
 
 			// Calls on the victim's name keep arriving among the others.

@@ -25,14 +25,12 @@ type Signal struct {
 }
 
 type signals struct {
-	clientID string
-	heard    chan Signal
+	driver.NopListener
+	heard chan Signal
 }
 
-func (s signals) ID() string               { return s.clientID }
 func (s signals) Granted(h driver.HandOff) { s.hear(Signal{h.ID, true}) }
 func (s signals) Wake(id string)           { s.hear(Signal{id, false}) }
-func (s signals) WakeAll()                 {}
 
 func (s signals) hear(signal Signal) {
 	select {
@@ -43,7 +41,7 @@ func (s signals) hear(signal Signal) {
 
 func newProbe(t *testing.T, attach func(driver.Listener) (driver.Driver, error)) *Probe {
 	t.Helper()
-	p := &Probe{t: t, signals: signals{driver.NewClientID(), make(chan Signal, 1000)}}
+	p := &Probe{t: t, signals: signals{driver.NopListener(driver.NewClientID()), make(chan Signal, 1000)}}
 	var err error
 	p.Driver, err = attach(p.signals)
 	Must(t, err)
@@ -60,12 +58,14 @@ func Attach(t *testing.T, backend dibs.Backend) *Probe {
 // OpenProbe returns a probe on the store at url.
 func OpenProbe(t *testing.T, url string) *Probe {
 	t.Helper()
-	return newProbe(t, func(l driver.Listener) (driver.Driver, error) { return driver.Open(t.Context(), url, l) })
+	return newProbe(t, func(l driver.Listener) (driver.Driver, error) {
+		return driver.Open(t.Context(), url, l, driver.OpenOptions{})
+	})
 }
 
 // Request returns a new claim that is willing to wait.
 func (p *Probe) Request(name string, mode driver.Mode) driver.Request {
-	return driver.Request{Name: name, ID: driver.NewID(p.clientID), Mode: mode, TTL: time.Hour, Wait: true, Renewed: true}
+	return driver.Request{Name: name, ID: driver.NewID(p.ID()), Mode: mode, TTL: time.Hour, Wait: true, Renewed: true}
 }
 
 // Claim makes a new claim, and checks whether it is granted at once.

@@ -59,7 +59,7 @@ func manySharers(t *testing.T, s Store) {
 	}
 	heir := driver.Transfer{Request: readers[44], From: readers[44].ID}
 	heir.ID = driver.NewID(p.ID())
-	if reply, err := p.Driver.(driver.Transferrer).Transfer(t.Context(), heir); !reply.Granted {
+	if reply, err := p.Driver.Transfer(t.Context(), heir); !reply.Granted {
 		t.Fatalf("the transfer gave %+v, %v", reply, err)
 	}
 	s.Exec(t, "UPDATE $t_claims SET expires = '"+time.Unix(1e9, 0).UTC().Format("2006-01-02 15:04:05.000000")+"' WHERE place = 0 AND claim_id <> '"+heir.ID+"'")

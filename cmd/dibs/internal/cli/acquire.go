@@ -71,14 +71,11 @@ it over with dibs run --resume. Tickets need Redis, PostgreSQL, MySQL or SQLite.
 }
 
 func (a *acquisition) run(ctx context.Context, self *supervise.Runner) error {
-	client, err := a.flags.connect(ctx, a.cmd, a.store, a.flags.options("dibs acquire"))
+	client, err := a.flags.connect(ctx, a.cmd, a.store, openOptions{needTickets: true}, a.flags.options("dibs acquire"))
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	if err := checkDetaches(client); err != nil {
-		return err
-	}
 	switch outer, claim, err := enclosingHolder(ctx, client, a.name); {
 	case err != nil:
 		return err

@@ -32,7 +32,7 @@ func (s *store) names(ctx context.Context, prefix string, keys bool) (names []st
 	if err != nil {
 		return nil
 	}
-	client, err := at.open(looking(ctx))
+	client, err := at.open(ctx, readOnly)
 	if err != nil {
 		return nil
 	}

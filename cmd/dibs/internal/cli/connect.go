@@ -19,12 +19,12 @@ var turnedAway = regexp.MustCompile(`WRONGPASS |NOAUTH |NOPERM |SQLSTATE 28|Erro
 	`(?i:authorization violation|authentication failed|permission denied|credentials are wrong|unknown authority)`)
 
 // connect opens the store. A -w also covers the wait for a store that is not up yet, as at boot.
-func (f *askFlags) connect(ctx context.Context, cmd *cobra.Command, store *store, opts []dibs.ClientOption) (*dibs.Client, error) {
+func (f *askFlags) connect(ctx context.Context, cmd *cobra.Command, store *store, how openOptions, opts []dibs.ClientOption) (*dibs.Client, error) {
 	const firstPause, longestPause = 100 * time.Millisecond, 2 * time.Second
 	began := time.Now()
 	var rest dibs.Option // of the wait
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
-		client, err := store.open(ctx, cmd, append(opts, rest)...)
+		client, err := store.open(ctx, cmd, how, append(opts, rest)...)
 		left := time.Duration(f.wait) - time.Since(began)
 		if left <= 0 || !errors.Is(err, dibs.ErrUnavailable) || turnedAway.MatchString(err.Error()) || ctx.Err() != nil {
 			return client, err

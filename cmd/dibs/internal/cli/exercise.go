@@ -68,11 +68,11 @@ func precise(d time.Duration) time.Duration { return d.Round(10 * time.Microseco
 func (t *trial) connect(ctx context.Context) (_ string, err error) {
 	label := dibs.WithLabel("dibs doctor")
 	start := time.Now()
-	if t.first, err = t.at.open(ctx, label); err != nil {
+	if t.first, err = t.at.open(ctx, openOptions{}, label); err != nil {
 		return "", err
 	}
 	took := time.Since(start)
-	t.second, err = t.at.open(ctx, label)
+	t.second, err = t.at.open(ctx, openOptions{}, label)
 	return fmt.Sprintf("connected in %v", precise(took)), err
 }
 

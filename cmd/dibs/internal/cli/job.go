@@ -67,11 +67,14 @@ func (j *job) logIn() (credentials string, _ error) {
 	return logIn(j.cmd.Context(), at.url)
 }
 
-func (j *job) hold(ctx context.Context, opts []dibs.ClientOption, attempt func(context.Context) error) (err error) {
-	opening := loggedIn(ownedBy(ctx, j.runner.PID()), j.runner.Secret())
-	if j.client, err = j.flags.connect(opening, j.cmd, j.store, opts); err != nil {
+func (j *job) hold(ctx context.Context, opts []dibs.ClientOption, attempt func(context.Context) error) error {
+	var how openOptions
+	how.Credentials = j.runner.Secret()
+	client, err := j.flags.connect(ctx, j.cmd, j.store, how, append(opts, withPID(j.runner.PID())))
+	if err != nil {
 		return err
 	}
+	j.client = client
 	defer j.client.Close()
 	for {
 		j.stopWaiting = j.flags.showWaiting(ctx, j.client, j.runner, j.name, j.lockName)
@@ -87,7 +90,7 @@ func (j *job) hold(ctx context.Context, opts []dibs.ClientOption, attempt func(c
 // work runs the command under the lease in ctx.
 func (j *job) work(ctx context.Context) error {
 	lease := dibs.FromContext(ctx, j.lockName)
-	return j.execute(lease, holder{id: holderID(ctx), token: strconv.FormatInt(lease.Token(), 10)})
+	return j.execute(lease, holder{id: holderID(lease), token: strconv.FormatInt(lease.Token(), 10)})
 }
 
 func (j *job) execute(lease supervise.Lease, h holder) error {

@@ -163,7 +163,7 @@ func newForget(store *store) *cobra.Command {
 			if err := checkName("key", args[0]); err != nil {
 				return err
 			}
-			client, err := store.open(cmd.Context(), cmd)
+			client, err := store.open(cmd.Context(), cmd, openOptions{})
 			if err != nil {
 				return err
 			}

@@ -48,7 +48,7 @@ func newLs(store *store) *cobra.Command {
 			return err
 		}
 		ctx, out := cmd.Context(), cmd.OutOrStdout()
-		client, err := store.open(looking(ctx), cmd)
+		client, err := store.open(ctx, cmd, readOnly)
 		if err != nil {
 			return err
 		}

@@ -34,17 +34,31 @@ func checkTicket(ticket dibs.Ticket) error {
 	return err
 }
 
-// checkDetaches fails if the store has no tickets, so that nobody waits for a lock in
-// vain. It asks under a context that has ended, and so sends nothing.
-func checkDetaches(client *dibs.Client) error {
-	ended, end := context.WithCancel(context.Background())
-	end()
-	id := driver.NewID(driver.NewClientID())
-	nobody := core.Detached{Name: "none", ID: id, From: id, Mode: driver.Exclusive}
-	if err := client.ReleaseTicket(ended, dibs.Ticket(nobody.Ticket())); errors.Is(err, errors.ErrUnsupported) {
-		return err
+// openOptions says how a command opens its store.
+type openOptions struct {
+	driver.OpenOptions
+	needTickets bool // refuse a store without them, so that nobody waits for a lock in vain
+}
+
+// readOnly is for a command that only reads.
+var readOnly = openOptions{OpenOptions: driver.OpenOptions{ReadOnly: true}}
+
+// openClient is dibs.Open with openOptions.
+func openClient(ctx context.Context, url string, how openOptions, opts []dibs.ClientOption) (*dibs.Client, error) {
+	opened := false
+	client := dibs.New(driver.NewBackend(func(listener driver.Listener) (driver.Driver, error) {
+		store, err := driver.Open(ctx, url, listener, how.OpenOptions)
+		if err == nil && how.needTickets && !store.Capabilities().Tickets {
+			_ = store.Close()
+			err = driver.ErrNoTickets
+		}
+		opened = err == nil
+		return store, err
+	}), opts...)
+	if !opened {
+		return nil, client.Ping(ctx) // every call of an unusable client returns the cause
 	}
-	return nil
+	return client, nil
 }
 
 // onceName is the lock that a run of Once holds.
@@ -74,37 +88,17 @@ func withNextTick(next time.Time) dibs.Option     { return dibs.Option(core.With
 func historyKey(key string) string                { return schedule.HistoryKey(key) }
 func parseHistory(stored []byte) (history, error) { return schedule.ParseHistory(stored) }
 
-// holderID is the ID of the innermost lease in ctx, as Inspect shows it.
-func holderID(ctx context.Context) string { return driver.HolderID(ctx) }
+// holderID is the lease's ID, as Inspect shows it.
+func holderID(lease *dibs.Lease) string { return (*core.Lease)(lease).ID() }
 
-// ownedBy has a client that is opened with the context show pid for its claims.
-func ownedBy(ctx context.Context, pid int) context.Context {
-	return context.WithValue(ctx, driver.OwnerPIDKey{}, pid)
-}
+// withPID sets the pid that operators see for a client's claims.
+func withPID(pid int) dibs.Option { return dibs.Option(core.WithPID(pid)) }
 
 // logIn gets the store's credentials that may take a prompt, if it has any such.
 func logIn(ctx context.Context, url string) (string, error) { return driver.LogIn(ctx, url) }
 
-// loggedIn has a client that is opened with the context use what logIn returned.
-func loggedIn(ctx context.Context, credentials string) context.Context {
-	return context.WithValue(ctx, driver.CredentialsKey{}, credentials)
-}
-
 // isOtherNamesOnly reports whether the store refused a lock for its name alone.
 func isOtherNamesOnly(err error) bool { return errors.Is(err, driver.ErrOtherNamesOnly) }
-
-// looking marks the context with which a command that only reads opens its store.
-func looking(ctx context.Context) context.Context { return driver.Looking(ctx, driver.Look{}) }
-
-func isLooking(ctx context.Context) bool {
-	_, is := driver.LookIn(ctx)
-	return is
-}
-
-// withoutFolder is looking for a SQLite file whose folder may not have been made yet.
-func withoutFolder(ctx context.Context) context.Context {
-	return driver.Looking(ctx, driver.Look{FolderOptional: true})
-}
 
 // finding is one line of doctor.
 type (
@@ -124,18 +118,10 @@ func isRecovery(err error) bool { return driver.IsRecovery(err) }
 
 // diagnose has the backend look at its store's set-up.
 func diagnose(ctx context.Context, url string) []finding {
-	store, err := driver.Open(ctx, url, bystander(driver.NewClientID()))
+	store, err := driver.Open(ctx, url, driver.NopListener(driver.NewClientID()), driver.OpenOptions{})
 	if err != nil {
 		return []finding{{Check: "set-up", Verdict: verdictUnknown, Detail: describe(err)}}
 	}
 	defer store.Close()
 	return store.Diagnose(ctx)
 }
-
-// bystander is a driver.Listener that waits for nothing.
-type bystander string
-
-func (b bystander) ID() string           { return string(b) }
-func (bystander) Granted(driver.HandOff) {}
-func (bystander) Wake(string)            {}
-func (bystander) WakeAll()               {}

@@ -32,7 +32,7 @@ func aboutLock(cmd *cobra.Command, store *store, act func(target) error) *cobra.
 		if *once {
 			t.lockName = onceName(args[0])
 		}
-		if t.client, err = store.open(looking(cmd.Context()), cmd); err != nil {
+		if t.client, err = store.open(cmd.Context(), cmd, readOnly); err != nil {
 			return err
 		}
 		defer t.client.Close()

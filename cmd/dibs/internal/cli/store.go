@@ -64,24 +64,24 @@ func sqliteURL(path string) string {
 	return (&url.URL{Scheme: "sqlite", Path: path}).String()
 }
 
-func (a address) open(ctx context.Context, opts ...dibs.ClientOption) (*dibs.Client, error) {
-	if a.localPath != "" && isLooking(ctx) {
-		ctx = withoutFolder(ctx)
+func (a address) open(ctx context.Context, how openOptions, opts ...dibs.ClientOption) (*dibs.Client, error) {
+	if a.localPath != "" && how.ReadOnly {
+		how.FolderOptional = true
 	} else if a.localPath != "" {
 		if err := os.MkdirAll(filepath.Dir(a.localPath), 0o700); err != nil {
 			return nil, fmt.Errorf("%w: the local store needs a state folder (set XDG_STATE_HOME): %w", dibs.ErrUnavailable, err)
 		}
 	}
-	return dibs.Open(ctx, a.url, opts...)
+	return openClient(ctx, a.url, how, opts)
 }
 
 // open connects, and says so if the store is local by default.
-func (s *store) open(ctx context.Context, cmd *cobra.Command, opts ...dibs.ClientOption) (*dibs.Client, error) {
+func (s *store) open(ctx context.Context, cmd *cobra.Command, how openOptions, opts ...dibs.ClientOption) (*dibs.Client, error) {
 	at, err := s.resolve()
 	if err != nil {
 		return nil, err
 	}
-	client, err := at.open(ctx, opts...)
+	client, err := at.open(ctx, how, opts...)
 	if err == nil && at.defaulted {
 		cmd.PrintErrln(localNotice)
 	}

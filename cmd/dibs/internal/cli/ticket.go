@@ -58,7 +58,7 @@ func aboutTicket(cmd *cobra.Command, store *store, act func(*dibs.Client, contex
 		if err := checkTicket(dibs.Ticket(text)); err != nil {
 			return err
 		}
-		client, err := store.open(cmd.Context(), cmd)
+		client, err := store.open(cmd.Context(), cmd, openOptions{})
 		if err != nil {
 			return err
 		}

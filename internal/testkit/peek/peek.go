@@ -1,0 +1,10 @@
+// Package peek gives tests what the public API keeps to itself.
+package peek
+
+import (
+	"github.com/dibs/dibs"
+	"github.com/dibs/dibs/internal/core"
+)
+
+// ID returns the ID of the lease's claim, as Inspect shows it.
+func ID(lease *dibs.Lease) string { return (*core.Lease)(lease).ID() }
