@@ -76,7 +76,7 @@ func parseURL(url string) (t target, _ error) {
 	if err != nil {
 		return t, err
 	}
-	t.patience = storeurl.Patience(connectTimeout)
+	t.patience = storeurl.OpenTimeout(connectTimeout)
 	return t, u.RefuseRest()
 }
 

@@ -36,7 +36,7 @@ func open(ctx context.Context, rawURL string, client driver.Listener, opts drive
 	if err != nil {
 		return nil, driver.Invalidf("%w", err)
 	}
-	patience := storeurl.Patience(config.Timeout)
+	patience := storeurl.OpenTimeout(config.Timeout)
 	db := sql.OpenDB(sqlstore.Patient(connector, patience))
 	sqlstore.LimitPool(db, sqlstore.MaxConnections)
 	if err := sqlstore.AwaitFirstAnswer(ctx, db, patience); err != nil {

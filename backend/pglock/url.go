@@ -37,7 +37,7 @@ func open(ctx context.Context, rawURL string, client driver.Listener, opts drive
 		return nil, err
 	}
 	hosts := splitByHost(config.ConnConfig)
-	patience := storeurl.Patience(config.ConnConfig.ConnectTimeout * time.Duration(len(hosts)))
+	patience := storeurl.OpenTimeout(config.ConnConfig.ConnectTimeout * time.Duration(len(hosts)))
 	db := sql.OpenDB(sqlstore.Patient(&hostList{hosts: hosts}, patience))
 	sqlstore.LimitPool(db, int(config.MaxConns))
 	if err := sqlstore.AwaitFirstAnswer(ctx, db, patience); err != nil {

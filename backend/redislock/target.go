@@ -124,7 +124,7 @@ func sentinelTarget(u *storeurl.URL) (target, error) {
 		MasterName: name, SentinelAddrs: u.Hosts, SentinelUsername: user, SentinelPassword: password, SentinelAuthEmptyPassword: emptyPassword,
 		// It has to fit twice into the time for a dial, or go-redis never moves on from a
 		// hung sentinel. The node sets its own for the primary.
-		ReadTimeout: storeurl.Patience(o.DialTimeout) / 3,
+		ReadTimeout: storeurl.OpenTimeout(o.DialTimeout) / 3,
 		Username:    o.Username, Password: o.Password, AuthEmptyPassword: o.AuthEmptyPassword, DB: o.DB, TLSConfig: o.TLSConfig,
 		Dialer: o.Dialer, ClientName: o.ClientName, Protocol: o.Protocol, DisableIdentity: o.DisableIdentity,
 		MaxRetries: o.MaxRetries, DialerRetries: o.DialerRetries, DialTimeout: o.DialTimeout, ContextTimeoutEnabled: o.ContextTimeoutEnabled,

@@ -59,7 +59,7 @@ func open(ctx context.Context, rawURL string, listener driver.Listener, _ driver
 
 // greet proves that the store answers, and that it is what the scheme says.
 func (to target) greet(ctx context.Context, node *redisnode.Node) error {
-	patience := storeurl.Patience(to.options.DialTimeout)
+	patience := storeurl.OpenTimeout(to.options.DialTimeout)
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	stop := context.AfterFunc(ctx, func() { _ = to.client.Close() }) // go-redis sleeps through a cancellation

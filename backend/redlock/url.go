@@ -44,7 +44,7 @@ func open(ctx context.Context, rawURL string, listener driver.Listener, _ driver
 		return nil, err
 	}
 	s.closeClients, s.advice = closeClients, redisnode.Advice(options, "add tls=on to the URL", "leave out the URL's TLS parameters")
-	if err = s.connect(ctx, storeurl.Patience(options.DialTimeout)); err == nil {
+	if err = s.connect(ctx, storeurl.OpenTimeout(options.DialTimeout)); err == nil {
 		err = s.greet(ctx)
 	}
 	if err != nil {

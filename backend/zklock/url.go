@@ -31,7 +31,7 @@ func (s *store) greet(ctx context.Context) error {
 		return err
 	}
 	defer s.giveBack(conn)
-	patience := storeurl.Patience(s.ConnectTimeout * time.Duration(len(s.Servers)))
+	patience := storeurl.OpenTimeout(s.ConnectTimeout * time.Duration(len(s.Servers)))
 	connecting, cancel := context.WithTimeoutCause(ctx, patience, silence(patience))
 	defer cancel()
 	if err := conn.Await(connecting); err != nil {

@@ -36,9 +36,9 @@ func (u *URL) TakeTimeout(unit time.Duration, names ...string) (longest time.Dur
 	return longest, nil
 }
 
-// Patience is how long an Opener waits for the store's first answer, given the
+// OpenTimeout is how long an Opener waits for the store's first answer, given the
 // URL's connect timeout or 0. Nothing above the Opener cuts that short.
-func Patience(connectTimeout time.Duration) time.Duration {
+func OpenTimeout(connectTimeout time.Duration) time.Duration {
 	return max(connectTimeout, driver.CallTimeout)
 }
 

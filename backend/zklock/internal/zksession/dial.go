@@ -110,7 +110,7 @@ func (s *Session) beginRound() {
 		r.failures++
 		s.rest(min(minPause<<min(r.failures, 10), maxPause, max(r.timeout, s.asked)/10))
 	}
-	ctx, cancel := context.WithTimeout(s.open, storeurl.Patience(s.config.ConnectTimeout))
+	ctx, cancel := context.WithTimeout(s.open, storeurl.OpenTimeout(s.config.ConnectTimeout))
 	defer cancel()
 	r.untried, r.failure = s.config.resolve(ctx)
 	r.size = len(r.untried)
