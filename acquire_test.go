@@ -159,7 +159,8 @@ func TestALostSignalCostsASecondAndAnIdleWaiterOneCallASecond(t *testing.T) {
 		}
 		released := time.Now()
 		f.release(holder)
-		if s.finish(f); time.Since(released) > time.Second {
+		s.finish(f)
+		if time.Since(released) > time.Second {
 			f.Fatalf("it took %v", time.Since(released))
 		}
 	})

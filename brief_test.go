@@ -59,7 +59,8 @@ func TestAFirstCallIsBriefOnlyOnANearStoreAndWithTimeToSpare(t *testing.T) {
 			c, l := f.briefClient(test.roundTrip)
 			ctx, cancel := context.WithTimeout(bg, test.timeout)
 			defer cancel()
-			if f.want(c.Do(ctx, "n", nothing), nil); l.briefs.Load() != test.want {
+			f.want(c.Do(ctx, "n", nothing), nil)
+			if l.briefs.Load() != test.want {
 				f.Errorf("%+v: %d calls were brief", test, l.briefs.Load())
 			}
 		})

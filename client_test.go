@@ -48,7 +48,8 @@ func TestBadInputIsRefusedByNameBeforeTheStoreIsAsked(t *testing.T) {
 			"backend is the zero":   dibs.New(dibs.Backend{}).Do(bg, "n", nothing),
 			"nothing may follow me": open("mem://name"),
 		} {
-			if f.want(err, dibs.ErrInvalid); !strings.Contains(err.Error(), cause) || strings.Contains(err.Error(), "hunter2") {
+			f.want(err, dibs.ErrInvalid)
+			if !strings.Contains(err.Error(), cause) || strings.Contains(err.Error(), "hunter2") {
 				f.Errorf("%q should mention %q, and no password", err, cause)
 			}
 		}
@@ -120,7 +121,8 @@ func TestShutdownLeavesRunningWorkItsLockAndItsStore(t *testing.T) {
 
 		f.release(lease)
 		f.want(rival.Do(bg, "n", nothing), nil)
-		if synctest.Wait(); !link.closed.Load() {
+		synctest.Wait()
+		if !link.closed.Load() {
 			f.Fatal("the store stays open")
 		}
 		f.want(c.Shutdown(ctx), nil)

@@ -149,7 +149,8 @@ func TestOnceRecordsThroughAnOutageOrReturnsTheValueWithTheError(t *testing.T) {
 				time.AfterFunc(outage, func() { link.down.Store(false) })
 				return []byte("paid"), nil
 			})
-			if f.want(err, want); string(result.Value) != "paid" {
+			f.want(err, want)
+			if string(result.Value) != "paid" {
 				f.Fatalf("got %q", result.Value)
 			}
 			time.Sleep(outage)

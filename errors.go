@@ -45,7 +45,8 @@ type BusyError struct {
 
 func busyError(name string, holder *driver.Entry) error {
 	err := &BusyError{}
-	if err.Name, err.once = driver.SplitOnce(name); holder != nil {
+	err.Name, err.once = driver.SplitOnce(name)
+	if holder != nil {
 		err.Holder = new(exportClaim(*holder))
 	}
 	return err

@@ -85,7 +85,8 @@ func ExampleWithShared() {
 
 	for range 2 {
 		reader, err := locks.TryAcquire(ctx, "catalogue", dibs.WithShared())
-		if fmt.Println("a reader is admitted:", err == nil); err == nil {
+		fmt.Println("a reader is admitted:", err == nil)
+		if err == nil {
 			defer reader.Release(ctx)
 		}
 	}

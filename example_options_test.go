@@ -41,7 +41,8 @@ func ExampleWithoutReentry() {
 	_ = locks.Do(context.Background(), "crawl", func(ctx context.Context) error {
 		for range 2 { // each worker needs a permit of its own
 			permit, err := locks.TryAcquire(ctx, "crawl", dibs.WithoutReentry())
-			if fmt.Println("admitted:", err == nil); err == nil {
+			fmt.Println("admitted:", err == nil)
+			if err == nil {
 				defer permit.Release(ctx)
 			}
 		}

@@ -58,7 +58,8 @@ func ExampleWithLimit() {
 
 	for range 3 {
 		lease, err := locks.TryAcquire(ctx, "exports", dibs.WithLimit(2))
-		if fmt.Println("admitted:", err == nil); err == nil {
+		fmt.Println("admitted:", err == nil)
+		if err == nil {
 			defer lease.Release(ctx)
 		}
 	}

@@ -149,7 +149,8 @@ func (l *link) carry(call func()) error {
 
 func (l *link) Acquire(ctx context.Context, req driver.Request) (reply driver.Reply, err error) {
 	if batching := l.batching.Load(); batching > 0 {
-		if time.Sleep(time.Duration(batching)); ctx.Err() != nil {
+		time.Sleep(time.Duration(batching))
+		if ctx.Err() != nil {
 			return reply, driver.ErrNotSent
 		}
 	}
@@ -159,7 +160,8 @@ func (l *link) Acquire(ctx context.Context, req driver.Request) (reply driver.Re
 }
 
 func (l *link) Release(ctx context.Context, req driver.Request) (missing bool, err error) {
-	if l.releases.Add(1); req.InDoubt {
+	l.releases.Add(1)
+	if req.InDoubt {
 		l.tombstones.Add(1)
 	}
 	err = l.carry(func() { missing, _ = l.Driver.Release(ctx, req) })

@@ -45,7 +45,8 @@ func (c *Client) stand(ctx context.Context, name string, s core.Settings, fn fun
 		}
 		pause := core.BackOff(failures)
 		if wait < core.Forever {
-			if s.Wait = wait - time.Since(start) - pause; s.Wait <= 0 {
+			s.Wait = wait - time.Since(start) - pause
+			if s.Wait <= 0 {
 				return core.NotRun, err
 			}
 		}

@@ -137,7 +137,8 @@ func (c *Client) unlessDone(ctx context.Context, key string, s core.Settings, do
 	var runErr error
 	reached, err := c.engine.Hold(ctx, []string{name}, s, func(ctx context.Context) error {
 		var needless bool
-		if needless, runErr = check(ctx); !needless && runErr == nil {
+		needless, runErr = check(ctx)
+		if !needless && runErr == nil {
 			runErr = run(ctx, core.LeaseIn(ctx, name))
 		}
 		return runErr

@@ -19,7 +19,8 @@ func TestOnce_ARecordIsTriedForAsLongAsTheLeaseAndTheCallLast(t *testing.T) {
 		ctx, cancel := context.WithTimeout(bg, time.Second)
 		defer cancel()
 		began := time.Now()
-		if f.want(once(ctx, "hurried"), dibs.ErrUnavailable); time.Since(began) < ttl {
+		f.want(once(ctx, "hurried"), dibs.ErrUnavailable)
+		if time.Since(began) < ttl {
 			t.Fatalf("it gave up after %v", time.Since(began))
 		}
 		time.AfterFunc(4*ttl, func() { l.recordsFail.Store(false) })

@@ -49,7 +49,8 @@ func TestLeadAndOnceAreExclusiveAndRenewedWhateverTheDefaults(t *testing.T) {
 					f.want(err, nil)
 				})
 			}
-			if callers.Wait(); runs.Load() != 1 {
+			callers.Wait()
+			if runs.Load() != 1 {
 				f.Fatalf("%d runs", runs.Load())
 			}
 		})
@@ -99,7 +100,8 @@ func TestExtendDoesNotOutlastMaxHold(t *testing.T) {
 		c, _ := f.client(dibs.WithoutRenewal())
 		lease, end := f.acquire(c, "n", dibs.WithMaxHold(20*time.Second)), time.Now().Add(20*time.Second)
 		time.Sleep(10 * time.Second)
-		if f.want(lease.Extend(bg), nil); !lease.ValidUntil().Equal(end) {
+		f.want(lease.Extend(bg), nil)
+		if !lease.ValidUntil().Equal(end) {
 			f.Fatalf("valid until %v", lease.ValidUntil())
 		}
 		f.release(lease)

@@ -45,7 +45,8 @@ func TestAFloodIsServedAtTheStoresRateAndWhatNobodyWantsIsNotSent(t *testing.T) 
 		link.serveInTurn(time.Millisecond) // 500 pairs a second
 		var calls, served atomic.Int64
 		stop := flood(800, func(name string) {
-			if calls.Add(1); doWithin(c, name, 200*time.Millisecond) == nil {
+			calls.Add(1)
+			if doWithin(c, name, 200*time.Millisecond) == nil {
 				served.Add(1)
 			}
 		})
@@ -119,7 +120,8 @@ func TestADeadlineIsKeptWhileTheStoreIsFrozen(t *testing.T) {
 			ctx, cancel := context.WithTimeout(bg, 50*time.Millisecond)
 			began := time.Now()
 			f.want(call(ctx), dibs.ErrUnavailable, context.DeadlineExceeded)
-			if cancel(); time.Since(began) >= 100*time.Millisecond {
+			cancel()
+			if time.Since(began) >= 100*time.Millisecond {
 				f.Errorf("%s took %v", what, time.Since(began))
 			}
 		}
@@ -134,7 +136,8 @@ func TestG9_OnlyAnUnansweredRequestLeavesATombstone(t *testing.T) {
 		f.release(holder)
 		link.delay(time.Second, 0)
 		f.want(doWithin(c, "n", 50*time.Millisecond), dibs.ErrUnavailable)
-		if time.Sleep(time.Minute); link.tombstones.Load() != 0 {
+		time.Sleep(time.Minute)
+		if link.tombstones.Load() != 0 {
 			f.Fatal("a request that was answered left a tombstone")
 		}
 
@@ -142,7 +145,8 @@ func TestG9_OnlyAnUnansweredRequestLeavesATombstone(t *testing.T) {
 		link.silent.Store(true)
 		f.want(doWithin(c, "n", 50*time.Millisecond), dibs.ErrUnavailable)
 		link.silent.Store(false)
-		if time.Sleep(driver.CallTimeout); link.tombstones.Load() != 1 {
+		time.Sleep(driver.CallTimeout)
+		if link.tombstones.Load() != 1 {
 			f.Fatalf("%d tombstones", link.tombstones.Load())
 		}
 	})

@@ -88,7 +88,8 @@ func TestTheNextCallerRunsAfterAFailureOrADeath(t *testing.T) {
 		dying, link := f.client()
 		c, _ := f.client()
 		ran, err := c.OncePer(bg, "k", time.Hour, func(context.Context, time.Time) error { return errDown })
-		if f.want(err, errDown); !ran {
+		f.want(err, errDown)
+		if !ran {
 			f.Fatal("a run that failed did run")
 		}
 		done := start(func() error {
@@ -141,7 +142,8 @@ func TestWeeksBeginOnThursdayAndARecordIsKeptOnePeriodMore(t *testing.T) {
 		f.oncePer(c, week, j)
 		f.wantStarts(j, "12-30 00:00 +00")
 		result, found, err := c.Recall(bg, "k")
-		if f.want(err, nil); !found || string(result.Value) != "2000-01-01T00:00:00.000000000Z" || result.Remaining != 5*24*time.Hour+week {
+		f.want(err, nil)
+		if !found || string(result.Value) != "2000-01-01T00:00:00.000000000Z" || result.Remaining != 5*24*time.Hour+week {
 			f.Fatalf("found %v: %s for %v", found, result.Value, result.Remaining)
 		}
 	})
@@ -281,7 +283,8 @@ func TestThreeReplicasRunEachPeriodOnceAllYearRound(t *testing.T) {
 					}
 				})
 			}
-			if replicas.Wait(); !slices.EqualFunc(got, want, time.Time.Equal) || len(want) == 0 {
+			replicas.Wait()
+			if !slices.EqualFunc(got, want, time.Time.Equal) || len(want) == 0 {
 				f.Fatalf("seed %d, every %v in %v: it ran for\n%v, want\n%v", seed, length, zone, got, want)
 			}
 		})

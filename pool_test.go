@@ -34,7 +34,8 @@ func TestTwentyCallersKeepAPoolOfThreeBusyAndNeverShareAName(t *testing.T) {
 					})
 				}
 			}
-			if callers.Wait(); time.Since(began) > 21*time.Second {
+			callers.Wait()
+			if time.Since(began) > 21*time.Second {
 				f.Fatalf("sixty seconds of work took %v", time.Since(began))
 			}
 			for _, name := range numbered(3) {
@@ -111,7 +112,8 @@ func TestABadPoolIsRefusedBeforeTheStoreIsAsked(t *testing.T) {
 			_, err := c.AcquireAny(bg, pool)
 			f.want(err, dibs.ErrInvalid)
 		}
-		if f.want(c.DoAny(bg, []string{"a"}, nil), dibs.ErrInvalid); link.acquires.Load() > 0 {
+		f.want(c.DoAny(bg, []string{"a"}, nil), dibs.ErrInvalid)
+		if link.acquires.Load() > 0 {
 			f.Fatal("the store was asked")
 		}
 	})

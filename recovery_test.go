@@ -112,14 +112,16 @@ func TestG13_EveryKindOfCallWaitsOutARecovery(t *testing.T) {
 				began := time.Now()
 
 				err = call(bg, c, ticket, dibs.WithWait(time.Second))
-				if f.want(err, dibs.ErrUnavailable, context.DeadlineExceeded); !strings.Contains(err.Error(), "may have forgotten locks") {
+				f.want(err, dibs.ErrUnavailable, context.DeadlineExceeded)
+				if !strings.Contains(err.Error(), "may have forgotten locks") {
 					t.Fatalf("the error does not name its cause: %v", err)
 				}
 				f.wantTook(began, time.Second)
 
 				ctx, cancel := context.WithTimeout(bg, time.Second)
 				defer cancel()
-				if err = call(ctx, c, ticket, dibs.WithWait(0)); !driver.IsRecovery(err) {
+				err = call(ctx, c, ticket, dibs.WithWait(0))
+				if !driver.IsRecovery(err) {
 					t.Fatalf("at its deadline it says %v", err)
 				}
 				f.wantTook(began, 2*time.Second)
@@ -144,7 +146,8 @@ func TestG13_WaitersKeepTheirOrderThroughARecovery(t *testing.T) {
 			time.Sleep(170 * time.Millisecond)
 		}
 		for i, wait := range waits {
-			if f.want(<-wait, nil); <-order != i {
+			f.want(<-wait, nil)
+			if <-order != i {
 				t.Fatalf("waiter %d was overtaken", i)
 			}
 		}
@@ -156,7 +159,8 @@ func TestG13_AHolderChecksOnlyWhileItHoldsAndAtOnceWhenDisconnected(t *testing.T
 		failOver := f.lagBehind()
 		c, l := f.client()
 		lease := f.acquire(c, "n", dibs.WithTTL(time.Hour))
-		if time.Sleep(10 * time.Second); l.checks.Load() != 10 {
+		time.Sleep(10 * time.Second)
+		if l.checks.Load() != 10 {
 			t.Fatalf("%d checks in 10 s", l.checks.Load())
 		}
 
@@ -165,13 +169,15 @@ func TestG13_AHolderChecksOnlyWhileItHoldsAndAtOnceWhenDisconnected(t *testing.T
 		time.Sleep(5 * time.Second)
 		failOver()
 		l.down.Store(false)
-		if time.Sleep(25 * time.Millisecond); len(f.status(c, "n").Holders) != 1 {
+		time.Sleep(25 * time.Millisecond)
+		if len(f.status(c, "n").Holders) != 1 {
 			t.Fatal("the lease is not back within 25 ms of the store")
 		}
 
 		f.release(lease)
 		before := l.checks.Load()
-		if time.Sleep(time.Minute); l.checks.Load() != before {
+		time.Sleep(time.Minute)
+		if l.checks.Load() != before {
 			t.Fatal("a client without leases goes on checking")
 		}
 	})
@@ -255,7 +261,8 @@ func TestG9_ARestoreThatArrivesAfterTheReleaseStoresNothing(t *testing.T) {
 			failOver()
 			time.Sleep(time.Second)
 			f.release(lease)
-			if time.Sleep(5 * time.Second); l.restores.Load() == 0 || len(f.status(c, "n").Holders) > 0 {
+			time.Sleep(5 * time.Second)
+			if l.restores.Load() == 0 || len(f.status(c, "n").Holders) > 0 {
 				t.Fatalf("after %d restores it is %+v", l.restores.Load(), f.status(c, "n"))
 			}
 		})
@@ -365,7 +372,8 @@ func TestG13_TheObserverAndTheLogHearOnceForEachCall(t *testing.T) {
 		}
 		f.release(lease)
 		f.want(c.Close(), nil)
-		if slices.Sort(names); strings.Join(names, " ") != "held tried waited waited" || strings.Count(log.String(), "the store is recovering") != 4 {
+		slices.Sort(names)
+		if strings.Join(names, " ") != "held tried waited waited" || strings.Count(log.String(), "the store is recovering") != 4 {
 			t.Fatalf("the observer heard of %q, and the log has:\n%s", names, &log)
 		}
 	})

@@ -55,7 +55,8 @@ func (l *roughLink) carry(call func()) error {
 	now := time.Now()
 	faulty := now.Before(l.faultsEnd)
 	l.mu.Lock()
-	if l.calls++; l.closed {
+	l.calls++
+	if l.closed {
 		l.t.Error("a call was made after Close")
 	}
 	if faulty && l.oneIn(40) {
@@ -77,7 +78,8 @@ func (l *roughLink) carry(call func()) error {
 		time.Sleep(l.upTo(driver.CallTimeout))
 		return errDown
 	}
-	if time.Sleep(l.upTo(l.latency)); faulty && l.oneIn(20) {
+	time.Sleep(l.upTo(l.latency))
+	if faulty && l.oneIn(20) {
 		time.Sleep(l.upTo(time.Second))
 	}
 	return nil
@@ -101,7 +103,8 @@ func (l *roughLink) Acquire(ctx context.Context, req driver.Request) (reply driv
 		c.inCall = true
 	})
 	defer l.note(req.ID, func(c *claimRecord) { c.inCall = false })
-	if time.Sleep(l.upTo(l.latency)); ctx.Err() != nil {
+	time.Sleep(l.upTo(l.latency))
+	if ctx.Err() != nil {
 		return reply, driver.ErrNotSent
 	}
 	ctx = context.WithoutCancel(ctx)
@@ -150,7 +153,8 @@ func (l *roughLink) Recall(ctx context.Context, name string) (record driver.Reco
 
 func (l *roughLink) Close() error {
 	l.mu.Lock()
-	if l.closed = true; l.calls > 0 {
+	l.closed = true
+	if l.calls > 0 {
 		l.t.Errorf("the store was closed under %d calls", l.calls)
 	}
 	l.mu.Unlock()

@@ -106,7 +106,8 @@ func (s *stress) run() {
 
 func (s *stress) roughClient(stream uint64) (*dibs.Client, *roughLink) {
 	l := &roughLink{dice: newDice(s.seed, stream), t: s.T, claims: map[string]*claimRecord{}}
-	if l.latency = time.Duration(l.below(3)) * 8 * time.Millisecond; s.faulty {
+	l.latency = time.Duration(l.below(3)) * 8 * time.Millisecond
+	if s.faulty {
 		l.faultsEnd = time.Now().Add(faultyFor)
 	}
 	return dibs.New(driver.NewBackend(func(listener driver.Listener) (_ driver.Driver, err error) {
@@ -256,12 +257,14 @@ func (s *stress) enter(lease *dibs.Lease, mode dibs.Mode) {
 		if !valid(other) {
 			delete(s.holders, other)
 		} else if other.Name() == name {
-			if company++; mode != otherMode || mode == dibs.Exclusive || mode == dibs.Permit && company >= stressPermits {
+			company++
+			if mode != otherMode || mode == dibs.Exclusive || mode == dibs.Permit && company >= stressPermits {
 				s.Errorf("G1: %q is held in %s mode beside %d in %s mode", name, mode, company, otherMode)
 			}
 		}
 	}
-	if s.holders[lease] = mode; mode == dibs.Exclusive {
+	s.holders[lease] = mode
+	if mode == dibs.Exclusive {
 		if lease.Token() <= s.tokens[name] {
 			s.Errorf("G7: %q has token %d after %d", name, lease.Token(), s.tokens[name])
 		}

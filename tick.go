@@ -63,7 +63,8 @@ func (c *Client) runTick(ctx context.Context, key string, lease *core.Lease, run
 	defer func() { noteEnd(cmp.Or(ended, time.Now()), exit) }()
 
 	err := fn(ctx)
-	if ended = time.Now(); err != nil {
+	ended = time.Now()
+	if err != nil {
 		exit = exitOf(ctx, err)
 		return err
 	}

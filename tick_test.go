@@ -23,7 +23,8 @@ func (f fixture) wantRun(c *dibs.Client, tick time.Time, want bool) {
 		calls++
 		return nil
 	})
-	if f.want(err, nil); ran != want || (calls == 1) != want {
+	f.want(err, nil)
+	if ran != want || (calls == 1) != want {
 		f.Fatalf("for %v it says %v, and ran %d times", tick, ran, calls)
 	}
 }
@@ -152,7 +153,8 @@ func TestAHistoryOutlastsItsRecordUntilItIsForgotten(t *testing.T) {
 		var events atomic.Int64
 		c, _ := f.client(dibs.WithObserver(func(context.Context, dibs.Event) { events.Add(1) }))
 		f.wantRun(c, time.Now(), true)
-		if time.Sleep(6 * 24 * time.Hour); f.history(c).Success == nil || events.Load() != 3 {
+		time.Sleep(6 * 24 * time.Hour)
+		if f.history(c).Success == nil || events.Load() != 3 {
 			f.Fatalf("the history is %+v, and the observer heard %d events", f.history(c), events.Load())
 		}
 		if found, err := c.Forget(bg, "k"); !found || err != nil || f.history(c).Success != nil {

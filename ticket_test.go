@@ -47,7 +47,8 @@ func TestADetachedLockOutlivesItsClientAndIsResumedAheadOfTheQueue(t *testing.T)
 		waiter := start(func() error { return second.Do(bg, "n", nothing) })
 		resumed, err := second.Resume(bg, ticket)
 		f.want(err, nil)
-		if time.Sleep(2 * time.Minute); resumed.Token() <= lease.Token() || len(waiter) > 0 {
+		time.Sleep(2 * time.Minute)
+		if resumed.Token() <= lease.Token() || len(waiter) > 0 {
 			f.Fatalf("token %d after %d, and %d waiters went ahead", resumed.Token(), lease.Token(), len(waiter))
 		}
 		f.release(resumed)
@@ -88,7 +89,8 @@ func TestALeaseThatCannotBeDetachedIsLeftAsItWas(t *testing.T) {
 		c, _ := f.client()
 		refuse := func(ctx context.Context, lease *dibs.Lease, hold time.Duration, want error) error {
 			ticket, err := lease.Detach(ctx, hold)
-			if f.want(err, want); ticket != "" {
+			f.want(err, want)
+			if ticket != "" {
 				f.Errorf("it gave the ticket %s", ticket)
 			}
 			return lease.Extend(bg)

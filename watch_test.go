@@ -33,7 +33,8 @@ func follow(ctx context.Context, c *dibs.Client, name string) <-chan string {
 // wantSeen checks what the next second brings.
 func (f fixture) wantSeen(seen <-chan string, want ...string) {
 	f.Helper()
-	if time.Sleep(time.Second); len(seen) != len(want) {
+	time.Sleep(time.Second)
+	if len(seen) != len(want) {
 		f.Fatalf("it saw %d things, want %q", len(seen), want)
 	}
 	for _, next := range want {
@@ -91,7 +92,8 @@ func TestWatchersOfOneNameShareTheirPollsAndBeginWithThePresent(t *testing.T) {
 		time.Sleep(10 * time.Second)
 		cancel()
 		f.wantSeen(late, context.Canceled.Error())
-		if time.Sleep(time.Minute); link.inspections.Load() > 20 {
+		time.Sleep(time.Minute)
+		if link.inspections.Load() > 20 {
 			f.Fatalf("%d polls", link.inspections.Load())
 		}
 		f.release(lease)

@@ -162,7 +162,8 @@ func (c contest) run(t rig.T, who contender, length time.Duration) (r result) {
 		}
 		var failure error
 		r, failure = c.race(t, locks, prefix, length)
-		if r.name = who.name; who.ours() && r.failures+r.lost > 0 {
+		r.name = who.name
+		if who.ours() && r.failures+r.lost > 0 {
 			t.Fatalf("%s lost %d updates and failed %d times: %v", who.name, r.lost, r.failures, failure)
 		}
 	}))
@@ -196,7 +197,8 @@ func (c contest) race(t rig.T, locks []lockFunc, prefix string, length time.Dura
 				ctx, cancel := context.WithCancel(running)
 				err := locks[i%len(locks)](ctx, c.name(prefix, i, call), inside)
 				cancel()
-				if asked = time.Now(); err != nil {
+				asked = time.Now()
+				if err != nil {
 					errs[i] = err
 					failures.Add(1)
 				} else if asked.After(start) && asked.Before(end) {

@@ -98,7 +98,8 @@ func takeTurns(t *testing.T, locks *dibs.Client, try tryOther) {
 	sides.Go(func() {
 		for done := 0; done < grants && theirs == nil; time.Sleep(time.Millisecond) {
 			var release func() error
-			if release, theirs = try(t.Context(), "job"); release != nil && theirs == nil {
+			release, theirs = try(t.Context(), "job")
+			if release != nil && theirs == nil {
 				theirs = errors.Join(section(t.Context()), release())
 				done++
 			}

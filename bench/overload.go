@@ -72,7 +72,8 @@ func handOffs(clients []*dibs.Client) (rate float64, failed int64) {
 	c := startCallers(len(clients), func(ctx context.Context, i int) error { return clients[i].Do(ctx, "crowd", nothing) })
 	defer c.stop()
 	for end := time.Now().Add(longestWait); ; {
-		if time.Sleep(warmUp); c.succeeded.Load() >= 2*int64(len(clients)) || time.Now().After(end) {
+		time.Sleep(warmUp)
+		if c.succeeded.Load() >= 2*int64(len(clients)) || time.Now().After(end) {
 			return c.rate(*duration), c.failed.Load()
 		}
 	}

@@ -42,7 +42,8 @@ func handOffCost(t rig.T, url string, waiters int) time.Duration {
 				_ = locks.Do(ctx, "queue", func(context.Context) error {
 					mu.Lock()
 					defer mu.Unlock()
-					if entries = append(entries, time.Now()); len(entries) == measured {
+					entries = append(entries, time.Now())
+					if len(entries) == measured {
 						cancel()
 					}
 					return nil

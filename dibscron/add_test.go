@@ -100,7 +100,8 @@ func TestThreeSchedulersRunEachTickThatOneWouldRunAlone(t *testing.T) {
 				time.Sleep(time.Until(day.Add(-26*time.Hour + 11*time.Minute)))
 				runFor(52*time.Hour, hosts...)
 			}
-			if total += len(got); !slices.EqualFunc(got, want, time.Time.Equal) || log.Lines("") > 3*strays {
+			total += len(got)
+			if !slices.EqualFunc(got, want, time.Time.Equal) || log.Lines("") > 3*strays {
 				t.Fatalf("seed %d, %q in %v: it ran for\n%v, want\n%v\n%s", seed, spec, zone, got, want, log)
 			}
 		})
@@ -120,7 +121,8 @@ func TestEveryHasTheSameTicksOnHostsThatStartApart(t *testing.T) {
 			c := add(t, cron.New(), store.Client(), "@every 1h", func(context.Context) error { runs.Add(1); return nil })
 			hosts.Go(func() { runFor(10*time.Hour, c) })
 		}
-		if hosts.Wait(); runs.Load() != 10 {
+		hosts.Wait()
+		if runs.Load() != 10 {
 			t.Errorf("it ran %d times", runs.Load())
 		}
 	})
@@ -133,17 +135,20 @@ func TestAnotherHostTakesOverATickThatFailsAndTheFailureIsLogged(t *testing.T) {
 		for range 3 {
 			hosts = append(hosts, add(t, cron.New(cron.WithSeconds()), store.Client(), "30 * * * * *", func(context.Context) error {
 				time.Sleep(time.Second)
-				if runs++; runs == 1 {
+				runs++
+				if runs == 1 {
 					return errors.New("the disk is full")
 				}
 				return nil
 			}))
 		}
-		if runFor(time.Minute, hosts...); runs != 2 || log.Lines("") != 1 || log.Lines("the disk is full") != 1 {
+		runFor(time.Minute, hosts...)
+		if runs != 2 || log.Lines("") != 1 || log.Lines("the disk is full") != 1 {
 			t.Fatalf("it ran %d times, and logged:\n%s", runs, log)
 		}
 		store.Down()
-		if runFor(time.Minute, hosts...); log.Lines("unavailable") != 3 {
+		runFor(time.Minute, hosts...)
+		if log.Lines("unavailable") != 3 {
 			t.Fatalf("an outage logged:\n%s", log)
 		}
 	})
@@ -174,7 +179,8 @@ func TestATickThatALaterOneHasOvertakenIsDroppedAloud(t *testing.T) {
 		if _, err := locks.OnceAt(t.Context(), "k", time.Now().Add(time.Hour), time.Hour, fn); err != nil {
 			t.Fatal(err)
 		}
-		if runFor(90*time.Second, add(t, cron.New(), locks, "* * * * *", fn)); log.Lines("the later tick") != 1 {
+		runFor(90*time.Second, add(t, cron.New(), locks, "* * * * *", fn))
+		if log.Lines("the later tick") != 1 {
 			t.Errorf("it logged:\n%s", log)
 		}
 	})
@@ -190,7 +196,8 @@ func TestATickIsDroppedAloudBehindARunThatLeavesNoHistory(t *testing.T) {
 			})
 		}()
 		c := add(t, cron.New(), store.Client(), "* * * * *", func(context.Context) error { return nil }, dibs.WithWait(0))
-		if runFor(90*time.Second, c); log.Lines("no run for this tick") != 1 {
+		runFor(90*time.Second, c)
+		if log.Lines("no run for this tick") != 1 {
 			t.Errorf("it logged:\n%s", log)
 		}
 	})
@@ -201,7 +208,8 @@ func TestASecondRunForOneTickIsDroppedAloud(t *testing.T) {
 		log := logged.Default(t)
 		job := add(t, cron.New(), dibstest.NewStore(t).Client(), "@daily", func(context.Context) error { return nil }).Entries()[0].Job
 		job.Run()
-		if job.Run(); log.Lines("fall on one tick") != 1 {
+		job.Run()
+		if log.Lines("fall on one tick") != 1 {
 			t.Errorf("it logged:\n%s", log)
 		}
 	})

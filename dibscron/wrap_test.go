@@ -48,12 +48,14 @@ func TestThreeSchedulersRunAJobOnceAPeriodAndNeverTwiceAtATime(t *testing.T) {
 			var log tally
 			startHosts(t, dibstest.NewStore(t), func() {
 				defer running.Add(-1)
-				if runs.Add(1); running.Add(1) > 1 {
+				runs.Add(1)
+				if running.Add(1) > 1 {
 					t.Error("two runs overlap")
 				}
 				time.Sleep(takes)
 			}, &log)
-			if time.Sleep(10 * time.Minute); runs.Load() != want || log.skips.Load() != 30-want {
+			time.Sleep(10 * time.Minute)
+			if runs.Load() != want || log.skips.Load() != 30-want {
 				t.Errorf("a job of %v ran %d times, and was skipped %d times", takes, runs.Load(), log.skips.Load())
 			}
 		})
@@ -72,7 +74,8 @@ func TestAPanicLetsTheNextHostTryAndAnOutageIsLogged(t *testing.T) {
 		}, &log)
 		time.Sleep(time.Minute)
 		store.Down()
-		if time.Sleep(time.Minute); runs.Load() != 2 || log.outages.Load() != 3 {
+		time.Sleep(time.Minute)
+		if runs.Load() != 2 || log.outages.Load() != 3 {
 			t.Errorf("%d runs, and %d outages logged", runs.Load(), log.outages.Load())
 		}
 	})

@@ -36,7 +36,8 @@ func TestThreeSchedulersRunEachJobOnceAPeriodAndNeverTwiceAtATime(t *testing.T) 
 			for name, job := range jobs {
 				_, err := scheduler.NewJob(gocron.CronJob(fmt.Sprintf("%d * * * * *", 1+3*host), true), gocron.NewTask(func() {
 					defer job.running.Add(-1)
-					if job.runs.Add(1); job.running.Add(1) > 1 {
+					job.runs.Add(1)
+					if job.running.Add(1) > 1 {
 						t.Errorf("two runs of %s overlap", name)
 					}
 					time.Sleep(job.takes)

@@ -145,7 +145,8 @@ func TestNoUploadStaysOnDisk(t *testing.T) {
 		func() {
 			defer func() { _ = recover() }()
 			once(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-				if spill(r); status == 0 {
+				spill(r)
+				if status == 0 {
 					panic("boom")
 				}
 				w.WriteHeader(status)

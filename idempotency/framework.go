@@ -26,7 +26,8 @@ func calledBy(path string) bool {
 	frames := runtime.CallersFrames(callers[:runtime.Callers(0, callers)])
 	for more := true; more; {
 		var frame runtime.Frame
-		if frame, more = frames.Next(); strings.HasPrefix(frame.Function, path) {
+		frame, more = frames.Next()
+		if strings.HasPrefix(frame.Function, path) {
 			return true
 		}
 	}

@@ -53,7 +53,8 @@ func TestATimeoutAroundTheMiddlewareCausesNoSecondRun(t *testing.T) {
 		a.Handler = http.TimeoutHandler(a.Handler, time.Second, "")
 		for _, want := range []int{http.StatusServiceUnavailable, http.StatusConflict} {
 			response := httptest.NewRecorder()
-			if a.ServeHTTP(response, charge()); response.Code != want {
+			a.ServeHTTP(response, charge())
+			if response.Code != want {
 				t.Fatalf("got %d, want %d", response.Code, want)
 			}
 		}

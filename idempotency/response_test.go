@@ -118,7 +118,8 @@ func TestAPanicTakesTheHandlersHeadersAlong(t *testing.T) {
 	})
 	w := httptest.NewRecorder()
 	defer func() {
-		if _ = recover(); len(w.Header()) > 0 {
+		_ = recover()
+		if len(w.Header()) > 0 {
 			t.Errorf("whoever recovers would send %v", w.Header())
 		}
 	}()

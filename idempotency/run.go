@@ -51,7 +51,8 @@ func (h *handler) begin(r *http.Request, key string, request fingerprint) *run {
 				return nil, client.Err()
 			}
 			locked <- ctx
-			if rec = <-run.outcome; !rec.worthKeeping() {
+			rec = <-run.outcome
+			if !rec.worthKeeping() {
 				return nil, errNotKept
 			}
 			rec.Request, rec.Content = request.bytes, request.content

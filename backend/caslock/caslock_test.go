@@ -68,7 +68,8 @@ func loadSample(t *testing.T, edit *strings.Replacer) *memcas.Store {
 func TestFormat1IsRead(t *testing.T) {
 	locks := client(t, loadSample(t, strings.NewReplacer()))
 	status, err := locks.Inspect(bg, "deploy")
-	if must(t, err); len(status.Holders) != 1 || status.Holders[0].Label != "deploy.sh" || status.Holders[0].Token != 64*1798372800000000 || len(status.Waiters) != 1 {
+	must(t, err)
+	if len(status.Holders) != 1 || status.Holders[0].Label != "deploy.sh" || status.Holders[0].Token != 64*1798372800000000 || len(status.Waiters) != 1 {
 		t.Errorf("the lock reads as %+v", status)
 	}
 	for key, want := range map[string]string{"charge:7": "paid", "mail:1": "sent"} {
@@ -130,7 +131,8 @@ func TestARegisteredStoreIsOpenedDiagnosedAndClosed(t *testing.T) {
 	if findings := store.Diagnose(bg); len(findings) != 2 || findings[1].Verdict != driver.Warning || findings[1].Cure != "save" {
 		t.Errorf("the findings are %+v", findings)
 	}
-	if must(t, store.Close()); registered.closed.Load() != before+1 {
+	must(t, store.Close())
+	if registered.closed.Load() != before+1 {
 		t.Errorf("it was closed %d times, and only Open's is dibs's to close", registered.closed.Load()-before)
 	}
 }

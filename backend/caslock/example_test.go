@@ -39,7 +39,8 @@ func (t *table) Swap(_ context.Context, key, version string, value []byte) (stri
 		return "", false, nil
 	}
 	t.writes++
-	if t.rows[key] = (row{value, strconv.Itoa(t.writes)}); value == nil {
+	t.rows[key] = (row{value, strconv.Itoa(t.writes)})
+	if value == nil {
 		delete(t.rows, key)
 	}
 	return t.rows[key].version, true, nil

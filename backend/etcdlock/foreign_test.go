@@ -49,7 +49,8 @@ func TestWatchSeesEtcdctlPassTheLockOnAndErrorsNameItsKey(t *testing.T) {
 		t.Fatalf("%+v follows %+v", second, first)
 	}
 	err := errOf(locks.TryAcquire(t.Context(), "job"))
-	if wantErr(t, err, dibs.ErrBusy, "another program", second.Label); strings.Contains(err.Error(), "pid") {
+	wantErr(t, err, dibs.ErrBusy, "another program", second.Label)
+	if strings.Contains(err.Error(), "pid") {
 		t.Fatal(err)
 	}
 }

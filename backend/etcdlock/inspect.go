@@ -123,7 +123,8 @@ func (s *store) scan(ctx context.Context, prefix, from, end string) (names []str
 		}
 		next = string(kv.Key) + "\x00"
 	}
-	if names = slices.Compact(names); len(names) > 0 { // the rest of its queue must not list it again
+	names = slices.Compact(names)
+	if len(names) > 0 { // the rest of its queue must not list it again
 		next = max(next, clientv3.GetPrefixRangeEnd(s.keys.lock(names[len(names)-1])))
 	}
 	if !page.More {

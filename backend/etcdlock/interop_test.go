@@ -70,7 +70,8 @@ func TestG1_MutexAndDibsLoseNoUpdate(t *testing.T) {
 			}
 		})
 	}
-	if workers.Wait(); counter.Load() != 4*rounds {
+	workers.Wait()
+	if counter.Load() != 4*rounds {
 		t.Fatalf("the counter is %d, want %d", counter.Load(), 4*rounds)
 	}
 }
@@ -101,7 +102,8 @@ func TestG1_EtcdctlAndDibsShareOneQueue(t *testing.T) {
 
 	next := enqueue(t, locks, "job")
 	status, err := locks.Inspect(t.Context(), "job")
-	if must(t, err); len(next) > 0 || !status.Holders[0].Foreign || status.Holders[0].Remaining == 0 || !slices.Equal(listed(t, locks), []string{"job"}) {
+	must(t, err)
+	if len(next) > 0 || !status.Holders[0].Foreign || status.Holders[0].Remaining == 0 || !slices.Equal(listed(t, locks), []string{"job"}) {
 		t.Fatalf("under etcdctl the status is %+v", status)
 	}
 	must(t, ctl.Process.Signal(os.Interrupt))

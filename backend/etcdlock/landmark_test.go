@@ -135,7 +135,8 @@ func TestG2_G8_HeartbeatsAloneServeAWaiterFarBack(t *testing.T) {
 	leaseAfterHeartbeat := func() int64 {
 		wantWaiting(t, d, waiter)
 		got, err := raw.Get(t.Context(), key)
-		if must(t, err); len(got.Kvs) == 0 {
+		must(t, err)
+		if len(got.Kvs) == 0 {
 			t.Fatal("the waiter has no key")
 		}
 		return got.Kvs[0].Lease

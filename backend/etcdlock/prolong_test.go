@@ -38,7 +38,8 @@ func hold(t *testing.T, d driver.Driver, name string, ttl time.Duration) driver.
 func keyOf(t *testing.T, raw *clientv3.Client, req driver.Request) *mvccpb.KeyValue {
 	t.Helper()
 	got, err := raw.Get(t.Context(), under+req.Name+"/dibs1-x-"+req.ID)
-	if must(t, err); len(got.Kvs) == 0 {
+	must(t, err)
+	if len(got.Kvs) == 0 {
 		return nil
 	}
 	return got.Kvs[0]
@@ -66,7 +67,8 @@ func TestHoldingAndWaitingAddNoHistory(t *testing.T) {
 		return nil
 	})
 	status, err := d.Inspect(t.Context(), "0")
-	if must(t, err); status.Holders[0].Age < 3*time.Second || status.Waiters[0].Age < 3*time.Second {
+	must(t, err)
+	if status.Holders[0].Age < 3*time.Second || status.Waiters[0].Age < 3*time.Second {
 		t.Errorf("after 3 s the status is %+v", status)
 	}
 }
@@ -78,7 +80,8 @@ func TestG2_AClaimThatIsRenewedNoMoreExpiresThoughItsLeaseIsKeptAlive(t *testing
 	began := time.Now()
 	wantRenewed(t, d, renewed, left)
 	rig.Eventually(t, "the claim has expired", func() error {
-		if wantRenewed(t, d, renewed); keyOf(t, raw, left) != nil {
+		wantRenewed(t, d, renewed)
+		if keyOf(t, raw, left) != nil {
 			return errors.New("its key is there")
 		}
 		return nil
@@ -104,7 +107,8 @@ func awaitKeepAlive(t *testing.T, d driver.Driver, raw *clientv3.Client, req dri
 	rig.Eventually(t, "a renewal writes nothing", func() error {
 		before := keyOf(t, raw, req).ModRevision
 		time.Sleep(unshared)
-		if wantRenewed(t, d, req); keyOf(t, raw, req).ModRevision != before {
+		wantRenewed(t, d, req)
+		if keyOf(t, raw, req).ModRevision != before {
 			return errors.New("it wrote")
 		}
 		return nil
@@ -187,7 +191,8 @@ func TestG10_ARenewalDoesWithoutAKeepAliveThatGoesUnanswered(t *testing.T) {
 	for range 2 {
 		before := keyOf(t, raw, req).Lease
 		time.Sleep(unshared)
-		if wantRenewed(t, d, req); keyOf(t, raw, req).Lease == before {
+		wantRenewed(t, d, req)
+		if keyOf(t, raw, req).Lease == before {
 			t.Fatal("nothing has lengthened the claim")
 		}
 	}

@@ -101,7 +101,8 @@ func call[T any](ctx context.Context, s *store, work func(context.Context) (T, e
 	began := time.Now()
 	ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
 	defer cancel()
-	if result, err = work(ctx); errors.Is(err, context.DeadlineExceeded) && s.links != nil {
+	result, err = work(ctx)
+	if errors.Is(err, context.DeadlineExceeded) && s.links != nil {
 		s.links.dropSilent(began)
 	}
 	return result, s.explain(err)

@@ -130,7 +130,8 @@ func (s *store) commit(txns []*txn) {
 		s.term.Store(answer.Header.RaftTerm)
 	}
 	for i, t := range txns {
-		if t.err = err; err == nil {
+		t.err = err
+		if err == nil {
 			own := answer.Responses[i].GetResponseTxn()
 			t.succeeded, t.results = own.Succeeded, own.Responses
 			t.revision, t.term = answer.Header.Revision, answer.Header.RaftTerm

@@ -21,7 +21,8 @@ const secret = "hunter2"
 func wantRefusal(t *testing.T, url string, kind error, words ...string) {
 	t.Helper()
 	err := errOf(dibs.Open(t.Context(), url))
-	if wantErr(t, err, kind, words...); strings.Contains(err.Error(), secret) {
+	wantErr(t, err, kind, words...)
+	if strings.Contains(err.Error(), secret) {
 		t.Fatalf("the error holds the password: %v", err)
 	}
 }

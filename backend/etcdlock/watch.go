@@ -61,7 +61,8 @@ func (s *store) await(req driver.Request, st standing, q queue, revision int64) 
 	}
 	s.note(req.ID, st)
 	w.waiters[req.ID], w.used = req.Sent, true
-	if w.chooseLandmark(q.ahead(req.ID)); w.landmark != (landmark{}) {
+	w.chooseLandmark(q.ahead(req.ID))
+	if w.landmark != (landmark{}) {
 		return 0
 	}
 	if !w.adopt(q, revision) {
@@ -163,7 +164,8 @@ func (s *store) stillNeeded(name string, w *watch) bool {
 	now := instantOf(time.Now())
 	maps.DeleteFunc(w.waiters, func(id string, _ int64) bool { return s.claims[id].until < now })
 	needed := w.used || len(w.waiters) > 0
-	if w.used = false; !needed {
+	w.used = false
+	if !needed {
 		delete(s.watches, name)
 	}
 	return needed
@@ -202,7 +204,8 @@ func (s *store) hear(w *watch, events []*clientv3.Event) {
 	defer s.mu.Unlock()
 	for _, event := range events {
 		d := deletion{string(event.Kv.Key), event.Kv.ModRevision}
-		if w.deletions = append(w.deletions, d); len(w.deletions) > maxDeletions {
+		w.deletions = append(w.deletions, d)
+		if len(w.deletions) > maxDeletions {
 			w.from, w.deletions = w.deletions[0].revision, w.deletions[1:]
 		}
 		w.apply(d)

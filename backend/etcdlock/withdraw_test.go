@@ -33,7 +33,8 @@ func TestG1_AnAttemptWhoseDeletionMayStillArriveIsNotGrantedOnAReplay(t *testing
 	acquire(t, open(t, server.URL()), "n", dibs.WithShared())
 	own, txns := dial(t, direct, server.Addr), 0
 	own.KV = scripted{own.KV, func() error {
-		switch txns++; txns {
+		txns++
+		switch txns {
 		case 2: // it joins the queue
 			must(t, errOf(raw.Put(t.Context(), under+"n/rival", "")))
 		case 3: // and takes that back

@@ -47,7 +47,8 @@ func (l leases) Now(ctx context.Context) (time.Time, time.Duration, error) {
 		if _, _, err := l.Get(ctx, floorKey); err != nil {
 			return time.Time{}, 0, err
 		}
-		if d = l.date.Load(); d == nil {
+		d = l.date.Load()
+		if d == nil {
 			return time.Time{}, 0, errors.New("the API server's replies have no Date header, by which locks expire")
 		}
 	}

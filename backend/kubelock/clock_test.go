@@ -31,7 +31,8 @@ var clockTests = map[string]func(space){
 			holder := s.acquire(first, name, dibs.WithTTL(10*time.Minute))
 			s.wantErr(errOf(second.Acquire(s.Context(), name, dibs.WithWait(time.Second))), dibs.ErrBusy, "")
 			record, _, err := s.leaseLock(name, "").Get(s.Context())
-			if s.must(err); record.LeaseDurationSeconds < int(time.Until(holder.ValidUntil()).Seconds()) {
+			s.must(err)
+			if record.LeaseDurationSeconds < int(time.Until(holder.ValidUntil()).Seconds()) {
 				s.Errorf("client-go would wait for only %d s", record.LeaseDurationSeconds)
 			}
 			s.must(holder.Extend(s.Context()))

@@ -95,7 +95,8 @@ var electionTests = map[string]func(space){
 		s.wantNot("dibs holds beside client-go", granted, 2*brisk.LeaseDuration)
 		s.wantNot("the waiter cost client-go its lead", leader.stopped, time.Millisecond)
 		status, err := locks.Inspect(s.Context(), "n")
-		if s.must(err); len(status.Holders) != 1 || !status.Holders[0].Foreign || status.Holders[0].Label != "controller-0" || len(status.Waiters) != 1 {
+		s.must(err)
+		if len(status.Holders) != 1 || !status.Holders[0].Foreign || status.Holders[0].Label != "controller-0" || len(status.Waiters) != 1 {
 			s.Fatalf("the status is %+v", status)
 		}
 		leader.stop()

@@ -135,7 +135,8 @@ func (l *lease) setValue(key, label string, value []byte) error {
 	if err != nil || lock.Foreign != nil {
 		return err
 	}
-	if l.Spec = new(spec); len(lock.Holders) == 0 {
+	l.Spec = new(spec)
+	if len(lock.Holders) == 0 {
 		return nil
 	}
 	// client-go counts from when it sees a change, and sees none within a second. No write

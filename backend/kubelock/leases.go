@@ -51,7 +51,8 @@ func (l leases) Swap(ctx context.Context, key, version string, value []byte) (ne
 	var change lease
 	label, at := parseVersion(version)
 	r := request{verb: "patch", path: l.leasePath("/" + key)}
-	switch change.Metadata.identity = at; {
+	change.Metadata.identity = at
+	switch {
 	case value == nil && version == "":
 		return "", false, nil
 	case value == nil && label == made:
@@ -112,7 +113,8 @@ func (l leases) Keys(ctx context.Context, prefix string) iter.Seq2[string, error
 					return
 				}
 			}
-			if from = page.Metadata.Continue; from == "" {
+			from = page.Metadata.Continue
+			if from == "" {
 				return
 			}
 		}

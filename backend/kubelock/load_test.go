@@ -26,7 +26,8 @@ var loadTests = map[string]func(space){
 		lease := s.acquire(s.clientOn(counted), "n", dibs.WithTTL(time.Hour))
 		time.Sleep(2 * time.Second) // an idle name is forgotten by then
 		requests.Store(0)
-		if s.must(lease.Extend(s.Context())); requests.Load() != 1 {
+		s.must(lease.Extend(s.Context()))
+		if requests.Load() != 1 {
 			s.Errorf("a renewal took %d requests", requests.Load())
 		}
 	},
@@ -59,7 +60,8 @@ func takeMany(ctx context.Context, locks *dibs.Client, want int) (held int, lost
 	for first := range callers {
 		all.Go(func() {
 			for i := first; i < want && ctx.Err() == nil; {
-				if leases[i], _ = locks.TryAcquire(ctx, "n"+strconv.Itoa(i)); leases[i] != nil {
+				leases[i], _ = locks.TryAcquire(ctx, "n"+strconv.Itoa(i))
+				if leases[i] != nil {
 					i += callers
 				}
 			}

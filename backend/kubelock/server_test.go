@@ -111,7 +111,8 @@ var leaseTests = map[string]func(space){
 		s.Apply(s, string(sample))
 		locks := s.client()
 		status, err := locks.Inspect(s.Context(), "deploy")
-		if s.must(err); len(status.Holders) != 1 || status.Holders[0].Label != "deploy.sh" || status.Holders[0].Token != 64*1798372800000000 || len(status.Waiters) != 1 {
+		s.must(err)
+		if len(status.Holders) != 1 || status.Holders[0].Label != "deploy.sh" || status.Holders[0].Token != 64*1798372800000000 || len(status.Waiters) != 1 {
 			s.Errorf("the lock reads as %+v", status)
 		}
 		if result, _, err := locks.Recall(s.Context(), "charge:7"); string(result.Value) != "paid" {
@@ -230,7 +231,8 @@ func TestG10_ThrottlingCostsNoLease(t *testing.T) {
 			}
 		})
 	}
-	if flood.Wait(); throttled.Load() == 0 || served.Load() == 0 {
+	flood.Wait()
+	if throttled.Load() == 0 || served.Load() == 0 {
 		t.Fatalf("%d requests were throttled, and %d locks taken", throttled.Load(), served.Load())
 	}
 	for _, lease := range leases {

@@ -55,7 +55,8 @@ func (*shortcuts) TakeIdle(ctx context.Context, db sqlstore.Session, claims sqls
 // TakeNew has a shared lock keep the floor from rising until the rows are there.
 func (s *shortcuts) TakeNew(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (taken, token int64, err error) {
 	if !s.heedsNoWait.Load() {
-		if claims, err = withoutRows(ctx, db, claims); err != nil || len(claims.Names) == 0 {
+		claims, err = withoutRows(ctx, db, claims)
+		if err != nil || len(claims.Names) == 0 {
 			return 0, 0, err
 		}
 	}

@@ -67,7 +67,8 @@ func takeTLS(u *storeurl.URL, config *mysql.Config) error {
 		asked = verifyIdentity
 	}
 	var err error
-	if config.TLS, err = u.TakeTLS(asked > plain); err != nil || config.TLS == nil {
+	config.TLS, err = u.TakeTLS(asked > plain)
+	if err != nil || config.TLS == nil {
 		return err
 	}
 	if verificationAsked && config.TLS.InsecureSkipVerify {

@@ -120,7 +120,8 @@ func takeAddress(u *storeurl.URL, config *mysql.Config) error {
 	}
 	hostParam, _ := u.Take("host")
 	portParam, _ := u.Take("port")
-	switch host, port = cmp.Or(hostParam, host), cmp.Or(portParam, port); {
+	host, port = cmp.Or(hostParam, host), cmp.Or(portParam, port)
+	switch {
 	case socket != "" || strings.HasPrefix(host, "/"):
 		config.Net, config.Addr = "unix", cmp.Or(socket, host)
 	case host == "":

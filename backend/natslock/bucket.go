@@ -69,7 +69,8 @@ func (s *store) look(ctx context.Context, l *link) (view, error) {
 	ctx, done := l.untilDenied(ctx)
 	began := time.Now()
 	stream, err := l.js.Stream(ctx, s.streamName())
-	if err = done(err); errors.Is(err, jetstream.ErrStreamNotFound) {
+	err = done(err)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		return s.learn(l, func(v *view) {
 			if v.stream != nil && began.After(v.lookedAt) {
 				s.epochs++
@@ -117,7 +118,8 @@ func (s *store) prepare(ctx context.Context, v view) (view, error) {
 	}
 	making, done := v.untilDenied(ctx)
 	_, err := v.js.CreateKeyValue(making, jetstream.KeyValueConfig{Bucket: s.bucket})
-	if err = done(err); err != nil && !errors.Is(err, jetstream.ErrBucketExists) {
+	err = done(err)
+	if err != nil && !errors.Is(err, jetstream.ErrBucketExists) {
 		return view{}, fmt.Errorf("making the bucket: %w", err)
 	}
 	if v, err = s.look(ctx, v.link); err != nil {

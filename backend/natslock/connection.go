@@ -54,7 +54,8 @@ func (c *connection) keepLinked(open context.Context, options nats.Options, l *l
 		options.Servers = slices.Concat(given, l.discovered(given[0]))
 		next, err := dial(open, options)
 		c.mu.Lock()
-		if c.failure = err; err == nil {
+		c.failure = err
+		if err == nil {
 			l, c.link = next, next
 			close(c.replaced)
 			c.replaced = make(chan struct{})

@@ -78,7 +78,8 @@ func leaderOf(t testing.TB, js jetstream.JetStream) (name string) {
 		if err != nil {
 			return err
 		}
-		if name = stream.CachedInfo().Cluster.Leader; name == "" {
+		name = stream.CachedInfo().Cluster.Leader
+		if name == "" {
 			return errors.New("none yet")
 		}
 		return nil

@@ -71,7 +71,8 @@ func TestG13_AVersionFromBeforeARestartMatchesNoRevisionAfterIt(t *testing.T) {
 
 func TestItUsesOnlyThePublicAPI(t *testing.T) {
 	pkg, err := build.ImportDir(".", 0)
-	if must(t, err); strings.Contains(strings.Join(pkg.Imports, " "), "/internal/") {
+	must(t, err)
+	if strings.Contains(strings.Join(pkg.Imports, " "), "/internal/") {
 		t.Errorf("it imports %q", pkg.Imports)
 	}
 }

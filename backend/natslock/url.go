@@ -36,7 +36,8 @@ func parse(rawURL string) (options nats.Options, bucket string, err error) {
 	if strings.Contains(query, "@") && bucket == "" && !strings.Contains(list, "@") {
 		return options, "", errMalformed // the rest of a password
 	}
-	if bucket = cmp.Or(bucket, "dibs"); !bucketName.MatchString(bucket) {
+	bucket = cmp.Or(bucket, "dibs")
+	if !bucketName.MatchString(bucket) {
 		return options, "", invalid("a bucket's name has only letters, digits, - and _")
 	}
 	inURL, err := settingsIn(query)
@@ -85,7 +86,8 @@ func parseServers(list string) (servers []*url.URL, bucket string, _ error) {
 			return nil, "", errMalformed
 		}
 		path = strings.Trim(path, "/")
-		if bucket = cmp.Or(bucket, path); path != "" && path != bucket {
+		bucket = cmp.Or(bucket, path)
+		if path != "" && path != bucket {
 			return nil, "", invalid("the servers in the URL name different buckets")
 		}
 		if authority == "" {

@@ -73,7 +73,8 @@ func (h home) surveyUnder(ctx context.Context, db sqlstore.Session, path sql.Nul
 		}
 	})
 	for schema := range strings.SplitSeq(view.Path, ",") {
-		if schema = strings.TrimSpace(schema); !strings.HasPrefix(schema, quote) {
+		schema = strings.TrimSpace(schema)
+		if !strings.HasPrefix(schema, quote) {
 			schema = strings.ToLower(schema)
 		}
 		s.path = append(s.path, strings.Trim(schema, quote))

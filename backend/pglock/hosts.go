@@ -49,7 +49,8 @@ func (l *hostList) Connect(ctx context.Context) (sqldriver.Conn, error) {
 			l.last.Store(int64(next))
 			return conn, nil
 		}
-		if failures = append(failures, err); ctx.Err() != nil {
+		failures = append(failures, err)
+		if ctx.Err() != nil {
 			break
 		}
 	}

@@ -42,7 +42,8 @@ func newStoreOnPool(pool *pgxpool.Pool, with settings, client driver.Listener) (
 // Connections outside it are made like the last one of its own that was seen.
 func newStore(db *sql.DB, with settings, client driver.Listener, release func() error) *sqlstore.Store {
 	s := &server{db: db, poolFull: func() bool { return sqlstore.IsFull(db) }}
-	if _, s.isPgx = db.Driver().(*stdlib.Driver); !s.isPgx {
+	_, s.isPgx = db.Driver().(*stdlib.Driver)
+	if !s.isPgx {
 		s.db, s.poolSize = sql.OpenDB(bounded{db}), db.Stats().MaxOpenConnections
 		s.db.SetMaxIdleConns(0)
 	}

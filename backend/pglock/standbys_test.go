@@ -63,7 +63,8 @@ func TestTicketsAndRecordsWaitAMomentForAStandby(t *testing.T) {
 		},
 	} {
 		start := time.Now()
-		if sqltest.Must(t, write()); time.Since(start) < 100*time.Millisecond {
+		sqltest.Must(t, write())
+		if time.Since(start) < 100*time.Millisecond {
 			t.Errorf("%s returned after %v, though the standby is behind", name, time.Since(start))
 		}
 	}

@@ -81,7 +81,8 @@ func (s session) awaitBusy(name string) {
 func (s session) answered(call func() error) (err error) {
 	s.t.Helper()
 	rig.Eventually(s.t, "the store answers", func() error {
-		if err = call(); errors.Is(err, dibs.ErrUnavailable) {
+		err = call()
+		if errors.Is(err, dibs.ErrUnavailable) {
 			return err
 		}
 		return nil

@@ -69,7 +69,8 @@ func TestG12_TheCallersHooksSeeOurCommands(t *testing.T) {
 			must(t, err)
 			listed = append(listed, status.Name)
 		}
-		if slices.Sort(listed); !slices.Equal(listed, names) {
+		slices.Sort(listed)
+		if !slices.Equal(listed, names) {
 			t.Errorf("List gave %q", listed)
 		}
 		return nil

@@ -60,7 +60,8 @@ func (o *op) unwanted() bool { return o.ctx != nil && o.ctx.Err() != nil }
 
 func (s *store) send(ops []*op) {
 	if slices.ContainsFunc(ops, (*op).unwanted) {
-		if ops = slices.DeleteFunc(slices.Clone(ops), (*op).unwanted); len(ops) == 0 {
+		ops = slices.DeleteFunc(slices.Clone(ops), (*op).unwanted)
+		if len(ops) == 0 {
 			return
 		}
 	}

@@ -203,7 +203,8 @@ func (p plainStore) renew(ctx context.Context, reqs []driver.Request, ours []int
 				still, writes = append(still, i), append(writes, command{"pexpire", locks[j], reqs[i].TTL.Milliseconds()})
 			}
 		}
-		if ours = still; ours == nil {
+		ours = still
+		if ours == nil {
 			return nil
 		}
 		results, err := s.Commit(true, writes...)
@@ -256,7 +257,8 @@ func (p plainStore) remove(ctx context.Context, name, id string) (found bool, va
 		if err != nil {
 			return err
 		}
-		if value = values[0]; !writtenBy(value, id) {
+		value = values[0]
+		if !writtenBy(value, id) {
 			return nil
 		}
 		results, err := s.Commit(false, command{"del", keys[0]})
@@ -276,7 +278,8 @@ func (p plainStore) Break(ctx context.Context, name, id string) (bool, error) {
 		return false, redisnode.NotSent(err)
 	}
 	broken, value, err := p.remove(ctx, name, id)
-	if err = cmp.Or(err, redisnode.CheckFormat("the lock", value)); err != nil || !redisnode.IsMarker(value) {
+	err = cmp.Or(err, redisnode.CheckFormat("the lock", value))
+	if err != nil || !redisnode.IsMarker(value) {
 		return broken, err
 	}
 

@@ -39,7 +39,8 @@ func (p plainStore) Recall(ctx context.Context, name string) (record driver.Reco
 		}
 		left, _ := expiry[0].Int64()
 		record.Remaining = time.Duration(max(left, 0)) * time.Millisecond
-		if _, record.Value, err = redisnode.ParseRecord(values[0]); err != nil || p.Replicas == 0 {
+		_, record.Value, err = redisnode.ParseRecord(values[0])
+		if err != nil || p.Replicas == 0 {
 			return err
 		}
 		// Its writer may have given up on the replicas, and WAIT needs a write of ours.

@@ -175,7 +175,8 @@ func TestTopologiesTakeTLSAndCredentials(t *testing.T) {
 		strings.Split(cluster.URL(), "?")[0]:                    "certificate",
 	} {
 		_, err := dibs.Open(t.Context(), url)
-		if wantErr(t, err, dibs.ErrUnavailable, cause); strings.Contains(err.Error(), "hunter") {
+		wantErr(t, err, dibs.ErrUnavailable, cause)
+		if strings.Contains(err.Error(), "hunter") {
 			t.Errorf("a password shows in %v", err)
 		}
 	}

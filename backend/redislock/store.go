@@ -60,7 +60,8 @@ func (s *store) do(o *op, gate *redisnode.Gate) error {
 			ops, _ = s.queues.LoadOrStore(q, batch.New(lanes, maxBatch, s.send))
 		}
 		o.call, o.gate = nil, gate
-		if ops.(*batch.Batcher[*op]).Do(o); o.call == nil {
+		ops.(*batch.Batcher[*op]).Do(o)
+		if o.call == nil {
 			return nil
 		}
 		return o.call.Err

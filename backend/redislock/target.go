@@ -96,7 +96,8 @@ func memberOptions(u *storeurl.URL, database string) (*redis.Options, error) {
 	if err != nil {
 		return nil, err
 	}
-	if options.Addr = strings.Join(u.Hosts, ","); !ownHostOnly {
+	options.Addr = strings.Join(u.Hosts, ",")
+	if !ownHostOnly {
 		options.Dialer = redisnode.MemberDialer(options.TLSConfig, options.DialTimeout, u.Hosts)
 	}
 	return options, nil

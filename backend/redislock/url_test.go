@@ -110,7 +110,8 @@ func TestAParameterThatCannotBeHonouredIsRefusedByName(t *testing.T) {
 		"dial_timeout=soon":                    "dial_timeout",
 	} {
 		_, err := dibs.Open(t.Context(), "rediss://:hunter2@"+addr+"?"+query)
-		if wantErr(t, err, dibs.ErrInvalid, cause); strings.Contains(err.Error(), "hunter") {
+		wantErr(t, err, dibs.ErrInvalid, cause)
+		if strings.Contains(err.Error(), "hunter") {
 			t.Errorf("a password shows in %v", err)
 		}
 	}

@@ -20,7 +20,8 @@ func (n *node) exchangeWithCluster(ctx context.Context, ops []*op) ([]answer, er
 	var onNames []int
 	top := int64(0)
 	for i, o := range ops {
-		if top = max(top, o.token); o.name == "" {
+		top = max(top, o.token)
+		if o.name == "" {
 			onNode = append(onNode, o)
 		} else {
 			onNames = append(onNames, i)
@@ -35,7 +36,8 @@ func (n *node) exchangeWithCluster(ctx context.Context, ops []*op) ([]answer, er
 	answers := make([]answer, len(ops))
 	position := headerLength
 	for i, o := range ops {
-		if answers[i] = header; o.name == "" {
+		answers[i] = header
+		if o.name == "" {
 			answers[i].value, answers[i].err = first.Result(position)
 			position++
 		}

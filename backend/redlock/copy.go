@@ -30,7 +30,8 @@ func (s *store) copyAll(c census, targets []answer) error {
 				return fmt.Errorf("%s: %w", n.name, err)
 			}
 			if time.Since(reservedAt) > reservationTTL/4 {
-				if reservedAt, err = time.Now(), s.reserve(targets[0]); err != nil {
+				reservedAt, err = time.Now(), s.reserve(targets[0])
+				if err != nil {
 					return err
 				}
 			}

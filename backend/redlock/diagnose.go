@@ -27,7 +27,8 @@ func (s *store) Diagnose(ctx context.Context) []driver.Finding {
 	}
 	trouble := slices.Repeat([]error{errSilent}, len(s.nodes))
 	for _, a := range slices.Concat(p.answers, p.failed) {
-		if trouble[a.node] = a.err; a.err == nil && forgetful(a) {
+		trouble[a.node] = a.err
+		if a.err == nil && forgetful(a) {
 			trouble[a.node] = errForgetful
 		} else if a.err == nil {
 			trouble[a.node] = a.abstention()
@@ -89,7 +90,8 @@ func (s *store) checkNodes(trouble []error) driver.Finding {
 	if parts == nil {
 		return f
 	}
-	if f.Verdict = driver.Warning; spare < 0 {
+	f.Verdict = driver.Warning
+	if spare < 0 {
 		f.Verdict, f.Detail = driver.Failed, fmt.Sprintf("%d of %d nodes vote, which is no majority", voting, len(s.nodes))
 	}
 	if why := s.refillFailure.Load(); why != nil {

@@ -62,7 +62,8 @@ func merge(p *poll, i int) (status driver.Status, certain bool) {
 	certain = true
 	list := func(views [][]driver.Entry) (entries []driver.Entry) {
 		for _, seen := range gather(nodes, views, func(int) bool { return true }) {
-			if certain = certain && seen.votes.Decided(); !seen.votes.Lost() && !listed[seen.ID] {
+			certain = certain && seen.votes.Decided()
+			if !seen.votes.Lost() && !listed[seen.ID] {
 				seen.Remaining = quorum.Reached(nodes, seen.remaining)
 				listed[seen.ID], entries = true, append(entries, seen.Entry)
 			}
@@ -92,7 +93,8 @@ func (s *store) inspectAll(ctx context.Context, names []string) ([]driver.Status
 	}
 	statuses := make([]driver.Status, len(names))
 	mergeAll := func(p *poll) (certain bool) {
-		if certain = p.quorate(); certain {
+		certain = p.quorate()
+		if certain {
 			for i := range names {
 				var sure bool
 				statuses[i], sure = merge(p, i)
@@ -135,11 +137,13 @@ func (s *store) List(ctx context.Context, prefix string) iter.Seq2[driver.Status
 					scanErr = fmt.Errorf("%s: %w", n.name, err)
 					continue nodes
 				}
-				if names = unseen(seen, names); len(names) > 0 && !s.listPage(ctx, names, yield) {
+				names = unseen(seen, names)
+				if len(names) > 0 && !s.listPage(ctx, names, yield) {
 					return
 				}
 			}
-			if scanned++; scanned == quorum.Blocking(len(s.nodes)) {
+			scanned++
+			if scanned == quorum.Blocking(len(s.nodes)) {
 				return
 			}
 		}

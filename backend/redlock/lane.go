@@ -57,7 +57,8 @@ func newLane() lane {
 func (n *node) enqueue(o *op) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.queue = append(n.queue, o); len(n.queue) >= n.pruneAt {
+	n.queue = append(n.queue, o)
+	if len(n.queue) >= n.pruneAt {
 		n.prune()
 	}
 	if o.mayLinger&(1<<n.index) == 0 {
@@ -134,7 +135,8 @@ func (n *node) sendBatch() bool {
 	}
 	if !n.down.Load() {
 		size := min(len(n.queue), maxBatch)
-		if batch, n.queue = n.queue[:size:size], n.queue[size:]; len(n.queue) == 0 {
+		batch, n.queue = n.queue[:size:size], n.queue[size:]
+		if len(n.queue) == 0 {
 			n.queue, n.pruneAt = nil, longQueue
 		}
 	}

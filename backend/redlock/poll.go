@@ -224,7 +224,8 @@ func (p *poll) shortOf(ctx context.Context, need string) error {
 	p.waitForAll(ctx, min(s.nodeTimeout, time.Until(p.deadline))) // or healthy nodes would be blamed
 	reasons := make([]error, len(s.nodes))
 	for _, a := range p.failed {
-		if reasons[a.node] = a.err; driver.Refused(a.err) {
+		reasons[a.node] = a.err
+		if driver.Refused(a.err) {
 			return fmt.Errorf("%s: %w", s.nodes[a.node].name, a.err)
 		}
 	}

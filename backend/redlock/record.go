@@ -145,7 +145,8 @@ func (s *store) Recall(ctx context.Context, name string) (none driver.Record, _ 
 	// Even a chosen result may be giving way to an earlier holder's that is partly written.
 	if holds && (!r.empty.Won() || c.hasProposed()) {
 		// A claim that has lost its lock can record nothing, so it need not be told of more.
-		if chosen, err = s.settle(ctx, name, c, nil); errors.Is(err, errNotHeld) {
+		chosen, err = s.settle(ctx, name, c, nil)
+		if errors.Is(err, errNotHeld) {
 			chosen, err = r.chosen, nil
 		}
 	}

@@ -150,7 +150,8 @@ func (s *store) Restore(ctx context.Context, holders []driver.Holder) []driver.R
 		if !votes.Decided() && err == nil {
 			err = p.outage(ctx)
 		}
-		if renewals[i].Held = votes.Won(); !votes.Decided() {
+		renewals[i].Held = votes.Won()
+		if !votes.Decided() {
 			renewals[i].Err = err
 		}
 	}

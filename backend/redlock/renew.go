@@ -47,7 +47,8 @@ func (s *store) Renew(ctx context.Context, reqs []driver.Request) []driver.Renew
 	held := make([]bool, len(reqs))
 	for i := range reqs {
 		t := tallyRenewal(p, i)
-		if renewals[i].Held, held[i] = t.Won(), t.Won(); !t.Decided() {
+		renewals[i].Held, held[i] = t.Won(), t.Won()
+		if !t.Decided() {
 			undecided = append(undecided, i)
 		}
 	}

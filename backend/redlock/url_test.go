@@ -61,7 +61,8 @@ func TestTheURLTakesCredentialsTLSAndADatabase(t *testing.T) {
 	}
 
 	_, err := dibs.Open(ctx, "redlock://app:hunter2"+rest)
-	if s.wantErr(err, dibs.ErrUnavailable, "WRONGPASS"); strings.Contains(err.Error(), "hunter2") {
+	s.wantErr(err, dibs.ErrUnavailable, "WRONGPASS")
+	if strings.Contains(err.Error(), "hunter2") {
 		t.Fatalf("the password shows in %q", err)
 	}
 }

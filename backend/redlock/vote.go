@@ -32,7 +32,8 @@ func (s *store) bucket(name string) int { return int(s.keys.Slot(name) % tokenBu
 // the name that the node has seen, and kept says that the claim had its vote already.
 func vote(a answer) (granted bool, prior int64, kept bool) {
 	prior, granted = a.value.(int64)
-	if kept = prior < 0; kept {
+	kept = prior < 0
+	if kept {
 		prior = -1 - prior
 	}
 	return granted, max(prior, a.standing.floor), kept
@@ -87,7 +88,8 @@ func (s *store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 		}
 		return s.turnAway(req, c, p), nil
 	}
-	if c.firstVoters = 0; !c.contended && p.tally(votedFor).No == 0 {
+	c.firstVoters = 0
+	if !c.contended && p.tally(votedFor).No == 0 {
 		for _, a := range p.answers {
 			c.firstVoters |= 1 << a.node
 		}
@@ -186,7 +188,8 @@ func (s *store) turnAway(req driver.Request, c *claim, p *poll) driver.Reply {
 		if holder == nil {
 			continue
 		}
-		if seen[holder.ID]++; seen[holder.ID] > most {
+		seen[holder.ID]++
+		if seen[holder.ID] > most {
 			most, reply.Holder = seen[holder.ID], holder
 		}
 	}

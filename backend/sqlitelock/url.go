@@ -61,7 +61,8 @@ func parseURL(rawURL string) (path, table string, err error) {
 		return "", "", driver.Invalidf("the URL has a bad %% escape: " + escapeHint)
 	}
 	params := storeurl.URL{}
-	if params.Query, err = url.ParseQuery(query); err != nil || hasQuery && len(params.Query) == 0 {
+	params.Query, err = url.ParseQuery(query)
+	if err != nil || hasQuery && len(params.Query) == 0 {
 		return "", "", driver.Invalidf("the URL's parameters are malformed: " + escapeHint)
 	}
 	table, named := params.Take("table")

@@ -118,7 +118,8 @@ func (s *store) advance(cl *claim, a attempt) (none driver.Reply, err error) {
 	}
 	joins := cl.node.path == ""
 	if joins {
-		if cl.missing = true; !a.join {
+		cl.missing = true
+		if !a.join {
 			return none, nil
 		}
 		if err := s.join(cl, a); err != nil || cl.node.path == "" {
@@ -198,7 +199,8 @@ func (s *store) confirm(cl *claim, start time.Time, rewrite bool) (reply driver.
 		}
 	}
 	if err == nil && cl.req.Mode == driver.Exclusive {
-		if reply.Token = czxid; czxid == 0 {
+		reply.Token = czxid
+		if czxid == 0 {
 			reply.Token, err = cl.conn.czxid(cl.node.path)
 		}
 	}

@@ -89,7 +89,8 @@ func (cl *claim) load() int { return len(cl.prefix) + nodeOverhead }
 
 // extend keeps the claim for at least ttl more. The caller holds mu.
 func (cl *claim) extend(ttl time.Duration) {
-	if ttl = max(ttl, time.Until(cl.deadline)); !cl.ended {
+	ttl = max(ttl, time.Until(cl.deadline))
+	if !cl.ended {
 		cl.deadline = time.Now().Add(ttl)
 		cl.timer.Reset(ttl)
 	}
@@ -121,7 +122,8 @@ func (s *store) keepRemoving(cl *claim) {
 		// It pauses outside the chores, so that a node which cannot go holds up no other.
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if cl.retrying = false; s.open.Err() == nil {
+		cl.retrying = false
+		if s.open.Err() == nil {
 			cl.timer.Reset(retryPause)
 		}
 	})

@@ -29,7 +29,8 @@ func startCurator(t *testing.T, addr, path string) (tell, want func(string)) {
 	}
 	want = func(answer string) {
 		t.Helper()
-		if answers.Scan(); answers.Text() != answer {
+		answers.Scan()
+		if answers.Text() != answer {
 			t.Fatalf("Curator says %q, want %q", answers.Text(), answer)
 		}
 	}

@@ -139,7 +139,8 @@ func (s *store) checkQuota(ctx context.Context) driver.Finding {
 	limited, err := visit(ctx, s, func(conn *session) (string, error) {
 		for node := s.root; node != "/"; node = path.Dir(node) {
 			limits, _, err := conn.Get("/zookeeper/quota" + node + "/zookeeper_limits")
-			if err = ignore(err, zk.ErrNoNode); err != nil || hardLimit.Match(limits) {
+			err = ignore(err, zk.ErrNoNode)
+			if err != nil || hardLimit.Match(limits) {
 				return node, err
 			}
 		}

@@ -65,7 +65,8 @@ func (s *store) join(cl *claim, a attempt) error {
 }
 
 func (conn *session) noteParent(p *parent, exists bool) {
-	if p.seen.Store(exists); exists {
+	p.seen.Store(exists)
+	if exists {
 		conn.wary.Store(wariness)
 	} else if conn.wary.Load() > 0 {
 		conn.wary.Add(-1)
@@ -89,7 +90,8 @@ func (s *store) createUnderParent(cl *claim, a attempt) error {
 		w, err := cl.create(a, 0, s.nodeFor(cl), touch)
 		if err == nil {
 			stat := w.results[1].Stat
-			if cl.creation.alone = stat.NumChildren == 1; stat.Version > 0 { // past an overflow, -1 would match any version
+			cl.creation.alone = stat.NumChildren == 1
+			if stat.Version > 0 { // past an overflow, -1 would match any version
 				cl.parent.touch.Store(&zk.SetDataRequest{Path: touch.Path, Version: stat.Version})
 			}
 		}

@@ -56,13 +56,15 @@ func (s *store) leave(cl *claim) {
 	if p.holder == cl {
 		p.holder = nil
 	}
-	switch p.users--; {
+	p.users--
+	switch {
 	case p.users > 0 || s.open.Err() != nil:
 	case p.listed:
 		p.idleSince = time.Now()
 	case p.seen.Load() || p.made.Load():
 		p.idleSince, p.listed = time.Now(), true
-		if s.idle = append(s.idle, p); len(s.idle) == 1 {
+		s.idle = append(s.idle, p)
+		if len(s.idle) == 1 {
 			s.spawn(s.tidy)
 		}
 	default: // nothing is known of it, as after a request that was not sent
@@ -90,8 +92,10 @@ func (s *store) retireIdle() (more bool) {
 	var own []string
 	longAgo := time.Now().Add(-linger)
 	s.idle = slices.DeleteFunc(s.idle, func(p *parent) bool {
-		if p.listed = p.users == 0 && p.idleSince.After(longAgo); !p.listed && p.users == 0 {
-			if delete(s.parents, p.name); p.made.Load() {
+		p.listed = p.users == 0 && p.idleSince.After(longAgo)
+		if !p.listed && p.users == 0 {
+			delete(s.parents, p.name)
+			if p.made.Load() {
 				own = append(own, p.path)
 			}
 		}

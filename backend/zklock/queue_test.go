@@ -45,7 +45,8 @@ func (b *bare) wantWoken(claims ...driver.Request) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	slices.Sort(want)
-	if slices.Sort(b.woken); !slices.Equal(b.woken, want) {
+	slices.Sort(b.woken)
+	if !slices.Equal(b.woken, want) {
 		b.t.Fatalf("woke %q, want %q", b.woken, want)
 	}
 	b.woken = nil

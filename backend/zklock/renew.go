@@ -50,7 +50,8 @@ func (s *store) Renew(ctx context.Context, reqs []driver.Request) []driver.Renew
 func (s *store) renew(ctx context.Context, conn *session, renewals []renewal, start time.Time) {
 	gone, err := callOn(ctx, s, conn, unlimited, func(context.Context) ([]bool, error) { return conn.check(renewals) })
 	for i, r := range renewals {
-		if r.result.Err = err; err == nil && !gone[i] {
+		r.result.Err = err
+		if err == nil && !gone[i] {
 			ttl, err := conn.Validity(r.node.sessionID, start)
 			*r.result = driver.Renewal{Held: err == nil, TTL: ttl, Err: ignore(err, zksession.ErrExpired)}
 		}
@@ -60,7 +61,8 @@ func (s *store) renew(ctx context.Context, conn *session, renewals []renewal, st
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, r := range renewals {
-		if r.result.Held = r.result.Held && !r.claim.ended; r.result.Held {
+		r.result.Held = r.result.Held && !r.claim.ended
+		if r.result.Held {
 			r.claim.extend(timeout)
 		}
 	}

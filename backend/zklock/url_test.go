@@ -31,7 +31,8 @@ func wantRefusal(t *testing.T, url string, target error, mention string) {
 	t.Helper()
 	var err error
 	rig.Eventually(t, "it is refused with "+mention, func() error { // a JVM can be too slow to refuse
-		if _, err = dibs.Open(t.Context(), url); err != nil && !strings.Contains(err.Error(), mention) {
+		_, err = dibs.Open(t.Context(), url)
+		if err != nil && !strings.Contains(err.Error(), mention) {
 			return err
 		}
 		return nil

@@ -27,7 +27,8 @@ type write struct {
 }
 
 func (conn *session) write(w *write) error {
-	if conn.writes.Do(w); w.again {
+	conn.writes.Do(w)
+	if w.again {
 		conn.send([]*write{w})
 	}
 	return w.err
@@ -39,7 +40,8 @@ func (conn *session) send(writes []*write) {
 	joined := map[string]bool{}
 	for _, w := range writes {
 		// Two claims on one lock must not share a czxid: it is their token.
-		if w.again = w.joins != "" && joined[w.joins]; !w.again {
+		w.again = w.joins != "" && joined[w.joins]
+		if !w.again {
 			ops, sent, joined[w.joins] = append(ops, w.ops...), append(sent, w), true
 		}
 	}

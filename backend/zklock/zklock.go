@@ -96,7 +96,8 @@ func newConfig(servers []string, root string, opts []Option) (c config, err erro
 	if c.Servers, err = parseServers(servers); err != nil {
 		return c, err
 	}
-	switch c.root = cmp.Or(strings.TrimSuffix(root, "/"), defaultRoot); {
+	c.root = cmp.Or(strings.TrimSuffix(root, "/"), defaultRoot)
+	switch {
 	case len(c.root) > maxRoot:
 		return c, driver.Invalidf("the root has %d bytes, and the limit is %d", len(c.root), maxRoot)
 	case !zknode.ValidPath(c.root):

@@ -48,7 +48,8 @@ func compress(c *gin.Context) {
 	w := &gzipWriter{ResponseWriter: c.Writer}
 	c.Writer = w
 	c.Next()
-	if c.Writer = w.ResponseWriter; w.packer != nil {
+	c.Writer = w.ResponseWriter
+	if w.packer != nil {
 		_ = w.packer.Close()
 	}
 }

@@ -43,7 +43,8 @@ func TestATickThatABeforeHookDeclinesIsDroppedAloud(t *testing.T) {
 			scheduler.Start()
 			t.Cleanup(func() { _ = scheduler.Shutdown() })
 		}
-		if time.Sleep(10 * time.Hour); runs.Load() != 7 || log.Lines("before-hook") != 3 || log.Lines("") != 3 {
+		time.Sleep(10 * time.Hour)
+		if runs.Load() != 7 || log.Lines("before-hook") != 3 || log.Lines("") != 3 {
 			t.Errorf("it ran %d times, and logged:\n%s", runs.Load(), log)
 		}
 	})

@@ -135,7 +135,8 @@ func (d *deposit) inRedis(ctx context.Context, token int64, afterRead func()) (e
 			return err
 		}
 	}
-	if d.found, err = rdb.Get(ctx, d.Account).Int(); err != nil && !errors.Is(err, redis.Nil) {
+	d.found, err = rdb.Get(ctx, d.Account).Int()
+	if err != nil && !errors.Is(err, redis.Nil) {
 		return err
 	}
 	afterRead()

@@ -109,7 +109,8 @@ func (c *call) exclusive(ctx context.Context) error {
 		c.lines[name] = append(c.lines[name], own)
 	}
 	return c.locks.Do(ctx, name, func(ctx context.Context) error {
-		if leave(); !c.impatient {
+		leave()
+		if !c.impatient {
 			c.checkOrder(name)
 		}
 		return c.use(ctx, name)
@@ -140,7 +141,8 @@ func (c *call) once(ctx context.Context) error {
 		if wasDone && !c.forgotSince(c.began) {
 			c.failf("the key %s runs again", key)
 		}
-		if _ = c.use(ctx, driver.OnceName(key)); oneIn(8) {
+		_ = c.use(ctx, driver.OnceName(key))
+		if oneIn(8) {
 			return nil, errOnPurpose
 		}
 		return strconv.AppendUint(nil, rand.Uint64(), 36), nil
@@ -158,13 +160,15 @@ func (c *call) once(ctx context.Context) error {
 func (c *call) oncePer(ctx context.Context) error {
 	var period time.Time
 	ran, err := c.locks.OncePer(ctx, "tick", time.Second, func(ctx context.Context, start time.Time) error {
-		if period = start.UTC(); c.use(ctx, driver.OnceName("tick")) != nil || oneIn(8) {
+		period = start.UTC()
+		if c.use(ctx, driver.OnceName("tick")) != nil || oneIn(8) {
 			return errOnPurpose
 		}
 		return nil
 	}, c.opts...)
 	if ran && err == nil && !c.forgotSince(c.began) {
-		if c.count("periods"); c.periods[period] {
+		c.count("periods")
+		if c.periods[period] {
 			c.failf("the period of %v has two successes", period)
 		}
 		c.periods[period] = true
@@ -194,7 +198,8 @@ func (c *call) detach(ctx context.Context) error {
 	text, err := lease.Detach(ctx, length)
 	if text != "" {
 		t := &ticket{Ticket: text, hold: &hold{terms: c.terms, id: first(core.ParseTicket(string(text))).ID}}
-		if c.tickets = append(c.tickets[max(len(c.tickets)-2, 0):], t); err == nil && !c.forgotSince(sent) {
+		c.tickets = append(c.tickets[max(len(c.tickets)-2, 0):], t)
+		if err == nil && !c.forgotSince(sent) {
 			t.until = keptFor(sent, length)
 			c.log("host %d detached %q as %s, for %v", c.on.number, lease.Name(), t.id, time.Until(t.until))
 			c.admit(lease.Name(), t.hold)
@@ -212,14 +217,16 @@ func (c *call) useTicket(ctx context.Context) (err error) {
 	if oneIn(4) {
 		return c.locks.ExtendTicket(ctx, t.Ticket, 100*time.Millisecond+upTo(time.Second))
 	}
-	if t.until = (time.Time{}); oneIn(3) {
+	t.until = (time.Time{})
+	if oneIn(3) {
 		return c.locks.ReleaseTicket(ctx, t.Ticket)
 	}
 	lease, err := c.locks.Resume(ctx, t.Ticket, dibs.WithTTL(c.ttl))
 	if err != nil {
 		return err
 	}
-	if c.count("tickets resumed"); t.spent && !c.forgotSince(c.began) {
+	c.count("tickets resumed")
+	if t.spent && !c.forgotSince(c.began) {
 		c.failf("a ticket for %q was resumed twice", lease.Name())
 	}
 	t.spent = !c.forgotSince(c.began)

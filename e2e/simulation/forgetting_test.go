@@ -37,7 +37,8 @@ func (w *world) forget() {
 		time.Sleep(upTo(20*time.Second) + pick(0, w.recovery, w.recovery+time.Second))
 		way, rollBack := w.planForgetting()
 		lag := upTo(4*time.Second) + time.Millisecond
-		if time.Sleep(lag); w.callsLeft <= w.calmFrom {
+		time.Sleep(lag)
+		if w.callsLeft <= w.calmFrom {
 			return
 		}
 		if rollBack == nil {

@@ -136,27 +136,33 @@ func (c *call) checkOutcome(ctx context.Context, err error) {
 	case errors.Is(err, dibs.ErrBusy) && errors.Is(err, dibs.ErrUnavailable):
 		c.failf("both busy and unavailable: %v", err)
 	case errors.Is(err, dibs.ErrClosed):
-		if c.count("outcome closed"); !troubled {
+		c.count("outcome closed")
+		if !troubled {
 			c.failf("nobody has closed it: %v", err)
 		}
 	case errors.Is(err, dibs.ErrLost):
-		if c.count("outcome lost"); !troubled && !c.mayLapse && !c.mayBeDisplaced() && !slices.ContainsFunc(c.ids, func(id string) bool { return c.broken[id] }) {
+		c.count("outcome lost")
+		if !troubled && !c.mayLapse && !c.mayBeDisplaced() && !slices.ContainsFunc(c.ids, func(id string) bool { return c.broken[id] }) {
 			c.failf("G10: with no cause: %v", err)
 		}
 	case errors.Is(err, errRefused):
-		if c.count("outcome refused"); !troubled {
+		c.count("outcome refused")
+		if !troubled {
 			c.failf("with no fault: %v", err)
 		}
 	case driver.IsRecovery(err):
-		if c.count("outcome recovering"); !hasDeadline && !c.impatient {
+		c.count("outcome recovering")
+		if !hasDeadline && !c.impatient {
 			c.failf("G13: a call that waits for ever has not waited out a recovery: %v", err)
 		}
 	case errors.Is(err, dibs.ErrUnavailable):
-		if c.count("outcome unavailable"); !troubled && ctx.Err() == nil && !hasDeadline {
+		c.count("outcome unavailable")
+		if !troubled && ctx.Err() == nil && !hasDeadline {
 			c.failf("with no fault: %v", err)
 		}
 	case errors.Is(err, dibs.ErrBusy):
-		if c.count("outcome busy"); !hasDeadline && !c.impatient {
+		c.count("outcome busy")
+		if !hasDeadline && !c.impatient {
 			c.failf("a call that waits for ever has given up: %v", err)
 		}
 	case ctx.Err() != nil && errors.Is(err, ctx.Err()):

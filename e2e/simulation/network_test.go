@@ -56,11 +56,13 @@ func send[T any](ctx context.Context, p *process, serve func() T) (reply T, _ er
 	if !arrives || takes > time.Until(deadline) {
 		return giveUp()
 	}
-	if time.Sleep(takes); p.fault == "refusals" && oneIn(2) {
+	time.Sleep(takes)
+	if p.fault == "refusals" && oneIn(2) {
 		return reply, errRefused
 	}
 	reply = serve()
-	if arrives, takes = p.travel(); !arrives || takes > time.Until(deadline) || p.fault == "lost replies" {
+	arrives, takes = p.travel()
+	if !arrives || takes > time.Until(deadline) || p.fault == "lost replies" {
 		return giveUp()
 	}
 	time.Sleep(takes)

@@ -56,7 +56,8 @@ func build(t *testing.T) (program string) {
 			from = edited
 		}
 		text, err := os.ReadFile(from)
-		if must(t, err); !strings.Contains(string(text), edit.old) {
+		must(t, err)
+		if !strings.Contains(string(text), edit.old) {
 			t.Fatalf("this release of Go has no %q in %s: bring the edits up to date", edit.old, edit.file)
 		}
 		must(t, os.WriteFile(edited, []byte(strings.ReplaceAll(string(text), edit.old, edit.new)), 0o644))

@@ -84,7 +84,8 @@ func (w *world) log(format string, args ...any) {
 
 func (w *world) failf(format string, args ...any) {
 	w.Helper()
-	if w.log("FAILED: "+format, args...); !w.Failed() {
+	w.log("FAILED: "+format, args...)
+	if !w.Failed() {
 		w.Errorf("at %v: %s", time.Since(w.began), fmt.Sprintf(format, args...))
 	}
 	w.callsLeft = 0
@@ -181,7 +182,8 @@ func (h *host) work() {
 // suffer has one fault follow another, until most calls are made.
 func (h *host) suffer() {
 	for {
-		if time.Sleep(upTo(8*time.Second) + 50*time.Millisecond); h.callsLeft <= h.calmFrom {
+		time.Sleep(upTo(8*time.Second) + 50*time.Millisecond)
+		if h.callsLeft <= h.calmFrom {
 			return
 		}
 		p, length := h.process, upTo(pick(time.Second, 2*h.ttl))

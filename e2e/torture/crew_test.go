@@ -114,7 +114,8 @@ func (h *host) finish() {
 	hung := time.AfterFunc(rig.Patience, func() { h.signal(syscall.SIGQUIT) })
 	defer hung.Stop()
 	err := <-h.exited
-	if h.bury(); err != nil {
+	h.bury()
+	if err != nil {
 		h.complain(fmt.Sprintf("did not end well (%v)", err))
 	}
 }

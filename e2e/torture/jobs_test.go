@@ -100,7 +100,8 @@ func (w *worker) lasting(ctx context.Context, turn int) error {
 	}
 	w.ttl = recovery
 	opts := []dibs.Option{a.option(), dibs.WithTTL(w.ttl)}
-	if a.unrenewed = turn%2 == 0; a.unrenewed {
+	a.unrenewed = turn%2 == 0
+	if a.unrenewed {
 		opts = append(opts, dibs.WithoutRenewal())
 	}
 	lease, err := w.locks.Acquire(ctx, a.name, opts...)
@@ -160,7 +161,8 @@ func (w *worker) take(ctx context.Context, a want) error {
 	case 2:
 		defer time.AfterFunc(impatience, cancel).Stop()
 	case 3:
-		if a.unrenewed = !w.Store.AlwaysRenewed; a.unrenewed {
+		a.unrenewed = !w.Store.AlwaysRenewed
+		if a.unrenewed {
 			opts = append(opts, dibs.WithoutRenewal())
 		}
 	case 4, 5, 6:

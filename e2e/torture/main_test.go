@@ -81,7 +81,8 @@ var targets = map[string]func(*testing.T) target{
 // TestTorture needs the whole machine, so no other test runs beside it.
 func TestTorture(t *testing.T) {
 	p := plan{seed: 1, workers: 2, spread: 1, pace: ttl / 2, only: strings.FieldsFunc(os.Getenv("DIBS_TORTURE_FAULTS"), isComma)}
-	if p.duration = setting(t, "DIBS_TORTURE_DURATION", time.ParseDuration, 0); p.duration > 0 {
+	p.duration = setting(t, "DIBS_TORTURE_DURATION", time.ParseDuration, 0)
+	if p.duration > 0 {
 		p.seed, p.workers, p.spread, p.pace = int(rand.Int32()), 3, 3, ttl/3
 	}
 	p.pace = setting(t, "DIBS_TORTURE_PACE", time.ParseDuration, p.pace)

@@ -28,7 +28,8 @@ func (w *worker) once(ctx context.Context) error {
 	call := w.record.Once(key)
 	result, err := w.locks.Once(ctx, key, keep, func(ctx context.Context) ([]byte, error) {
 		defer w.acquired(dibs.FromContext(ctx, driver.OnceName(key)), want{mode: dibs.Exclusive}).Releasing()
-		if time.Sleep(w.upTo(keyEvery / 4)); w.oneIn(10) {
+		time.Sleep(w.upTo(keyEvery / 4))
+		if w.oneIn(10) {
 			return nil, errOnPurpose
 		}
 		value := fmt.Sprintf("%s-%x", w.Name, w.Uint32())
@@ -48,7 +49,8 @@ func (w *worker) oncePer(ctx context.Context) error {
 	ran, err := w.locks.OncePer(ctx, scheduled, time.Second, func(ctx context.Context, start time.Time) error {
 		defer w.acquired(dibs.FromContext(ctx, driver.OnceName(scheduled)), want{mode: dibs.Exclusive}).Releasing()
 		call = w.record.Once(scheduled + start.Format(time.TimeOnly))
-		if time.Sleep(w.upTo(ttl / 10)); w.oneIn(4) {
+		time.Sleep(w.upTo(ttl / 10))
+		if w.oneIn(4) {
 			return errOnPurpose
 		}
 		call.Ran(value)

@@ -251,7 +251,8 @@ func awaitAgreement(t *testing.T, cluster *redisrig.Cluster) {
 			slices.Sort(view)
 			views = append(views, strings.Join(view, "\n"))
 		}
-		if views = slices.Compact(views); len(views) > 1 {
+		views = slices.Compact(views)
+		if len(views) > 1 {
 			return fmt.Errorf("their views are %q", views)
 		}
 		return nil

@@ -67,7 +67,8 @@ func TestSoak(t *testing.T) {
 				// Clean-ups may still be under way in the background.
 				within(5*time.Second, func() bool { return stage == 1 || runtime.NumGoroutine() <= first.goroutines+goroutineAllowance/2 })
 
-				if last = target.measure(t); stage == 1 {
+				last = target.measure(t)
+				if stage == 1 {
 					first = last
 				}
 				peak = usage{max(peak.heap, last.heap), max(peak.goroutines, last.goroutines), max(peak.descriptors, last.descriptors), max(peak.stored, last.stored)}

@@ -95,7 +95,8 @@ var errOnPurpose = errors.New("the work failed on purpose")
 // new ones come by meanwhile.
 func (at target) emptied(ctx context.Context) (left []string) {
 	within(rig.Patience, func() bool {
-		if left = at.residue(); len(left) == 0 {
+		left = at.residue()
+		if len(left) == 0 {
 			return true
 		}
 		if locks, err := at.open(ctx, nil); err == nil {

@@ -80,7 +80,8 @@ func work(text string) error {
 		w := &worker{b, rand.New(rand.NewPCG(b.Seed, uint64(i))), locks, data, record, ttl}
 		goroutines.Go(func() {
 			for rest(ctx, b.untilBurst()) {
-				if w.ttl = ttl << machine.doublings.Load(); w.ttl > ttl {
+				w.ttl = ttl << machine.doublings.Load()
+				if w.ttl > ttl {
 					record.Note("longer-ttl")
 				}
 				if b.Store.Slow {

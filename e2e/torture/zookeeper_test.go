@@ -35,7 +35,8 @@ func startZooKeeper(t *testing.T) target {
 			must(t, err)
 			defer conn.Close()
 			rig.Eventually(t, "ZooKeeper lists the locks", func() error {
-				if nodes, _, err = conn.Children(zkrig.Root); errors.Is(err, zk.ErrNoNode) {
+				nodes, _, err = conn.Children(zkrig.Root)
+				if errors.Is(err, zk.ErrNoNode) {
 					return nil
 				}
 				return err

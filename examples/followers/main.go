@@ -67,7 +67,8 @@ func run(ctx context.Context, env *demo.Env) error {
 	defer func() { fleet.Stop() }()
 	for _, name := range names {
 		started, err := env.Start(1, name)
-		if fleet = append(fleet, started...); err != nil {
+		fleet = append(fleet, started...)
+		if err != nil {
 			return err
 		}
 	}

@@ -48,7 +48,8 @@ func Update(ctx context.Context, client redis.UniversalClient, keys []string, ch
 				return err
 			}
 			err := exec(ctx, queue)
-			if conflict = errors.Is(err, redis.TxFailedErr); conflict {
+			conflict = errors.Is(err, redis.TxFailedErr)
+			if conflict {
 				return errChanged
 			}
 			return err

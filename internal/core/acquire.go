@@ -51,7 +51,8 @@ func (e *Engine) acquire(ctx context.Context, name string, s Settings, start lif
 		err := e.obtain(ctx, lease, s, start)
 		if err == nil {
 			var usable bool
-			if usable, err = lease.begin(ctx, start, cancelWork); usable {
+			usable, err = lease.begin(ctx, start, cancelWork)
+			if usable {
 				e.audience.catchUp(ctx, lease.strand, lease.spareTime())
 				return lease, nil
 			}

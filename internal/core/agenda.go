@@ -40,7 +40,8 @@ func (e *Engine) wakeBy(at, now life.Time) {
 	if a.wakeAt != 0 && a.wakeAt <= at {
 		return
 	}
-	if a.wakeAt = at; a.timer == nil {
+	a.wakeAt = at
+	if a.timer == nil {
 		a.timer = time.AfterFunc(at-now, e.tick)
 	} else {
 		a.timer.Reset(at - now)
@@ -55,7 +56,8 @@ func (e *Engine) tick() {
 	for len(a.claims) > 0 && a.claims[0].life.Ripe(now) {
 		e.step(a.claims[0], now, life.Event{Kind: life.Tick})
 	}
-	if a.wakeAt = 0; len(a.claims) > 0 {
+	a.wakeAt = 0
+	if len(a.claims) > 0 {
 		e.wakeBy(a.claims[0].life.Due(), e.now())
 	}
 	e.startRenewals(now)

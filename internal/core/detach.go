@@ -90,7 +90,8 @@ func (l *Lease) finishDetaching(t driver.Transfer, holder driver.Holder, inDoubt
 	kept, err := e.sendTransfer(t)
 	if err == nil && !kept {
 		result := e.putBack(context.Background(), []*claim{cl}, []driver.Holder{holder})[0]
-		if err = driver.Classify(result.Err); result.Held {
+		err = driver.Classify(result.Err)
+		if result.Held {
 			kept, err = e.sendTransfer(t)
 		}
 	}

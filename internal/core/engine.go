@@ -172,7 +172,8 @@ func growStack(i int) byte {
 
 // retire undoes one increment of active.
 func (e *Engine) retire() {
-	if e.active--; e.active == 0 && e.closed && !isClosed(e.drained) {
+	e.active--
+	if e.active == 0 && e.closed && !isClosed(e.drained) {
 		close(e.drained)
 	}
 }

@@ -34,7 +34,8 @@ func (e *Engine) takeFree(ctx context.Context, names []string, s Settings, start
 		case errs[i] == nil:
 			removals = append(removals, lease.handBack(now))
 		case inTurn:
-			if err = errs[i]; !errors.Is(err, ErrBusy) {
+			err = errs[i]
+			if !errors.Is(err, ErrBusy) {
 				e.tell(lease, Waiting, start, nil)
 				e.tell(lease, Failed, start, err)
 			}

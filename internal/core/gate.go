@@ -79,7 +79,8 @@ func (c *call) abandon(now life.Time) (unsent bool) {
 		return false
 	}
 	if g := c.queuedIn; g != nil {
-		if g.unlink(c); c.budget > 0 {
+		g.unlink(c)
+		if c.budget > 0 {
 			g.overloadedUntil = now + overloadMemory
 		}
 	}
@@ -155,7 +156,8 @@ func (e *Engine) staff(g *gate, now life.Time) {
 // serve in order would be to serve nobody: then it takes the newest.
 func (g *gate) pick(now life.Time) *call {
 	c := g.oldest
-	if g.picks++; now < g.overloadedUntil && g.picks%oldestEvery != 0 {
+	g.picks++
+	if now < g.overloadedUntil && g.picks%oldestEvery != 0 {
 		c = g.newest
 	}
 	g.unlink(c)

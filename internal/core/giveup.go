@@ -94,7 +94,8 @@ func (e *Engine) dismiss(waiters []*waiter) {
 // the store was to blame, since an outage must never pass for busy. It takes the
 // mutex itself.
 func (e *Engine) timeOut(ctx context.Context, w *waiter, why error) error {
-	if e.leavers.Do(w); w.dismissed {
+	e.leavers.Do(w)
+	if w.dismissed {
 		w.withdrawn.await(ctx, cleanupPatience)
 		return blamed(errSilent, why)
 	}

@@ -43,7 +43,8 @@ func (e *Engine) Hold(ctx context.Context, names []string, s Settings, fn func(c
 		next, stride = next[:min(stride, len(next))], min(stride*strideGrowth, maxStride)
 		if len(next) > 1 {
 			free, err := e.takeFree(waitCtx, next, s, start, cancel)
-			if leases = append(leases, free...); err != nil && !errors.Is(err, ErrBusy) {
+			leases = append(leases, free...)
+			if err != nil && !errors.Is(err, ErrBusy) {
 				return NotRun, err
 			} else if len(free) == len(next) {
 				continue
@@ -73,7 +74,8 @@ func (e *Engine) HoldAny(ctx context.Context, names []string, s Settings, fn fun
 		}
 	}()
 	e.mu.Lock()
-	if lease.cancelWork = cancel; lease.ended != nil {
+	lease.cancelWork = cancel
+	if lease.ended != nil {
 		cancel(lease.ended)
 	}
 	e.mu.Unlock()

@@ -51,7 +51,8 @@ func (l *Lease) begin(ctx context.Context, start life.Time, cancelWork context.C
 		e.mu.Unlock()
 		return true, nil
 	}
-	if err = cancelled; err == nil && e.closed {
+	err = cancelled
+	if err == nil && e.closed {
 		err = ErrClosed
 	}
 	r := l.handBack(now)
@@ -154,7 +155,8 @@ func (e *Engine) pass(cl *claim, now life.Time) bool {
 	}
 	cl.token++
 	cl.attach(w.lease)
-	if e.finish(w, now); w.withdrawn != nil {
+	e.finish(w, now)
+	if w.withdrawn != nil {
 		cl.needless, w.withdrawn.next = w.withdrawn, cl.needless
 	}
 	return true
@@ -216,7 +218,8 @@ func (l *Lease) end(cause error) {
 	if l.ended != nil {
 		return
 	}
-	if l.ended = cause; l.cancel != nil {
+	l.ended = cause
+	if l.cancel != nil {
 		l.cancel(cause)
 	}
 	if l.cancelWork != nil {
@@ -239,7 +242,8 @@ func (l *Lease) Context() context.Context {
 	l.engine.mu.Lock()
 	defer l.engine.mu.Unlock()
 	if l.ctx == nil {
-		if l.ctx, l.cancel = context.WithCancelCause(held); l.ended != nil {
+		l.ctx, l.cancel = context.WithCancelCause(held)
+		if l.ended != nil {
 			l.cancel(l.ended)
 		}
 	}
@@ -288,7 +292,8 @@ func (l *Lease) check() error {
 }
 
 func (l *Lease) validity(now life.Time) error {
-	if l.engine.notice(l.claim, now); l.released != 0 {
+	l.engine.notice(l.claim, now)
+	if l.released != 0 {
 		return lostError(l.name, "was released")
 	}
 	return l.claim.lost.orNil()

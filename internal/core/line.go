@@ -62,7 +62,8 @@ func (w *waiter) inLine() bool { return w.line != nil && w.arrival <= w.line.inL
 // goroutine has to send, if any.
 func (e *Engine) arrive(w *waiter, now life.Time, waits, ownCall bool) *call {
 	e.arrivals++
-	if w.arrival = e.arrivals; !waits {
+	w.arrival = e.arrivals
+	if !waits {
 		return e.startClaim(w, now, ownCall)
 	}
 	l := e.lines[w.lease.name]
@@ -80,7 +81,8 @@ func (e *Engine) arrive(w *waiter, now life.Time, waits, ownCall bool) *call {
 		return nil
 	}
 	// Calls for permits that overlap on their way to the store have no order to keep.
-	if l.unclaimed = w; l.mayClaim(w) || w.Mode == driver.Permit && w.prev.Mode == driver.Permit {
+	l.unclaimed = w
+	if l.mayClaim(w) || w.Mode == driver.Permit && w.prev.Mode == driver.Permit {
 		return e.claimNext(l, now, ownCall)
 	}
 	return nil
@@ -202,7 +204,8 @@ func (e *Engine) deliver(w *waiter, now life.Time) {
 	cl.token, cl.since = cl.life.Token()<<driver.TurnBits, now
 	cl.attach(w.lease)
 	if l != nil && l.head != l.tail {
-		if l.trouble = nil; w.Mode == driver.Exclusive {
+		l.trouble = nil
+		if w.Mode == driver.Exclusive {
 			e.confirm(l, now, &driver.Entry{ID: cl.id, Mode: w.Mode, Token: cl.life.Token(), Owner: e.request(cl).Owner})
 		}
 	}
@@ -236,7 +239,8 @@ func (e *Engine) finish(w *waiter, now life.Time) {
 	default:
 		e.withdraw(w, now)
 	}
-	if w.done = true; w.ready != nil {
+	w.done = true
+	if w.ready != nil {
 		close(w.ready)
 	}
 	if w.lastCheck != nil {
@@ -246,13 +250,15 @@ func (e *Engine) finish(w *waiter, now life.Time) {
 		return
 	}
 	headed := l.head == w
-	if l.remove(w); l.head == nil {
+	l.remove(w)
+	if l.head == nil {
 		delete(e.lines, l.name)
 		return
 	}
 	if next := l.head.claim; headed && next != nil && next != cl {
 		// It takes over the polling, and the question that someone awaits an answer to.
-		if e.step(next, now, life.Event{Kind: life.Look}); l.answered != nil {
+		e.step(next, now, life.Event{Kind: life.Look})
+		if l.answered != nil {
 			e.askNow(l, now)
 		}
 	}
@@ -263,7 +269,8 @@ func (e *Engine) finish(w *waiter, now life.Time) {
 func (e *Engine) withdraw(w *waiter, now life.Time) {
 	cl := w.claim
 	e.detach(w)
-	if e.step(cl, now, life.Event{Kind: life.Abandoned}); cl.life.State() != life.Gone {
+	e.step(cl, now, life.Event{Kind: life.Abandoned})
+	if cl.life.State() != life.Gone {
 		w.withdrawn = cl.watchRemoval()
 	}
 }

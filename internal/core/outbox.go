@@ -45,7 +45,8 @@ func (o *outbox) post(ctx context.Context, s *sequence, r Report, optional bool)
 		return
 	}
 	o.backlog++
-	if s.ctx, s.reports = ctx, append(s.reports, r); len(s.reports) == 1 {
+	s.ctx, s.reports = ctx, append(s.reports, r)
+	if len(s.reports) == 1 {
 		o.ready = append(o.ready, s)
 		o.hire()
 	}
@@ -71,7 +72,8 @@ func (o *outbox) carry(s *sequence) {
 		if s != nil { // the recipient ended the goroutine, as testing.T's Fatal does
 			o.mu.Lock()
 			defer o.mu.Unlock()
-			if s = o.advance(s); s != nil {
+			s = o.advance(s)
+			if s != nil {
 				go o.carry(s)
 			}
 		}
@@ -91,16 +93,19 @@ func (o *outbox) carry(s *sequence) {
 // for its courier to go on with, or nil after dismissing it.
 func (o *outbox) advance(s *sequence) *sequence {
 	o.delivered++
-	if o.backlog--; o.backlog == 0 {
+	o.backlog--
+	if o.backlog == 0 {
 		o.behind = false
 		closeIfMade(&o.emptied)
 	}
-	if s.reports = s.reports[1:]; len(s.reports) > 0 {
+	s.reports = s.reports[1:]
+	if len(s.reports) > 0 {
 		return s
 	}
 	s.reports = nil
 	closeIfMade(&s.emptied)
-	if s = o.next(); s == nil {
+	s = o.next()
+	if s == nil {
 		o.couriers--
 	}
 	return s
@@ -136,7 +141,8 @@ func (o *outbox) flush() {
 		before, emptied := o.delivered, made(&o.emptied)
 		o.mu.Unlock()
 		linger(context.Background(), silence, emptied, nil)
-		if o.mu.Lock(); o.delivered == before {
+		o.mu.Lock()
+		if o.delivered == before {
 			return
 		}
 	}

@@ -58,7 +58,8 @@ func (e *Engine) awaitAny(ctx context.Context, names []string, s Settings, start
 			}
 		})
 	}
-	if waits.Wait(); won != nil {
+	waits.Wait()
+	if won != nil {
 		return won, nil
 	}
 	return nil, failure

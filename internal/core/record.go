@@ -17,7 +17,8 @@ func (l *Lease) Record(ctx context.Context, value []byte, keep time.Duration, re
 	for failures := 0; ; failures++ {
 		recorded, err := l.sendRecord(req, value, keep)
 		if err == nil && !recorded {
-			if recorded, err = l.recordAfterRestoring(req, value, keep); err == nil && !recorded {
+			recorded, err = l.recordAfterRestoring(req, value, keep)
+			if err == nil && !recorded {
 				return lostError(req.Name, goneAtStore)
 			}
 		}

@@ -52,7 +52,8 @@ func (e *Engine) takeBacklog() (claims []*claim) {
 	r := &e.renewer
 	for len(r.backlog) > 0 && len(claims) < driver.MaxRenewals && !e.closed {
 		cl := heap.Pop(&r.backlog).(renewal).claim
-		if cl.backlogged = false; cl.life.Overdue() {
+		cl.backlogged = false
+		if cl.life.Overdue() {
 			claims = append(claims, cl)
 		}
 	}

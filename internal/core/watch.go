@@ -104,7 +104,8 @@ func (e *Engine) joinWatch(name string) (*watch, *reading) {
 func (e *Engine) leaveWatch(name string, w *watch) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if w.watchers--; w.watchers == 0 {
+	w.watchers--
+	if w.watchers == 0 {
 		w.stop()
 		delete(e.watches, name)
 	}

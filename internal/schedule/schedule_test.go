@@ -70,10 +70,12 @@ func TestALateReportLeavesTheNextRunAlone(t *testing.T) {
 	h.Note(lost, time.Time{})
 	h.Note(next, time.Time{})
 	lost.Exit = &Exit{Status: 76}
-	if h.Note(lost, time.Time{}); h.Running.Token != 2 || h.Failure.Exit.Status != 76 {
+	h.Note(lost, time.Time{})
+	if h.Running.Token != 2 || h.Failure.Exit.Status != 76 {
 		t.Fatalf("the history is %+v", h)
 	}
-	if h.Settle(next.Mark); h.Running != nil || h.Success.Token != 2 || h.Failure.Token != 1 {
+	h.Settle(next.Mark)
+	if h.Running != nil || h.Success.Token != 2 || h.Failure.Token != 1 {
 		t.Fatalf("a success that was recorded but not noted gives %+v", h)
 	}
 }

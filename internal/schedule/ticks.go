@@ -26,7 +26,8 @@ func NewCall(at time.Time, length time.Duration, zone *time.Location) Call {
 // Beginning returns the period that the call's run counts for if it begins now, and the
 // instant in it that stands for its success. A clock that was set back moves neither.
 func (c Call) Beginning(now time.Time) (own Period, mark time.Time) {
-	if own = c.Period; !now.Before(c.End) {
+	own = c.Period
+	if !now.Before(c.End) {
 		own = PeriodAround(now, c.Length, c.Start.Location())
 	}
 	mark = slices.MaxFunc([]time.Time{now, c.At, own.Start}, time.Time.Compare)

@@ -90,7 +90,8 @@ var checks = map[string]func(probe) error{
 			} else if err == nil && (next == "" || next == version || slices.Contains(past, next)) {
 				return fmt.Errorf("write %d reuses a version: it gives %q, after %q", step+1, next, append(past, version))
 			}
-			if past, version = append(past, version), next; err != nil {
+			past, version = append(past, version), next
+			if err != nil {
 				return err
 			}
 			if err := p.want("k", value, version); err != nil {
@@ -168,7 +169,8 @@ var checks = map[string]func(probe) error{
 				}
 				got = append(got, strings.TrimPrefix(key, p.prefix))
 			}
-			if slices.Sort(got); !slices.Equal(got, want) {
+			slices.Sort(got)
+			if !slices.Equal(got, want) {
 				return fmt.Errorf("the prefix %q lists %q, and should list %q", prefix, got, want)
 			}
 		}
@@ -208,7 +210,8 @@ var checks = map[string]func(probe) error{
 			}
 			return err
 		})
-		if names = slices.Compact(names); err == nil && (len(names) > 1 || names[0] == "") {
+		names = slices.Compact(names)
+		if err == nil && (len(names) > 1 || names[0] == "") {
 			return fmt.Errorf("one incarnation has the names %q", names)
 		}
 		return err

@@ -151,7 +151,8 @@ func (w *world) read(name string) (text string) {
 	w.Helper()
 	rig.Eventually(w, name+" is written", func() error {
 		data, err := os.ReadFile(filepath.Join(w.dir, name))
-		if text = string(data); err == nil && !strings.HasSuffix(text, "\n") {
+		text = string(data)
+		if err == nil && !strings.HasSuffix(text, "\n") {
 			err = fmt.Errorf("it holds %q", text)
 		}
 		return err
@@ -196,7 +197,8 @@ func (w *world) release(lease *dibs.Lease) {
 func (w *world) awaitClaims(name string, holders, waiters int) (status dibs.Status) {
 	w.Helper()
 	rig.Eventually(w, fmt.Sprintf("%s has %d holders and %d waiters", name, holders, waiters), func() (err error) {
-		if status, err = w.locks.Inspect(w.Context(), name); err == nil && (len(status.Holders) != holders || len(status.Waiters) != waiters) {
+		status, err = w.locks.Inspect(w.Context(), name)
+		if err == nil && (len(status.Holders) != holders || len(status.Waiters) != waiters) {
 			err = fmt.Errorf("it is %+v", status)
 		}
 		return err

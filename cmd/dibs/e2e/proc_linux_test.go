@@ -61,7 +61,8 @@ func (w *world) childOf(parent int, text string) (pid int) {
 			var name, state string
 			var ppid int
 			stat, _ := os.ReadFile(dir + "/stat")
-			if _, _ = fmt.Sscan(string(stat), &pid, &name, &state, &ppid); ppid != parent {
+			_, _ = fmt.Sscan(string(stat), &pid, &name, &state, &ppid)
+			if ppid != parent {
 				continue
 			}
 			if line, _ := os.ReadFile(dir + "/cmdline"); strings.Contains(string(line), text) {

@@ -43,7 +43,8 @@ func (w *world) startMaster(prefix ...string) *process {
 func (w *world) wantDrained(p *process, status int) {
 	w.read("termed")
 	w.write("go", "")
-	if p.exits(status); w.read("state") != "created" {
+	p.exits(status)
+	if w.read("state") != "created" {
 		w.Errorf("the state is %q", w.read("state"))
 	}
 }
@@ -99,7 +100,8 @@ func TestEachSignalReachesTheCommandAloneAndOnce(t *testing.T) {
 		w.write("go", "")
 		p.exits(0).says("")
 		for _, number := range numbers {
-			if w.absent("child." + number); w.read("command."+number) != number {
+			w.absent("child." + number)
+			if w.read("command."+number) != number {
 				w.Errorf("the command heard %q", w.read("command."+number))
 			}
 		}
@@ -114,7 +116,8 @@ func TestAProgramBehindAWrapperHearsIntOnce(t *testing.T) {
 			env --default-signal sh program & child=$!; wait; wait`)...)
 		w.read("program.pid")
 		w.signal(p.pid(), syscall.SIGINT)
-		if p.exits(0); w.read("heard") != "int" {
+		p.exits(0)
+		if w.read("heard") != "int" {
 			w.Errorf("the program heard %q", w.read("heard"))
 		}
 	})
@@ -128,7 +131,8 @@ func TestWhatACommandLeavesAfterAnyRequestToEndGetsTerm(t *testing.T) {
 		p := w.start("dibs", "run", "job", "-c", `trap 'exit 4' HUP INT QUIT TERM; sh worker & wait`)
 		w.read("ready")
 		w.signal(p.pid(), sig)
-		if p.exits(4); w.read("heard") != "term" {
+		p.exits(4)
+		if w.read("heard") != "term" {
 			t.Errorf("after %v the worker heard %q", sig, w.read("heard"))
 		}
 	}

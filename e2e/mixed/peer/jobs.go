@@ -42,7 +42,8 @@ func (p *Peer) ReleaseTicket(args Args, _ *Result) error {
 // OncePer offers to run a key's job in this period.
 func (p *Peer) OncePer(args Args, result *Result) (err error) {
 	result.Ran, err = p.clients.at(args.Client).OncePer(ctx, args.Name, period, func(context.Context, time.Time) error {
-		if time.Sleep(args.Work); args.Fail {
+		time.Sleep(args.Work)
+		if args.Fail {
 			return errors.New("the job failed")
 		}
 		return nil

@@ -148,7 +148,8 @@ func (t *Table) read(ctx context.Context, name string) (stamp guarding.Stamp, er
 }
 
 func scanStamp(row Row) (stamp guarding.Stamp, err error) {
-	if err = row.Scan(&stamp.Format, &stamp.Token); errors.Is(err, sql.ErrNoRows) {
+	err = row.Scan(&stamp.Format, &stamp.Token)
+	if errors.Is(err, sql.ErrNoRows) {
 		err = nil
 	}
 	return stamp, err

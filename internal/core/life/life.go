@@ -138,7 +138,8 @@ func (m *Machine) whileWaiting(at Situation, event Event) (effect Effect) {
 		m.win(at, event.Token, w.sent, ttl)
 		return Effect{News: Won}
 	case Busy:
-		if m.endAcquire(event); !m.Waits {
+		m.endAcquire(event)
+		if !m.Waits {
 			return Effect{News: TurnedAway}
 		}
 		m.planHeartbeat(at, event.RetryIn)
@@ -162,7 +163,8 @@ func (m *Machine) whileWaiting(at Situation, event Event) (effect Effect) {
 	}
 
 	if m.trusts(at, w.signal) {
-		if effect = (Effect{News: Won}); m.call == acquireRequested {
+		effect = (Effect{News: Won})
+		if m.call == acquireRequested {
 			effect.Call = Cancel
 		}
 		m.win(at, w.signal.Token, w.signal.Sent, m.PlaceTTL)
@@ -224,7 +226,8 @@ func (m *Machine) win(at Situation, token int64, sent Time, ttl time.Duration) {
 }
 
 func (m *Machine) beginHold(at Situation) {
-	if m.hold.holdUntil = Never; m.MaxHold > 0 {
+	m.hold.holdUntil = Never
+	if m.MaxHold > 0 {
 		m.hold.holdUntil = at.Now + min(m.MaxHold, Never-at.Now)
 	}
 }
@@ -271,7 +274,8 @@ func (m *Machine) extend(sent Time, ttl time.Duration) {
 }
 
 func (m *Machine) planHold(at Situation) {
-	if m.due = m.endsAt(); m.renews(at) {
+	m.due = m.endsAt()
+	if m.renews(at) {
 		m.due = min(m.due, m.hold.renewAt)
 	}
 }

@@ -63,7 +63,8 @@ func (w *world) step(event Event) News {
 	case Acquire, Release:
 		w.require(w.underWay == NoCall, "G9: two calls overlap")
 		w.require(effect.Call == Acquire && state < Held || effect.Call == Release && state == Leaving, "the call does not fit the state")
-		if w.pending = effect.Call; effect.Call == Release {
+		w.pending = effect.Call
+		if effect.Call == Release {
 			w.removalsAskedFor++
 			w.require(w.mayBeStored, "it removes what cannot be stored")
 			w.require(w.m.InDoubt() == w.unanswered, "G9: a tombstone is missing, or needless")
@@ -92,13 +93,15 @@ func (w *world) next() Event {
 		return on(Abandoned)
 	}
 	for {
-		if w.now += time.Duration(w.Int64N(int64(w.m.TTL >> w.IntN(w.haste)))); w.m.Ripe(w.now) && w.IntN(8) > 0 {
+		w.now += time.Duration(w.Int64N(int64(w.m.TTL >> w.IntN(w.haste))))
+		if w.m.Ripe(w.now) && w.IntN(8) > 0 {
 			return on(Tick)
 		}
 		state := w.m.State()
 		switch n := w.IntN(40); {
 		case n < 10 && w.pending != NoCall:
-			if w.underWay, w.pending = w.pending, NoCall; w.underWay == Acquire {
+			w.underWay, w.pending = w.pending, NoCall
+			if w.underWay == Acquire {
 				w.sent = append(w.sent, w.now)
 				return on(Sending)
 			}
@@ -143,7 +146,8 @@ func (w *world) answer() Event {
 func (w *world) answerRenewal() Event {
 	i := w.IntN(len(w.renewals))
 	event := Event{Kind: []Kind{Renewed, Renewed, Renewed, RenewalFailed, RenewalFailed, Missing}[w.IntN(6)], Sent: w.renewals[i]}
-	if w.renewals = append(w.renewals[:i], w.renewals[i+1:]...); event.Kind == Renewed {
+	w.renewals = append(w.renewals[:i], w.renewals[i+1:]...)
+	if event.Kind == Renewed {
 		w.confirmed = max(w.confirmed, event.Sent)
 	}
 	return event

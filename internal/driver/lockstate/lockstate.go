@@ -132,7 +132,8 @@ func (s *State) Transfer(change *Change, t driver.Transfer) driver.Reply {
 	deadline := change.deadline(t.TTL)
 	i := index(s.Holders, t.From)
 	if i < 0 || t.From == t.ID {
-		if i = index(s.Holders, t.ID); i < 0 {
+		i = index(s.Holders, t.ID)
+		if i < 0 {
 			return driver.Reply{}
 		} else if s.Holders[i].Deadline.After(deadline) {
 			deadline = s.Holders[i].Deadline
@@ -140,7 +141,8 @@ func (s *State) Transfer(change *Change, t driver.Transfer) driver.Reply {
 	}
 	holder := &s.Holders[i]
 	if t.TakeOver && holder.ID != t.ID {
-		if holder.Owner, holder.Since = t.Owner, change.Now; holder.Mode == driver.Exclusive {
+		holder.Owner, holder.Since = t.Owner, change.Now
+		if holder.Mode == driver.Exclusive {
 			holder.Token = change.NextToken()
 		}
 	}

@@ -21,7 +21,8 @@ func TestWorkThatOutlastsStopHasItsGraceAndNothingStartsAfterIt(t *testing.T) {
 		if group.Go(func() { t.Error("it ran after Stop") }) {
 			t.Error("Go reported a start after Stop")
 		}
-		if group.Wait(); time.Since(stopped) != time.Second {
+		group.Wait()
+		if time.Since(stopped) != time.Second {
 			t.Errorf("Wait took %v", time.Since(stopped))
 		}
 	})

@@ -65,7 +65,8 @@ func (b *Batcher[T]) Do(call T) {
 		return
 	}
 	own := &group[T]{calls: append(make([]T, 0, b.lastSize+1), call), done: make(chan struct{})}
-	if b.open = own; !free {
+	b.open = own
+	if !free {
 		own.start = make(chan struct{})
 		b.queue = append(b.queue, own)
 	}
@@ -98,7 +99,8 @@ func (b *Batcher[T]) awaitLane(g *group[T], finished uint64) {
 		case <-ticker.C:
 		}
 		b.mu.Lock()
-		if still += patience; b.finished != finished {
+		still += patience
+		if b.finished != finished {
 			still, finished = 0, b.finished
 		}
 		if i := slices.Index(b.queue, g); i >= 0 && still >= min(time.Duration(b.sending-b.lanes+i+1)*patience, outage) {

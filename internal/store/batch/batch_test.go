@@ -77,7 +77,8 @@ func TestEachCallIsSentOnceBeforeItReturns(t *testing.T) {
 		callers.Go(func() {
 			for range 500 {
 				sent := 0
-				if b.Do(&sent); sent != 1 {
+				b.Do(&sent)
+				if sent != 1 {
 					t.Errorf("a call was sent %d times", sent)
 				}
 			}

@@ -110,7 +110,8 @@ func (d *draft) admit(req driver.Request) error {
 	if claims*largestClaim < fullAt || slices.ContainsFunc(d.Holders, isOwn) || slices.ContainsFunc(d.Waiters, isOwn) {
 		return nil
 	}
-	if d.Settle(&d.change); len(d.lock().Encode()) < fullAt || !req.Wait && (len(d.Waiters) > 0 || !lockstate.Admits(d.Holders, req.Mode, req.Limit)) {
+	d.Settle(&d.change)
+	if len(d.lock().Encode()) < fullAt || !req.Wait && (len(d.Waiters) > 0 || !lockstate.Admits(d.Holders, req.Mode, req.Limit)) {
 		return nil
 	}
 	return driver.Unsupportedf("the lock %q has %d holders and waiters, which is all that one value of this store can hold", req.Name, claims)

@@ -61,7 +61,8 @@ func (s *Store) stopAwaiting(req driver.Request) {
 func (s *Store) observe(e *entry, at read) {
 	s.mu.Lock()
 	var handOffs []driver.HandOff
-	if e.last = at; at.version != "" {
+	e.last = at
+	if at.version != "" {
 		if at.Token != e.token {
 			e.token, e.movedAt = at.Token, time.Now()
 		}
@@ -82,7 +83,8 @@ func (s *Store) observe(e *entry, at read) {
 // place notes where the client stands in a queue. The caller holds mu.
 func (s *Store) place(e *entry, waiters []Claim) {
 	first := slices.IndexFunc(waiters, func(c Claim) bool { return !e.waiting[c.ID].IsZero() })
-	if e.ahead = first + 1; first < 0 {
+	e.ahead = first + 1
+	if first < 0 {
 		return
 	}
 	if waiters[first].Mode != driver.Exclusive { // it may be granted with those ahead

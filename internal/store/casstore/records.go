@@ -33,7 +33,8 @@ func (s *Store) Record(ctx context.Context, req driver.Request, value []byte, ke
 	}
 	err := s.apply(req.Name, &op{decide: func(d *draft) error {
 		live := d.clock.isLive(d.result)
-		if recorded = live && d.result.Claim == req.ID; !recorded && d.Holds(d.change.Now, req.ID) && (!live || req.Replaces) {
+		recorded = live && d.result.Claim == req.ID
+		if !recorded && d.Holds(d.change.Now, req.ID) && (!live || req.Replaces) {
 			recorded, d.result = true, new(own)
 			d.result.Expires, d.result.Skew = d.latest().Add(keep).UnixMicro(), d.clock.skew
 		}
@@ -71,7 +72,8 @@ func (s *Store) Recall(ctx context.Context, name string) (driver.Record, error) 
 	if r.Parts > 0 {
 		if err := s.eachPart(ctx, name, r, func(ctx context.Context, i int, key string) (err error) {
 			var version string
-			if parts[i], version, err = s.Values.Get(ctx, key); err == nil && version == "" {
+			parts[i], version, err = s.Values.Get(ctx, key)
+			if err == nil && version == "" {
 				return errPartMissing
 			}
 			return err
@@ -87,7 +89,8 @@ func (s *Store) Forget(_ context.Context, name string) (found bool, _ error) {
 	var claim string
 	forget := &op{decide: func(d *draft) error {
 		if !found || !d.resent || d.result == nil || d.result.Claim == claim { // a later run's stays
-			if found = found && d.resent || d.clock.isLive(d.result); d.result != nil {
+			found = found && d.resent || d.clock.isLive(d.result)
+			if d.result != nil {
 				claim, d.result = d.result.Claim, nil
 			}
 		}

@@ -45,7 +45,8 @@ func (s *Store) Renew(_ context.Context, reqs []driver.Request) []driver.Renewal
 	for range reqs {
 		select {
 		case a := <-answers:
-			if renewals[a.index] = a.Renewal; enough == nil {
+			renewals[a.index] = a.Renewal
+			if enough == nil {
 				enough = time.After(patience)
 			}
 		case <-enough:

@@ -110,7 +110,8 @@ func (s *Store) Acquire(ctx context.Context, req driver.Request) (reply driver.R
 	}
 	err := s.apply(req.Name, &op{wanted: ctx, decide: func(d *draft) (err error) {
 		reply = driver.Reply{}
-		if err = d.admit(req); err == nil && !s.buried(req.ID) {
+		err = d.admit(req)
+		if err == nil && !s.buried(req.ID) {
 			reply = d.Acquire(&d.change, req)
 			reply.Holder = d.shown(reply.Holder)
 		}
@@ -128,7 +129,8 @@ func (s *Store) Acquire(ctx context.Context, req driver.Request) (reply driver.R
 // Transfer implements driver.Driver.
 func (s *Store) Transfer(ctx context.Context, t driver.Transfer) (reply driver.Reply, _ error) {
 	if err := s.apply(t.Name, &op{wanted: ctx, decide: func(d *draft) error {
-		if reply = (driver.Reply{}); !s.buried(t.ID) {
+		reply = (driver.Reply{})
+		if !s.buried(t.ID) {
 			d.prolong(t.ID, t.TTL)
 			reply = d.Transfer(&d.change, t)
 		}
@@ -145,7 +147,8 @@ func (s *Store) Transfer(ctx context.Context, t driver.Transfer) (reply driver.R
 // Release implements driver.Driver. A new version is all the tombstone that the store
 // needs: it keeps out every swap that is on its way.
 func (s *Store) Release(_ context.Context, req driver.Request) (missing bool, _ error) {
-	if s.stopAwaiting(req); req.InDoubt {
+	s.stopAwaiting(req)
+	if req.InDoubt {
 		s.bury(req.ID)
 	}
 	err := s.apply(req.Name, &op{decide: func(d *draft) error {

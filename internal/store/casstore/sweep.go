@@ -40,7 +40,8 @@ const (
 // leave undoes use. The caller holds mu.
 func (s *Store) leave(e *entry) {
 	e.users--
-	if e.idleSince = time.Now(); !e.listed {
+	e.idleSince = time.Now()
+	if !e.listed {
 		e.listed, s.idle = true, append(s.idle, e)
 	}
 }
@@ -50,7 +51,8 @@ func (s *Store) retire(before time.Time) (idle []garbage) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.idle = slices.DeleteFunc(s.idle, func(e *entry) bool {
-		if e.listed = e.users == 0 && e.idleSince.Add(s.cachedFor(e)).After(before); !e.listed && e.users == 0 {
+		e.listed = e.users == 0 && e.idleSince.Add(s.cachedFor(e)).After(before)
+		if !e.listed && e.users == 0 {
 			delete(s.entries, e.key)
 			if l := e.last; l.version != "" && l.Idle() && l.Kept == 0 {
 				idle = append(idle, garbage{e.key, l.version, l.Token})
@@ -116,7 +118,8 @@ func (s *Store) keepSampling(ctx context.Context) {
 		rest, found := restPerListing*time.Since(began), 0
 		for round := range slices.Chunk(keys, roundSize) {
 			removed := s.sweep(ctx, round)
-			if found += removed; removed < roundSize/10 {
+			found += removed
+			if removed < roundSize/10 {
 				break
 			}
 		}
@@ -139,7 +142,8 @@ func (s *Store) sample(ctx context.Context) (keys []string) {
 		if _, _, isPart := s.Keys.ownerOf(key); s.entries[key] != nil || !isPart && !s.Keys.IsLock(key) {
 			return
 		}
-		if seen++; len(keys) < sampleSize {
+		seen++
+		if len(keys) < sampleSize {
 			keys = append(keys, key)
 		} else if i := rand.N(seen); i < sampleSize {
 			keys[i] = key

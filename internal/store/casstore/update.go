@@ -174,16 +174,19 @@ func (s *Store) attempt(ctx context.Context, e *entry, ops []*op, first bool) (_
 			s.observe(e, at)
 		}
 		if at.version == "" && slices.ContainsFunc(ops, func(o *op) bool { return o.wanted != nil || o.restores }) {
-			if ops = stillWanted(ops); len(ops) == 0 {
+			ops = stillWanted(ops)
+			if len(ops) == 0 {
 				return nil, true, nil
 			}
 			var made bool
-			if at, made, err = s.swap(ctx, e, at, at.Lock); !made {
+			at, made, err = s.swap(ctx, e, at, at.Lock)
+			if !made {
 				return ops, false, err
 			}
 		}
 		d, err := s.draft(ctx, e, at)
-		if ops = stillWanted(ops); err != nil || len(ops) == 0 {
+		ops = stillWanted(ops)
+		if err != nil || len(ops) == 0 {
 			return ops, true, err
 		}
 		for _, o := range ops {
@@ -213,7 +216,8 @@ func (s *Store) attempt(ctx context.Context, e *entry, ops []*op, first bool) (_
 
 func stillWanted(ops []*op) []*op {
 	return slices.DeleteFunc(ops, func(o *op) bool {
-		if o.err = nil; o.wanted != nil && o.wanted.Err() != nil && !o.mayBeThere {
+		o.err = nil
+		if o.wanted != nil && o.wanted.Err() != nil && !o.mayBeThere {
 			o.err = driver.ErrNotSent
 		}
 		return o.err != nil
@@ -271,8 +275,10 @@ func (s *Store) swap(ctx context.Context, e *entry, from read, next Lock) (to re
 	if len(value) > MaxValue {
 		return to, false, driver.Unsupportedf("the lock %q has more holders and waiters than one value of this store can hold", e.name)
 	}
-	if to.version, swapped, err = s.Values.Swap(ctx, e.key, from.version, value); err != nil || !swapped {
-		if s.observe(e, read{}); err != nil && !driver.Refused(err) {
+	to.version, swapped, err = s.Values.Swap(ctx, e.key, from.version, value)
+	if err != nil || !swapped {
+		s.observe(e, read{})
+		if err != nil && !driver.Refused(err) {
 			err = unanswered{err}
 		}
 		return read{}, false, err

@@ -69,7 +69,8 @@ func (m *Memory) atomically(name string, recovers bool, decide func(*lockstate.S
 	if state.Idle() {
 		delete(m.locks, name)
 	}
-	if m.sweepIn--; m.sweepIn < 0 {
+	m.sweepIn--
+	if m.sweepIn < 0 {
 		m.sweep(&change)
 	}
 	for _, handOff := range change.HandOffs {

@@ -140,7 +140,8 @@ func (c *cluster) owner(ctx context.Context, slot Slot) (string, error) {
 	default:
 		return addr, nil
 	}
-	if addr = c.knownOwner(slot); addr == "" {
+	addr = c.knownOwner(slot)
+	if addr == "" {
 		return "", fmt.Errorf("no node of the cluster has slot %d", slot)
 	}
 	return addr, nil

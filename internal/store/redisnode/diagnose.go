@@ -114,7 +114,8 @@ func (e examination) info(section string, fields ...string) ([]string, error) {
 	values := make([]string, len(fields))
 	for i, field := range fields {
 		_, rest, found := strings.Cut(text, "\n"+field+":")
-		if values[i], _, _ = strings.Cut(rest, "\r"); !found && err == nil {
+		values[i], _, _ = strings.Cut(rest, "\r")
+		if !found && err == nil {
 			err = fmt.Errorf("INFO has no %s", field)
 		}
 	}

@@ -23,7 +23,8 @@ func (r *Recovery) diagnose(ctx context.Context) driver.Finding {
 			findings[i] = unknown("the recovery mark", err)
 			return
 		}
-		if findings[i] = r.diagnoseShard(ctx, homes); s.addr != "" && findings[i].Verdict != driver.OK {
+		findings[i] = r.diagnoseShard(ctx, homes)
+		if s.addr != "" && findings[i].Verdict != driver.OK {
 			findings[i].Detail = s.addr + ": " + findings[i].Detail
 		}
 	})

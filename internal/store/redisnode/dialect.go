@@ -83,7 +83,8 @@ func takeTLS(u *storeurl.URL) (*tls.Config, error) {
 	var verify, skip bool
 	for _, name := range []string{"ssl_cert_reqs", "verifyPeer"} {
 		value, given := u.Take(name)
-		switch value = strings.TrimPrefix(strings.ToLower(value), "cert_"); {
+		value = strings.TrimPrefix(strings.ToLower(value), "cert_")
+		switch {
 		case !given:
 		case value == "none":
 			skip = true
@@ -100,7 +101,8 @@ func takeTLS(u *storeurl.URL) (*tls.Config, error) {
 	if config == nil {
 		return nil, err
 	}
-	if config.InsecureSkipVerify = config.InsecureSkipVerify || skip; config.InsecureSkipVerify && verify {
+	config.InsecureSkipVerify = config.InsecureSkipVerify || skip
+	if config.InsecureSkipVerify && verify {
 		return nil, driver.Invalidf("the URL asks both to verify the server's certificate and not to")
 	}
 	switch version, _ := u.Take("ssl_min_version"); strings.TrimPrefix(version, "TLSVersion.") {

@@ -175,7 +175,8 @@ func (g *Gate) Reads() (reads []Command, verify func([]*redis.Cmd) error) {
 			section, _ := reply.Text()
 			maps.Copy(r.info, parseInfo(section))
 		}
-		if r.mark, _ = replies[0].Text(); r.mark == "" || !strings.Contains(v.pass, v.stamp(r)) {
+		r.mark, _ = replies[0].Text()
+		if r.mark == "" || !strings.Contains(v.pass, v.stamp(r)) {
 			return ErrUnchecked
 		}
 		return nil

@@ -137,7 +137,8 @@ func (in interpretation) update(before url.Values, same bool) url.Values {
 		}
 	}
 	set := func(name string, holds bool) {
-		if facts.Del(name); holds {
+		facts.Del(name)
+		if holds {
 			facts.Set(name, "1")
 		}
 	}

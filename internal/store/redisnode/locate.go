@@ -24,7 +24,8 @@ func (r *Recovery) locate(ctx context.Context, slot Slot) (*shard, []location, e
 	for hops := 0; err == nil && hops <= maxHops; hops++ {
 		var l layout
 		var home location
-		if home.server, l = c.layoutAt(ctx, addr); l.err != nil {
+		home.server, l = c.layoutAt(ctx, addr)
+		if l.err != nil {
 			c.reload()
 			return nil, nil, l.err
 		}
@@ -44,7 +45,8 @@ func (r *Recovery) locate(ctx context.Context, slot Slot) (*shard, []location, e
 // layoutAt returns the server at addr, and the slots as it knows them.
 func (c *cluster) layoutAt(ctx context.Context, addr string) (primary *server, l layout) {
 	closed := c.visit(addr, func(server *server) {
-		if primary = server; c.options.ClusterSlots != nil {
+		primary = server
+		if c.options.ClusterSlots != nil {
 			l = c.readSlots(ctx, nil)
 		} else {
 			l = c.askSlots(ctx, addr)

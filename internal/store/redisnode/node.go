@@ -153,7 +153,8 @@ func (c *Call) command(ctx context.Context, withSource bool) sentOnce {
 	for _, key := range c.Keys {
 		args = append(args, key) // not a pointer, which a hook that renames keys would pass over
 	}
-	if args = append(args, c.Args...); withSource && c.TellUncached {
+	args = append(args, c.Args...)
+	if withSource && c.TellUncached {
 		args = append(args, "uncached")
 	}
 	cmd := redis.NewCmd(ctx, args...)
@@ -164,7 +165,8 @@ func (c *Call) command(ctx context.Context, withSource bool) sentOnce {
 func (c *Call) take(cmd sentOnce) {
 	var isArray bool
 	c.bare[0], c.Err = cmd.Result()
-	if c.Reply, isArray = c.bare[0].([]any); !isArray && c.Err == nil {
+	c.Reply, isArray = c.bare[0].([]any)
+	if !isArray && c.Err == nil {
 		c.Reply = c.bare[:]
 	}
 }
@@ -202,7 +204,8 @@ func (n *Node) runOn(ctx context.Context, server *server, asking bool, calls []*
 				failed = append(failed, call)
 			}
 		}
-		if calls = failed; failed == nil {
+		calls = failed
+		if failed == nil {
 			return nil
 		}
 		return failed[0].Err

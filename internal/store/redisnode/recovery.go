@@ -110,7 +110,8 @@ func (r *Recovery) Guard(name string, try func(*Gate) error) error {
 		default:
 			gate = r.lastGate(name)
 		}
-		if err = try(gate); !IsUnchecked(err) {
+		err = try(gate)
+		if !IsUnchecked(err) {
 			return err
 		}
 	}

@@ -118,7 +118,8 @@ func (n *Node) RenewByShard(ctx context.Context, reqs []driver.Request, renew re
 		select {
 		case p := <-answered:
 			for j, i := range p.indexes {
-				if renewals[i] = p.renewals[j]; late == nil && renewals[i].Held {
+				renewals[i] = p.renewals[j]
+				if late == nil && renewals[i].Held {
 					late = time.After(grace)
 				}
 			}

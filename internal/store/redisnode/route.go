@@ -69,7 +69,8 @@ func (n *Node) runOnShards(ctx context.Context, calls []*Call) {
 		if failure == nil {
 			addr, failure = n.cluster.owner(ctx, slotOf(call.Keys[0]))
 		}
-		if call.Err = failure; failure == nil {
+		call.Err = failure
+		if failure == nil {
 			routes[route{addr: addr}] = append(routes[route{addr: addr}], call)
 		}
 	}
@@ -99,7 +100,8 @@ func (n *Node) follow(ctx context.Context, routes map[route][]*Call, hops int) {
 	var others sync.WaitGroup
 	left := len(routes)
 	for r, calls := range routes {
-		if left--; left > 0 {
+		left--
+		if left > 0 {
 			others.Go(func() { take(r, calls) })
 		} else {
 			take(r, calls)

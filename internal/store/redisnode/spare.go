@@ -90,7 +90,8 @@ func (s *server) spareClient(ctx context.Context, p *spare) (redis.UniversalClie
 	p.mu.Unlock()
 
 	if !tested {
-		if tested, sameServer = s.echo(ctx, pool); !tested || ctx.Err() != nil {
+		tested, sameServer = s.echo(ctx, pool)
+		if !tested || ctx.Err() != nil {
 			return nil, errNoSpare
 		}
 		p.mu.Lock()

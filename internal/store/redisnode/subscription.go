@@ -90,7 +90,8 @@ func (s *Subscription) listen() error {
 	for pinged := false; ; {
 		received, err := pubsub.ReceiveTimeout(s.ctx, pingAfter)
 		if errors.Is(err, os.ErrDeadlineExceeded) && !pinged {
-			if err, pinged = pubsub.Ping(s.ctx), true; err == nil {
+			err, pinged = pubsub.Ping(s.ctx), true
+			if err == nil {
 				continue
 			}
 		}

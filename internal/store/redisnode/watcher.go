@@ -83,7 +83,8 @@ func (r *Recovery) keepWatch(s *shard) {
 		}
 		if err == nil {
 			err = idle(w.ctx, primary, func() {
-				if connected = true; w.set(nil) {
+				connected = true
+				if w.set(nil) {
 					primary.redial()
 					tell()
 				}

@@ -140,7 +140,8 @@ func IsFull(db *sql.DB) bool {
 func (c *connections) addBorrowers(n int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.borrowers += n; c.borrowers > 0 {
+	c.borrowers += n
+	if c.borrowers > 0 {
 		c.interrupt()
 	} else {
 		signal(c.returned)

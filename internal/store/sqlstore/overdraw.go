@@ -22,7 +22,8 @@ func Overdraw(ctx context.Context, db *sql.DB, take func(context.Context) (*sql.
 		brief, cancel := context.WithTimeout(ctx, patience)
 		<-withRoom(db, func() { conn, err = take(brief) })
 		expired := brief.Err() != nil
-		if cancel(); err == nil || !expired || ctx.Err() != nil {
+		cancel()
+		if err == nil || !expired || ctx.Err() != nil {
 			return conn, err
 		}
 	}

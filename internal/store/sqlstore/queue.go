@@ -66,7 +66,8 @@ func (s *Store) join(ctx context.Context, db Session, single []*request) ([]*req
 	}
 	s.setCrowded(r.Name, true)
 	r.queueLength = obstacle.row.claims
-	if r.reply = obstacle.reply(); r.reply.Holder == nil { // it has only just expired
+	r.reply = obstacle.reply()
+	if r.reply.Holder == nil { // it has only just expired
 		r.reply.RetryIn = time.Millisecond
 	}
 	return nil, nil
@@ -83,7 +84,8 @@ func (s *Store) handOn(ctx context.Context, db Session, single []*request) ([]*r
 		return single, err
 	}
 	r.wasLive = true
-	if s.setCrowded(r.Name, heir.Behind > 0); s.isLocal(heir.HandOff) {
+	s.setCrowded(r.Name, heir.Behind > 0)
+	if s.isLocal(heir.HandOff) {
 		s.granted(heir.HandOff)
 	}
 	return nil, nil

@@ -30,7 +30,8 @@ func (s *Store) Record(_ context.Context, req driver.Request, value []byte, keep
 	if len(value) > maxBatchedRecord {
 		lane = s.newLane(s.finishing)
 	}
-	if s.submit(lane, r); r.record.ours && r.err == nil {
+	s.submit(lane, r)
+	if r.record.ours && r.err == nil {
 		s.awaitReplicas()
 	}
 	return r.record.ours && r.err == nil, r.err
@@ -120,7 +121,8 @@ func (s *Store) recallAll(recalls []*recall) {
 		})
 	})
 	for _, r := range recalls {
-		if r.err = err; err == nil {
+		r.err = err
+		if err == nil {
 			r.found = found[r.name]
 			r.found.Value = bytes.Clone(r.found.Value)
 		}
@@ -158,7 +160,8 @@ func (s *Store) Forget(ctx context.Context, name string) (found bool, err error)
 				return err
 			}
 			authors, err := tx.column(ctx, "SELECT claim_id FROM {records} WHERE name = ? AND expires > "+s.dialect.Now, name)
-			if found = len(authors) > 0; err != nil || !found {
+			found = len(authors) > 0
+			if err != nil || !found {
 				return err
 			}
 			return tx.deleteIf(ctx, recordTable, []string{name}, " AND claim_id = ?", authors[0])

@@ -49,7 +49,8 @@ func (s *Store) renew(ctx context.Context, requests []*request, patience time.Du
 	for pause, due := time.Millisecond, blocked(); len(due) > 0; pause, due = 2*pause, blocked() {
 		name := due[rand.N(len(due))].Name
 		s.waitForRow(ctx, via, slices.DeleteFunc(due, func(r *request) bool { return r.Name != name }), giveUpAt)
-		if due = blocked(); len(due) == 0 || time.Now().Add(pause).After(giveUpAt) || !background.Sleep(ctx, pause) {
+		due = blocked()
+		if len(due) == 0 || time.Now().Add(pause).After(giveUpAt) || !background.Sleep(ctx, pause) {
 			return
 		}
 		s.serve(ctx, via, due, 0)

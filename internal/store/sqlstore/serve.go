@@ -95,7 +95,8 @@ func (s *Store) finishing(ctx context.Context, work func(*sql.Conn) error) error
 
 // submit sends r through a lane, and again for as long as it is blocked.
 func (s *Store) submit(lane lane, r *request) {
-	if lane.Do(r); !r.blocked() {
+	lane.Do(r)
+	if !r.blocked() {
 		return
 	}
 	r.hasty = true
@@ -154,7 +155,8 @@ func (s *Store) serve(ctx context.Context, via route, requests []*request, wait 
 // requests that its error is about.
 func (s *Store) try(ctx context.Context, db Session, requests []*request, wait time.Duration) (rest []*request, err error) {
 	rest = slices.DeleteFunc(requests, func(r *request) bool {
-		if r.err = nil; r.abandoned() {
+		r.err = nil
+		if r.abandoned() {
 			r.err = driver.ErrNotSent
 		}
 		return r.err != nil
@@ -166,7 +168,8 @@ func (s *Store) try(ctx context.Context, db Session, requests []*request, wait t
 	}
 	if len(rest) > 0 && rest[0].shortcut != nil {
 		// After any other fault nothing has changed, and a transaction will deal with it.
-		if rest, err = rest[0].shortcut(ctx, db, rest); err != nil && s.fault(err) == OtherFault {
+		rest, err = rest[0].shortcut(ctx, db, rest)
+		if err != nil && s.fault(err) == OtherFault {
 			return rest, err
 		}
 	}
@@ -178,7 +181,8 @@ func (s *Store) try(ctx context.Context, db Session, requests []*request, wait t
 		return nil, nil
 	}
 	t := newTransaction(rest, wait)
-	switch err = s.run(ctx, db, t); {
+	err = s.run(ctx, db, t)
+	switch {
 	case err == nil:
 		s.gaveWayTo.Store(0)
 	case mayGiveWay && s.fault(err) == Contention && s.giveWay(ctx, db, rest[0]):

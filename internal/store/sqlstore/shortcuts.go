@@ -168,7 +168,8 @@ func (s *Store) readObstacle(ctx context.Context, db Session, r *request) (holde
 func (s *Store) free(ctx context.Context, db Session, requests []*request) (_ []*request, err error) {
 	crowded := s.alone(requests) && s.crowded.has(requests[0].Name)
 	if crowded {
-		if requests, err = s.handOn(ctx, db, requests); err != nil || len(requests) == 0 {
+		requests, err = s.handOn(ctx, db, requests)
+		if err != nil || len(requests) == 0 {
 			return requests, err
 		}
 	}

@@ -73,7 +73,8 @@ type Store struct {
 // New returns a store on db, without I/O. Its Close ends with release, if not nil.
 func New(db *sql.DB, dialect *Dialect, client driver.Listener, release func() error) *Store {
 	conns := newConnections(db, dialect.Spare)
-	if conns.full = dialect.PoolFull; conns.full == nil {
+	conns.full = dialect.PoolFull
+	if conns.full == nil {
 		conns.full = func() bool { return IsFull(db) }
 	}
 	s := &Store{
@@ -125,7 +126,8 @@ func (s *Store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 		r.reply = state.Acquire(change, req)
 		r.queueLength = len(state.Waiters)
 	}
-	if s.submit(s.acquires, r); req.Wait && s.dialect.Lock == nil {
+	s.submit(s.acquires, r)
+	if req.Wait && s.dialect.Lock == nil {
 		s.turnAwayIfTaken(r)
 	}
 	switch {
@@ -147,7 +149,8 @@ func (s *Store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 func (s *Store) Release(_ context.Context, req driver.Request) (bool, error) {
 	r := &request{Request: req, shortcut: s.free}
 	r.decide = func(state *lockstate.State, change *lockstate.Change) {
-		if r.missing = state.Release(change, req.ID); req.InDoubt {
+		r.missing = state.Release(change, req.ID)
+		if req.InDoubt {
 			bury(state, change)
 		}
 	}
@@ -160,11 +163,13 @@ func (s *Store) Release(_ context.Context, req driver.Request) (bool, error) {
 func (s *Store) Break(_ context.Context, name, id string) (bool, error) {
 	r := &request{Request: driver.Request{Name: name, ID: id}}
 	r.decide = func(state *lockstate.State, change *lockstate.Change) {
-		if r.reply.Recovery = change.Recovery; change.Recovery <= 0 {
+		r.reply.Recovery = change.Recovery
+		if change.Recovery <= 0 {
 			r.missing = !state.Break(change, id)
 		}
 	}
-	if s.submit(s.records, r); r.err == nil && r.reply.Recovery > 0 {
+	s.submit(s.records, r)
+	if r.err == nil && r.reply.Recovery > 0 {
 		return false, &driver.RecoveryError{Left: r.reply.Recovery}
 	}
 	return !r.missing && r.err == nil, r.err

@@ -77,7 +77,8 @@ func (t Tables) Expand(sql string) string {
 	quoted := *t.quoted.Load()
 	for {
 		before, rest, found := strings.Cut(sql, "{")
-		if expanded.WriteString(before); !found {
+		expanded.WriteString(before)
+		if !found {
 			return expanded.String()
 		}
 		placeholder, after, _ := strings.Cut(rest, "}")

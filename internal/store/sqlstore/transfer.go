@@ -12,7 +12,8 @@ func (s *Store) Transfer(ctx context.Context, t driver.Transfer) (driver.Reply, 
 	r := &request{Request: t.Request, wanted: ctx, from: t.From}
 	r.InDoubt = false
 	r.decide = func(state *lockstate.State, change *lockstate.Change) { r.reply = state.Transfer(change, t) }
-	if s.submit(s.records, r); r.err != nil {
+	s.submit(s.records, r)
+	if r.err != nil {
 		return driver.Reply{}, acquireError(r)
 	}
 	if r.reply.Granted {

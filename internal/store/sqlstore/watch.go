@@ -81,7 +81,8 @@ func (w *waiting) uncalled() map[string]bool {
 // watch starts what tells the client of hand-offs from other clients.
 func (s *Store) watch() {
 	if signals := s.dialect.Signals; signals != nil && signals.Source() != nil {
-		if s.listener = s.conns; !s.ownsPool { // it keeps no connection of the application's
+		s.listener = s.conns
+		if !s.ownsPool { // it keeps no connection of the application's
 			s.listener = newConnections(signals.Source(), nil)
 		}
 		s.background.Go(s.keepListening)
@@ -153,7 +154,8 @@ func (s *Store) poll(ids map[string]bool) (seen queues, err error) {
 	err = s.within(s.open, driver.CallTimeout, func(ctx context.Context) error {
 		return s.pool.Read(ctx, query, []any{s.client.ID(), s.client.ID() + "g"}, []any{&id, &mode, &ahead}, func() {
 			delete(ids, id)
-			if rows++; rows == 1 || ahead.Int64 < seen.fewestAhead {
+			rows++
+			if rows == 1 || ahead.Int64 < seen.fewestAhead {
 				seen.fewestAhead = ahead.Int64
 			}
 			seen.totalAhead += ahead.Int64

@@ -62,7 +62,8 @@ func parse(raw string, defaultPort int, sockets bool) (*URL, error) {
 		}
 	}
 	// Errors further on quote parameters, so a password must not have run into another.
-	if u.Query, err = url.ParseQuery(query); err != nil || !plainQuery.MatchString(query) {
+	u.Query, err = url.ParseQuery(query)
+	if err != nil || !plainQuery.MatchString(query) {
 		return nil, driver.Invalidf("the URL's parameters are malformed: write name=value, join them with &, and percent-encode any of ? ; & %% in a value")
 	}
 	if authority == "" {

@@ -71,7 +71,8 @@ func (c *client) keep(lease *dibs.Lease, err error) (*dibs.Lease, error) {
 	if err == nil {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if c.leases = append(c.leases, lease); c.over {
+		c.leases = append(c.leases, lease)
+		if c.over {
 			_ = lease.Release(context.Background()) // or Close would wait for it to expire
 		}
 	}

@@ -60,7 +60,8 @@ var releaseChecks = checks{
 		for _, arrived := range []bool{false, true} {
 			for _, wait := range []bool{false, true} {
 				for _, req := range p.claimPerMode(fmt.Sprint(arrived, wait)) {
-					if req.Wait = wait; arrived {
+					req.Wait = wait
+					if arrived {
 						p.hold(req)
 					}
 					inDoubt := req

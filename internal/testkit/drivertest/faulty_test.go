@@ -66,7 +66,8 @@ func harnessWith(inject func(*faulty), wired bool) Harness {
 			Backend: func(_ *testing.T, route Route) dibs.Backend {
 				return driver.NewBackend(func(client driver.Listener) (_ driver.Driver, err error) {
 					f := &faulty{Listener: client, common: shared}
-					if f.Driver, err = driver.Attach(memory, f); wired {
+					f.Driver, err = driver.Attach(memory, f)
+					if wired {
 						f.Driver = &wire{Driver: f.Driver, server: server, addr: route(server.addr), timeout: driver.CallTimeout}
 					}
 					f.parts = partsOf(f.Driver, client)

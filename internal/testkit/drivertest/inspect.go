@@ -22,7 +22,8 @@ func (w *world) wantListed(c *client, prefix string, names ...string) {
 		}
 		listed = append(listed, status.Name)
 	}
-	if slices.Sort(listed); !slices.Equal(listed, slices.Sorted(slices.Values(names))) {
+	slices.Sort(listed)
+	if !slices.Equal(listed, slices.Sorted(slices.Values(names))) {
 		w.Fatalf("the prefix %q lists %.30q, want %.30q", prefix, listed, names)
 	}
 }

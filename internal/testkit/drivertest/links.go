@@ -27,7 +27,8 @@ func (l *links) route(addr string) string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.proxies[addr] == nil {
-		if l.proxies[addr] = rig.NewProxy(&l.owner, addr); l.fault != nil {
+		l.proxies[addr] = rig.NewProxy(&l.owner, addr)
+		if l.fault != nil {
 			l.fault(l.proxies[addr])
 		}
 	}

@@ -133,7 +133,8 @@ func (r *modelRun) acquire(req driver.Request) (got, want bool, _ error) {
 func (r *modelRun) expire(req driver.Request) (got, want bool, err error) {
 	// A hand-off is collected first: that may be a renewal, which never shortens.
 	for _, req.TTL = range []time.Duration{req.TTL, time.Millisecond} {
-		if got, want, err = r.acquire(req); got != want || err != nil {
+		got, want, err = r.acquire(req)
+		if got != want || err != nil {
 			return got, want, err
 		}
 	}

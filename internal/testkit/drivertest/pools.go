@@ -17,7 +17,8 @@ var followerChecks = checks{
 		until := func(label string) {
 			for {
 				status, err, _ := next()
-				if w.must(err); label == "" && len(status.Holders) == 0 || len(status.Holders) == 1 && status.Holders[0].Label == label {
+				w.must(err)
+				if label == "" && len(status.Holders) == 0 || len(status.Holders) == 1 && status.Holders[0].Label == label {
 					return
 				}
 			}
@@ -73,7 +74,8 @@ var poolChecks = checks{
 		for i := range cap(leases) - len(held) {
 			freed := held[i%3]
 			w.must(freed.Release(w.ctx))
-			if held[i%3] = w.granted(leases); held[i%3].Name() != freed.Name() {
+			held[i%3] = w.granted(leases)
+			if held[i%3].Name() != freed.Name() {
 				w.Fatalf("%q was granted while it was held", held[i%3].Name())
 			}
 		}

@@ -56,7 +56,8 @@ func (p *probe) claim(name string) driver.Request {
 func (p *probe) claimPerMode(prefix string) (claims []driver.Request) {
 	for mode := range p.w.modes() {
 		req := p.claim(prefix + string(mode))
-		if req.Mode = driver.Mode(mode); req.Mode == driver.Permit {
+		req.Mode = driver.Mode(mode)
+		if req.Mode == driver.Permit {
 			req.Limit = 2
 		}
 		claims = append(claims, req)
@@ -75,7 +76,8 @@ func (p *probe) ask(req driver.Request) driver.Reply {
 func (p *probe) grant(req driver.Request) (reply driver.Reply) {
 	p.w.Helper()
 	p.w.wantNow(func() error {
-		if reply = p.ask(req); !reply.Granted {
+		reply = p.ask(req)
+		if !reply.Granted {
 			return fmt.Errorf("%q was not granted", req.Name)
 		}
 		return nil

@@ -19,7 +19,8 @@ const aYear = 365 * 24 * time.Hour
 func (w *world) wantForgotten(c *client, key string, want bool) {
 	w.Helper()
 	found, err := c.Forget(w.ctx, key)
-	if w.must(err); found != want {
+	w.must(err)
+	if found != want {
 		w.Fatalf("Forget says %v", found)
 	}
 }
@@ -68,7 +69,8 @@ var keyChecks = checks{
 			w.wantForgotten(operator, "k", false)
 			return []byte("second"), nil
 		})
-		if w.must(err); result.Replayed {
+		w.must(err)
+		if result.Replayed {
 			w.Fatalf("the forgotten key was replayed")
 		}
 		w.wantOnce(operator, "k", "second", true)
@@ -147,7 +149,8 @@ var keyChecks = checks{
 		stored, _, err := clients[1].Recall(w.ctx, schedule.HistoryKey("k"))
 		w.must(err)
 		h, err := schedule.ParseHistory(stored.Value)
-		if w.must(err); h.Running != nil || h.Success == nil || h.Failure == nil || !h.Success.Tick.Equal(tick(10)) || h.Failure.Token >= h.Success.Token {
+		w.must(err)
+		if h.Running != nil || h.Success == nil || h.Failure == nil || !h.Success.Tick.Equal(tick(10)) || h.Failure.Token >= h.Success.Token {
 			w.Fatalf("the history is %s", stored.Value)
 		}
 		w.wantForgotten(clients[0], "k", true)

@@ -199,7 +199,8 @@ func (f *forgetting) restoreFollowsTheRule() stages {
 	restore := func(req driver.Request, token int64, want bool, what string) {
 		f.Helper()
 		result := p.Driver.Restore(f.ctx, []driver.Holder{{Request: req, Token: token}})[0]
-		if f.must(result.Err); result.Held != want {
+		f.must(result.Err)
+		if result.Held != want {
 			f.Fatalf("Restore says %v for %s", result.Held, what)
 		}
 	}
@@ -227,7 +228,8 @@ func (f *forgetting) restoreFollowsTheRule() stages {
 					f.Fatalf("a holder that was put back has the age %v", age)
 				}
 				for _, stale := range p.claimPerMode("") {
-					if stale.Name = req.Name; stale.Mode != req.Mode {
+					stale.Name = req.Name
+					if stale.Mode != req.Mode {
 						restore(stale, map[driver.Mode]int64{driver.Exclusive: 1}[stale.Mode], false, "another mode, beside a holder that was put back")
 					}
 				}
@@ -262,7 +264,8 @@ func (f *forgetting) newcomersWait() stages {
 			tried = f.start(f.ctx, newcomer, "tried", dibs.WithWait(0))
 			waited = f.start(f.ctx, newcomer, "waited")
 			_, err := newcomer.take(f.ctx, "impatient", dibs.WithWait(time.Millisecond))
-			if f.wantErr(err, dibs.ErrUnavailable); !driver.IsRecovery(err) {
+			f.wantErr(err, dibs.ErrUnavailable)
+			if !driver.IsRecovery(err) {
 				f.Fatalf("the error does not name the recovery: %v", err)
 			}
 		},

@@ -24,7 +24,8 @@ var noTicketChecks = checks{
 	"Ticket_IsRefusedAndTheLeaseGoesOn": func(w *world) {
 		lease := w.acquire(w.client(), "n")
 		ticket, err := lease.Detach(w.ctx, time.Hour)
-		if w.wantErr(err, errors.ErrUnsupported); ticket != "" {
+		w.wantErr(err, errors.ErrUnsupported)
+		if ticket != "" {
 			w.Fatalf("it came with the ticket %q", ticket)
 		}
 		w.wantValid(lease)

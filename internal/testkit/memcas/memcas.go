@@ -52,7 +52,8 @@ type versioned struct {
 
 // call runs work halfway through a round trip.
 func (s *Store) call(ctx context.Context, work func()) error {
-	if time.Sleep(s.RoundTrip / 2); ctx.Err() != nil {
+	time.Sleep(s.RoundTrip / 2)
+	if ctx.Err() != nil {
 		return ctx.Err()
 	}
 	s.mu.Lock()
@@ -76,14 +77,16 @@ func (s *Store) Swap(ctx context.Context, key, version string, value []byte) (ne
 	var told []func(string)
 	err = s.call(ctx, func() {
 		old := s.values[key]
-		if swapped = old.version == version || value == nil && old.version == ""; !swapped || bytes.Equal(old.value, value) {
+		swapped = old.version == version || value == nil && old.version == ""
+		if !swapped || bytes.Equal(old.value, value) {
 			next = old.version
 			return
 		}
 		if s.values == nil {
 			s.values = map[string]versioned{}
 		}
-		if s.writes++; value == nil {
+		s.writes++
+		if value == nil {
 			delete(s.values, key)
 		} else {
 			next = strconv.Itoa(s.writes)

@@ -178,7 +178,8 @@ func (p *Proxy) serve(client net.Conn) {
 	}
 	l := &link{client: client, server: server}
 	p.update(func() {
-		if p.links[l] = struct{}{}; p.closed {
+		p.links[l] = struct{}{}
+		if p.closed {
 			p.cut(l)
 		}
 	})

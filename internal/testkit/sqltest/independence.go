@@ -191,7 +191,8 @@ func batchedRecords(t *testing.T, s Store) {
 	p := Attach(t, s.Backend(t, Direct))
 	reqs := make([]driver.Request, 30)
 	for i := range reqs {
-		if reqs[i] = p.Request(strconv.Itoa(i/2), driver.Exclusive); i%4 == 0 { // half the names have a holder
+		reqs[i] = p.Request(strconv.Itoa(i/2), driver.Exclusive)
+		if i%4 == 0 { // half the names have a holder
 			p.Ask(reqs[i], true)
 		}
 	}

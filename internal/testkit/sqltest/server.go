@@ -94,7 +94,8 @@ func CutOffMidTransaction(t *testing.T, s Store, addr string) {
 	}()
 	rig.Eventually(t, "the client is cut off while it has the row", func() error {
 		proxy.Block(rig.Requests)
-		if time.Sleep(200 * time.Millisecond); len(s.Rows(t, "SELECT name FROM $t FOR UPDATE SKIP LOCKED")) == 0 {
+		time.Sleep(200 * time.Millisecond)
+		if len(s.Rows(t, "SELECT name FROM $t FOR UPDATE SKIP LOCKED")) == 0 {
 			return nil
 		}
 		proxy.Block(0)

@@ -19,7 +19,8 @@ func BehindSplitter(t *testing.T, s Store) {
 			runs++
 			return []byte("result"), nil
 		})
-		if Must(t, err); runs != 1 || string(result.Value) != "result" {
+		Must(t, err)
+		if runs != 1 || string(result.Value) != "result" {
 			t.Fatalf("got %+v after %d runs", result, runs)
 		}
 	}

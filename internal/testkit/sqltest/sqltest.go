@@ -108,7 +108,8 @@ func (s Store) residue(t *testing.T) (left []string) {
 	t.Helper()
 	const query = "SELECT name FROM $t WHERE name <> 'sweeper' UNION ALL SELECT name FROM $t_claims " +
 		"UNION ALL SELECT name FROM $t_records WHERE name NOT LIKE '_tombstone:%' AND name NOT LIKE '_recovery' OR expires < '2002-01-01'"
-	if left = s.Rows(t, query); len(left) > 0 {
+	left = s.Rows(t, query)
+	if len(left) > 0 {
 		t.Run("sweep", func(t *testing.T) {
 			Must(t, s.Client(t).Do(t.Context(), "sweeper", Nothing))
 			time.Sleep(500 * time.Millisecond)

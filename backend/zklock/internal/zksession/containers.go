@@ -47,7 +47,8 @@ func (c *containerLink) Read(p []byte) (int, error) {
 		if _, err := io.ReadFull(c.link, packet[4:]); err != nil {
 			return 0, err
 		}
-		if c.unread = packet; len(packet) >= replyHead {
+		c.unread = packet
+		if len(packet) >= replyHead {
 			if _, transaction := c.transactions.LoadAndDelete(binary.BigEndian.Uint32(packet[4:])); transaction {
 				c.unread = withoutContainerPaths(packet)
 			}

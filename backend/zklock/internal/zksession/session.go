@@ -149,7 +149,8 @@ func (s *Session) Do(ctx context.Context, requests func() error) (err error) {
 		if l, err = s.await(ctx); err != nil {
 			return err
 		}
-		if err = requests(); !Interrupted(err) {
+		err = requests()
+		if !Interrupted(err) {
 			return err
 		}
 		s.drop(l)
@@ -248,7 +249,8 @@ func (s *Session) keep() {
 		}
 		if !authenticated {
 			err := s.AddAuth("digest", []byte(s.config.Digest))
-			if authenticated = err == nil; !authenticated {
+			authenticated = err == nil
+			if !authenticated {
 				s.reject(l, err)
 				continue
 			}

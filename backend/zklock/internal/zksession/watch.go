@@ -41,7 +41,8 @@ func (s *Session) Watch(w Watch, id string) (already bool, err error) {
 func (s *Session) Unwatch(w Watch, id string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if delete(s.watches[w], id); len(s.watches[w]) == 0 {
+	delete(s.watches[w], id)
+	if len(s.watches[w]) == 0 {
 		delete(s.watches, w)
 	}
 }

@@ -58,7 +58,8 @@ crashed holder needs no breaking: its lock expires.`,
 func confirm(cmd *cobra.Command, name string) error {
 	cmd.PrintErrf("Break %s? [y/N] ", shown(name))
 	answer, err := bufio.NewReader(cmd.InOrStdin()).ReadString('\n')
-	switch answer = strings.ToLower(strings.TrimSpace(answer)); {
+	answer = strings.ToLower(strings.TrimSpace(answer))
+	switch {
 	case answer == "y" || answer == "yes":
 		return nil
 	case answer == "" && err != nil:

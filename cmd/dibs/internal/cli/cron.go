@@ -53,7 +53,8 @@ func parseCron(expression string, zone *time.Location) (crontab, error) {
 	const allHours = 1<<24 - 1
 	follows := spec.Hour&allHours == allHours || len(fields) > 1 && (fields[0][0] == '*' || fields[1][0] == '*')
 	c := crontab{spec: spec, zone: zone, setTimes: !follows}
-	if spec.Location = zone; c.setTimes {
+	spec.Location = zone
+	if c.setTimes {
 		spec.Location = time.UTC // in which the clock's readings are written
 	}
 	if tick := c.tickAt(time.Now()); tick.Start.IsZero() || tick.End.IsZero() {

@@ -70,7 +70,8 @@ func TestThreeReplicasRunEachTickOnceAllYearRound(t *testing.T) {
 			}
 			replicas.Wait()
 		})
-		if total += len(got); !slices.EqualFunc(got, want, time.Time.Equal) {
+		total += len(got)
+		if !slices.EqualFunc(got, want, time.Time.Equal) {
 			t.Fatalf("seed %d, %q in %v: it ran for\n%v, want\n%v", seed, expression.Text, zone, got, want)
 		}
 	}

@@ -54,7 +54,8 @@ func (t target) readKey(ctx context.Context) (k keyState, err error) {
 	if tooLarge := k.done && errors.Is(err, dibs.ErrInvalid); err != nil && !tooLarge {
 		return k, err
 	}
-	if k.mark, err = time.Parse(markLayout, string(k.Value)); k.done && err != nil {
+	k.mark, err = time.Parse(markLayout, string(k.Value))
+	if k.done && err != nil {
 		return keyState{Result: k.Result, done: true}, nil // a result of Once
 	}
 	if k.Running != nil && (k.Running.Mark.Equal(k.mark) || !slices.ContainsFunc(holders, k.isRunner)) {

@@ -132,7 +132,8 @@ func (rows layout) printTable(out io.Writer, all locks) error {
 		if err != nil {
 			return cmp.Or(err, rows(out, page, first && len(page) > 0))
 		}
-		if page = append(page, status); len(page) == pageSize {
+		page = append(page, status)
+		if len(page) == pageSize {
 			if err := rows(out, page, first); err != nil {
 				return err
 			}

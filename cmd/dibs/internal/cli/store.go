@@ -39,7 +39,8 @@ func (s *store) resolve() (address, error) {
 	if flag := s.flags.Lookup("url"); flag.Changed {
 		source, chosen, set = "--url", flag.Value.String(), true
 	}
-	switch chosen = strings.TrimSpace(chosen); {
+	chosen = strings.TrimSpace(chosen)
+	switch {
 	case set && chosen == "":
 		return address{}, invalidf("%s is empty: give a URL, or %q for this host only", source, localStore)
 	case strings.HasPrefix(strings.ToLower(chosen), "mem:"):

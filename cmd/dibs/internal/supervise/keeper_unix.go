@@ -148,7 +148,8 @@ func (k *keeper) watch(start message) Outcome {
 		}
 		// A frozen front would never notice the command's end, and keep the lock for ever.
 		if !k.stopped && k.killAt.IsZero() {
-			if pause = min(pause, k.promised.Sub(now)); pause <= 0 {
+			pause = min(pause, k.promised.Sub(now))
+			if pause <= 0 {
 				k.abort(now, errFrozen)
 			}
 		}

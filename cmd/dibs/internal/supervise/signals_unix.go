@@ -47,7 +47,8 @@ func (f *front) onSignal(sig syscall.Signal) {
 	case sig == syscall.SIGTSTP || sig == syscall.SIGTTIN || sig == syscall.SIGTTOU:
 		f.onStopRequest(sig)
 	case sig == syscall.SIGCONT:
-		if f.tty.look(); !f.suspended {
+		f.tty.look()
+		if !f.suspended {
 			f.deliver(sig, f.tty.exists())
 		}
 	case f.witness.echoes[sig]:

@@ -82,7 +82,8 @@ func (t *terminal) mayHaveSent() bool {
 // cannot happen while TTIN is ignored, as it is in a shell's $(...).
 func (t *terminal) prepare(attr *syscall.SysProcAttr) {
 	t.wanted = foregroundOf(unix.Stdin) >= 0 && (!piped(os.Stdout) && !piped(os.Stderr) || ignored(syscall.SIGTTIN))
-	if t.look(); t.wanted && t.ours() {
+	t.look()
+	if t.wanted && t.ours() {
 		t.saveModes()
 		attr.Foreground, attr.Ctty, t.reached = true, t.fd, false
 	}

@@ -88,7 +88,8 @@ func (s *Server) callAs(token, method, path, body string) (string, error) {
 		return "", err
 	}
 	req.Header.Set("Authorization", "Bearer "+token)
-	if req.Header.Set("Content-Type", "application/yaml"); method == http.MethodPatch {
+	req.Header.Set("Content-Type", "application/yaml")
+	if method == http.MethodPatch {
 		req.Header.Set("Content-Type", "application/merge-patch+json")
 	}
 	response, err := (&http.Client{Transport: s.transport, Timeout: rig.Patience}).Do(req)

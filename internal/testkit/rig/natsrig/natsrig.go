@@ -52,7 +52,8 @@ func start(t rig.T, readyPath string, flags []string) *Server {
 			if err != nil {
 				return err
 			}
-			if _ = response.Body.Close(); response.StatusCode != http.StatusOK {
+			_ = response.Body.Close()
+			if response.StatusCode != http.StatusOK {
 				return fmt.Errorf("its health is %s", response.Status)
 			}
 			conn, err := net.Dial("tcp", rig.Addr(port)) // it listens for clients last

@@ -153,7 +153,8 @@ func (c *Cluster) Owner(slot int) *Server {
 	c.t.Helper()
 	var owners []*Server
 	rig.Eventually(c.t, fmt.Sprintf("slot %d has one owner", slot), func() error {
-		if owners = slices.DeleteFunc(slices.Clone(c.Servers), func(s *Server) bool { return !s.owns(slot) }); len(owners) != 1 {
+		owners = slices.DeleteFunc(slices.Clone(c.Servers), func(s *Server) bool { return !s.owns(slot) })
+		if len(owners) != 1 {
 			return fmt.Errorf("it has %d", len(owners))
 		}
 		return nil

@@ -46,7 +46,8 @@ func (s *Server) WantKeysDeclared(work func()) {
 		} else if strings.HasSuffix(source, " lua") {
 			keys, _ := s.Do(append([]string{"COMMAND", "GETKEYS"}, words...)...) // it fails if there are none
 			for _, key := range keys {
-				if checked++; !slices.Contains(declared, key) {
+				checked++
+				if !slices.Contains(declared, key) {
 					s.t.Fatalf("a script with the keys %q ran %q", declared, words)
 				}
 			}

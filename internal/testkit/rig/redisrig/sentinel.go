@@ -109,7 +109,8 @@ func (s *Sentinel) AwaitSuccessor(old *Server) (primary *Server) {
 			}
 		}
 		ports = slices.Compact(ports)
-		if primary = s.serverOn(strings.Join(ports, ",")); primary == nil || primary == old {
+		primary = s.serverOn(strings.Join(ports, ","))
+		if primary == nil || primary == old {
 			return fmt.Errorf("they name the ports %v", ports)
 		}
 		return nil

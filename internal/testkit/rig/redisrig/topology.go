@@ -57,7 +57,8 @@ func (top *topology) failAfter() string {
 func (top *topology) addServer(args ...string) *Server {
 	top.t.Helper()
 	s, listen := newServer(top.t, top.certFile, top.keyFile)
-	if s.password = top.options.Password; s.password != "" {
+	s.password = top.options.Password
+	if s.password != "" {
 		args = append(args, "--requirepass", s.password, "--masterauth", s.password)
 	}
 	s.start(listen, []string{"--save", "", "--repl-diskless-sync-delay", "0", "--repl-ping-replica-period", "1"}, args, top.options.Args)
