@@ -45,7 +45,7 @@ func (e *Engine) Acquire(ctx context.Context, name string, s Settings) (*Lease, 
 // acquire takes the mutex itself. The end of the lease calls cancelWork, if not nil.
 func (e *Engine) acquire(ctx context.Context, name string, s Settings, start life.Time, cancelWork context.CancelCauseFunc) (*Lease, error) {
 	asked := e.newLease(ctx, name, s)
-	e.tell(&asked, Waiting, start, nil)
+	e.report(&asked, Waiting, start, nil)
 	for {
 		lease := new(asked)
 		err := e.obtain(ctx, lease, s, start)
@@ -53,24 +53,24 @@ func (e *Engine) acquire(ctx context.Context, name string, s Settings, start lif
 			var usable bool
 			usable, err = lease.begin(ctx, start, cancelWork)
 			if usable {
-				e.audience.catchUp(ctx, lease.strand, lease.spareTime())
+				e.reporter.awaitDelivery(ctx, lease.stream, lease.observerBudget())
 				return lease, nil
 			}
 		}
 		if err != nil {
-			e.tell(lease, Failed, start, err)
-			e.audience.catchUp(ctx, lease.strand, outboxPatience)
+			e.report(lease, Failed, start, err)
+			e.reporter.awaitDelivery(ctx, lease.stream, deliveryTimeout)
 			return nil, err
 		}
 	}
 }
 
 func (e *Engine) newLease(ctx context.Context, name string, s Settings) Lease {
-	var reports *strand
+	var reports *stream
 	if !s.hidden {
-		reports = e.audience.newStrand()
+		reports = e.reporter.newStream()
 	}
-	return Lease{engine: e, base: ctx, name: name, asked: s.Mode, strand: reports}
+	return Lease{engine: e, base: ctx, name: name, asked: s.Mode, stream: reports}
 }
 
 // obtain attaches lease to a claim that holds the lock, by re-entry or by waiting

@@ -14,9 +14,9 @@ const (
 	// maxRetrying bounds the removals that an outage can pile up.
 	maxRetrying = 4096
 
-	// rushPerThousand is a generous measure of how long it takes to end a thousand
+	// teardownPerThousand is a generous measure of how long it takes to end a thousand
 	// leases, while the goroutines that this wakes compete for the processor.
-	rushPerThousand = 3 * time.Millisecond
+	teardownPerThousand = 3 * time.Millisecond
 )
 
 // claim ties a life.Machine to the world: it makes the calls that the machine
@@ -30,7 +30,7 @@ type claim struct {
 	terms *Terms // shared with other claims
 	call  *call  // the Acquire or Release that has not ended
 
-	slot       int32 // in the agenda, or -1
+	slot       int32 // in the timers, or -1
 	placed     bool  // in the store's queue, as its line knows
 	backlogged bool  // in the renewer
 	recorded   bool  // so it is not passed on: a store knows a record by its claim
@@ -38,11 +38,11 @@ type claim struct {
 	waiter *waiter // until it wins or is withdrawn
 
 	// Once it has won. Leases share it by re-entry, and follow each other on it by passing.
-	token    int64 // of the current turn
-	since    life.Time
-	leases   []*Lease // those not yet released
-	needless *removal // of the claims that a pass made needless
-	lost     *loss
+	token      int64 // of the current turn
+	since      life.Time
+	leases     []*Lease // those not yet released
+	superseded *removal // of the claims that a pass made needless
+	lost       *loss
 
 	removal *removal // if someone wants to hear of it
 }
@@ -132,7 +132,7 @@ func (e *Engine) stepWith(cl *claim, now life.Time, event life.Event, a answer) 
 	switch effect.News {
 	case life.NoNews:
 	case life.Unrenewed, life.Expired, life.Dropped, life.Overheld:
-		e.warnLeases(cl, effect.News, a.err)
+		e.notifyLeases(cl, effect.News, a.err)
 	case life.Left:
 		if r := cl.removal; r != nil {
 			cl.removal, r.err = nil, a.err
@@ -144,13 +144,13 @@ func (e *Engine) stepWith(cl *claim, now life.Time, event life.Event, a answer) 
 	e.retire()
 }
 
-// transition steps the machine, and keeps the engine's counts and agenda true.
+// transition steps the machine, and keeps the engine's counts and timers true.
 func (e *Engine) transition(cl *claim, now life.Time, event life.Event) life.Effect {
 	m, w := &cl.life, cl.waiter
 	at := life.Situation{
-		Now: now, Closed: e.closed, Crowded: e.retrying >= maxRetrying, Luck: rand.Float64(),
-		Head: w != nil && w.line != nil && w.line.head == w,
-		Rush: time.Duration(e.overdue/1000) * rushPerThousand,
+		Now: now, Closed: e.closed, Backlog: e.retrying >= maxRetrying, Jitter: rand.Float64(),
+		Head:     w != nil && w.line != nil && w.line.head == w,
+		Teardown: time.Duration(e.overdue/1000) * teardownPerThousand,
 	}
 	e.count(m, -1)
 	effect := m.Step(at, event)
@@ -200,7 +200,7 @@ func (j *acquireJob) send(e *Engine, c *call, sent life.Time) (life.Time, error)
 	e.transition(cl, sent, life.Event{Kind: life.Sending})
 	req, from, ctx := e.request(cl), cl.waiter.resumes, c.context(context.Background())
 	req.Sent = sent.Microseconds()
-	brief, tries := c.own && c.brief, promptTries
+	brief, tries := c.own && c.brief, quickTries
 	if brief {
 		req.Brief, tries = true, 1
 	}
@@ -208,7 +208,7 @@ func (j *acquireJob) send(e *Engine, c *call, sent life.Time) (life.Time, error)
 	e.mu.Unlock()
 	var reply driver.Reply
 	var event life.Event
-	err := e.persist(ctx, sent, tries, func() (err error) {
+	err := e.retry(ctx, sent, tries, func() (err error) {
 		switch {
 		case from != "":
 			reply, err = e.transfer(ctx, driver.Transfer{Request: req, From: from, TakeOver: true})
@@ -259,14 +259,14 @@ func (j *releaseJob) drop(e *Engine, now life.Time, err error) { e.dropCall((*cl
 func (e *Engine) remove(cl *claim, sent life.Time) (missing bool, now life.Time, err error) {
 	req := e.request(cl)
 	req.InDoubt = e.inDoubt(cl)
-	allowed := promptTries
+	allowed := quickTries
 	if cl.life.Retrying() { // thousands may be
 		allowed = 1
 	}
 
 	e.mu.Unlock()
 	tries := 0
-	err = e.persist(context.Background(), sent, allowed, func() (err error) {
+	err = e.retry(context.Background(), sent, allowed, func() (err error) {
 		tries++
 		missing, err = e.store.Release(context.Background(), req)
 		return err

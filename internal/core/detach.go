@@ -62,9 +62,9 @@ func (l *Lease) Detach(ctx context.Context, hold time.Duration) (Detached, error
 	select {
 	case err = <-done:
 	case <-ctx.Done():
-		err = blamed(errSilent, ContextError(ctx))
+		err = timeoutError(errSilent, ContextError(ctx))
 	}
-	e.audience.catchUp(ctx, l.strand, outboxPatience)
+	e.reporter.awaitDelivery(ctx, l.stream, deliveryTimeout)
 	if lossIn(err) != nil || driver.Refused(err) {
 		return Detached{}, err
 	}
@@ -89,7 +89,7 @@ func (l *Lease) finishDetaching(t driver.Transfer, holder driver.Holder, inDoubt
 	e, cl := l.engine, l.claim
 	kept, err := e.sendTransfer(t)
 	if err == nil && !kept {
-		result := e.putBack(context.Background(), []*claim{cl}, []driver.Holder{holder})[0]
+		result := e.sendRestore(context.Background(), []*claim{cl}, []driver.Holder{holder})[0]
 		err = driver.Classify(result.Err)
 		if result.Held {
 			kept, err = e.sendTransfer(t)
@@ -101,7 +101,7 @@ func (l *Lease) finishDetaching(t driver.Transfer, holder driver.Holder, inDoubt
 	if err != nil || inDoubt {
 		e.step(cl, e.now(), life.Event{Kind: life.Released})
 	}
-	e.tellOfRelease(l, err)
+	e.reportRelease(l, err)
 	return err
 }
 
@@ -109,7 +109,7 @@ func (l *Lease) finishDetaching(t driver.Transfer, holder driver.Holder, inDoubt
 func (e *Engine) sendTransfer(t driver.Transfer) (granted bool, err error) {
 	e.mu.Unlock()
 	defer e.mu.Lock()
-	err = e.persist(context.Background(), e.now(), promptTries, func() error {
+	err = e.retry(context.Background(), e.now(), quickTries, func() error {
 		reply, err := e.transfer(context.Background(), t)
 		granted = reply.Granted
 		return err
@@ -117,9 +117,9 @@ func (e *Engine) sendTransfer(t driver.Transfer) (granted bool, err error) {
 	return granted, err
 }
 
-// settle keeps out a Detach that is still on its way, or a ticket that was found dead
+// releaseFormerID keeps out a Detach that is still on its way, or a ticket that was found dead
 // could come alive with nobody to release it (G9).
-func (e *Engine) settle(ctx context.Context, d Detached) error {
+func (e *Engine) releaseFormerID(ctx context.Context, d Detached) error {
 	if err := e.checkTransfers(); err != nil {
 		return err
 	}
@@ -131,7 +131,7 @@ func (e *Engine) settle(ctx context.Context, d Detached) error {
 
 // Resume takes a detached holder's lock over.
 func (e *Engine) Resume(ctx context.Context, d Detached, s Settings) (*Lease, error) {
-	if err := e.settle(ctx, d); err != nil {
+	if err := e.releaseFormerID(ctx, d); err != nil {
 		return nil, err
 	}
 	s.Mode, s.Limit, s.single, s.Reenter, s.resumes = d.Mode, d.Limit, true, false, d.ID
@@ -156,7 +156,7 @@ func (e *Engine) ReleaseDetached(ctx context.Context, d Detached) error {
 
 func (e *Engine) transferDetached(ctx context.Context, d Detached, id string, ttl time.Duration) (driver.Request, error) {
 	req := driver.Request{Name: d.Name, ID: id, Mode: d.Mode, Limit: d.Limit, TTL: ttl}
-	if err := e.settle(ctx, d); err != nil {
+	if err := e.releaseFormerID(ctx, d); err != nil {
 		return req, err
 	}
 	reply, err := fetch(ctx, e, &e.upkeep, func(ctx context.Context) (driver.Reply, error) {

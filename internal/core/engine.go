@@ -34,7 +34,7 @@ type Engine struct {
 	epoch    time.Time // what a life.Time counts from
 	store    driver.Driver
 	can      driver.Capabilities
-	audience audience
+	reporter reporter
 	leavers  *batch.Batcher[*waiter]
 
 	open     context.Context // ends, under mu, when closing begins
@@ -50,11 +50,11 @@ type Engine struct {
 	watches   map[string]*watch // by name
 	arrivals  uint64
 	lastTerms *Terms // callers ask on the same terms time and again
-	agenda    agenda
+	timers    timers
 	renewer   renewer
 	recovery  recovery
-	newWork   gate // first attempts and queries
-	upkeep    gate // calls for claims that the store already has
+	newWork   limiter // first attempts and queries
+	upkeep    limiter // calls for claims that the store already has
 
 	briefFrom life.Time // when a first call may next be brief
 
@@ -70,14 +70,14 @@ func New(config Config, attach func(driver.Listener) (driver.Driver, error)) (_ 
 		config:   config,
 		id:       driver.NewClientID(),
 		epoch:    time.Now().Add(-time.Second), // so that no life.Time is zero
-		audience: newAudience(config),
+		reporter: newReporter(config),
 		drained:  make(chan struct{}),
 		finished: make(chan struct{}),
 		lines:    map[string]*line{},
 		asking:   map[string]*claim{},
 		watches:  map[string]*watch{},
-		newWork:  gate{limit: maxInFlight},
-		upkeep:   gate{limit: maxInFlight},
+		newWork:  limiter{limit: maxInFlight},
+		upkeep:   limiter{limit: maxInFlight},
 	}
 	e.leavers = batch.New(1, 128, e.dismiss)
 	if e.store, err = attach(listener{e}); err != nil {
@@ -128,7 +128,7 @@ func (e *Engine) beginClosing() {
 	for _, cl := range e.asking {
 		e.fail(cl.waiter, now, ErrClosed)
 	}
-	for _, cl := range e.agenda.all() {
+	for _, cl := range e.timers.all() {
 		e.step(cl, now, life.Event{Kind: life.Look})
 		for _, lease := range cl.leases {
 			lease.end(ErrClosed)
@@ -140,11 +140,11 @@ func (e *Engine) beginClosing() {
 func (e *Engine) finishClosing() {
 	<-e.drained
 	e.mu.Lock()
-	e.agenda.stop()
+	e.timers.stop()
 	e.recovery.stop()
 	e.mu.Unlock()
 	e.closeErr = e.store.Close()
-	e.audience.flush()
+	e.reporter.flush()
 	close(e.finished)
 }
 
@@ -200,8 +200,8 @@ func (l listener) signal(id string, event life.Event) {
 func (l listener) Dropped(id string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if i := slices.IndexFunc(l.agenda.claims, func(cl *claim) bool { return cl.id == id }); i >= 0 {
-		l.step(l.agenda.claims[i], l.now(), life.Event{Kind: life.Missing})
+	if i := slices.IndexFunc(l.timers.claims, func(cl *claim) bool { return cl.id == id }); i >= 0 {
+		l.step(l.timers.claims[i], l.now(), life.Event{Kind: life.Missing})
 	}
 }
 

@@ -23,8 +23,8 @@ var (
 	errSilentUntilDeadline = fmt.Errorf("%w: %w", errSilent, context.DeadlineExceeded)
 )
 
-// blamed joins what was in a caller's way to why it stopped waiting.
-func blamed(obstacle, why error) error {
+// timeoutError joins what was in a caller's way to why it stopped waiting.
+func timeoutError(obstacle, why error) error {
 	if obstacle == errSilent && why == context.DeadlineExceeded { //nolint:errorlint // only these very values
 		return errSilentUntilDeadline
 	}
@@ -43,7 +43,7 @@ func ContextError(ctx context.Context) error {
 func timedOut(ctx context.Context) bool { return errors.Is(ctx.Err(), context.DeadlineExceeded) }
 
 // cancellation returns a reason to hand a grant back. A deadline that passed along
-// with the grant is none: neither a holder nor the store could be blamed.
+// with the grant is none: neither a holder nor the store could be timeoutError.
 func cancellation(ctx context.Context) error {
 	if ctx.Err() == nil || timedOut(ctx) {
 		return nil

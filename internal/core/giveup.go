@@ -13,10 +13,10 @@ import (
 // wait that timed out blames the store and not the holder.
 const silence = 500 * time.Millisecond
 
-func (l *line) patience() time.Duration { return silence + 2*l.roundTrip }
+func (l *line) timeout() time.Duration { return silence + 2*l.roundTrip }
 
 // lastStretch is how long before its deadline w wants the store's word.
-func (w *waiter) lastStretch() time.Duration { return min((w.deadline-w.start)/2, w.line.patience()) }
+func (w *waiter) lastStretch() time.Duration { return min((w.deadline-w.start)/2, w.line.timeout()) }
 
 // lastTolerance is how long the store may have kept a call when w's deadline comes.
 func (w *waiter) lastTolerance() time.Duration { return max(w.lastStretch()*3/4, 2*w.line.roundTrip) }
@@ -96,15 +96,15 @@ func (e *Engine) dismiss(waiters []*waiter) {
 func (e *Engine) timeOut(ctx context.Context, w *waiter, why error) error {
 	e.leavers.Do(w)
 	if w.dismissed {
-		w.withdrawn.await(ctx, cleanupPatience)
-		return blamed(errSilent, why)
+		w.withdrawn.await(ctx, cleanupTimeout)
+		return timeoutError(errSilent, why)
 	}
 	e.mu.Lock()
 	now, l := e.now(), w.line
 	if !w.done && w.inLine() && l.trouble == nil && w.unheard(now) {
-		answered, patience := e.askNow(l, now), l.patience()
+		answered, timeout := e.askNow(l, now), l.timeout()
 		e.mu.Unlock()
-		linger(ctx, patience, answered, w.ready)
+		awaitBriefly(ctx, timeout, answered, w.ready)
 		e.mu.Lock()
 		now = e.now()
 	}
@@ -112,14 +112,14 @@ func (e *Engine) timeOut(ctx context.Context, w *waiter, why error) error {
 		e.mu.Unlock()
 		return w.result(ctx)
 	}
-	blame, patience, silentAt := errSilent, cleanupPatience, life.Never
+	blame, timeout, silentAt := errSilent, cleanupTimeout, life.Never
 	switch {
 	case w.recovery != nil:
 		blame = w.recovery
 	case l != nil && l.trouble != nil:
 		blame = l.trouble
 	case l != nil && !w.unheard(now):
-		blame, patience = e.config.Busy(l.name, l.holder), l.patience()
+		blame, timeout = e.config.Busy(l.name, l.holder), l.timeout()
 		if now < w.deadline { // which may cut the check below short
 			silentAt = min(l.head.claim.life.AskedAt(), now) + w.lastTolerance()
 		}
@@ -128,7 +128,7 @@ func (e *Engine) timeOut(ctx context.Context, w *waiter, why error) error {
 	e.mu.Unlock()
 
 	// The withdrawal doubles as a last check, if the caller has time for it.
-	removed := w.withdrawn.await(ctx, patience)
+	removed := w.withdrawn.await(ctx, timeout)
 	switch {
 	case w.withdrawn == nil || !errors.Is(blame, ErrBusy):
 	case removed && w.withdrawn.err != nil:
@@ -136,14 +136,14 @@ func (e *Engine) timeOut(ctx context.Context, w *waiter, why error) error {
 	case !removed && (ctx.Err() == nil || e.now() > silentAt):
 		blame = errSilent
 	}
-	return blamed(blame, why)
+	return timeoutError(blame, why)
 }
 
 // unheard reports whether the store has not answered since w came, or has kept the
 // present call for too long.
 func (w *waiter) unheard(now life.Time) bool {
 	l := w.line
-	tolerance := l.patience()
+	tolerance := l.timeout()
 	if now >= w.deadline {
 		tolerance = w.lastTolerance()
 	}
@@ -153,12 +153,12 @@ func (w *waiter) unheard(now life.Time) bool {
 // result is the outcome of a wait that has ended. It needs no mutex.
 func (w *waiter) result(ctx context.Context) error {
 	if w.err != nil {
-		w.withdrawn.await(ctx, cleanupPatience)
+		w.withdrawn.await(ctx, cleanupTimeout)
 	}
 	return w.err
 }
 
-// await reports whether r, which may be nil, was tried within patience. It needs no mutex.
-func (r *removal) await(ctx context.Context, patience time.Duration) bool {
-	return r == nil || linger(ctx, patience, r.done, nil)
+// await reports whether r, which may be nil, was tried within timeout. It needs no mutex.
+func (r *removal) await(ctx context.Context, timeout time.Duration) bool {
+	return r == nil || awaitBriefly(ctx, timeout, r.done, nil)
 }

@@ -6,12 +6,12 @@ import (
 	"sync"
 )
 
-// Hold asks for one name, and for strideGrowth times as many together after each
-// stride that was all free. So a long list takes few round trips, and contention
+// Hold asks for one name, and for batchGrowth times as many together after each
+// batch that was all free. So a long list takes few round trips, and contention
 // wastes few grants.
 const (
-	strideGrowth = 32
-	maxStride    = 4096
+	batchGrowth = 32
+	maxBatch    = 4096
 )
 
 // Outcome is how far Hold got. It tells Hold's own errors from those of the work.
@@ -38,18 +38,18 @@ func (e *Engine) Hold(ctx context.Context, names []string, s Settings, fn func(c
 	work, cancel, end := workContext(ctx)
 	defer end()
 	waitCtx := ctx
-	for stride := 1; len(leases) < len(names); waitCtx = work { // to lose one lock ends the wait for the next
+	for batch := 1; len(leases) < len(names); waitCtx = work { // to lose one lock ends the wait for the next
 		next := names[len(leases):]
-		next, stride = next[:min(stride, len(next))], min(stride*strideGrowth, maxStride)
+		next, batch = next[:min(batch, len(next))], min(batch*batchGrowth, maxBatch)
 		if len(next) > 1 {
-			free, err := e.takeFree(waitCtx, next, s, start, cancel)
+			free, err := e.tryAll(waitCtx, next, s, start, cancel)
 			leases = append(leases, free...)
 			if err != nil && !errors.Is(err, ErrBusy) {
 				return NotRun, err
 			} else if len(free) == len(next) {
 				continue
 			}
-			stride = 1
+			batch = 1
 		}
 		lease, err := e.acquire(waitCtx, names[len(leases)], s, start, cancel)
 		if err != nil {

@@ -22,7 +22,7 @@ type Lease struct {
 	base   context.Context // the acquirer's
 	name   string
 	asked  driver.Mode // re-entry may give it a stronger one
-	strand *strand
+	stream *stream
 	claim  *claim // fixed, like token, before the lease is handed out
 	token  int64
 
@@ -57,7 +57,7 @@ func (l *Lease) begin(ctx context.Context, start life.Time, cancelWork context.C
 	}
 	r := l.handBack(now)
 	e.mu.Unlock()
-	r.await(ctx, cleanupPatience)
+	r.await(ctx, cleanupTimeout)
 	return false, err
 }
 
@@ -65,19 +65,19 @@ func (l *Lease) usable(now life.Time) bool { return !l.engine.closed && l.claim.
 
 func (l *Lease) handOut(now, start life.Time, cancelWork context.CancelCauseFunc) {
 	l.began, l.cancelWork = now, cancelWork
-	l.engine.tell(l, Acquired, start, nil)
+	l.engine.report(l, Acquired, start, nil)
 }
 
 // handBack ends a lease that no caller got. It returns the removal, if there is one.
 func (l *Lease) handBack(now life.Time) *removal {
-	if !l.detach(now) {
+	if !l.unlink(now) {
 		return nil
 	}
-	return l.engine.removeBehind(l.claim, now)
+	return l.engine.removeInBackground(l.claim, now)
 }
 
-// spareTime is how much of a new lease its observers may use up. It needs no mutex.
-func (l *Lease) spareTime() time.Duration {
+// observerBudget is how much of a new lease its observers may use up. It needs no mutex.
+func (l *Lease) observerBudget() time.Duration {
 	span, terms := Forever, &l.claim.life.Terms
 	if !terms.Renewed {
 		span = terms.TTL
@@ -85,7 +85,7 @@ func (l *Lease) spareTime() time.Duration {
 	if terms.MaxHold > 0 {
 		span = min(span, terms.MaxHold)
 	}
-	return min(span/20, outboxPatience)
+	return min(span/20, deliveryTimeout)
 }
 
 // Release ends the lease, and frees the lock unless another lease has it.
@@ -97,33 +97,33 @@ func (l *Lease) Release() error {
 		return nil
 	}
 	now := e.now()
-	last := l.detach(now)
+	last := l.unlink(now)
 	err := cl.lost.orNil()
 	var behind *removal
 	var needless *removal
 	switch {
 	case err != nil && last:
-		behind = e.removeBehind(cl, now)
+		behind = e.removeInBackground(cl, now)
 	case err == nil && last:
 		if err = e.free(cl, now); err == nil {
-			needless = cl.needless
+			needless = cl.superseded
 		}
 		fallthrough
 	case err == nil:
-		e.tellOfRelease(l, err)
+		e.reportRelease(l, err)
 	}
 	e.mu.Unlock()
 
-	behind.await(context.Background(), cleanupPatience)
+	behind.await(context.Background(), cleanupTimeout)
 	for r := needless; r != nil; r = r.next { // or the lock may seem busy to the very next caller
 		r.await(context.Background(), silence)
 	}
-	e.audience.catchUp(context.Background(), l.strand, outboxPatience)
+	e.reporter.awaitDelivery(context.Background(), l.stream, deliveryTimeout)
 	return err
 }
 
-// detach ends the lease, and reports whether its claim is left with no use.
-func (l *Lease) detach(now life.Time) (last bool) {
+// unlink ends the lease, and reports whether its claim is left with no use.
+func (l *Lease) unlink(now life.Time) (last bool) {
 	e, cl := l.engine, l.claim
 	e.notice(cl, now)
 	l.released = now
@@ -132,7 +132,7 @@ func (l *Lease) detach(now life.Time) (last bool) {
 	return len(cl.leases) == 0 && (cl.lost != nil || !e.pass(cl, now))
 }
 
-// notice loses cl if the clock says so, which the agenda may be late to see.
+// notice loses cl if the clock says so, which the timers may be late to see.
 func (e *Engine) notice(cl *claim, now life.Time) {
 	if !cl.life.ValidAt(now) && cl.life.State() == life.Held {
 		e.step(cl, now, life.Event{Kind: life.Look})
@@ -157,7 +157,7 @@ func (e *Engine) pass(cl *claim, now life.Time) bool {
 	cl.attach(w.lease)
 	e.finish(w, now)
 	if w.withdrawn != nil {
-		cl.needless, w.withdrawn.next = w.withdrawn, cl.needless
+		cl.superseded, w.withdrawn.next = w.withdrawn, cl.superseded
 	}
 	return true
 }
@@ -173,8 +173,8 @@ func (e *Engine) free(cl *claim, now life.Time) error {
 	return err
 }
 
-// removeBehind removes a claim without keeping its caller.
-func (e *Engine) removeBehind(cl *claim, now life.Time) *removal {
+// removeInBackground removes a claim without keeping its caller.
+func (e *Engine) removeInBackground(cl *claim, now life.Time) *removal {
 	if e.closed && cl.life.State() == life.Lost { // the store may be closed
 		return nil
 	}
@@ -183,9 +183,9 @@ func (e *Engine) removeBehind(cl *claim, now life.Time) *removal {
 	return r
 }
 
-// warnLeases acts on the news of a claim that has won. After a loss the claim stays
+// notifyLeases acts on the news of a claim that has won. After a loss the claim stays
 // in the store until its leases are released: their work may still be running.
-func (e *Engine) warnLeases(cl *claim, news life.News, err error) {
+func (e *Engine) notifyLeases(cl *claim, news life.News, err error) {
 	kind, why := Lost, "expired"
 	switch {
 	case news == life.Unrenewed && e.closed:
@@ -208,7 +208,7 @@ func (e *Engine) warnLeases(cl *claim, news life.News, err error) {
 			lease.end(err)
 		}
 		if lease.began != 0 {
-			e.tell(lease, kind, lease.began, err)
+			e.report(lease, kind, lease.began, err)
 		}
 	}
 }

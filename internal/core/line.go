@@ -177,7 +177,7 @@ func (e *Engine) noteTrouble(w *waiter, now life.Time, err error) {
 	if l := w.line; l != nil {
 		if l.trouble == nil || driver.IsRecovery(l.trouble) {
 			for rider := l.head; rider != nil && rider.inLine(); rider = rider.next {
-				e.tell(rider.lease, Outage, rider.start, err)
+				e.report(rider.lease, Outage, rider.start, err)
 			}
 		}
 		l.trouble = err

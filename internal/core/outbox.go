@@ -7,12 +7,12 @@ import (
 )
 
 const (
-	// outboxPatience is how long a caller waits for its reports to be delivered.
-	outboxPatience = 100 * time.Millisecond
+	// deliveryTimeout is how long a caller waits for its reports to be delivered.
+	deliveryTimeout = 100 * time.Millisecond
 
 	// These bound what a recipient that blocks can pile up.
-	maxCouriers = 256
-	maxBacklog  = 100_000
+	maxWorkers = 256
+	maxBacklog = 100_000
 )
 
 // outbox delivers reports on goroutines of its own: those of one sequence in
@@ -21,8 +21,8 @@ type outbox struct {
 	deliver func(context.Context, Report)
 
 	mu        sync.Mutex
-	ready     []*sequence // have reports, and no courier
-	couriers  int
+	ready     []*sequence // have reports, and no worker
+	workers   int
 	backlog   int
 	delivered uint64
 	behind    bool          // a caller waited in vain, so none waits until the backlog is gone
@@ -48,14 +48,14 @@ func (o *outbox) post(ctx context.Context, s *sequence, r Report, optional bool)
 	s.ctx, s.reports = ctx, append(s.reports, r)
 	if len(s.reports) == 1 {
 		o.ready = append(o.ready, s)
-		o.hire()
+		o.startWorker()
 	}
 }
 
-func (o *outbox) hire() {
-	if len(o.ready) > 0 && o.couriers < maxCouriers {
-		o.couriers++
-		go o.carry(o.next())
+func (o *outbox) startWorker() {
+	if len(o.ready) > 0 && o.workers < maxWorkers {
+		o.workers++
+		go o.work(o.next())
 	}
 }
 
@@ -66,15 +66,15 @@ func (o *outbox) next() (s *sequence) {
 	return s
 }
 
-// carry delivers s, and then further sequences until none is ready.
-func (o *outbox) carry(s *sequence) {
+// work delivers s, and then further sequences until none is ready.
+func (o *outbox) work(s *sequence) {
 	defer func() {
 		if s != nil { // the recipient ended the goroutine, as testing.T's Fatal does
 			o.mu.Lock()
 			defer o.mu.Unlock()
 			s = o.advance(s)
 			if s != nil {
-				go o.carry(s)
+				go o.work(s)
 			}
 		}
 	}()
@@ -90,7 +90,7 @@ func (o *outbox) carry(s *sequence) {
 }
 
 // advance notes that the first report of s was delivered, and returns the sequence
-// for its courier to go on with, or nil after dismissing it.
+// for its worker to go on with, or nil after dismissing it.
 func (o *outbox) advance(s *sequence) *sequence {
 	o.delivered++
 	o.backlog--
@@ -106,13 +106,13 @@ func (o *outbox) advance(s *sequence) *sequence {
 	closeIfMade(&s.emptied)
 	s = o.next()
 	if s == nil {
-		o.couriers--
+		o.workers--
 	}
 	return s
 }
 
-// catchUp waits until s is delivered, for at most patience. o may be nil.
-func (o *outbox) catchUp(ctx context.Context, s *sequence, patience time.Duration) {
+// awaitDelivery waits until s is delivered, for at most timeout. o may be nil.
+func (o *outbox) awaitDelivery(ctx context.Context, s *sequence, timeout time.Duration) {
 	if o == nil {
 		return
 	}
@@ -123,7 +123,7 @@ func (o *outbox) catchUp(ctx context.Context, s *sequence, patience time.Duratio
 	}
 	emptied := made(&s.emptied)
 	o.mu.Unlock()
-	if !linger(ctx, patience, emptied, nil) && ctx.Err() == nil && patience == outboxPatience {
+	if !awaitBriefly(ctx, timeout, emptied, nil) && ctx.Err() == nil && timeout == deliveryTimeout {
 		o.mu.Lock()
 		o.behind = o.backlog > 0
 		o.mu.Unlock()
@@ -140,7 +140,7 @@ func (o *outbox) flush() {
 	for goal := o.delivered + uint64(o.backlog); o.delivered < goal; {
 		before, emptied := o.delivered, made(&o.emptied)
 		o.mu.Unlock()
-		linger(context.Background(), silence, emptied, nil)
+		awaitBriefly(context.Background(), silence, emptied, nil)
 		o.mu.Lock()
 		if o.delivered == before {
 			return

@@ -16,7 +16,7 @@ func (e *Engine) AcquireAny(ctx context.Context, names []string, s Settings) (*L
 	// from a pool with room for all.
 	var first error
 	for _, name := range names {
-		free, err := e.takeFree(ctx, []string{name}, s, start, nil)
+		free, err := e.tryAll(ctx, []string{name}, s, start, nil)
 		switch {
 		case len(free) > 0:
 			return free[0], nil
@@ -28,9 +28,9 @@ func (e *Engine) AcquireAny(ctx context.Context, names []string, s Settings) (*L
 	}
 	if s.Wait == 0 && first != nil {
 		refused := e.newLease(ctx, names[0], s)
-		e.tell(&refused, Waiting, start, nil)
-		e.tell(&refused, Failed, start, first)
-		e.audience.catchUp(ctx, refused.strand, outboxPatience)
+		e.report(&refused, Waiting, start, nil)
+		e.report(&refused, Failed, start, first)
+		e.reporter.awaitDelivery(ctx, refused.stream, deliveryTimeout)
 		return nil, first
 	}
 	return e.awaitAny(ctx, names, s, start)
@@ -38,14 +38,14 @@ func (e *Engine) AcquireAny(ctx context.Context, names []string, s Settings) (*L
 
 // awaitAny waits for all names, until one wait ends.
 func (e *Engine) awaitAny(ctx context.Context, names []string, s Settings, start life.Time) (won *Lease, failure error) {
-	others, callOff := context.WithCancel(ctx)
-	defer callOff()
+	others, cancelOthers := context.WithCancel(ctx)
+	defer cancelOthers()
 	var mu sync.Mutex
 	var waits sync.WaitGroup
 	for _, name := range names {
 		waits.Go(func() {
 			lease, err := e.acquire(others, name, s, start, nil)
-			callOff()
+			cancelOthers()
 			mu.Lock()
 			if won == nil && lease != nil {
 				won, lease = lease, nil

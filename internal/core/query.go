@@ -20,7 +20,7 @@ type query struct {
 
 func (q query) send(e *Engine, _ *call, sent life.Time) (life.Time, error) {
 	e.mu.Unlock()
-	err := e.persist(context.Background(), sent, promptTries, func() error { return q.try(e.open) })
+	err := e.retry(context.Background(), sent, quickTries, func() error { return q.try(e.open) })
 	q.done <- err
 	e.mu.Lock()
 	return e.now(), err
@@ -30,7 +30,7 @@ func (q query) drop(_ *Engine, _ life.Time, err error) { q.done <- err }
 
 // await runs a query through g. It returns as soon as ctx ends, which a store's
 // client library cannot be trusted to do. It takes the mutex itself.
-func (e *Engine) await(ctx context.Context, g *gate, try func(context.Context) error) error {
+func (e *Engine) await(ctx context.Context, g *limiter, try func(context.Context) error) error {
 	if ctx.Err() != nil {
 		return ContextError(ctx)
 	}
@@ -59,13 +59,13 @@ func (e *Engine) await(ctx context.Context, g *gate, try func(context.Context) e
 	c.abandon(e.now())
 	e.mu.Unlock()
 	if timedOut(ctx) {
-		return blamed(errSilent, ContextError(ctx))
+		return timeoutError(errSilent, ContextError(ctx))
 	}
 	return ContextError(ctx)
 }
 
 // fetch is await for a query with a result.
-func fetch[T any](ctx context.Context, e *Engine, g *gate, try func(context.Context) (T, error)) (none T, _ error) {
+func fetch[T any](ctx context.Context, e *Engine, g *limiter, try func(context.Context) (T, error)) (none T, _ error) {
 	var result T
 	if err := e.await(ctx, g, func(ctx context.Context) (err error) {
 		result, err = try(ctx)
@@ -106,7 +106,7 @@ func (e *Engine) Break(ctx context.Context, name, id string) (bool, error) {
 		case <-e.open.Done():
 			return false, ErrClosed
 		case <-ctx.Done():
-			return false, blamed(err, ContextError(ctx))
+			return false, timeoutError(err, ContextError(ctx))
 		}
 	}
 }

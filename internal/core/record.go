@@ -27,7 +27,7 @@ func (l *Lease) Record(ctx context.Context, value []byte, keep time.Duration, re
 			return err
 		}
 		if failures == 0 {
-			e.tell(l, unrecorded, l.began, err)
+			e.report(l, unrecorded, l.began, err)
 		}
 		time.Sleep(BackOff(failures))
 	}
@@ -60,7 +60,7 @@ func (l *Lease) Annotate(name string, keep time.Duration, edit func(record []byt
 		return err
 	})
 	if err != nil {
-		e.tell(l, unannotated, l.began, err)
+		e.report(l, unannotated, l.began, err)
 	}
 }
 

@@ -23,7 +23,7 @@ const (
 // recovery is the holders' side of G13: it has the store's incarnation checked while the
 // client holds a lock, and puts holders back when the store may have forgotten them.
 //
-// A claim that holds by a request from before forgotAt is in doubted, or in a call to
+// A claim that holds by a request from before forgotAt is in toRestore, or in a call to
 // Restore, or was put back since.
 type recovery struct {
 	store driver.Recoverer // nil if the store never recovers
@@ -36,7 +36,7 @@ type recovery struct {
 
 	forgotAt  life.Time // when the client last heard of a recovery
 	endsAt    life.Time // of the last one that it heard of in time
-	doubted   []*claim
+	toRestore []*claim
 	calls     int            // goroutines that restore those
 	restoring map[*claim]int // the calls to Restore that are under way
 }
@@ -61,11 +61,11 @@ func (l listener) Recovering(left time.Duration) {
 	if left > 0 { // otherwise it may have ended long ago
 		r.endsAt = max(r.endsAt, now+left)
 	}
-	r.doubted = slices.DeleteFunc(l.agenda.all(), func(cl *claim) bool { return cl.life.State() != life.Held })
-	for _, cl := range r.doubted {
+	r.toRestore = slices.DeleteFunc(l.timers.all(), func(cl *claim) bool { return cl.life.State() != life.Held })
+	for _, cl := range r.toRestore {
 		for _, lease := range cl.leases {
 			if lease.began != 0 && left > 0 {
-				l.tell(lease, Recovery, lease.began, &driver.RecoveryError{Left: left})
+				l.report(lease, Recovery, lease.began, &driver.RecoveryError{Left: left})
 			}
 		}
 	}
@@ -84,7 +84,7 @@ func (l listener) Disconnected() {
 func (e *Engine) noteHolding(cl *claim, now life.Time) {
 	r := &e.recovery
 	if cl.life.ConfirmedAt() <= r.forgotAt { // the answer may be the last incarnation's
-		r.doubted = append(r.doubted, cl)
+		r.toRestore = append(r.toRestore, cl)
 		e.startRestores()
 	}
 	if r.checkedAt <= r.disconnectedAt {
@@ -116,7 +116,7 @@ func (e *Engine) startCheck() {
 	r, sent := &e.recovery, e.now()
 	r.checkAt = 0
 	if e.held == 0 || e.closed {
-		r.doubted = nil
+		r.toRestore = nil
 		return
 	}
 	e.checkBy(sent+checkInterval, sent)
@@ -127,7 +127,7 @@ func (e *Engine) startCheck() {
 			return
 		}
 		r.checkedAt = max(r.checkedAt, sent)
-		if len(r.doubted) == 0 && r.calls == 0 {
+		if len(r.toRestore) == 0 && r.calls == 0 {
 			r.failures = 0
 		}
 	})
@@ -152,27 +152,27 @@ func (e *Engine) retryRecovery() {
 
 func (e *Engine) startRestores() {
 	r := &e.recovery
-	for n := len(r.doubted); n > 0 && r.calls < maxRestoreCalls && r.store != nil && !e.closed; n -= driver.MaxRenewals {
+	for n := len(r.toRestore); n > 0 && r.calls < maxRestoreCalls && r.store != nil && !e.closed; n -= driver.MaxRenewals {
 		r.calls++
 		e.spawn(func() {
-			e.restoreDoubted()
+			e.restorePending()
 			r.calls--
 		})
 	}
 }
 
-// restoreDoubted lets go of the mutex meanwhile.
-func (e *Engine) restoreDoubted() {
+// restorePending lets go of the mutex meanwhile.
+func (e *Engine) restorePending() {
 	r := &e.recovery
 	var again []*claim
-	for len(r.doubted) > 0 && !e.closed {
-		n := min(len(r.doubted), driver.MaxRenewals)
-		claims := r.doubted[:n:n]
-		r.doubted = r.doubted[n:]
+	for len(r.toRestore) > 0 && !e.closed {
+		n := min(len(r.toRestore), driver.MaxRenewals)
+		claims := r.toRestore[:n:n]
+		r.toRestore = r.toRestore[n:]
 		_, failed, _ := e.restore(e.open, claims)
 		again = append(again, failed...)
 	}
-	r.doubted = again // no others are left, unless the client is closing
+	r.toRestore = again // no others are left, unless the client is closing
 	if len(again) > 0 {
 		e.retryRecovery()
 	}
@@ -189,7 +189,7 @@ func (e *Engine) restore(ctx context.Context, claims []*claim) (back, failed []*
 			valid, holders = append(valid, cl), append(holders, e.holder(cl, now))
 		}
 	}
-	for i, result := range e.putBack(ctx, valid, holders) {
+	for i, result := range e.sendRestore(ctx, valid, holders) {
 		switch cl := valid[i]; {
 		case result.Err != nil:
 			failed, failure = append(failed, cl), result.Err
@@ -209,8 +209,8 @@ func (e *Engine) holder(cl *claim, now life.Time) driver.Holder {
 	return h
 }
 
-// putBack makes one call to Restore, if the store has it. It lets go of the mutex meanwhile.
-func (e *Engine) putBack(ctx context.Context, claims []*claim, holders []driver.Holder) []driver.Renewal {
+// sendRestore makes one call to Restore, if the store has it. It lets go of the mutex meanwhile.
+func (e *Engine) sendRestore(ctx context.Context, claims []*claim, holders []driver.Holder) []driver.Renewal {
 	r := &e.recovery
 	if r.store == nil || len(claims) == 0 {
 		return make([]driver.Renewal, len(claims))
@@ -252,16 +252,16 @@ func (e *Engine) noteRecovery(w *waiter, now life.Time, err error) {
 	l := w.line
 	if l == nil {
 		if w.recovery == nil {
-			e.tell(w.lease, Recovery, w.start, err)
+			e.report(w.lease, Recovery, w.start, err)
 		}
 		w.recovery = err
 		if w.waitOver {
-			e.fail(w, now, blamed(err, context.DeadlineExceeded))
+			e.fail(w, now, timeoutError(err, context.DeadlineExceeded))
 		}
 		return
 	}
 	for w := l.tail; w != nil && w.arrival > l.toldUpTo; w = w.prev {
-		e.tell(w.lease, Recovery, w.start, err)
+		e.report(w.lease, Recovery, w.start, err)
 	}
 	l.trouble, l.toldUpTo = err, e.arrivals
 	closeIfMade(&l.answered)

@@ -16,7 +16,7 @@ import (
 const maxRenewCalls = 4
 
 // renewer gathers the renewals that claims ask for into few calls (G5). They pass
-// no gate, so no other work can be ahead of them (G10).
+// no limiter, so no other work can be ahead of them (G10).
 type renewer struct {
 	backlog  byUrgency
 	calls    int
@@ -78,14 +78,14 @@ func (e *Engine) renew(claims []*claim) (failure error) {
 func (e *Engine) sendRenewals(claims []*claim) (missing []*claim, failure error) {
 	e.mu.Unlock()
 	reqs := make([]driver.Request, len(claims))
-	patience := time.Duration(0)
+	timeout := time.Duration(0)
 	for i, cl := range claims {
-		reqs[i], patience = e.request(cl), max(patience, cl.terms.TTL)
+		reqs[i], timeout = e.request(cl), max(timeout, cl.terms.TTL)
 	}
 	ctx := e.open
-	if patience < driver.CallTimeout { // a later answer would be of no use
+	if timeout < driver.CallTimeout { // a later answer would be of no use
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, max(patience, time.Second))
+		ctx, cancel = context.WithTimeout(ctx, max(timeout, time.Second))
 		defer cancel()
 	}
 	sent := e.now()

@@ -50,16 +50,16 @@ var warnings = map[ReportKind]string{
 	unannotated:   "dibs: cannot add a run to its key's history",
 }
 
-// audience is the users' code that hears of locks. Each part has an outbox, or nil,
+// reporter is the users' code that hears of locks. Each part has an outbox, or nil,
 // so that none can hold up a lock or another part (G10).
-type audience struct {
+type reporter struct {
 	observers, log *outbox
 }
 
-// strand keeps the reports of one acquisition in order.
-type strand struct{ observers, log sequence }
+// stream keeps the reports of one acquisition in order.
+type stream struct{ observers, log sequence }
 
-func newAudience(config Config) (a audience) {
+func newReporter(config Config) (a reporter) {
 	logger := config.Logger
 	if logger != nil {
 		a.log = &outbox{deliver: func(ctx context.Context, r Report) {
@@ -88,17 +88,17 @@ func observe(ctx context.Context, observer func(context.Context, Report), r Repo
 	observer(ctx, r)
 }
 
-func (a audience) newStrand() *strand {
-	if a == (audience{}) {
+func (a reporter) newStream() *stream {
+	if a == (reporter{}) {
 		return nil
 	}
-	return &strand{}
+	return &stream{}
 }
 
-// tell reports on an acquisition, timed from since. It does not block, and needs no mutex.
-func (e *Engine) tell(l *Lease, kind ReportKind, since life.Time, err error) {
-	warns := e.audience.log != nil && err != nil && kind != Failed
-	if l.strand == nil || e.audience.observers == nil && !warns {
+// report tells observers and the log of an acquisition, timed from since. It does not block, and needs no mutex.
+func (e *Engine) report(l *Lease, kind ReportKind, since life.Time, err error) {
+	warns := e.reporter.log != nil && err != nil && kind != Failed
+	if l.stream == nil || e.reporter.observers == nil && !warns {
 		return
 	}
 	r := Report{Kind: kind, Name: l.name, Mode: l.asked, Elapsed: e.now() - since, Err: err}
@@ -106,31 +106,31 @@ func (e *Engine) tell(l *Lease, kind ReportKind, since life.Time, err error) {
 		r.Token = l.token
 	}
 	if warns {
-		e.audience.log.post(l.base, &l.strand.log, r, true)
+		e.reporter.log.post(l.base, &l.stream.log, r, true)
 	}
-	if e.audience.observers != nil && kind != unrecorded && kind != unannotated {
-		e.audience.observers.post(l.base, &l.strand.observers, r, kind == Waiting || kind == Outage || kind == Recovery || kind == RenewalFailed)
+	if e.reporter.observers != nil && kind != unrecorded && kind != unannotated {
+		e.reporter.observers.post(l.base, &l.stream.observers, r, kind == Waiting || kind == Outage || kind == Recovery || kind == RenewalFailed)
 	}
 }
 
-func (e *Engine) tellOfRelease(l *Lease, err error) {
+func (e *Engine) reportRelease(l *Lease, err error) {
 	kind := Released
 	if errors.Is(err, ErrLost) {
 		kind = Lost
 	}
-	e.tell(l, kind, l.began, err)
+	e.report(l, kind, l.began, err)
 }
 
-// catchUp gives the audience a moment to hear all of s, so that it normally has
+// awaitDelivery gives the reporter a moment to hear all of s, so that it normally has
 // when the caller goes on. It needs no mutex.
-func (a audience) catchUp(ctx context.Context, s *strand, patience time.Duration) {
+func (a reporter) awaitDelivery(ctx context.Context, s *stream, timeout time.Duration) {
 	if s != nil {
-		a.log.catchUp(ctx, &s.log, patience)
-		a.observers.catchUp(ctx, &s.observers, patience)
+		a.log.awaitDelivery(ctx, &s.log, timeout)
+		a.observers.awaitDelivery(ctx, &s.observers, timeout)
 	}
 }
 
-func (a audience) flush() {
+func (a reporter) flush() {
 	a.observers.flush()
 	a.log.flush()
 }

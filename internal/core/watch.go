@@ -17,7 +17,7 @@ const watchInterval = 500 * time.Millisecond
 type watch struct {
 	watchers int
 	next     *reading // has not begun, so whoever waits for it never gets the past
-	hurry    chan struct{}
+	pollNow  chan struct{}
 	stop     context.CancelFunc
 }
 
@@ -88,13 +88,13 @@ func (e *Engine) joinWatch(name string) (*watch, *reading) {
 	w := e.watches[name]
 	if w == nil {
 		ctx, stop := context.WithCancel(e.open)
-		w = &watch{next: newReading(), hurry: make(chan struct{}, 1), stop: stop}
+		w = &watch{next: newReading(), pollNow: make(chan struct{}, 1), stop: stop}
 		e.watches[name] = w
 		e.spawn(func() { e.poll(ctx, name, w) })
 	}
 	w.watchers++
 	select {
-	case w.hurry <- struct{}{}:
+	case w.pollNow <- struct{}{}:
 	default:
 	}
 	return w, w.next
@@ -125,7 +125,7 @@ func (e *Engine) poll(ctx context.Context, name string, w *watch) {
 	for timer := time.NewTimer(watchInterval); ; timer.Reset(watchInterval) {
 		select {
 		case <-timer.C:
-		case <-w.hurry:
+		case <-w.pollNow:
 		case <-ctx.Done():
 			timer.Stop()
 			return

@@ -13,12 +13,12 @@ const Never Time = math.MaxInt64
 
 // Situation is what a step has to know of the world around the claim.
 type Situation struct {
-	Now     Time
-	Head    bool          // its waiter is first in its client's line
-	Closed  bool          // the client is closing
-	Crowded bool          // too many removals are being retried already
-	Rush    time.Duration // how long it would take to end all leases whose renewal is overdue
-	Luck    float64       // from 0 to 1, to spread retries out
+	Now      Time
+	Head     bool          // its waiter is first in its client's line
+	Closed   bool          // the client is closing
+	Backlog  bool          // too many removals are being retried already
+	Teardown time.Duration // how long it would take to end all leases whose renewal is overdue
+	Jitter   float64       // from 0 to 1, to spread retries out
 }
 
 // Event is something that happened to a claim.
@@ -41,7 +41,7 @@ type Kind uint8
 const (
 	// Time and the client.
 	Look      Kind = iota // the situation may have changed
-	Tick                  // the machine is ripe
+	Tick                  // the machine is due
 	Sending               // the Acquire that it asked for leaves
 	Abandoned             // nobody waits for it any more
 	Passed                // it goes to the next local waiter

@@ -84,7 +84,7 @@ type hold struct {
 	ttl        time.Duration // as the store last granted it
 	renewAt    Time
 	validUntil Time
-	rush       time.Duration // how much sooner than that it ends
+	endsEarly  time.Duration // how much sooner than that it ends
 	holdUntil  Time          // by MaxHold
 	overdue    bool          // a renewal was asked for, and none has succeeded since
 }
@@ -253,7 +253,7 @@ func (m *Machine) whileHeld(at Situation, event Event) (effect Effect) {
 		if m.renews(at) {
 			// A call that hangs is repeated without waiting for it.
 			h.renewAt, h.overdue, effect.Call = at.Now+h.ttl/6, true, Renew
-			h.rush = max(h.rush, min(at.Rush, h.ttl/4))
+			h.endsEarly = max(h.endsEarly, min(at.Teardown, h.ttl/4))
 		}
 	case Renewed:
 		if ttl := m.ttlOf(event); ttl < h.ttl || validUntil(event.Sent, ttl) >= h.validUntil { // or a later one overtook it
@@ -270,7 +270,7 @@ func (m *Machine) whileHeld(at Situation, event Event) (effect Effect) {
 func (m *Machine) extend(sent Time, ttl time.Duration) {
 	h := &m.hold
 	h.ttl, h.validUntil, h.renewAt = ttl, validUntil(sent, ttl), sent+ttl/3
-	h.rush, h.overdue, m.failures = 0, false, 0
+	h.endsEarly, h.overdue, m.failures = 0, false, 0
 }
 
 func (m *Machine) planHold(at Situation) {
@@ -284,7 +284,7 @@ func (m *Machine) renews(at Situation) bool {
 	return m.Renewed && !at.Closed && m.hold.validUntil < m.hold.holdUntil
 }
 
-func (m *Machine) endsAt() Time { return min(m.hold.validUntil-m.hold.rush, m.hold.holdUntil) }
+func (m *Machine) endsAt() Time { return min(m.hold.validUntil-m.hold.endsEarly, m.hold.holdUntil) }
 
 func (m *Machine) lose(at Situation, why News) Effect {
 	m.state, m.hold.validUntil = Lost, min(m.hold.validUntil, at.Now)
@@ -314,7 +314,7 @@ func (m *Machine) whileLeaving(at Situation, event Event) (effect Effect) {
 		return m.leave()
 	case m.call == releaseRequested && event.Kind == Failed:
 		// Beyond a bound, an outage leaves claims that never held their lock to expire.
-		if m.giveUpAt == 0 && (m.hold.ttl > 0 || !at.Crowded) {
+		if m.giveUpAt == 0 && (m.hold.ttl > 0 || !at.Backlog) {
 			m.giveUpAt, m.failures = at.Now+m.TTL, 2
 		}
 		m.call, m.retryAt, effect.News = noCall, at.Now+m.backOff(at), Left

@@ -49,7 +49,7 @@ func TestRandomLivesKeepTheInvariants(t *testing.T) {
 
 func (w *world) step(event Event) News {
 	before := w.m.State()
-	effect := w.m.Step(Situation{Now: w.now, Head: w.IntN(2) == 0, Closed: w.closed, Luck: w.Float64()}, event)
+	effect := w.m.Step(Situation{Now: w.now, Head: w.IntN(2) == 0, Closed: w.closed, Jitter: w.Float64()}, event)
 	state := w.m.State()
 
 	w.require(state >= before, "its state went back")
@@ -57,7 +57,7 @@ func (w *world) step(event Event) News {
 	w.require(w.m.Due() > w.now || event.Kind != Tick, "a tick leaves it ripe")
 	if w.m.ValidAt(w.now) {
 		w.require(w.m.ValidUntil() < w.confirmed+w.m.TTL, "G6: it is valid for longer than the store has it")
-		w.require(w.m.Due() <= w.m.ValidUntil(), "G6: its end is not on the agenda")
+		w.require(w.m.Due() <= w.m.ValidUntil(), "G6: its end is not on the timers")
 	}
 	switch effect.Call {
 	case Acquire, Release:
@@ -94,7 +94,7 @@ func (w *world) next() Event {
 	}
 	for {
 		w.now += time.Duration(w.Int64N(int64(w.m.TTL >> w.IntN(w.haste))))
-		if w.m.Ripe(w.now) && w.IntN(8) > 0 {
+		if w.m.IsDue(w.now) && w.IntN(8) > 0 {
 			return on(Tick)
 		}
 		state := w.m.State()

@@ -17,17 +17,17 @@ func validUntil(sent Time, ttl time.Duration) Time {
 	return sent + ttl - ttl/50 - 10*time.Millisecond
 }
 
-// BackOff is the pause after this many failures in a row. luck, from 0 to 1,
+// BackOff is the pause after this many failures in a row. jitter, from 0 to 1,
 // keeps clients from all returning to a recovering store together.
-func BackOff(failures int, luck float64) time.Duration {
+func BackOff(failures int, jitter float64) time.Duration {
 	pause := min(firstBackOff<<min(failures, 10), maxBackOff)
-	return pause/2 + time.Duration(luck*float64(pause/2))
+	return pause/2 + time.Duration(jitter*float64(pause/2))
 }
 
 // backOff counts a failure, and returns the pause after it.
 func (m *Machine) backOff(at Situation) time.Duration {
 	m.failures = min(m.failures+1, 10)
-	return BackOff(int(m.failures), at.Luck)
+	return BackOff(int(m.failures), at.Jitter)
 }
 
 func (m *Machine) ttlOf(event Event) time.Duration { return cmp.Or(event.TTL, m.TTL) }

@@ -8,9 +8,9 @@ func (m *Machine) State() State { return m.state }
 // Due returns when the machine wants its next Tick, or Never.
 func (m *Machine) Due() Time { return m.due }
 
-// Ripe reports whether to Tick now. Renewals that are nearly due come along with
+// IsDue reports whether to Tick now. Renewals that are nearly due come along with
 // others, to fill the round trip.
-func (m *Machine) Ripe(now Time) bool {
+func (m *Machine) IsDue(now Time) bool {
 	return m.due <= now || m.state == Held && m.due < m.endsAt() && m.due-now <= m.hold.ttl/20
 }
 

@@ -8,26 +8,26 @@ import (
 )
 
 const (
-	// cleanupPatience is how long a caller is kept so that the claim it gave up is
+	// cleanupTimeout is how long a caller is kept so that the claim it gave up is
 	// gone when it returns. The removal goes on without it. A brief call may have
 	// kept the caller too.
-	cleanupPatience = 100*time.Millisecond - driver.BriefTimeout
+	cleanupTimeout = 100*time.Millisecond - driver.BriefTimeout
 
 	// overtime is the most that a caller is kept past its context's deadline.
 	overtime = 25 * time.Millisecond
 )
 
-// linger waits for either channel, for something that a caller does not depend on:
-// for at most patience, and only briefly once ctx has ended.
-func linger(ctx context.Context, patience time.Duration, one, other <-chan struct{}) bool {
+// awaitBriefly waits for either channel, for something that a caller does not depend on:
+// for at most timeout, and only briefly once ctx has ended.
+func awaitBriefly(ctx context.Context, timeout time.Duration, one, other <-chan struct{}) bool {
 	if deadline, ok := ctx.Deadline(); ok {
-		patience = min(patience-overtime, time.Until(deadline)) + overtime
+		timeout = min(timeout-overtime, time.Until(deadline)) + overtime
 	}
-	if patience <= 0 {
+	if timeout <= 0 {
 		return isClosed(one) || isClosed(other)
 	}
-	end := time.Now().Add(patience)
-	timer := time.NewTimer(patience)
+	end := time.Now().Add(timeout)
+	timer := time.NewTimer(timeout)
 	defer timer.Stop()
 	for ended := ctx.Done(); ; ended = nil {
 		select {
@@ -38,7 +38,7 @@ func linger(ctx context.Context, patience time.Duration, one, other <-chan struc
 		case <-timer.C:
 			return false
 		case <-ended:
-			timer.Reset(min(time.Until(end), cleanupPatience))
+			timer.Reset(min(time.Until(end), cleanupTimeout))
 		}
 	}
 }

@@ -8,9 +8,9 @@ import (
 	"github.com/dibs/dibs/internal/core/life"
 )
 
-// agenda gives all of a client's claims their ticks from one timer. It never
+// timers gives all of a client's claims their ticks from one timer. It never
 // waits on I/O, so a lease ends on time whatever the store does (G6).
-type agenda struct {
+type timers struct {
 	claims byDue
 	timer  *time.Timer
 	wakeAt life.Time // zero while the timer is not set
@@ -18,7 +18,7 @@ type agenda struct {
 
 // schedule puts cl where its machine's due time belongs.
 func (e *Engine) schedule(cl *claim, now life.Time) {
-	claims, due := &e.agenda.claims, cl.life.Due()
+	claims, due := &e.timers.claims, cl.life.Due()
 	switch {
 	case due == life.Never && cl.slot < 0:
 		return
@@ -36,7 +36,7 @@ func (e *Engine) schedule(cl *claim, now life.Time) {
 // wakeBy only ever brings the timer forward. A stray wake-up costs less than
 // resetting it for every lock and unlock.
 func (e *Engine) wakeBy(at, now life.Time) {
-	a := &e.agenda
+	a := &e.timers
 	if a.wakeAt != 0 && a.wakeAt <= at {
 		return
 	}
@@ -52,8 +52,8 @@ func (e *Engine) wakeBy(at, now life.Time) {
 func (e *Engine) tick() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	a, now := &e.agenda, e.now()
-	for len(a.claims) > 0 && a.claims[0].life.Ripe(now) {
+	a, now := &e.timers, e.now()
+	for len(a.claims) > 0 && a.claims[0].life.IsDue(now) {
 		e.step(a.claims[0], now, life.Event{Kind: life.Tick})
 	}
 	a.wakeAt = 0
@@ -63,9 +63,9 @@ func (e *Engine) tick() {
 	e.startRenewals(now)
 }
 
-func (a *agenda) all() []*claim { return slices.Clone(a.claims) }
+func (a *timers) all() []*claim { return slices.Clone(a.claims) }
 
-func (a *agenda) stop() {
+func (a *timers) stop() {
 	if a.timer != nil {
 		a.timer.Stop()
 	}

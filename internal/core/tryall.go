@@ -8,10 +8,10 @@ import (
 	"github.com/dibs/dibs/internal/core/life"
 )
 
-// takeFree tries all names at once, and keeps those before the first that it does not
-// get. The audience hears of those, and of that one's error unless it is ErrBusy. It
+// tryAll tries all names at once, and keeps those before the first that it does not
+// get. The reporter hears of those, and of that one's error unless it is ErrBusy. It
 // takes the mutex itself.
-func (e *Engine) takeFree(ctx context.Context, names []string, s Settings, start life.Time, cancelWork context.CancelCauseFunc) (kept []*Lease, err error) {
+func (e *Engine) tryAll(ctx context.Context, names []string, s Settings, start life.Time, cancelWork context.CancelCauseFunc) (kept []*Lease, err error) {
 	s.single = true
 	leases, errs := make([]*Lease, len(names)), make([]error, len(names))
 	var group sync.WaitGroup
@@ -28,7 +28,7 @@ func (e *Engine) takeFree(ctx context.Context, names []string, s Settings, start
 	for i, lease := range leases {
 		switch inTurn := i == len(kept); {
 		case errs[i] == nil && inTurn && wanted && lease.usable(now):
-			e.tell(lease, Waiting, start, nil)
+			e.report(lease, Waiting, start, nil)
 			lease.handOut(now, start, cancelWork)
 			kept = append(kept, lease)
 		case errs[i] == nil:
@@ -36,8 +36,8 @@ func (e *Engine) takeFree(ctx context.Context, names []string, s Settings, start
 		case inTurn:
 			err = errs[i]
 			if !errors.Is(err, ErrBusy) {
-				e.tell(lease, Waiting, start, nil)
-				e.tell(lease, Failed, start, err)
+				e.report(lease, Waiting, start, nil)
+				e.report(lease, Failed, start, err)
 			}
 		}
 	}
@@ -48,12 +48,12 @@ func (e *Engine) takeFree(ctx context.Context, names []string, s Settings, start
 			break
 		}
 	}
-	until := e.now() + outboxPatience // for them all
+	until := e.now() + deliveryTimeout // for them all
 	if len(kept) > 0 {
-		until = e.now() + kept[0].spareTime()
+		until = e.now() + kept[0].observerBudget()
 	}
 	for _, lease := range leases {
-		e.audience.catchUp(ctx, lease.strand, until-e.now())
+		e.reporter.awaitDelivery(ctx, lease.stream, until-e.now())
 	}
 	return kept, err
 }

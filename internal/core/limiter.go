@@ -9,16 +9,16 @@ import (
 )
 
 const (
-	// The most calls that a gate has in flight fill a few batches. It lets in fewer
+	// The most calls that a limiter has in flight fill a few batches. It lets in fewer
 	// while they take too long for their callers.
 	maxInFlight = 512
 	minInFlight = 16
 
-	// overloadMemory is how long a gate counts as overloaded after a caller's time
+	// overloadMemory is how long a limiter counts as overloaded after a caller's time
 	// ran out in its queue.
 	overloadMemory = time.Second
 
-	// An overloaded gate takes one call in oldestEvery from the front of its queue,
+	// An overloaded limiter takes one call in oldestEvery from the front of its queue,
 	// so that nobody starves.
 	oldestEvery = 16
 
@@ -28,8 +28,8 @@ const (
 
 	// A try that fails quickly is repeated at once: the usual cause is a connection
 	// that dropped, and the next try takes another.
-	promptTries  = 3
-	promptWindow = 500 * time.Millisecond
+	quickTries  = 3
+	quickWindow = 500 * time.Millisecond
 )
 
 // job is what a call does.
@@ -48,7 +48,7 @@ type call struct {
 	own    bool          // its caller sends it, and cannot leave
 	brief  bool          // but only for driver.BriefTimeout
 
-	queuedIn   *gate
+	queuedIn   *limiter
 	queuedAt   life.Time
 	prev, next *call
 
@@ -88,9 +88,9 @@ func (c *call) abandon(now life.Time) (unsent bool) {
 	return true
 }
 
-// gate bounds the calls in flight, so that a flood of callers waits here, where
+// limiter bounds the calls in flight, so that a flood of callers waits here, where
 // one that leaves costs the store nothing.
-type gate struct {
+type limiter struct {
 	limit, inFlight int
 	oldest, newest  *call
 
@@ -102,7 +102,7 @@ type gate struct {
 }
 
 // submit has c sent, on another goroutine.
-func (e *Engine) submit(g *gate, c *call, now life.Time) {
+func (e *Engine) submit(g *limiter, c *call, now life.Time) {
 	c.queuedIn, c.queuedAt, c.prev = g, now, g.newest
 	if g.newest != nil {
 		g.newest.next = c
@@ -110,11 +110,11 @@ func (e *Engine) submit(g *gate, c *call, now life.Time) {
 		g.oldest = c
 	}
 	g.newest = c
-	e.staff(g, now)
+	e.startWorkers(g, now)
 }
 
 // sendOwn sends c on this goroutine if there is room, and submits it if not.
-func (e *Engine) sendOwn(g *gate, c *call) {
+func (e *Engine) sendOwn(g *limiter, c *call) {
 	now := e.now()
 	if g.inFlight >= g.limit {
 		e.submit(g, c, now)
@@ -125,13 +125,13 @@ func (e *Engine) sendOwn(g *gate, c *call) {
 	e.active++
 	now = e.send(g, c, now)
 	g.inFlight--
-	e.staff(g, now)
+	e.startWorkers(g, now)
 	e.retire()
 }
 
-// staff starts a goroutine for each queued call that there is room for. Each
+// startWorkers starts a goroutine for each queued call that there is room for. Each
 // goes on to further calls.
-func (e *Engine) staff(g *gate, now life.Time) {
+func (e *Engine) startWorkers(g *limiter, now life.Time) {
 	for g.oldest != nil && g.inFlight < g.limit {
 		c := g.pick(now)
 		g.inFlight++
@@ -146,7 +146,7 @@ func (e *Engine) staff(g *gate, now life.Time) {
 					return
 				}
 				c = g.pick(now)
-				e.staff(g, now)
+				e.startWorkers(g, now)
 			}
 		})
 	}
@@ -154,7 +154,7 @@ func (e *Engine) staff(g *gate, now life.Time) {
 
 // pick takes the oldest call. Under overload that one has no time left, and to
 // serve in order would be to serve nobody: then it takes the newest.
-func (g *gate) pick(now life.Time) *call {
+func (g *limiter) pick(now life.Time) *call {
 	c := g.oldest
 	g.picks++
 	if now < g.overloadedUntil && g.picks%oldestEvery != 0 {
@@ -164,7 +164,7 @@ func (g *gate) pick(now life.Time) *call {
 	return c
 }
 
-func (g *gate) unlink(c *call) {
+func (g *limiter) unlink(c *call) {
 	if c.prev != nil {
 		c.prev.next = c.next
 	} else {
@@ -178,7 +178,7 @@ func (g *gate) unlink(c *call) {
 	c.queuedIn, c.prev, c.next = nil, nil, nil
 }
 
-func (e *Engine) send(g *gate, c *call, sent life.Time) life.Time {
+func (e *Engine) send(g *limiter, c *call, sent life.Time) life.Time {
 	now, err := c.job.send(e, c, sent)
 	if c.cancel != nil {
 		c.cancel()
@@ -187,7 +187,7 @@ func (e *Engine) send(g *gate, c *call, sent life.Time) life.Time {
 	case err == nil:
 		g.answeredAt, g.latest = now, took
 		g.adjust(now, took, c.budget)
-	case took > promptWindow && g.answeredAt < sent && !driver.Refused(err):
+	case took > quickWindow && g.answeredAt < sent && !driver.Refused(err):
 		// The store is silent. Those in the queue must not each wait for a timeout of their own.
 		e.dropQueued(g, now-took/2, err)
 	}
@@ -196,7 +196,7 @@ func (e *Engine) send(g *gate, c *call, sent life.Time) life.Time {
 
 // adjust lowers the limit while calls use up their callers' spare time by waiting
 // for each other, and raises it otherwise. A store that is merely far away keeps it high.
-func (g *gate) adjust(now life.Time, took, budget time.Duration) {
+func (g *limiter) adjust(now life.Time, took, budget time.Duration) {
 	if g.fastest == 0 || took < g.fastest || g.limit == minInFlight {
 		g.fastest = took
 	}
@@ -209,7 +209,7 @@ func (g *gate) adjust(now life.Time, took, budget time.Duration) {
 }
 
 // dropQueued fails the calls that were queued before then.
-func (e *Engine) dropQueued(g *gate, before life.Time, err error) {
+func (e *Engine) dropQueued(g *limiter, before life.Time, err error) {
 	now := e.now()
 	for c := g.oldest; c != nil && c.queuedAt < before; c = g.oldest {
 		g.unlink(c)
@@ -217,11 +217,11 @@ func (e *Engine) dropQueued(g *gate, before life.Time, err error) {
 	}
 }
 
-// persist tries a call that began at start, up to so many times. It needs no mutex.
-func (e *Engine) persist(ctx context.Context, start life.Time, tries int, try func() error) error {
+// retry tries a call that began at start, up to so many times. It needs no mutex.
+func (e *Engine) retry(ctx context.Context, start life.Time, tries int, try func() error) error {
 	for ; ; tries-- {
 		err := try()
-		if err == nil || driver.Refused(err) || ctx.Err() != nil || tries == 1 || e.now()-start > promptWindow {
+		if err == nil || driver.Refused(err) || ctx.Err() != nil || tries == 1 || e.now()-start > quickWindow {
 			return driver.Classify(err)
 		}
 	}
