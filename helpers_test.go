@@ -10,6 +10,7 @@ import (
 
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/backend/memlock"
+	"github.com/dibs/dibs/internal/core"
 	"github.com/dibs/dibs/internal/driver"
 )
 
@@ -19,6 +20,8 @@ import (
 const ttl = 15 * time.Second
 
 var bg = context.Background()
+
+func init() { core.CheckInvariants = true }
 
 type fixture struct {
 	*testing.T

@@ -26,7 +26,7 @@ type call struct {
 	opts  []dibs.Option
 	ids   []string // of the claims that it has held
 
-	impatient, mayLapse bool
+	boundedWait, mayLapse bool
 }
 
 func (h *host) call() {
@@ -39,7 +39,7 @@ func (h *host) call() {
 	case 1:
 		ctx, cancel = context.WithTimeout(ctx, upTo(2*time.Second))
 	case 2:
-		c.opts, c.impatient = append(c.opts, dibs.WithWait(upTo(time.Second))), true
+		c.opts, c.boundedWait = append(c.opts, dibs.WithWait(upTo(time.Second))), true
 	case 3:
 		c.opts, c.mayLapse = append(c.opts, pick(dibs.WithoutRenewal(), dibs.WithMaxHold(50*time.Millisecond))), true
 	case 4:
@@ -105,12 +105,12 @@ func (c *call) exclusive(ctx context.Context) error {
 	name, own := pick(c.names...), &waiter{c.began}
 	leave := func() { c.lines[name] = slices.DeleteFunc(c.lines[name], func(w *waiter) bool { return w == own }) }
 	defer leave()
-	if ctx == bg && !c.impatient && !c.mayLapse {
+	if ctx == bg && !c.boundedWait && !c.mayLapse {
 		c.lines[name] = append(c.lines[name], own)
 	}
 	return c.locks.Do(ctx, name, func(ctx context.Context) error {
 		leave()
-		if !c.impatient {
+		if !c.boundedWait {
 			c.checkOrder(name)
 		}
 		return c.use(ctx, name)

@@ -1,6 +1,7 @@
 // Package simulation runs real clients against each other on simulated time, on a store
 // in memory and on caslock. A seed chooses their calls, the faults and the order of goroutines, and
-// replays them. docs/testing.md says what is checked.
+// replays them. The engine checks its invariants at each step, since package peek turns that on.
+// docs/testing.md says what is checked.
 //
 // By default it runs a few fixed seeds. The environment changes that, as `make simulate` does:
 //

@@ -152,7 +152,7 @@ func (c *call) checkOutcome(ctx context.Context, err error) {
 		}
 	case driver.IsRecovery(err):
 		c.count("outcome recovering")
-		if !hasDeadline && !c.impatient {
+		if !hasDeadline && !c.boundedWait {
 			c.failf("G13: a call that waits for ever has not waited out a recovery: %v", err)
 		}
 	case errors.Is(err, dibs.ErrUnavailable):
@@ -162,7 +162,7 @@ func (c *call) checkOutcome(ctx context.Context, err error) {
 		}
 	case errors.Is(err, dibs.ErrBusy):
 		c.count("outcome busy")
-		if !hasDeadline && !c.impatient {
+		if !hasDeadline && !c.boundedWait {
 			c.failf("a call that waits for ever has given up: %v", err)
 		}
 	case ctx.Err() != nil && errors.Is(err, ctx.Err()):

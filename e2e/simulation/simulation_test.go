@@ -87,9 +87,12 @@ func TestSimulation(t *testing.T) {
 
 // wantReplay prints the events, as a person's replay does. Those system calls must not change the seed's course.
 func wantReplay(t *testing.T, program string, first outcome) {
-	again, _ := run(t, program, first.Seed, 1, "-events")
+	again, printed := run(t, program, first.Seed, 1, "-events")
 	if len(again) != 1 || again[0].Fingerprint != first.Fingerprint {
 		t.Errorf("seed %d does not replay", first.Seed)
+	}
+	if _, reprinted := run(t, program, first.Seed, 1, "-events"); reprinted != printed {
+		t.Errorf("seed %d does not print the same twice", first.Seed)
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/backend/caslock"
+	"github.com/dibs/dibs/internal/core"
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/store/memstore"
 	"github.com/dibs/dibs/internal/testkit/memcas"
@@ -167,7 +168,7 @@ func (h *host) start() {
 			return driver.Attach(caslock.New(watchedValues{values{p}}, caslock.WithRecovery(h.recovery)), client)
 		}
 		return driver.Attach(caslock.New(values{p}, caslock.WithRecovery(h.recovery)), client)
-	}))
+	}), dibs.Option(core.WithPID(h.number+1))) // the real one would differ in a replay
 	h.process = p
 }
 

@@ -17,23 +17,21 @@ const (
 	overtime = 25 * time.Millisecond
 )
 
-// awaitBriefly waits for either channel, for something that a caller does not depend on:
-// for at most timeout, and only briefly once ctx has ended.
-func awaitBriefly(ctx context.Context, timeout time.Duration, one, other <-chan struct{}) bool {
+// awaitBriefly reports whether done was closed in time. It is for something that a caller does
+// not depend on, so it waits for at most timeout, and for less once ctx has ended.
+func awaitBriefly(ctx context.Context, timeout time.Duration, done <-chan struct{}) bool {
 	if deadline, ok := ctx.Deadline(); ok {
 		timeout = min(timeout-overtime, time.Until(deadline)) + overtime
 	}
 	if timeout <= 0 {
-		return isClosed(one) || isClosed(other)
+		return isClosed(done)
 	}
 	end := time.Now().Add(timeout)
 	timer := time.NewTimer(timeout)
 	defer timer.Stop()
 	for ended := ctx.Done(); ; ended = nil {
 		select {
-		case <-one:
-			return true
-		case <-other:
+		case <-done:
 			return true
 		case <-timer.C:
 			return false
@@ -49,20 +47,5 @@ func isClosed(ch <-chan struct{}) bool {
 		return true
 	default:
 		return false
-	}
-}
-
-// made returns *ch, which it makes if need be.
-func made(ch *chan struct{}) <-chan struct{} {
-	if *ch == nil {
-		*ch = make(chan struct{})
-	}
-	return *ch
-}
-
-func closeIfMade(ch *chan struct{}) {
-	if *ch != nil {
-		close(*ch)
-		*ch = nil
 	}
 }

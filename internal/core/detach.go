@@ -18,25 +18,13 @@ type Detached struct {
 	Limit    int
 }
 
-func (e *Engine) checkTransfers() error {
-	if !e.can.Tickets {
-		return driver.ErrNoTickets
-	}
-	return nil
-}
-
-// transfer follows checkTransfers. It needs no mutex.
-func (e *Engine) transfer(ctx context.Context, t driver.Transfer) (driver.Reply, error) {
-	return e.store.Transfer(ctx, t)
-}
-
 // Detach ends the lease, and keeps its lock for hold. The holder gets a new ID, so
 // that a renewal that arrives late cannot cut that time short. The result is the zero
 // one if the lock is surely not kept.
 func (l *Lease) Detach(ctx context.Context, hold time.Duration) (Detached, error) {
 	e, cl := l.engine, l.claim
-	if err := e.checkTransfers(); err != nil {
-		return Detached{}, err
+	if !e.can.Tickets {
+		return Detached{}, driver.ErrNoTickets
 	}
 	if ctx.Err() != nil {
 		return Detached{}, ContextError(ctx)
@@ -45,18 +33,17 @@ func (l *Lease) Detach(ctx context.Context, hold time.Duration) (Detached, error
 	t.ID, t.TTL, t.Renewed, t.Wait = driver.NewID(driver.NewClientID()), hold, false, false
 
 	done := make(chan error, 1)
-	e.mu.Lock()
-	now := e.now()
+	now := e.lock()
 	if err := l.checkDetachable(now); err != nil {
-		e.mu.Unlock()
+		e.unlock()
 		return Detached{}, err
 	}
-	holder, inDoubt := e.holder(cl, now), e.inDoubt(cl)
+	holder, inDoubt := e.holder(cl, now), cl.inDoubt()
 	e.spawn(func() { done <- l.finishDetaching(t, holder, inDoubt) })
 	l.released, cl.leases = now, nil
 	l.end(context.Canceled)
-	e.step(cl, now, life.Event{Kind: life.Detached})
-	e.mu.Unlock()
+	e.drive(cl, now, life.Event{Kind: life.Detached})
+	e.unlock()
 
 	var err error
 	select {
@@ -83,34 +70,39 @@ func (l *Lease) checkDetachable(now life.Time) error {
 	return nil
 }
 
-// finishDetaching lets go of the mutex meanwhile. holder and inDoubt describe the claim
-// as it was when its lease ended.
+// finishDetaching makes the transfer. holder and inDoubt describe the claim as it was
+// when its lease ended.
 func (l *Lease) finishDetaching(t driver.Transfer, holder driver.Holder, inDoubt bool) error {
 	e, cl := l.engine, l.claim
+	var restored driver.Renewal
 	kept, err := e.sendTransfer(t)
-	if err == nil && !kept {
-		result := e.sendRestore(context.Background(), []*claim{cl}, []driver.Holder{holder})[0]
-		err = driver.Classify(result.Err)
-		if result.Held {
-			kept, err = e.sendTransfer(t)
-		}
+	if err == nil && !kept { // the store may have forgotten the holder
+		restored = e.sendRestore(context.Background(), []driver.Holder{holder})[0]
+		err = driver.Classify(restored.Err)
+	}
+	if restored.Held {
+		kept, err = e.sendTransfer(t)
 	}
 	if err == nil && !kept {
 		err = lostError(l.name, goneAtStore)
 	}
+
+	now := e.lock()
+	defer e.unlock()
+	if unanswered(restored.Err) {
+		cl.life.Doubt()
+	}
 	if err != nil || inDoubt {
-		e.step(cl, e.now(), life.Event{Kind: life.Released})
+		e.drive(cl, now, life.Event{Kind: life.Released})
 	}
 	e.reportRelease(l, err)
 	return err
 }
 
-// sendTransfer lets go of the mutex meanwhile.
 func (e *Engine) sendTransfer(t driver.Transfer) (granted bool, err error) {
-	e.mu.Unlock()
-	defer e.mu.Lock()
-	err = e.retry(context.Background(), e.now(), quickTries, func() error {
-		reply, err := e.transfer(context.Background(), t)
+	ctx := context.Background()
+	err = e.retry(ctx, true, func() error {
+		reply, err := e.store.Transfer(ctx, t)
 		granted = reply.Granted
 		return err
 	})
@@ -120,8 +112,8 @@ func (e *Engine) sendTransfer(t driver.Transfer) (granted bool, err error) {
 // releaseFormerID keeps out a Detach that is still on its way, or a ticket that was found dead
 // could come alive with nobody to release it (G9).
 func (e *Engine) releaseFormerID(ctx context.Context, d Detached) error {
-	if err := e.checkTransfers(); err != nil {
-		return err
+	if !e.can.Tickets {
+		return driver.ErrNoTickets
 	}
 	return e.await(ctx, &e.upkeep, func(ctx context.Context) error {
 		_, err := e.store.Release(ctx, driver.Request{Name: d.Name, ID: d.From, Mode: d.Mode, Limit: d.Limit})
@@ -160,7 +152,7 @@ func (e *Engine) transferDetached(ctx context.Context, d Detached, id string, tt
 		return req, err
 	}
 	reply, err := fetch(ctx, e, &e.upkeep, func(ctx context.Context) (driver.Reply, error) {
-		return e.transfer(ctx, driver.Transfer{Request: req, From: d.ID})
+		return e.store.Transfer(ctx, driver.Transfer{Request: req, From: d.ID})
 	})
 	if err == nil && !reply.Granted {
 		err = lostError(d.Name, ticketGone)

@@ -1,18 +1,20 @@
-// Package core is the engine behind package dibs. One Do goes through it in this
-// order: acquire.go, line.go, claim.go, package life, and lease.go.
+// Package core is the engine behind package dibs. It ties two pure state machines to
+// time and to a driver: package line orders a name's waiters, and package life takes
+// one claim through the store. docs/design.md follows one Do through the files.
 //
-// One mutex guards it all, and is never held across I/O or users' code. Methods
-// with lower-case names expect it held, unless they say otherwise.
+// One mutex guards the engine, and is never held across I/O or users' code. No function
+// lets go of a mutex that its caller took. One that calls lock, does I/O or waits is called
+// without the mutex; the others, most of which are given the time as now, run under it.
 package core
 
 import (
 	"context"
 	"log/slog"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/dibs/dibs/internal/core/life"
+	"github.com/dibs/dibs/internal/core/line"
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/store/batch"
 )
@@ -28,6 +30,10 @@ type Config struct {
 }
 
 // Engine is one client's locks.
+//
+// Whenever the mutex is free, no line in lines is empty, asking has exactly the claims that
+// were sent and still have a waiter, and counts is true of the claims. A closed engine has
+// no lines. It closes its store only once no claim, call or task can use that any more.
 type Engine struct {
 	config   Config
 	id       string
@@ -39,33 +45,31 @@ type Engine struct {
 
 	open     context.Context // ends, under mu, when closing begins
 	endOpen  context.CancelFunc
-	drained  chan struct{} // closed once closing and no longer active
+	drained  chan struct{} // closed once the engine is closed and nothing uses the store
 	finished chan struct{} // closed once the store is
 	closeErr error
 
 	mu        sync.Mutex
 	closed    bool
-	lines     map[string]*line  // by name, while someone waits
-	asking    map[string]*claim // by ID, from its first call until it has no waiter
-	watches   map[string]*watch // by name
+	lines     map[string]*line.Line[*waiter] // by name; a single attempt's is not among them
+	asking    map[string]*claim              // by ID
+	watches   map[string]*watch              // by name
 	arrivals  uint64
-	lastTerms *Terms // callers ask on the same terms time and again
+	lastTerms *Terms                 // callers ask on the same terms time and again
+	effects   []line.Effect[*waiter] // a buffer for stepLine
 	timers    timers
 	renewer   renewer
 	recovery  recovery
-	newWork   limiter // first attempts and queries
-	upkeep    limiter // calls for claims that the store already has
-
+	newWork   limiter   // first attempts and queries
+	upkeep    limiter   // calls for claims that the store already has
 	briefFrom life.Time // when a first call may next be brief
-
-	active   int // claims and calls that use the store
-	held     int // claims that hold their lock
-	overdue  int // claims that wait for a renewal
-	retrying int // claims whose removal failed
+	counts    counts
+	tasks     int // goroutines of spawn
+	unchecked int // see check
 }
 
 // New returns an engine on the store that attach gives it.
-func New(config Config, attach func(driver.Listener) (driver.Driver, error)) (_ *Engine, err error) {
+func New(config Config, attach func(driver.Listener) (driver.Driver, error)) (*Engine, error) {
 	e := &Engine{
 		config:   config,
 		id:       driver.NewClientID(),
@@ -73,36 +77,71 @@ func New(config Config, attach func(driver.Listener) (driver.Driver, error)) (_ 
 		reporter: newReporter(config),
 		drained:  make(chan struct{}),
 		finished: make(chan struct{}),
-		lines:    map[string]*line{},
+		lines:    map[string]*line.Line[*waiter]{},
 		asking:   map[string]*claim{},
 		watches:  map[string]*watch{},
 		newWork:  limiter{limit: maxInFlight},
 		upkeep:   limiter{limit: maxInFlight},
 	}
-	e.leavers = batch.New(1, 128, e.dismiss)
-	if e.store, err = attach(listener{e}); err != nil {
+	e.leavers = batch.New(1, 128, e.leave)
+	e.timers.alarm.ring, e.recovery.alarm.ring = e.tick, e.startCheck
+	store, err := attach(listener{e})
+	if err != nil {
 		return nil, err
 	}
+	e.lock() // the driver may be signalling already
+	defer e.unlock()
+	e.store, e.can = store, store.Capabilities()
 	e.open, e.endOpen = context.WithCancel(context.Background())
-	e.mu.Lock() // the driver may be signalling already
-	defer e.mu.Unlock()
-	e.can = e.store.Capabilities()
-	e.recovery.attach(e.store)
 	return e, nil
 }
 
-// now needs no mutex.
 func (e *Engine) now() life.Time { return time.Since(e.epoch) }
+
+// lock takes the mutex, and returns the time after that.
+func (e *Engine) lock() life.Time {
+	e.mu.Lock()
+	return e.now()
+}
+
+// unlock starts a worker for each queued call that can go, notes the end of closing, and
+// lets go of the mutex.
+func (e *Engine) unlock() {
+	for _, l := range [...]*limiter{&e.newWork, &e.upkeep} {
+		for l.ready() {
+			go e.work(l, l.pick(e.now()))
+		}
+	}
+	if e.closed && e.counts.active+e.tasks+e.newWork.inFlight+e.upkeep.inFlight == 0 && !isClosed(e.drained) {
+		close(e.drained)
+	}
+	if CheckInvariants {
+		e.check()
+	}
+	e.mu.Unlock()
+}
+
+// spawn runs task on a goroutine that closing waits for. The engine is not drained yet.
+func (e *Engine) spawn(task func()) {
+	e.tasks++
+	go func() {
+		growStack(0)
+		task()
+		e.lock()
+		defer e.unlock()
+		e.tasks--
+	}()
+}
 
 // Shutdown closes the engine, and waits for that for as long as ctx lasts. The
 // store stays open until no lease is valid: closing it may free their locks.
 func (e *Engine) Shutdown(ctx context.Context) error {
-	e.mu.Lock()
+	now := e.lock()
 	if !e.closed {
-		e.beginClosing()
+		e.beginClosing(now)
 		go e.finishClosing()
 	}
-	e.mu.Unlock()
+	e.unlock()
 	select {
 	case <-e.finished:
 	case <-ctx.Done():
@@ -113,103 +152,34 @@ func (e *Engine) Shutdown(ctx context.Context) error {
 	return e.closeErr
 }
 
-func (e *Engine) beginClosing() {
-	e.active++
-	defer e.retire()
+func (e *Engine) beginClosing(now life.Time) {
 	e.closed = true
 	e.endOpen()
-	now := e.now()
+	closed := line.Event{Kind: line.Cancelled, Details: line.Details{Err: ErrClosed}}
 	for _, l := range e.lines {
-		for l.tail != nil {
-			e.fail(l.tail, now, ErrClosed)
+		for l.Tail() != nil { // from the back, so that nobody moves up and sends a claim
+			e.stepLine(l.Tail().Caller, now, closed)
 		}
 	}
-	e.dropQueued(&e.newWork, life.Never, ErrClosed)
-	for _, cl := range e.asking {
-		e.fail(cl.waiter, now, ErrClosed)
+	e.dropQueued(&e.newWork, now, life.Never, ErrClosed)
+	for _, cl := range e.asking { // single attempts
+		e.stepLine(cl.waiter, now, closed)
 	}
 	for _, cl := range e.timers.all() {
-		e.step(cl, now, life.Event{Kind: life.Look})
+		e.stepClaim(cl, now, life.Event{Kind: life.Look}, line.Details{})
 		for _, lease := range cl.leases {
 			lease.end(ErrClosed)
 		}
 	}
 }
 
-// finishClosing takes the mutex itself.
 func (e *Engine) finishClosing() {
 	<-e.drained
-	e.mu.Lock()
-	e.timers.stop()
-	e.recovery.stop()
-	e.mu.Unlock()
+	e.lock()
+	e.timers.alarm.stop()
+	e.recovery.alarm.stop()
+	e.unlock()
 	e.closeErr = e.store.Close()
 	e.reporter.flush()
 	close(e.finished)
-}
-
-// spawn runs work, with the mutex, on a goroutine that closing waits for. The
-// engine is open or still active.
-func (e *Engine) spawn(work func()) {
-	e.active++
-	go func() {
-		growStack(0)
-		e.mu.Lock()
-		work()
-		e.retire()
-		e.mu.Unlock()
-	}()
-}
-
-// growStack makes room for a store's client library in one step, while there are no
-// frames to copy. Growing on the way down took a fifth of a single caller's time.
-//
-//go:noinline
-func growStack(i int) byte {
-	var room [10 << 10]byte
-	return room[i]
-}
-
-// retire undoes one increment of active.
-func (e *Engine) retire() {
-	e.active--
-	if e.active == 0 && e.closed && !isClosed(e.drained) {
-		close(e.drained)
-	}
-}
-
-// listener takes a driver's signals.
-type listener struct{ *Engine }
-
-func (l listener) ID() string { return l.id }
-
-func (l listener) Granted(h driver.HandOff) {
-	l.signal(h.ID, life.Event{Kind: life.HandedOff, Token: h.Token, Sent: life.Time(h.Sent) * time.Microsecond})
-}
-
-func (l listener) Wake(id string) { l.signal(id, life.Event{Kind: life.Woken}) }
-
-func (l listener) signal(id string, event life.Event) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if cl := l.asking[id]; cl != nil {
-		l.step(cl, l.now(), event)
-	}
-}
-
-func (l listener) Dropped(id string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if i := slices.IndexFunc(l.timers.claims, func(cl *claim) bool { return cl.id == id }); i >= 0 {
-		l.step(l.timers.claims[i], l.now(), life.Event{Kind: life.Missing})
-	}
-}
-
-func (l listener) WakeAll() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	now := l.now()
-	for _, cl := range l.asking {
-		l.step(cl, now, life.Event{Kind: life.Woken})
-	}
 }

@@ -73,12 +73,12 @@ func (e *Engine) HoldAny(ctx context.Context, names []string, s Settings, fn fun
 			err = errors.Join(err, lost)
 		}
 	}()
-	e.mu.Lock()
+	e.lock()
 	lease.cancelWork = cancel
 	if lease.ended != nil {
 		cancel(lease.ended)
 	}
-	e.mu.Unlock()
+	e.unlock()
 	return fn(newScope(work, lease), lease.name)
 }
 

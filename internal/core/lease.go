@@ -3,20 +3,17 @@ package core
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/dibs/dibs/internal/core/life"
+	"github.com/dibs/dibs/internal/core/line"
 	"github.com/dibs/dibs/internal/driver"
 )
 
-// A run of local passing is bounded, so that other clients get the lock too (G8).
-const (
-	maxTurns = 1 << driver.TurnBits
-	maxRun   = 10 * time.Millisecond
-)
-
 // Lease is one caller's handle on a claim that won. Package dibs documents its methods.
+//
+// It is among its claim's leases from attach until it is released, and has that claim's
+// token. Its contexts end at the latest when the claim stops holding, and never come back.
 type Lease struct {
 	engine *Engine
 	base   context.Context // the acquirer's
@@ -33,22 +30,29 @@ type Lease struct {
 	cancelWork      context.CancelCauseFunc // of the function that Hold runs
 }
 
+func (e *Engine) newLease(ctx context.Context, name string, s Settings) Lease {
+	lease := Lease{engine: e, base: ctx, name: name, asked: s.Mode}
+	if !s.hidden {
+		lease.stream = e.reporter.newStream()
+	}
+	return lease
+}
+
 func (cl *claim) attach(lease *Lease) {
 	lease.claim, lease.token = cl, cl.token
 	cl.leases = append(cl.leases, lease)
 }
 
 // begin hands out a lease that was just attached. If the grant raced a cancellation
-// or this process was paused, it hands the lock back; with no error either, the
-// caller should wait for another. It takes the mutex itself.
+// or this process was paused, it hands the lock back. If it then returns no error, the
+// caller should wait for another grant.
 func (l *Lease) begin(ctx context.Context, start life.Time, cancelWork context.CancelCauseFunc) (usable bool, err error) {
 	e := l.engine
 	cancelled := cancellation(ctx)
-	e.mu.Lock()
-	now := e.now()
+	now := e.lock()
 	if cancelled == nil && l.usable(now) {
 		l.handOut(now, start, cancelWork)
-		e.mu.Unlock()
+		e.unlock()
 		return true, nil
 	}
 	err = cancelled
@@ -56,7 +60,7 @@ func (l *Lease) begin(ctx context.Context, start life.Time, cancelWork context.C
 		err = ErrClosed
 	}
 	r := l.handBack(now)
-	e.mu.Unlock()
+	e.unlock()
 	r.await(ctx, cleanupTimeout)
 	return false, err
 }
@@ -76,7 +80,7 @@ func (l *Lease) handBack(now life.Time) *removal {
 	return l.engine.removeInBackground(l.claim, now)
 }
 
-// observerBudget is how much of a new lease its observers may use up. It needs no mutex.
+// observerBudget is how much of a new lease its observers may use up.
 func (l *Lease) observerBudget() time.Duration {
 	span, terms := Forever, &l.claim.life.Terms
 	if !terms.Renewed {
@@ -88,99 +92,11 @@ func (l *Lease) observerBudget() time.Duration {
 	return min(span/20, deliveryTimeout)
 }
 
-// Release ends the lease, and frees the lock unless another lease has it.
-func (l *Lease) Release() error {
-	e, cl := l.engine, l.claim
-	e.mu.Lock()
-	if l.released != 0 {
-		e.mu.Unlock()
-		return nil
-	}
-	now := e.now()
-	last := l.unlink(now)
-	err := cl.lost.orNil()
-	var behind *removal
-	var needless *removal
-	switch {
-	case err != nil && last:
-		behind = e.removeInBackground(cl, now)
-	case err == nil && last:
-		if err = e.free(cl, now); err == nil {
-			needless = cl.superseded
-		}
-		fallthrough
-	case err == nil:
-		e.reportRelease(l, err)
-	}
-	e.mu.Unlock()
-
-	behind.await(context.Background(), cleanupTimeout)
-	for r := needless; r != nil; r = r.next { // or the lock may seem busy to the very next caller
-		r.await(context.Background(), silence)
-	}
-	e.reporter.awaitDelivery(context.Background(), l.stream, deliveryTimeout)
-	return err
-}
-
-// unlink ends the lease, and reports whether its claim is left with no use.
-func (l *Lease) unlink(now life.Time) (last bool) {
-	e, cl := l.engine, l.claim
-	e.notice(cl, now)
-	l.released = now
-	l.end(context.Canceled)
-	cl.leases = slices.DeleteFunc(cl.leases, func(other *Lease) bool { return other == l })
-	return len(cl.leases) == 0 && (cl.lost != nil || !e.pass(cl, now))
-}
-
-// notice loses cl if the clock says so, which the timers may be late to see.
-func (e *Engine) notice(cl *claim, now life.Time) {
+// noteExpiry loses cl if the clock says so, since its tick may come late.
+func (e *Engine) noteExpiry(cl *claim, now life.Time) {
 	if !cl.life.ValidAt(now) && cl.life.State() == life.Held {
-		e.step(cl, now, life.Event{Kind: life.Look})
+		e.stepClaim(cl, now, life.Event{Kind: life.Look}, line.Details{})
 	}
-}
-
-// pass gives a claim whose leases are all released to the next local waiter,
-// without a round trip, if the run is young and that waiter asked for the same.
-func (e *Engine) pass(cl *claim, now life.Time) bool {
-	l := e.lines[cl.name]
-	if l == nil || cl.recorded || cl.terms.Mode != driver.Exclusive || !cl.terms.Renewed || cl.token%maxTurns == maxTurns-1 || now-cl.since >= maxRun {
-		return false
-	}
-	w := l.head
-	if w.Terms != *cl.terms {
-		return false
-	}
-	if w.MaxHold > 0 {
-		e.step(cl, now, life.Event{Kind: life.Passed})
-	}
-	cl.token++
-	cl.attach(w.lease)
-	e.finish(w, now)
-	if w.withdrawn != nil {
-		cl.superseded, w.withdrawn.next = w.withdrawn, cl.superseded
-	}
-	return true
-}
-
-// free removes a valid claim on this goroutine. It lets go of the mutex meanwhile.
-func (e *Engine) free(cl *claim, now life.Time) error {
-	e.transition(cl, now, life.Event{Kind: life.Released})
-	missing, answered, err := e.remove(cl, now)
-	// Past its validity the claim may simply have expired, after the work was done.
-	if missing && answered < cl.life.ValidUntil() && !e.mayHaveForgotten(now) {
-		return lostError(cl.name, goneAtStore)
-	}
-	return err
-}
-
-// removeInBackground removes a claim without keeping its caller.
-func (e *Engine) removeInBackground(cl *claim, now life.Time) *removal {
-	if e.closed && cl.life.State() == life.Lost { // the store may be closed
-		return nil
-	}
-	r := cl.watchRemoval()
-	e.step(cl, now, life.Event{Kind: life.Released})
-	return r
 }
 
 // notifyLeases acts on the news of a claim that has won. After a loss the claim stays
@@ -239,8 +155,8 @@ func (l *Lease) Token() int64 { return l.token }
 // Context returns a context that ends with the lease.
 func (l *Lease) Context() context.Context {
 	held := newScope(context.WithoutCancel(l.base), l)
-	l.engine.mu.Lock()
-	defer l.engine.mu.Unlock()
+	l.engine.lock()
+	defer l.engine.unlock()
 	if l.ctx == nil {
 		l.ctx, l.cancel = context.WithCancelCause(held)
 		if l.ended != nil {
@@ -253,12 +169,12 @@ func (l *Lease) Context() context.Context {
 // ValidUntil returns the time up to which the lock is surely held.
 func (l *Lease) ValidUntil() time.Time {
 	e := l.engine
-	e.mu.Lock()
+	e.lock()
 	until := l.claim.life.ValidUntil()
 	if l.released != 0 {
 		until = min(until, l.released)
 	}
-	e.mu.Unlock()
+	e.unlock()
 	now := time.Now() // its wall clock may have been set since the epoch
 	return now.Add(until - now.Sub(e.epoch))
 }
@@ -270,9 +186,7 @@ func (l *Lease) Extend(ctx context.Context) error {
 	}
 	e := l.engine
 	err := e.await(ctx, &e.upkeep, func(context.Context) error {
-		e.mu.Lock()
-		defer e.mu.Unlock()
-		if l.released != 0 || !l.claim.life.ValidAt(e.now()) {
+		if l.check() != nil {
 			return nil
 		}
 		return e.renew([]*claim{l.claim})
@@ -283,16 +197,15 @@ func (l *Lease) Extend(ctx context.Context) error {
 	return err
 }
 
-// check returns ErrLost unless the lease is valid. It takes the mutex itself.
+// check returns ErrLost unless the lease is valid.
 func (l *Lease) check() error {
-	e := l.engine
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return l.validity(e.now())
+	now := l.engine.lock()
+	defer l.engine.unlock()
+	return l.validity(now)
 }
 
 func (l *Lease) validity(now life.Time) error {
-	l.engine.notice(l.claim, now)
+	l.engine.noteExpiry(l.claim, now)
 	if l.released != 0 {
 		return lostError(l.name, "was released")
 	}

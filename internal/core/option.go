@@ -1,6 +1,32 @@
 package core
 
-import "time"
+import (
+	"time"
+
+	"github.com/dibs/dibs/internal/core/life"
+	"github.com/dibs/dibs/internal/core/line"
+)
+
+// Forever is the Settings.Wait that only a context bounds.
+const Forever = life.Never
+
+// Terms is what a claim asks for.
+type Terms = line.Terms
+
+// Settings is the options of one acquisition.
+type Settings struct {
+	Terms
+	Wait    time.Duration
+	Reenter bool
+
+	Zone     *time.Location // of OncePer's periods
+	NextTick time.Time      // see WithNextTick
+	Dropped  func(error)    // see WithDropped
+
+	resumes string // the ID of the detached holder to take over from
+	single  bool   // it makes one attempt, so Wait only bounds a recovery
+	hidden  bool   // it is dibs's own lock, of which users' code does not hear
+}
 
 // Option changes Settings. Package dibs shows it as its own, so that the command and the
 // schedulers' adapters can make options that users cannot.

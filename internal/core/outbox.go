@@ -10,6 +10,9 @@ const (
 	// deliveryTimeout is how long a caller waits for its reports to be delivered.
 	deliveryTimeout = 100 * time.Millisecond
 
+	// flushTimeout is how long closing waits for a recipient that makes no progress.
+	flushTimeout = 500 * time.Millisecond
+
 	// These bound what a recipient that blocks can pile up.
 	maxWorkers = 256
 	maxBacklog = 100_000
@@ -17,6 +20,9 @@ const (
 
 // outbox delivers reports on goroutines of its own: those of one sequence in
 // order, and different sequences side by side. It has a mutex of its own.
+//
+// A sequence with reports is either ready or with one worker, and backlog counts the
+// reports of all. No sequence is ready while a further worker could start.
 type outbox struct {
 	deliver func(context.Context, Report)
 
@@ -25,15 +31,15 @@ type outbox struct {
 	workers   int
 	backlog   int
 	delivered uint64
-	behind    bool          // a caller waited in vain, so none waits until the backlog is gone
-	emptied   chan struct{} // if not nil, closed when it is
+	behind    bool   // a caller waited in vain, so none waits until the backlog is gone
+	emptied   signal // of the backlog
 }
 
 type sequence struct {
 	ctx     context.Context
-	reports []Report      // the first may be on its way
-	muted   bool          // its Waiting was dropped, so the rest would make no sense
-	emptied chan struct{} // if not nil, closed when reports is empty
+	reports []Report // the first may be on its way
+	muted   bool     // its Waiting was dropped, so the rest would make no sense
+	emptied signal
 }
 
 // post queues r. If the backlog is full it drops a report that is optional.
@@ -49,6 +55,9 @@ func (o *outbox) post(ctx context.Context, s *sequence, r Report, optional bool)
 	if len(s.reports) == 1 {
 		o.ready = append(o.ready, s)
 		o.startWorker()
+	}
+	if CheckInvariants && (len(o.ready) > 0 && o.workers < maxWorkers || o.backlog < len(o.ready)+o.workers) {
+		panic(brokenInvariant + "reports wait for no reason, or are not counted")
 	}
 }
 
@@ -90,20 +99,20 @@ func (o *outbox) work(s *sequence) {
 }
 
 // advance notes that the first report of s was delivered, and returns the sequence
-// for its worker to go on with, or nil after dismissing it.
+// for its worker to go on with, or nil if that has to end.
 func (o *outbox) advance(s *sequence) *sequence {
 	o.delivered++
 	o.backlog--
 	if o.backlog == 0 {
 		o.behind = false
-		closeIfMade(&o.emptied)
+		o.emptied.fire()
 	}
 	s.reports = s.reports[1:]
 	if len(s.reports) > 0 {
 		return s
 	}
 	s.reports = nil
-	closeIfMade(&s.emptied)
+	s.emptied.fire()
 	s = o.next()
 	if s == nil {
 		o.workers--
@@ -121,9 +130,9 @@ func (o *outbox) awaitDelivery(ctx context.Context, s *sequence, timeout time.Du
 		o.mu.Unlock()
 		return
 	}
-	emptied := made(&s.emptied)
+	emptied := s.emptied.channel()
 	o.mu.Unlock()
-	if !awaitBriefly(ctx, timeout, emptied, nil) && ctx.Err() == nil && timeout == deliveryTimeout {
+	if !awaitBriefly(ctx, timeout, emptied) && ctx.Err() == nil && timeout == deliveryTimeout {
 		o.mu.Lock()
 		o.behind = o.backlog > 0
 		o.mu.Unlock()
@@ -138,12 +147,30 @@ func (o *outbox) flush() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for goal := o.delivered + uint64(o.backlog); o.delivered < goal; {
-		before, emptied := o.delivered, made(&o.emptied)
+		before, emptied := o.delivered, o.emptied.channel()
 		o.mu.Unlock()
-		awaitBriefly(context.Background(), silence, emptied, nil)
+		awaitBriefly(context.Background(), flushTimeout, emptied)
 		o.mu.Lock()
 		if o.delivered == before {
 			return
 		}
+	}
+}
+
+// signal is a channel that is made only if someone waits for it.
+type signal struct{ ch chan struct{} }
+
+// channel returns one that the next fire closes.
+func (s *signal) channel() <-chan struct{} {
+	if s.ch == nil {
+		s.ch = make(chan struct{})
+	}
+	return s.ch
+}
+
+func (s *signal) fire() {
+	if s.ch != nil {
+		close(s.ch)
+		s.ch = nil
 	}
 }

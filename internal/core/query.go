@@ -14,38 +14,40 @@ import (
 
 // query is a call that leaves nothing to undo.
 type query struct {
+	call
 	try  func(context.Context) error
 	done chan error
 }
 
-func (q query) send(e *Engine, _ *call, sent life.Time) (life.Time, error) {
-	e.mu.Unlock()
-	err := e.retry(context.Background(), sent, quickTries, func() error { return q.try(e.open) })
-	q.done <- err
-	e.mu.Lock()
-	return e.now(), err
+func newQuery(try func(context.Context) error) *query {
+	q := &query{try: try, done: make(chan error, 1)}
+	q.job = q
+	return q
 }
 
-func (q query) drop(_ *Engine, _ life.Time, err error) { q.done <- err }
+func (*query) begin(*Engine, life.Time) {}
 
-// await runs a query through g. It returns as soon as ctx ends, which a store's
-// client library cannot be trusted to do. It takes the mutex itself.
-func (e *Engine) await(ctx context.Context, g *limiter, try func(context.Context) error) error {
+func (q *query) send(_ context.Context, e *Engine) error {
+	return e.retry(context.Background(), true, func() error { return q.try(e.open) })
+}
+
+func (q *query) end(_ *Engine, _ life.Time, err error) { q.done <- err }
+
+// await runs a query through l. It returns as soon as ctx ends, which a store's
+// client library cannot be trusted to do.
+func (e *Engine) await(ctx context.Context, l *limiter, try func(context.Context) error) error {
 	if ctx.Err() != nil {
 		return ContextError(ctx)
 	}
-	q := query{try, make(chan error, 1)}
-	c := &call{job: q}
-	if deadline, ok := ctx.Deadline(); ok {
-		c.budget = max(time.Until(deadline), 1)
-	}
-	e.mu.Lock()
+	q := newQuery(try)
+	q.budget = budget(e.now(), e.deadlineOf(ctx))
+	now := e.lock()
 	if e.closed {
-		e.mu.Unlock()
+		e.unlock()
 		return ErrClosed
 	}
-	e.submit(g, c, e.now())
-	e.mu.Unlock()
+	l.enqueue(&q.call, now)
+	e.unlock()
 
 	select {
 	case err := <-q.done:
@@ -55,9 +57,9 @@ func (e *Engine) await(ctx context.Context, g *limiter, try func(context.Context
 		return err
 	case <-ctx.Done():
 	}
-	e.mu.Lock()
-	c.abandon(e.now())
-	e.mu.Unlock()
+	now = e.lock()
+	q.abandon(now)
+	e.unlock()
 	if timedOut(ctx) {
 		return timeoutError(errSilent, ContextError(ctx))
 	}
@@ -65,9 +67,9 @@ func (e *Engine) await(ctx context.Context, g *limiter, try func(context.Context
 }
 
 // fetch is await for a query with a result.
-func fetch[T any](ctx context.Context, e *Engine, g *limiter, try func(context.Context) (T, error)) (none T, _ error) {
+func fetch[T any](ctx context.Context, e *Engine, l *limiter, try func(context.Context) (T, error)) (none T, _ error) {
 	var result T
-	if err := e.await(ctx, g, func(ctx context.Context) (err error) {
+	if err := e.await(ctx, l, func(ctx context.Context) (err error) {
 		result, err = try(ctx)
 		return err
 	}); err != nil {
@@ -157,11 +159,11 @@ func (e *Engine) Forget(ctx context.Context, name string) (bool, error) {
 
 // Recall returns the record under name.
 func (e *Engine) Recall(ctx context.Context, name string) (driver.Record, error) {
-	g := &e.newWork
+	l := &e.newWork
 	if LeaseIn(ctx, name) != nil {
-		g = &e.upkeep
+		l = &e.upkeep
 	}
-	return fetch(ctx, e, g, func(ctx context.Context) (driver.Record, error) { return e.store.Recall(ctx, name) })
+	return fetch(ctx, e, l, func(ctx context.Context) (driver.Record, error) { return e.store.Recall(ctx, name) })
 }
 
 // BackOff is the pause after this many failures in a row.

@@ -13,7 +13,7 @@ import (
 func (l *Lease) Record(ctx context.Context, value []byte, keep time.Duration, replace bool) error {
 	e, req := l.engine, l.engine.request(l.claim)
 	req.Replaces = replace
-	heedFrom := e.now() + req.TTL
+	cancellableFrom := e.now() + req.TTL
 	for failures := 0; ; failures++ {
 		recorded, err := l.sendRecord(req, value, keep)
 		if err == nil && !recorded {
@@ -22,7 +22,7 @@ func (l *Lease) Record(ctx context.Context, value []byte, keep time.Duration, re
 				return lostError(req.Name, goneAtStore)
 			}
 		}
-		cancelled := ctx.Err() != nil && e.now() > heedFrom
+		cancelled := ctx.Err() != nil && e.now() > cancellableFrom
 		if err == nil || driver.Refused(err) || isClosed(e.drained) || cancelled || l.check() != nil {
 			return err
 		}
@@ -35,7 +35,7 @@ func (l *Lease) Record(ctx context.Context, value []byte, keep time.Duration, re
 
 // Annotate replaces the record under another name with what edit makes of it. It takes
 // that name's lock, so it works even if l was lost. No guarantee rests on such a record:
-// a failure is only logged, and is not tried again. It takes the mutex itself.
+// a failure is only logged, and is not tried again.
 func (l *Lease) Annotate(name string, keep time.Duration, edit func(record []byte) ([]byte, error)) {
 	e := l.engine
 	ctx, cancel := context.WithTimeout(context.Background(), driver.CallTimeout)
@@ -64,31 +64,32 @@ func (l *Lease) Annotate(name string, keep time.Duration, edit func(record []byt
 	}
 }
 
-// sendRecord takes the mutex itself.
+// sendRecord also works while the engine is closing, for as long as the store is open.
 func (l *Lease) sendRecord(req driver.Request, value []byte, keep time.Duration) (recorded bool, err error) {
 	e := l.engine
-	q := query{done: make(chan error, 1), try: func(context.Context) (err error) {
+	q := newQuery(func(context.Context) (err error) {
 		recorded, err = e.store.Record(context.Background(), req, value, keep)
 		return err
-	}}
-	e.mu.Lock()
+	})
+	now := e.lock()
 	if isClosed(e.drained) {
-		e.mu.Unlock()
+		e.unlock()
 		return false, ErrClosed
 	}
 	l.claim.recorded = true
-	e.sendOwn(&e.upkeep, &call{job: q})
-	e.mu.Unlock()
+	e.upkeep.enqueue(&q.call, now)
+	own := e.takeOwn(&e.upkeep, &q.call, now)
+	e.unlock()
+	if own {
+		e.sendOwn(&e.upkeep, &q.call)
+	}
 	err = <-q.done
 	return recorded, err
 }
 
-// recordAfterRestoring is for a holder that the store may have forgotten. It takes the mutex itself.
+// recordAfterRestoring is for a holder that the store may have forgotten.
 func (l *Lease) recordAfterRestoring(req driver.Request, value []byte, keep time.Duration) (recorded bool, err error) {
-	e := l.engine
-	e.mu.Lock()
-	back, _, err := e.restore(context.Background(), []*claim{l.claim})
-	e.mu.Unlock()
+	back, _, err := l.engine.restore(context.Background(), []*claim{l.claim})
 	if len(back) == 0 {
 		return false, err
 	}

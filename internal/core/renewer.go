@@ -5,9 +5,11 @@ import (
 	"container/heap"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/dibs/dibs/internal/core/life"
+	"github.com/dibs/dibs/internal/core/line"
 	"github.com/dibs/dibs/internal/driver"
 )
 
@@ -17,6 +19,8 @@ const maxRenewCalls = 4
 
 // renewer gathers the renewals that claims ask for into few calls (G5). They pass
 // no limiter, so no other work can be ahead of them (G10).
+//
+// While its backlog is not empty, at least one goroutine is sending it.
 type renewer struct {
 	backlog  byUrgency
 	calls    int
@@ -39,16 +43,16 @@ func (e *Engine) startRenewals(now life.Time) {
 		r.lastCall, r.stalled = now, false
 		e.spawn(func() {
 			for claims := e.takeBacklog(); claims != nil; claims = e.takeBacklog() {
-				r.lastCall = e.now()
 				_ = e.renew(claims)
 			}
-			r.calls--
 		})
 	}
 }
 
-// takeBacklog returns the claims for one call, or nil.
+// takeBacklog returns the claims for a goroutine's next call, or nil if that has to end.
 func (e *Engine) takeBacklog() (claims []*claim) {
+	now := e.lock()
+	defer e.unlock()
 	r := &e.renewer
 	for len(r.backlog) > 0 && len(claims) < driver.MaxRenewals && !e.closed {
 		cl := heap.Pop(&r.backlog).(renewal).claim
@@ -57,42 +61,49 @@ func (e *Engine) takeBacklog() (claims []*claim) {
 			claims = append(claims, cl)
 		}
 	}
+	if claims == nil {
+		r.calls--
+	} else {
+		r.lastCall = now
+	}
 	return claims
 }
 
 // renew renews these claims, and returns a failure if there was one. One that the store
-// has forgotten is first put back. It lets go of the mutex meanwhile.
+// has forgotten is first put back.
 func (e *Engine) renew(claims []*claim) (failure error) {
 	for len(claims) > 0 {
-		missing, renewErr := e.sendRenewals(claims)
+		sent, renewals := e.sendRenewals(claims)
+		missing, renewErr := e.noteRenewals(claims, sent, renewals)
 		back, failed, restoreErr := e.restore(e.open, missing)
-		for _, cl := range failed {
-			e.stepWith(cl, e.now(), life.Event{Kind: life.RenewalFailed}, answer{err: restoreErr})
+		if len(failed) > 0 {
+			_, _ = e.noteRenewals(failed, sent, slices.Repeat([]driver.Renewal{{Err: restoreErr}}, len(failed)))
 		}
 		claims, failure = back, cmp.Or(failure, renewErr, restoreErr)
 	}
 	return failure
 }
 
-// sendRenewals makes one call. It lets go of the mutex meanwhile.
-func (e *Engine) sendRenewals(claims []*claim) (missing []*claim, failure error) {
-	e.mu.Unlock()
+func (e *Engine) sendRenewals(claims []*claim) (sent life.Time, _ []driver.Renewal) {
 	reqs := make([]driver.Request, len(claims))
-	timeout := time.Duration(0)
+	var longest time.Duration
 	for i, cl := range claims {
-		reqs[i], timeout = e.request(cl), max(timeout, cl.terms.TTL)
+		reqs[i], longest = e.request(cl), max(longest, cl.terms.TTL)
 	}
 	ctx := e.open
-	if timeout < driver.CallTimeout { // a later answer would be of no use
+	if longest < driver.CallTimeout { // a later answer would be of no use
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, max(timeout, time.Second))
+		ctx, cancel = context.WithTimeout(ctx, max(longest, time.Second))
 		defer cancel()
 	}
-	sent := e.now()
-	renewals := e.store.Renew(ctx, reqs)
-	e.mu.Lock()
+	sent = e.now()
+	return sent, e.store.Renew(ctx, reqs)
+}
 
-	now := e.now()
+// noteRenewals gives each claim its result, except those that the store does not have.
+func (e *Engine) noteRenewals(claims []*claim, sent life.Time, renewals []driver.Renewal) (missing []*claim, failure error) {
+	now := e.lock()
+	defer e.unlock()
 	var cause error // the claims of a call mostly share theirs
 	for i, cl := range claims {
 		switch r := renewals[i]; {
@@ -100,9 +111,9 @@ func (e *Engine) sendRenewals(claims []*claim) (missing []*claim, failure error)
 			if cause == nil || !errors.Is(r.Err, cause) {
 				cause, failure = r.Err, driver.Classify(r.Err)
 			}
-			e.stepWith(cl, now, life.Event{Kind: life.RenewalFailed}, answer{err: failure})
+			e.stepClaim(cl, now, life.Event{Kind: life.RenewalFailed}, line.Details{Err: failure})
 		case r.Held:
-			e.step(cl, now, life.Event{Kind: life.Renewed, Sent: sent, TTL: r.TTL})
+			e.stepClaim(cl, now, life.Event{Kind: life.Renewed, Sent: sent, TTL: r.TTL}, line.Details{})
 		default:
 			missing = append(missing, cl)
 		}

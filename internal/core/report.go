@@ -50,8 +50,8 @@ var warnings = map[ReportKind]string{
 	unannotated:   "dibs: cannot add a run to its key's history",
 }
 
-// reporter is the users' code that hears of locks. Each part has an outbox, or nil,
-// so that none can hold up a lock or another part (G10).
+// reporter passes reports to users' code. The observers and the log each have an outbox,
+// or nil, so that neither can hold up a lock or the other (G10).
 type reporter struct {
 	observers, log *outbox
 }
@@ -59,23 +59,23 @@ type reporter struct {
 // stream keeps the reports of one acquisition in order.
 type stream struct{ observers, log sequence }
 
-func newReporter(config Config) (a reporter) {
+func newReporter(config Config) (r reporter) {
 	logger := config.Logger
 	if logger != nil {
-		a.log = &outbox{deliver: func(ctx context.Context, r Report) {
+		r.log = &outbox{deliver: func(ctx context.Context, report Report) {
 			defer func() { _ = recover() }() // there is nobody left to tell
-			name, _ := driver.SplitOnce(r.Name)
-			logger.WarnContext(ctx, warnings[r.Kind], "name", name, "token", r.Token, "error", r.Err)
+			name, _ := driver.SplitOnce(report.Name)
+			logger.WarnContext(ctx, warnings[report.Kind], "name", name, "token", report.Token, "error", report.Err)
 		}}
 	}
 	if config.Observers != nil {
-		a.observers = &outbox{deliver: func(ctx context.Context, r Report) {
+		r.observers = &outbox{deliver: func(ctx context.Context, report Report) {
 			for _, observer := range config.Observers {
-				observe(ctx, observer, r, logger)
+				observe(ctx, observer, report, logger)
 			}
 		}}
 	}
-	return a
+	return r
 }
 
 func observe(ctx context.Context, observer func(context.Context, Report), r Report, logger *slog.Logger) {
@@ -88,14 +88,15 @@ func observe(ctx context.Context, observer func(context.Context, Report), r Repo
 	observer(ctx, r)
 }
 
-func (a reporter) newStream() *stream {
-	if a == (reporter{}) {
+func (r reporter) newStream() *stream {
+	if r == (reporter{}) {
 		return nil
 	}
 	return &stream{}
 }
 
-// report tells observers and the log of an acquisition, timed from since. It does not block, and needs no mutex.
+// report tells observers and the log of an acquisition, timed from since. It
+// does not block, and works with or without the mutex.
 func (e *Engine) report(l *Lease, kind ReportKind, since life.Time, err error) {
 	warns := e.reporter.log != nil && err != nil && kind != Failed
 	if l.stream == nil || e.reporter.observers == nil && !warns {
@@ -121,16 +122,16 @@ func (e *Engine) reportRelease(l *Lease, err error) {
 	e.report(l, kind, l.began, err)
 }
 
-// awaitDelivery gives the reporter a moment to hear all of s, so that it normally has
-// when the caller goes on. It needs no mutex.
-func (a reporter) awaitDelivery(ctx context.Context, s *stream, timeout time.Duration) {
+// awaitDelivery gives observers and the log a moment to hear all of s, so that they
+// normally have when the caller goes on.
+func (r reporter) awaitDelivery(ctx context.Context, s *stream, timeout time.Duration) {
 	if s != nil {
-		a.log.awaitDelivery(ctx, &s.log, timeout)
-		a.observers.awaitDelivery(ctx, &s.observers, timeout)
+		r.log.awaitDelivery(ctx, &s.log, timeout)
+		r.observers.awaitDelivery(ctx, &s.observers, timeout)
 	}
 }
 
-func (a reporter) flush() {
-	a.observers.flush()
-	a.log.flush()
+func (r reporter) flush() {
+	r.observers.flush()
+	r.log.flush()
 }

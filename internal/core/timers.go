@@ -6,66 +6,72 @@ import (
 	"time"
 
 	"github.com/dibs/dibs/internal/core/life"
+	"github.com/dibs/dibs/internal/core/line"
 )
 
-// timers gives all of a client's claims their ticks from one timer. It never
-// waits on I/O, so a lease ends on time whatever the store does (G6).
+// timers gives all of a client's claims their ticks from one alarm. It never waits on
+// I/O, so a lease ends on time whatever the store does (G6).
+//
+// It has exactly the claims that have a due time, and its alarm is set for no later than the first.
 type timers struct {
 	claims byDue
-	timer  *time.Timer
-	wakeAt life.Time // zero while the timer is not set
+	alarm  alarm
 }
 
-// schedule puts cl where its machine's due time belongs.
-func (e *Engine) schedule(cl *claim, now life.Time) {
-	claims, due := &e.timers.claims, cl.life.Due()
+// update puts cl where its due time belongs.
+func (t *timers) update(cl *claim, now life.Time) {
+	due := cl.life.Due()
 	switch {
 	case due == life.Never && cl.slot < 0:
 		return
 	case due == life.Never:
-		heap.Remove(claims, int(cl.slot))
+		heap.Remove(&t.claims, int(cl.slot))
 		return
 	case cl.slot < 0:
-		heap.Push(claims, cl)
+		heap.Push(&t.claims, cl)
 	default:
-		heap.Fix(claims, int(cl.slot))
+		heap.Fix(&t.claims, int(cl.slot))
 	}
-	e.wakeBy(due, now)
+	t.alarm.ringBy(due, now)
 }
 
-// wakeBy only ever brings the timer forward. A stray wake-up costs less than
+func (t *timers) all() []*claim { return slices.Clone(t.claims) }
+
+func (e *Engine) tick() {
+	now := e.lock()
+	defer e.unlock()
+	t := &e.timers
+	for len(t.claims) > 0 && t.claims[0].life.IsDue(now) {
+		e.stepClaim(t.claims[0], now, life.Event{Kind: life.Tick}, line.Details{})
+	}
+	t.alarm.at = 0
+	if len(t.claims) > 0 {
+		t.alarm.ringBy(t.claims[0].life.Due(), e.now())
+	}
+	e.startRenewals(now)
+}
+
+// alarm is a timer that is only ever brought forward. A stray wake-up costs less than
 // resetting it for every lock and unlock.
-func (e *Engine) wakeBy(at, now life.Time) {
-	a := &e.timers
-	if a.wakeAt != 0 && a.wakeAt <= at {
+type alarm struct {
+	ring  func()    // has to clear at
+	at    life.Time // zero while it is not set
+	timer *time.Timer
+}
+
+func (a *alarm) ringBy(at, now life.Time) {
+	if a.at != 0 && a.at <= at {
 		return
 	}
-	a.wakeAt = at
+	a.at = at
 	if a.timer == nil {
-		a.timer = time.AfterFunc(at-now, e.tick)
+		a.timer = time.AfterFunc(at-now, a.ring)
 	} else {
 		a.timer.Reset(at - now)
 	}
 }
 
-// tick takes the mutex itself.
-func (e *Engine) tick() {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	a, now := &e.timers, e.now()
-	for len(a.claims) > 0 && a.claims[0].life.IsDue(now) {
-		e.step(a.claims[0], now, life.Event{Kind: life.Tick})
-	}
-	a.wakeAt = 0
-	if len(a.claims) > 0 {
-		e.wakeBy(a.claims[0].life.Due(), e.now())
-	}
-	e.startRenewals(now)
-}
-
-func (a *timers) all() []*claim { return slices.Clone(a.claims) }
-
-func (a *timers) stop() {
+func (a *alarm) stop() {
 	if a.timer != nil {
 		a.timer.Stop()
 	}

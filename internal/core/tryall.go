@@ -6,11 +6,11 @@ import (
 	"sync"
 
 	"github.com/dibs/dibs/internal/core/life"
+	"github.com/dibs/dibs/internal/core/line"
 )
 
 // tryAll tries all names at once, and keeps those before the first that it does not
-// get. The reporter hears of those, and of that one's error unless it is ErrBusy. It
-// takes the mutex itself.
+// get. Observers hear of those, and of that one's error unless it is ErrBusy.
 func (e *Engine) tryAll(ctx context.Context, names []string, s Settings, start life.Time, cancelWork context.CancelCauseFunc) (kept []*Lease, err error) {
 	s.single = true
 	leases, errs := make([]*Lease, len(names)), make([]error, len(names))
@@ -23,8 +23,7 @@ func (e *Engine) tryAll(ctx context.Context, names []string, s Settings, start l
 
 	var removals []*removal
 	wanted := cancellation(ctx) == nil
-	e.mu.Lock()
-	now := e.now()
+	now := e.lock()
 	for i, lease := range leases {
 		switch inTurn := i == len(kept); {
 		case errs[i] == nil && inTurn && wanted && lease.usable(now):
@@ -41,10 +40,10 @@ func (e *Engine) tryAll(ctx context.Context, names []string, s Settings, start l
 			}
 		}
 	}
-	e.mu.Unlock()
+	e.unlock()
 
 	for _, r := range removals { // or those locks would seem busy when their turn comes
-		if !r.await(ctx, silence) {
+		if !r.await(ctx, line.AnswerTimeout) {
 			break
 		}
 	}

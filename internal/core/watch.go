@@ -13,10 +13,11 @@ import (
 // watchInterval leaves half of the promised second to the store.
 const watchInterval = 500 * time.Millisecond
 
-// watch reads one name for all of a client's watchers.
+// watch reads one name for all of a client's watchers. It is in the engine's watches, and
+// its goroutine polls, exactly while it has a watcher.
 type watch struct {
 	watchers int
-	next     *reading // has not begun, so whoever waits for it never gets the past
+	next     *reading // has not begun, so a watcher never gets a status from before its call
 	pollNow  chan struct{}
 	stop     context.CancelFunc
 }
@@ -52,7 +53,11 @@ func (e *Engine) Watch(ctx context.Context, name string) iter.Seq2[driver.Status
 			case e.open.Err() != nil:
 				yield(driver.Status{}, ErrClosed)
 				return
-			case r.differsFrom(last) && !yield(r.status, r.err) || r.err != nil && !errors.Is(r.err, driver.ErrUnavailable):
+			case r.err != nil && !errors.Is(r.err, driver.ErrUnavailable):
+				yield(r.status, r.err)
+				return
+			}
+			if r.differsFrom(last) && !yield(r.status, r.err) {
 				return
 			}
 		}
@@ -60,8 +65,8 @@ func (e *Engine) Watch(ctx context.Context, name string) iter.Seq2[driver.Status
 }
 
 func (r *reading) differsFrom(last *reading) bool {
-	if last == nil || r.err != nil || last.err != nil {
-		return last == nil || !errors.Is(r.err, driver.ErrUnavailable) || last.err == nil
+	if last == nil || (r.err == nil) != (last.err == nil) {
+		return true
 	}
 	return !slices.Equal(r.holderIDs(), last.holderIDs())
 }
@@ -78,10 +83,10 @@ func (r *reading) holderIDs() []string {
 	return ids
 }
 
-// joinWatch returns nil if the engine is closed. It takes the mutex itself.
+// joinWatch returns nil if the engine is closed.
 func (e *Engine) joinWatch(name string) (*watch, *reading) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
+	e.lock()
+	defer e.unlock()
 	if e.closed {
 		return nil, nil
 	}
@@ -100,10 +105,9 @@ func (e *Engine) joinWatch(name string) (*watch, *reading) {
 	return w, w.next
 }
 
-// leaveWatch takes the mutex itself.
 func (e *Engine) leaveWatch(name string, w *watch) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
+	e.lock()
+	defer e.unlock()
 	w.watchers--
 	if w.watchers == 0 {
 		w.stop()
@@ -111,17 +115,13 @@ func (e *Engine) leaveWatch(name string, w *watch) {
 	}
 }
 
-// nextReading takes the mutex itself.
 func (e *Engine) nextReading(w *watch) *reading {
-	e.mu.Lock()
-	defer e.mu.Unlock()
+	e.lock()
+	defer e.unlock()
 	return w.next
 }
 
-// poll lets go of the mutex meanwhile.
 func (e *Engine) poll(ctx context.Context, name string, w *watch) {
-	e.mu.Unlock()
-	defer e.mu.Lock()
 	for timer := time.NewTimer(watchInterval); ; timer.Reset(watchInterval) {
 		select {
 		case <-timer.C:
@@ -130,10 +130,10 @@ func (e *Engine) poll(ctx context.Context, name string, w *watch) {
 			timer.Stop()
 			return
 		}
-		e.mu.Lock()
+		e.lock()
 		r := w.next
 		w.next = newReading()
-		e.mu.Unlock()
+		e.unlock()
 		// It does not wait behind new work.
 		r.status, r.err = fetch(ctx, e, &e.upkeep, func(ctx context.Context) (driver.Status, error) { return e.store.Inspect(ctx, name) })
 		close(r.done)

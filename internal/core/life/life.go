@@ -56,6 +56,10 @@ const (
 )
 
 // Machine is one claim's life. The first Look starts it.
+//
+// Its state and its footprint only ever grow, and it has at most one Acquire or Release at
+// a time. While it is Active, it has a call or a due time, unless its news has just asked
+// the client to abandon it. It is valid for less long than the store keeps its lock (G6).
 type Machine struct {
 	Terms
 	state     State
@@ -71,7 +75,6 @@ type Machine struct {
 }
 
 type wait struct {
-	askedAt        Time  // when the present call was requested
 	sent           Time  // of the last call
 	queuedAt       Time  // sent, of the last call that found it still waiting
 	beatAt, pollAt Time  // when to call: to keep its place, and if it heads its line
@@ -177,7 +180,7 @@ func (m *Machine) whileWaiting(at Situation, event Event) (effect Effect) {
 	switch {
 	case m.call == acquireRequested:
 	case next <= at.Now || w.signal.Kind != Look:
-		m.call, w.askedAt, effect.Call = acquireRequested, at.Now, Acquire
+		m.call, effect.Call = acquireRequested, Acquire
 	default:
 		m.due = next
 	}
@@ -235,7 +238,7 @@ func (m *Machine) beginHold(at Situation) {
 func (m *Machine) whileHeld(at Situation, event Event) (effect Effect) {
 	h := &m.hold
 	switch {
-	case event.Kind == Released:
+	case event.Kind == Released || event.Kind == Abandoned:
 		return m.leave()
 	case at.Now >= h.holdUntil:
 		return m.lose(at, Overheld)

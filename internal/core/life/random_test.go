@@ -12,7 +12,7 @@ type world struct {
 	*testing.T
 	*rand.Rand
 	seed  uint64
-	haste int // the higher, the less time passes between events
+	speed int // the higher, the less time passes between events
 	m     Machine
 	now   Time
 
@@ -30,7 +30,7 @@ type world struct {
 func TestRandomLivesKeepTheInvariants(t *testing.T) {
 	heard := map[News]int{}
 	for seed := range uint64(3000) {
-		w := &world{T: t, Rand: rand.New(rand.NewPCG(seed, 0)), seed: seed, now: start, haste: 1 + int(seed%16)}
+		w := &world{T: t, Rand: rand.New(rand.NewPCG(seed, 0)), seed: seed, now: start, speed: 1 + int(seed%16)}
 		life := time.Duration(100+w.IntN(30_000)) * ms
 		w.m = New(Terms{TTL: life, PlaceTTL: min(life, ttl), Waits: w.IntN(4) > 0, Renewed: w.IntN(4) > 0, MaxHold: time.Duration(w.IntN(3)) * life / 2})
 		for event := on(Look); w.m.State() != Gone; event = w.next() {
@@ -54,10 +54,10 @@ func (w *world) step(event Event) News {
 
 	w.require(state >= before, "its state went back")
 	w.require((effect.News == Won) == (state == Held && before < Held), "it holds without the news")
-	w.require(w.m.Due() > w.now || event.Kind != Tick, "a tick leaves it ripe")
+	w.require(w.m.Due() > w.now || event.Kind != Tick, "a tick leaves it due")
 	if w.m.ValidAt(w.now) {
 		w.require(w.m.ValidUntil() < w.confirmed+w.m.TTL, "G6: it is valid for longer than the store has it")
-		w.require(w.m.Due() <= w.m.ValidUntil(), "G6: its end is not on the timers")
+		w.require(w.m.Due() <= w.m.ValidUntil(), "G6: no tick is due at its end")
 	}
 	switch effect.Call {
 	case Acquire, Release:
@@ -93,7 +93,7 @@ func (w *world) next() Event {
 		return on(Abandoned)
 	}
 	for {
-		w.now += time.Duration(w.Int64N(int64(w.m.TTL >> w.IntN(w.haste))))
+		w.now += time.Duration(w.Int64N(int64(w.m.TTL >> w.IntN(w.speed))))
 		if w.m.IsDue(w.now) && w.IntN(8) > 0 {
 			return on(Tick)
 		}

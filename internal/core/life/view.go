@@ -14,13 +14,8 @@ func (m *Machine) IsDue(now Time) bool {
 	return m.due <= now || m.state == Held && m.due < m.endsAt() && m.due-now <= m.hold.ttl/20
 }
 
-// AskedAt returns when the Acquire that has not ended was asked for, or Never.
-func (m *Machine) AskedAt() Time {
-	if m.wait == nil || m.call == noCall {
-		return Never
-	}
-	return m.wait.askedAt
-}
+// Calling reports whether it has asked for an Acquire or a Release that has not ended.
+func (m *Machine) Calling() bool { return m.call != noCall }
 
 // Token returns the store's token for the grant.
 func (m *Machine) Token() int64 { return m.hold.token }

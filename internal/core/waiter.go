@@ -1,0 +1,147 @@
+package core
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/dibs/dibs/internal/core/life"
+	"github.com/dibs/dibs/internal/core/line"
+	"github.com/dibs/dibs/internal/driver"
+)
+
+// waiter ties a line.Waiter to its caller and its claim.
+//
+// It is in exactly one line from its arrival until it is done, and has a claim exactly
+// while that line says so. The claim then points back to it, and is Asking or Queued.
+// Once done is closed, only its caller uses it.
+type waiter struct {
+	line.Waiter[*waiter]
+	lease   *Lease
+	resumes string // as in Settings
+	single  bool   // it makes one attempt, in a line of its own that takes no place in the store's queue
+
+	line  *line.Line[*waiter]
+	claim *claim
+	timer *time.Timer // gives it its ticks
+
+	leaving   line.Event // set by its caller when the context has ended
+	done      chan struct{}
+	withdrawn *removal // of the claim that it left behind
+}
+
+func (e *Engine) newWaiter(ctx context.Context, lease *Lease, s Settings, start life.Time) *waiter {
+	w := &waiter{lease: lease, resumes: s.resumes, single: s.single || s.Wait == 0, done: make(chan struct{})}
+	w.Caller, w.Terms = w, s.Terms
+	w.Start, w.WaitUntil, w.Deadline = start, life.Never, e.deadlineOf(ctx)
+	if s.Wait > 0 {
+		w.WaitUntil = start + min(s.Wait, life.Never-start)
+	}
+	return w
+}
+
+// arrive puts w in its line.
+func (e *Engine) arrive(w *waiter, now life.Time) {
+	if !w.single {
+		w.line = e.lines[w.lease.name]
+	}
+	if w.line == nil {
+		w.line = &line.Line[*waiter]{}
+		if !w.single {
+			e.lines[w.lease.name] = w.line
+		}
+	}
+	e.arrivals++
+	w.Arrival = e.arrivals
+	e.stepLine(w, now, line.Event{Kind: line.Arrived})
+}
+
+// stepLine gives an event to the line of subject, and carries out the effects. None of
+// them leads to a further event before the mutex is let go, so it is never re-entered.
+func (e *Engine) stepLine(subject *waiter, now life.Time, event line.Event) {
+	l := subject.line
+	e.effects = l.Step(now, &subject.Waiter, event, e.effects[:0])
+	for _, effect := range e.effects {
+		switch w := effect.Caller; effect.Action {
+		case line.Claim:
+			e.startClaim(w, now)
+		case line.HandOver:
+			next := effect.Successor
+			w.claim.waiter, next.claim, w.claim = next, w.claim, nil
+		case line.Withdraw:
+			w.withdrawn = e.remove(e.takeClaim(w), now, life.Abandoned)
+		case line.Promote:
+			e.drive(w.claim, now, life.Event{Kind: life.Look})
+		case line.Ask:
+			if !w.claim.life.Calling() {
+				e.drive(w.claim, now, life.Event{Kind: life.Woken})
+			}
+		case line.Schedule:
+			e.scheduleWaiter(w, now)
+		case line.ReportOutage:
+			e.report(w.lease, Outage, w.Start, event.Err)
+		case line.ReportRecovery:
+			e.report(w.lease, Recovery, w.Start, event.Err)
+		case line.Finish:
+			w.stopTimer()
+			close(w.done)
+		}
+	}
+	if len(e.effects) > 0 && l.Head() == nil && !subject.single {
+		delete(e.lines, subject.lease.name)
+	}
+	clear(e.effects)
+}
+
+// notifyLine passes the news of a claim on to its waiter's line.
+func (e *Engine) notifyLine(cl *claim, now life.Time, news life.News, d line.Details) {
+	w := cl.waiter
+	switch {
+	case news == life.TooSlow:
+		d.Err = fmt.Errorf("%w: it takes longer to answer than the TTL of %v", driver.ErrUnavailable, w.TTL)
+	case news == life.Won && e.overtakes(w):
+		news = life.TurnedAway
+	case news == life.Won:
+		if w.line.Head() != w.line.Tail() { // the others may need to name the holder
+			d.Holder = &driver.Entry{ID: cl.id, Mode: w.Mode, Token: cl.life.Token(), Owner: e.request(cl).Owner}
+		}
+		cl.token, cl.since = cl.life.Token()<<driver.TurnBits, now
+		e.takeClaim(w).attach(w.lease)
+	}
+	e.stepLine(w, now, line.Event{Kind: line.Heard, News: news, Details: d})
+}
+
+// overtakes reports whether granting a single attempt would jump a local waiter
+// whose claim has not reached the store yet (G8).
+func (e *Engine) overtakes(w *waiter) bool {
+	if !w.single || w.resumes != "" || e.lines[w.lease.name] == nil {
+		return false
+	}
+	head := e.lines[w.lease.name].Head()
+	return head.Arrival < w.Arrival && (w.Mode == driver.Exclusive || w.Mode != head.Mode)
+}
+
+// takeClaim parts a waiter from its claim, and returns that.
+func (e *Engine) takeClaim(w *waiter) *claim {
+	cl := w.claim
+	delete(e.asking, cl.id)
+	cl.waiter, w.claim = nil, nil
+	return cl
+}
+
+func (e *Engine) scheduleWaiter(w *waiter, now life.Time) {
+	w.stopTimer()
+	if w.Due() != life.Never {
+		w.timer = time.AfterFunc(w.Due()-now, func() {
+			now := e.lock()
+			defer e.unlock()
+			e.stepLine(w, now, line.Event{Kind: line.Tick})
+		})
+	}
+}
+
+func (w *waiter) stopTimer() {
+	if w.timer != nil {
+		w.timer.Stop()
+	}
+}
