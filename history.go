@@ -80,12 +80,12 @@ func exitOf(ctx context.Context, err error) schedule.Exit {
 // overrun returns an error unless what kept a key busy is a run for this tick. That run
 // notes its start beside its work, so it is given a moment.
 func (c *Client) overrun(ctx context.Context, key string, tick time.Time) error {
-	const firstPause, patience = 10 * time.Millisecond, 2 * time.Second
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	const firstPause, timeout = 10 * time.Millisecond, 2 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	why := errors.New("the key was busy, and no run for this tick has begun")
 	for pause := firstPause; ; pause *= 2 {
-		record, _ := c.engine.Recall(ctx, historyName(key)) // a failure leaves the doubt
+		record, _ := c.engine.Recall(ctx, historyName(key)) // after a failure, nothing shows a run
 		history, _ := historyIn(record.Value)
 		if history.HasRun(tick) || c.succeeded(ctx, key, tick) {
 			return nil

@@ -50,7 +50,7 @@ func TestAFloodIsServedAtTheStoresRateAndWhatNobodyWantsIsNotSent(t *testing.T) 
 				served.Add(1)
 			}
 		})
-		time.Sleep(1500 * time.Millisecond) // the gate finds its limit
+		time.Sleep(1500 * time.Millisecond) // the limiter finds its limit
 		calls.Store(0)
 		served.Store(0)
 		link.acquires.Store(0)

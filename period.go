@@ -48,7 +48,7 @@ func (c *Client) OncePer(ctx context.Context, key string, period time.Duration, 
 		return c.runTick(ctx, key, lease, run, last, keep, func(ctx context.Context) error { return fn(ctx, own.Start) })
 	})
 	if !ran && s.Dropped != nil {
-		if why := c.doubt(ctx, key, call, last, err); why != nil {
+		if why := c.whyDropped(ctx, key, call, last, err); why != nil {
 			s.Dropped(why)
 		}
 	}
@@ -63,8 +63,8 @@ func (c *Client) checkPeriod(period time.Duration, zone *time.Location) error {
 	return schedule.CheckZone(period, zone)
 }
 
-// doubt says why a scheduler's tick that was skipped with err may have run nowhere.
-func (c *Client) doubt(ctx context.Context, key string, call schedule.Call, last time.Time, err error) error {
+// whyDropped says why a scheduler's tick that was skipped with err may have run nowhere.
+func (c *Client) whyDropped(ctx context.Context, key string, call schedule.Call, last time.Time, err error) error {
 	switch {
 	case err == nil:
 		return c.ticks.Doubt(key, call, last)

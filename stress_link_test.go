@@ -31,9 +31,9 @@ func (d *dice) upTo(most time.Duration) time.Duration {
 	return time.Duration(d.below(int(most.Milliseconds()>>d.below(8))+1)) * time.Millisecond
 }
 
-// roughLink mistreats a client's calls to the real store at random, and checks that
+// faultyLink mistreats a client's calls to the real store at random, and checks that
 // the client keeps its side of the driver contract.
-type roughLink struct {
+type faultyLink struct {
 	driver.Driver
 	driver.Listener
 	*dice
@@ -51,7 +51,7 @@ type roughLink struct {
 type claimRecord struct{ inCall, stored, unanswered, released bool }
 
 // carry makes a call, or loses it or its reply.
-func (l *roughLink) carry(call func()) error {
+func (l *faultyLink) carry(call func()) error {
 	now := time.Now()
 	faulty := now.Before(l.faultsEnd)
 	l.mu.Lock()
@@ -86,7 +86,7 @@ func (l *roughLink) carry(call func()) error {
 }
 
 // note changes the record of a claim.
-func (l *roughLink) note(id string, change func(*claimRecord)) {
+func (l *faultyLink) note(id string, change func(*claimRecord)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.claims[id] == nil {
@@ -95,7 +95,7 @@ func (l *roughLink) note(id string, change func(*claimRecord)) {
 	change(l.claims[id])
 }
 
-func (l *roughLink) Acquire(ctx context.Context, req driver.Request) (reply driver.Reply, err error) {
+func (l *faultyLink) Acquire(ctx context.Context, req driver.Request) (reply driver.Reply, err error) {
 	l.note(req.ID, func(c *claimRecord) {
 		if c.inCall || c.released {
 			l.t.Errorf("G9: an Acquire for a claim that is %+v", *c)
@@ -119,7 +119,7 @@ func (l *roughLink) Acquire(ctx context.Context, req driver.Request) (reply driv
 	return reply, err
 }
 
-func (l *roughLink) Release(ctx context.Context, req driver.Request) (missing bool, err error) {
+func (l *faultyLink) Release(ctx context.Context, req driver.Request) (missing bool, err error) {
 	l.note(req.ID, func(c *claimRecord) {
 		if c.inCall || !c.stored || req.InDoubt != c.unanswered {
 			l.t.Errorf("G9: a Release with InDoubt %t for a claim that is %+v", req.InDoubt, *c)
@@ -131,7 +131,7 @@ func (l *roughLink) Release(ctx context.Context, req driver.Request) (missing bo
 	return missing, err
 }
 
-func (l *roughLink) Renew(ctx context.Context, reqs []driver.Request) (renewals []driver.Renewal) {
+func (l *faultyLink) Renew(ctx context.Context, reqs []driver.Request) (renewals []driver.Renewal) {
 	if err := l.carry(func() { renewals = l.Driver.Renew(ctx, reqs) }); err != nil {
 		renewals = nil
 		for range reqs {
@@ -141,17 +141,17 @@ func (l *roughLink) Renew(ctx context.Context, reqs []driver.Request) (renewals 
 	return renewals
 }
 
-func (l *roughLink) Record(ctx context.Context, req driver.Request, value []byte, keep time.Duration) (recorded bool, err error) {
+func (l *faultyLink) Record(ctx context.Context, req driver.Request, value []byte, keep time.Duration) (recorded bool, err error) {
 	err = l.carry(func() { recorded, _ = l.Driver.Record(ctx, req, value, keep) })
 	return recorded, err
 }
 
-func (l *roughLink) Recall(ctx context.Context, name string) (record driver.Record, err error) {
+func (l *faultyLink) Recall(ctx context.Context, name string) (record driver.Record, err error) {
 	err = l.carry(func() { record, _ = l.Driver.Recall(context.WithoutCancel(ctx), name) })
 	return record, err
 }
 
-func (l *roughLink) Close() error {
+func (l *faultyLink) Close() error {
 	l.mu.Lock()
 	l.closed = true
 	if l.calls > 0 {
@@ -162,7 +162,7 @@ func (l *roughLink) Close() error {
 }
 
 // Granted loses, delays and repeats the signal.
-func (l *roughLink) Granted(handOff driver.HandOff) {
+func (l *faultyLink) Granted(handOff driver.HandOff) {
 	for range (l.below(8) + 4) / 5 {
 		time.AfterFunc(l.upTo(500*time.Millisecond), func() { l.Listener.Granted(handOff) })
 	}
@@ -172,7 +172,7 @@ func (l *roughLink) Granted(handOff driver.HandOff) {
 }
 
 // unreleased counts the claims that may have been stored, and never met a Release.
-func (l *roughLink) unreleased() (count int) {
+func (l *faultyLink) unreleased() (count int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, c := range l.claims {

@@ -59,9 +59,9 @@ type stress struct {
 
 func (s *stress) run() {
 	var workers sync.WaitGroup
-	clients, links := make([]*dibs.Client, stressClients), make([]*roughLink, stressClients)
+	clients, links := make([]*dibs.Client, stressClients), make([]*faultyLink, stressClients)
 	for i := range clients {
-		clients[i], links[i] = s.roughClient(uint64(i))
+		clients[i], links[i] = s.faultyClient(uint64(i))
 		for worker := range stressWorkers {
 			d := newDice(s.seed, uint64(100*(i+1)+worker))
 			workers.Go(func() {
@@ -104,8 +104,8 @@ func (s *stress) run() {
 	}
 }
 
-func (s *stress) roughClient(stream uint64) (*dibs.Client, *roughLink) {
-	l := &roughLink{dice: newDice(s.seed, stream), t: s.T, claims: map[string]*claimRecord{}}
+func (s *stress) faultyClient(stream uint64) (*dibs.Client, *faultyLink) {
+	l := &faultyLink{dice: newDice(s.seed, stream), t: s.T, claims: map[string]*claimRecord{}}
 	l.latency = time.Duration(l.below(3)) * 8 * time.Millisecond
 	if s.faulty {
 		l.faultsEnd = time.Now().Add(faultyFor)

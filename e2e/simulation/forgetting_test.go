@@ -44,7 +44,7 @@ func (w *world) forget() {
 		if rollBack == nil {
 			continue
 		}
-		for patience := pick(0, 1000, 1000); patience > 0 && !w.anyLease(); patience-- { // most are too brief to be hit
+		for tries := pick(0, 1000, 1000); tries > 0 && !w.anyLease(); tries-- { // most are too brief to be hit
 			time.Sleep(time.Millisecond)
 		}
 		w.count("fault " + way)

@@ -34,7 +34,7 @@ func (e *Engine) Hold(ctx context.Context, names []string, s Settings, fn func(c
 		}
 	}()
 
-	start := e.now() // of the one wait for them all
+	start := e.now() // one wait covers all the names
 	work, cancel, end := workContext(ctx)
 	defer end()
 	waitCtx := ctx
@@ -83,7 +83,7 @@ func (e *Engine) HoldAny(ctx context.Context, names []string, s Settings, fn fun
 }
 
 // workContext returns a context for work under a lock, and a cancel that is safe under the
-// mutex. Cancelling calls methods of the parent, which must not be a type of the user's.
+// mutex. Cancelling calls methods of the parent, so a context of ours stands between it and the user's.
 func workContext(ctx context.Context) (_ context.Context, cancel context.CancelCauseFunc, end context.CancelFunc) {
 	ctx, end = context.WithCancel(ctx)
 	ctx, cancel = context.WithCancelCause(ctx)

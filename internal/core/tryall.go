@@ -47,7 +47,7 @@ func (e *Engine) tryAll(ctx context.Context, names []string, s Settings, start l
 			break
 		}
 	}
-	until := e.now() + deliveryTimeout // for them all
+	until := e.now() + deliveryTimeout // one timeout covers all the leases
 	if len(kept) > 0 {
 		until = e.now() + kept[0].observerBudget()
 	}

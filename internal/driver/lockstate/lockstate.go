@@ -1,5 +1,5 @@
 // Package lockstate decides who may hold a lock. It is pure: time and tokens
-// come from the caller. Backends that decide in Go call it, and the others are
+// come from the caller. Backends that decide in Go call it, and all backends are
 // tested against it.
 package lockstate
 
