@@ -8,11 +8,13 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/dibs/dibs"
+	"github.com/dibs/dibs/backend/memlock"
 )
 
 // witness keeps what a client's observer and log are told.
@@ -195,5 +197,24 @@ func TestG10_AnObserverThatBlocksDoesNotUseUpAShortLease(t *testing.T) {
 				return ctx.Err()
 			}, opts...), nil)
 		})
+	}
+}
+
+func TestCloseWaitsForTheEventOfTheLastRelease(t *testing.T) {
+	for range 2000 {
+		var released atomic.Bool
+		c := dibs.New(memlock.New(), dibs.WithObserver(func(_ context.Context, event dibs.Event) {
+			if event.Kind == dibs.EventReleased {
+				released.Store(true)
+			}
+		}))
+		lease, err := c.Acquire(bg, "n")
+		if err != nil {
+			t.Fatal(err)
+		}
+		go func() { _ = lease.Release(bg) }()
+		if err := c.Close(); err != nil || !released.Load() {
+			t.Fatalf("Close returned %v, and the release was observed: %v", err, released.Load())
+		}
 	}
 }

@@ -66,17 +66,18 @@ func (e *Engine) obtain(ctx context.Context, lease *Lease, s Settings, start lif
 	select {
 	case <-w.done:
 	case <-ctx.Done():
-		w.leaving = line.Event{Kind: line.Cancelled, Details: line.Details{Err: ContextError(ctx)}}
-		if timedOut(ctx) {
-			w.leaving.Kind = line.Expired
+		w.leaving = line.Event{Kind: line.Expired}
+		if cause := cancellation(ctx); cause != nil {
+			w.leaving.Kind, w.leaving.Err = line.Cancelled, cause
 		}
 		e.leavers.Do(w)
+		<-w.done
 	}
 	if w.Result.Outcome == line.Granted {
 		return nil
 	}
 	w.withdrawn.await(ctx, cleanupTimeout)
-	return e.errorOf(w)
+	return e.errorOf(ctx, w)
 }
 
 // leave ends the waits whose contexts have ended. In a flood they are thousands, and one
@@ -90,21 +91,22 @@ func (e *Engine) leave(waiters []*waiter) {
 }
 
 // errorOf is for a waiter that is done, and does not have the lock.
-func (e *Engine) errorOf(w *waiter) error {
+func (e *Engine) errorOf(ctx context.Context, w *waiter) error {
 	result := w.Result
 	err := result.Err
 	switch {
-	case result.Outcome == line.Silent:
-		err = errSilent
 	case result.Outcome == line.Busy && w.resumes != "":
 		err = lostError(w.lease.name, ticketGone)
 	case result.Outcome == line.Busy:
 		err = e.config.Busy(w.lease.name, result.Holder)
 	}
-	if result.Timeout != nil {
-		return timeoutError(err, result.Timeout)
+	switch {
+	case !result.TimedOut:
+		return err
+	case w.leaving.Kind == line.Expired:
+		return timeoutError(err, ContextError(ctx))
 	}
-	return err
+	return timeoutError(err, context.DeadlineExceeded)
 }
 
 // deadlineOf returns when ctx ends, or life.Never.

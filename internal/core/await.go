@@ -4,24 +4,20 @@ import (
 	"context"
 	"time"
 
+	"github.com/dibs/dibs/internal/core/line"
 	"github.com/dibs/dibs/internal/driver"
 )
 
-const (
-	// cleanupTimeout is how long a caller is kept so that the claim it gave up is
-	// gone when it returns. The removal goes on without it. A brief call may have
-	// kept the caller too.
-	cleanupTimeout = 100*time.Millisecond - driver.BriefTimeout
-
-	// overtime is the most that a caller is kept past its context's deadline.
-	overtime = 25 * time.Millisecond
-)
+// cleanupTimeout is how long a caller is kept so that the claim it gave up is
+// gone when it returns. The removal goes on without it. A brief call may have
+// kept the caller too.
+const cleanupTimeout = 100*time.Millisecond - driver.BriefTimeout
 
 // awaitBriefly reports whether done was closed in time. It is for something that a caller does
 // not depend on, so it waits for at most timeout, and for less once ctx has ended.
 func awaitBriefly(ctx context.Context, timeout time.Duration, done <-chan struct{}) bool {
 	if deadline, ok := ctx.Deadline(); ok {
-		timeout = min(timeout-overtime, time.Until(deadline)) + overtime
+		timeout = min(timeout-line.Overtime, time.Until(deadline)) + line.Overtime
 	}
 	if timeout <= 0 {
 		return isClosed(done)

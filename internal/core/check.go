@@ -2,7 +2,6 @@ package core
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/dibs/dibs/internal/core/life"
 	"github.com/dibs/dibs/internal/core/line"
@@ -14,18 +13,18 @@ var CheckInvariants bool
 
 const brokenInvariant = "dibs: broken invariant: "
 
-// checkedEachTime is the most claims and lines of which every step is checked. An engine with
-// more is checked less often, or a test with thousands would take quadratic time.
-const checkedEachTime = 64
+// checkBudget is how many conditions an unlock may cost on average. An engine with many claims
+// or waiters is checked less often, or a test with thousands would take quadratic time.
+const checkBudget = 512
 
 // check panics unless the invariants hold.
 func (e *Engine) check() {
-	e.unchecked++
-	if e.unchecked*checkedEachTime < e.counts.active+len(e.lines) {
+	e.checkDebt = max(e.checkDebt-checkBudget, 0)
+	if e.checkDebt > 0 {
 		return
 	}
-	e.unchecked = 0
 	must := func(holds bool, otherwise string) {
+		e.checkDebt++
 		if !holds {
 			panic(brokenInvariant + otherwise)
 		}
@@ -54,7 +53,9 @@ func (e *Engine) checkWaiters(must func(bool, string)) {
 			must(cl == nil || cl.id == "" || e.asking[cl.id] == cl, "a waiting claim cannot be signalled")
 			must(cl == nil || cl.call != nil || cl.slot >= 0, "a waiting claim will never call the store")
 		})
-		must(err == nil, fmt.Sprint(err))
+		if err != nil {
+			must(false, err.Error())
+		}
 	}
 	for _, l := range e.lines {
 		must(l.Head() != nil && !e.closed, "a line is empty, or the engine closed")

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/dibs/dibs/internal/core/life"
+	"github.com/dibs/dibs/internal/core/line"
 	"github.com/dibs/dibs/internal/driver"
 )
 
@@ -49,7 +50,7 @@ func (l *Lease) Detach(ctx context.Context, hold time.Duration) (Detached, error
 	select {
 	case err = <-done:
 	case <-ctx.Done():
-		err = timeoutError(errSilent, ContextError(ctx))
+		err = timeoutError(line.ErrSilent, ContextError(ctx))
 	}
 	e.reporter.awaitDelivery(ctx, l.stream, deliveryTimeout)
 	if lossIn(err) != nil || driver.Refused(err) {

@@ -33,7 +33,7 @@ type Config struct {
 //
 // Whenever the mutex is free, no line in lines is empty, asking has exactly the claims that
 // were sent and still have a waiter, and counts is true of the claims. A closed engine has
-// no lines. It closes its store only once no claim, call or task can use that any more.
+// no lines. It closes its store only once no claim is active, and no call or task runs.
 type Engine struct {
 	config   Config
 	id       string
@@ -65,7 +65,7 @@ type Engine struct {
 	briefFrom life.Time // when a first call may next be brief
 	counts    counts
 	tasks     int // goroutines of spawn
-	unchecked int // see check
+	checkDebt int // see check
 }
 
 // New returns an engine on the store that attach gives it.

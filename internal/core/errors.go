@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/dibs/dibs/internal/core/line"
 	"github.com/dibs/dibs/internal/driver"
 )
 
@@ -16,16 +17,12 @@ var (
 	ErrDeadlock = errors.New("dibs: deadlock")
 )
 
-var (
-	errSilent = fmt.Errorf("%w: no answer in time", driver.ErrUnavailable)
-
-	// errSilentUntilDeadline is made once, since an overloaded client returns little else.
-	errSilentUntilDeadline = fmt.Errorf("%w: %w", errSilent, context.DeadlineExceeded)
-)
+// errSilentUntilDeadline is made once, since an overloaded client returns little else.
+var errSilentUntilDeadline = fmt.Errorf("%w: %w", line.ErrSilent, context.DeadlineExceeded)
 
 // timeoutError joins what was in a caller's way to why it stopped waiting.
 func timeoutError(obstacle, why error) error {
-	if obstacle == errSilent && why == context.DeadlineExceeded { //nolint:errorlint // only these very values
+	if obstacle == line.ErrSilent && why == context.DeadlineExceeded { //nolint:errorlint // only these very values
 		return errSilentUntilDeadline
 	}
 	return fmt.Errorf("%w: %w", obstacle, why)
@@ -43,7 +40,7 @@ func ContextError(ctx context.Context) error {
 func timedOut(ctx context.Context) bool { return errors.Is(ctx.Err(), context.DeadlineExceeded) }
 
 // cancellation returns a reason to hand a grant back. A deadline that passed along
-// with the grant is none: neither a holder nor the store could be timeoutError.
+// with the grant is none: neither a holder nor the store could be blamed.
 func cancellation(ctx context.Context) error {
 	if ctx.Err() == nil || timedOut(ctx) {
 		return nil

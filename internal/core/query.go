@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/dibs/dibs/internal/core/life"
+	"github.com/dibs/dibs/internal/core/line"
 	"github.com/dibs/dibs/internal/driver"
 )
 
@@ -61,7 +62,7 @@ func (e *Engine) await(ctx context.Context, l *limiter, try func(context.Context
 	q.abandon(now)
 	e.unlock()
 	if timedOut(ctx) {
-		return timeoutError(errSilent, ContextError(ctx))
+		return timeoutError(line.ErrSilent, ContextError(ctx))
 	}
 	return ContextError(ctx)
 }

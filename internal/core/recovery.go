@@ -204,14 +204,3 @@ func (e *Engine) holder(cl *claim, now life.Time) driver.Holder {
 
 // inDoubt reports whether a request may yet arrive that would store the claim again (G9).
 func (cl *claim) inDoubt() bool { return cl.life.InDoubt() || cl.restoring > 0 }
-
-// mayHaveForgotten reports whether a holder that was missing then was so because of a
-// recovery, in which nobody else could have its lock.
-func (e *Engine) mayHaveForgotten(then life.Time) bool {
-	if e.can.Recovery > 0 && e.open.Err() == nil {
-		_ = e.store.CheckIncarnation(e.open) // without an answer, it is safer to report a loss
-	}
-	e.lock()
-	defer e.unlock()
-	return then < e.recovery.endsAt
-}

@@ -96,18 +96,38 @@ func (l *Lease) free(c *releaseCall) error {
 	err := c.send(ctx, e)
 
 	now := e.lock()
-	// Past its validity the claim may simply have expired, after the work was done.
-	missing := c.missing && now < cl.life.ValidUntil()
 	c.end(e, now, err)
+	var explained chan error
+	if c.missing && now < cl.life.ValidUntil() { // later it may simply have expired, after the work was done
+		explained = make(chan error, 1)
+		e.spawn(func() { explained <- l.explainMissing() })
+	} else {
+		e.reportRelease(l, err)
+	}
 	e.unlock()
 
-	if missing && !e.mayHaveForgotten(l.released) {
-		err = lostError(cl.name, goneAtStore)
+	if explained != nil {
+		err = <-explained
 	}
-	e.reportRelease(l, err)
 	for r := cl.superseded; r != nil && err == nil; r = r.next { // or the lock may seem busy to the very next caller
 		r.await(ctx, line.AnswerTimeout)
 	}
+	return err
+}
+
+// explainMissing is for a valid lease that the store did not have at its release. That is a
+// loss, unless the store was recovering, and so nobody else could have the lock.
+func (l *Lease) explainMissing() (err error) {
+	e := l.engine
+	if e.can.Recovery > 0 && e.open.Err() == nil {
+		_ = e.store.CheckIncarnation(e.open) // without an answer, it is safer to report a loss
+	}
+	e.lock()
+	defer e.unlock()
+	if l.released >= e.recovery.endsAt {
+		err = lostError(l.name, goneAtStore)
+	}
+	e.reportRelease(l, err)
 	return err
 }
 

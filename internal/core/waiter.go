@@ -14,7 +14,7 @@ import (
 //
 // It is in exactly one line from its arrival until it is done, and has a claim exactly
 // while that line says so. The claim then points back to it, and is Asking or Queued.
-// Once done is closed, only its caller uses it.
+// Once done is closed, it does not change.
 type waiter struct {
 	line.Waiter[*waiter]
 	lease   *Lease
@@ -78,10 +78,12 @@ func (e *Engine) stepLine(subject *waiter, now life.Time, event line.Event) {
 			}
 		case line.Schedule:
 			e.scheduleWaiter(w, now)
-		case line.ReportOutage:
-			e.report(w.lease, Outage, w.Start, event.Err)
-		case line.ReportRecovery:
-			e.report(w.lease, Recovery, w.Start, event.Err)
+		case line.Report:
+			kind := Outage
+			if event.News == life.Deferred {
+				kind = Recovery
+			}
+			e.report(w.lease, kind, w.Start, event.Err)
 		case line.Finish:
 			w.stopTimer()
 			close(w.done)

@@ -45,7 +45,7 @@ func (c *call) abandon(now life.Time) {
 	}
 	if l := c.queuedIn; l != nil {
 		l.dequeue(c)
-		if c.budget > 0 {
+		if c.budget > 0 && l.inFlight >= l.limit {
 			l.overloadedUntil = now + overloadMemory
 		}
 	}

@@ -166,7 +166,7 @@ func (m *Machine) whileWaiting(at Situation, event Event) (effect Effect) {
 	}
 
 	if m.trusts(at, w.signal) {
-		effect = (Effect{News: Won})
+		effect = Effect{News: Won}
 		if m.call == acquireRequested {
 			effect.Call = Cancel
 		}

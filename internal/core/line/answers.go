@@ -2,24 +2,28 @@ package line
 
 import (
 	"cmp"
-	"context"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/dibs/dibs/internal/core/life"
 	"github.com/dibs/dibs/internal/driver"
 )
 
+// ErrSilent says that the store has not answered.
+var ErrSilent = fmt.Errorf("%w: no answer in time", driver.ErrUnavailable)
+
 // lastAnswer is what the store has last said to any claim of a line.
 type lastAnswer struct {
 	failure error // if the last call failed, or met a recovery
 
-	// Of the answers that the lock is busy.
+	// Of the answers that are no failure.
 	count  uint64
 	at     life.Time
 	holder *driver.Entry
 
 	roundTrip time.Duration
-	awaited   bool // a waiter needs the next one
+	awaited   bool // a waiter's last check needs the next one
 }
 
 // hear takes the news of w's claim.
@@ -28,80 +32,96 @@ func (l *Line[C]) hear(now life.Time, w *Waiter[C], news life.News, d Details) {
 	switch news {
 	case life.Placed:
 		l.setClaim(w, placed)
-		l.noteBusy(now, d.Holder)
+		l.admit(now)
+		l.last.holder = d.Holder
+		l.noteAnswer(now, nil)
 	case life.TurnedAway:
 		l.finish(w, Result{Outcome: Busy, Holder: d.Holder})
-	case life.Deferred:
+	case life.Deferred: // a recovery ends no first attempt: all wait on, as they would for a holder
 		l.setClaim(w, placed)
-		l.noteRecovery(d.Err)
+		l.reportRecovery()
+		l.noteAnswer(now, d.Err)
 	case life.Trouble:
-		l.noteTrouble(w, d.Err)
+		l.reportOutage()
+		l.failFirstAttempts(w, d.Err)
+		l.noteAnswer(now, d.Err)
 	case life.Rejected, life.TooSlow:
 		l.withdraw(w)
 		l.finish(w, Result{Outcome: Failed, Err: d.Err})
 	case life.Won:
 		l.setClaim(w, noClaim)
 		l.finish(w, Result{Outcome: Granted})
-		l.last.failure = nil
 		if w.Mode == driver.Exclusive { // all the others now stand behind w
-			l.noteBusy(now, d.Holder)
+			l.admit(now)
+			l.last.holder = d.Holder
 		}
+		l.noteAnswer(now, nil)
 	}
 }
 
-// timeOut ends a wait that has run out. It is busy only if the store has said so
-// recently, since an outage must never pass for a busy lock.
-func (l *Line[C]) timeOut(w *Waiter[C], why error) {
+// noteAnswer ends the waits that were kept only to hear it.
+func (l *Line[C]) noteAnswer(now life.Time, failure error) {
+	l.last.failure = failure
+	if failure == nil {
+		l.last.count, l.last.at, l.reported = l.last.count+1, now, 0
+	}
+	if !l.last.awaited && !driver.IsRecovery(failure) {
+		return
+	}
+	l.last.awaited = false
+	l.overdue = slices.DeleteFunc(l.overdue, func(w *Waiter[C]) bool {
+		if w.state != Done && l.decided(w) {
+			l.timeOut(w)
+		}
+		return w.state == Done
+	})
+}
+
+// answered reports whether the store's last word is recent enough to keep w out.
+func (l *Line[C]) answered(w *Waiter[C]) bool {
+	return w.state == Waiting && l.last.count >= w.timeout.needs
+}
+
+// decided reports whether w could time out without a further answer. The failure of
+// another's call does not decide a first attempt.
+func (l *Line[C]) decided(w *Waiter[C]) bool {
+	return l.answered(w) || l.last.failure != nil && w.state == Waiting || driver.IsRecovery(l.last.failure)
+}
+
+// timeOut ends a wait that has run out. An outage must never pass for a busy lock.
+func (l *Line[C]) timeOut(w *Waiter[C]) {
 	switch {
 	case l.last.failure != nil:
-		l.finish(w, Result{Outcome: Failed, Err: l.last.failure, Timeout: why})
+		l.finish(w, Result{Outcome: Failed, Err: l.last.failure, TimedOut: true})
 	case !l.answered(w):
-		l.finish(w, Result{Outcome: Silent, Timeout: why})
+		l.finish(w, Result{Outcome: Failed, Err: ErrSilent, TimedOut: true})
 	default:
-		l.finish(w, Result{Outcome: Busy, Holder: l.last.holder, Timeout: why})
+		l.finish(w, Result{Outcome: Busy, Holder: l.last.holder, TimedOut: true})
 	}
 }
 
-// noteBusy takes the store's word that every waiter stands behind a holder.
-func (l *Line[C]) noteBusy(now life.Time, holder *driver.Entry) {
-	l.last.count++
-	l.last.at, l.last.holder, l.reported = now, holder, 0
-	l.noteAnswer(nil)
-	l.admit(now)
-}
-
-// noteRecovery takes the store's word that it grants nothing for now. That does not end
-// a first attempt, so all wait on, but only for as long as they would for a holder.
-func (l *Line[C]) noteRecovery(err error) {
-	for w := l.tail; w != nil && w.Arrival > l.reported; w = w.prev {
-		l.emit(ReportRecovery, w)
-	}
-	l.reported = l.tail.Arrival
-	l.noteAnswer(err)
-}
-
-// noteTrouble fails those whose first attempt depended on w's call. The rest wait on.
-func (l *Line[C]) noteTrouble(w *Waiter[C], err error) {
-	outageBegins := l.last.failure == nil || driver.IsRecovery(l.last.failure)
-	for other := l.head; outageBegins && other != nil && other.state == Waiting; other = other.next {
-		l.emit(ReportOutage, other)
-	}
+// failFirstAttempts fails those whose first attempt depended on w's call.
+func (l *Line[C]) failFirstAttempts(w *Waiter[C], err error) {
 	for l.tail.state == Trying && l.tail.claim == noClaim {
 		l.finish(l.tail, Result{Outcome: Failed, Err: err})
 	}
 	if w.state == Trying {
 		l.finish(w, Result{Outcome: Failed, Err: err})
 	}
-	l.noteAnswer(err)
 }
 
-// noteAnswer ends the waits that were kept only to hear it.
-func (l *Line[C]) noteAnswer(failure error) {
-	l.last.failure, l.last.awaited = failure, false
-	for _, w := range l.overdue {
-		if w.state != Done {
-			l.timeOut(w, context.DeadlineExceeded)
-		}
+// reportOutage tells those who will wait through an outage, when it begins.
+func (l *Line[C]) reportOutage() {
+	begins := l.last.failure == nil || driver.IsRecovery(l.last.failure)
+	for w := l.head; begins && w != nil && w.state == Waiting; w = w.next {
+		l.emit(Report, w)
 	}
-	l.overdue = nil
+}
+
+// reportRecovery tells each waiter once.
+func (l *Line[C]) reportRecovery() {
+	for w := l.tail; w != nil && w.Arrival > l.reported; w = w.prev {
+		l.emit(Report, w)
+	}
+	l.reported = l.tail.Arrival
 }

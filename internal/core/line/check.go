@@ -2,14 +2,16 @@ package line
 
 import (
 	"errors"
-	"slices"
 )
 
 // Check returns an error unless the invariants of Line hold. It gives each waiter to
 // visit, with whether that should have a claim.
 func (l *Line[C]) Check(visit func(caller C, hasClaim bool)) error {
 	var prev, firstUnclaimed *Waiter[C]
-	onTheirWay := 0
+	onTheirWay, listed := 0, map[*Waiter[C]]bool{}
+	for _, w := range l.overdue {
+		listed[w] = true
+	}
 	for w := l.head; w != nil; prev, w = w, w.next {
 		visit(w.Caller, w.claim != noClaim)
 		switch {
@@ -19,7 +21,7 @@ func (l *Line[C]) Check(visit func(caller C, hasClaim bool)) error {
 			return errors.New("a waiter is done, or has come further than the one before it")
 		case w.claim != noClaim && firstUnclaimed != nil:
 			return errors.New("a claim has overtaken a waiter")
-		case w.timeout.stage == overdue && (!l.last.awaited || l.answered(w) || !slices.Contains(l.overdue, w)):
+		case w.timeout.stage == overdue && (!listed[w] || l.decided(w) || w.state == Waiting && !l.last.awaited):
 			return errors.New("a wait has run out, and the next answer will not end it")
 		}
 		if w.claim == unplaced {

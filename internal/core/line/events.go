@@ -17,7 +17,7 @@ type Event struct {
 // Details is what comes with an event.
 type Details struct {
 	Holder    *driver.Entry // who has the lock, if that is known
-	Err       error         // the failure, refusal or recovery, or why a context ended
+	Err       error         // the failure, refusal or recovery, or why it was Cancelled
 	RoundTrip time.Duration // of the call, if it was answered
 }
 
@@ -52,10 +52,9 @@ const (
 	Promote                // tell its claim that it now heads the line, and has to poll
 	Ask                    // have its claim call the store now, unless a call is under way
 
-	Schedule       // give it a Tick at its Due time
-	ReportOutage   // tell observers that it waits through the event's Err
-	ReportRecovery // likewise
-	Finish         // wake its caller, who finds the Result
+	Schedule // give it a Tick at its Due time
+	Report   // tell observers that it waits through the event's Err
+	Finish   // wake its caller, who finds the Result
 )
 
 // Result is how a wait ended.
@@ -64,8 +63,8 @@ type Result struct {
 	Holder  *driver.Entry // of a Busy, if it is known
 	Err     error         // of a Failed
 
-	// Timeout is set if the wait ran out. The Outcome then says what was in the way.
-	Timeout error
+	// TimedOut says that the wait ran out. The Outcome is then what was in the way.
+	TimedOut bool
 }
 
 // Outcome tells results apart.
@@ -75,6 +74,5 @@ type Outcome uint8
 const (
 	Granted Outcome = iota
 	Busy
-	Silent // the store has not answered
 	Failed
 )

@@ -70,7 +70,7 @@ func (w *Waiter[C]) State() State { return w.state }
 //     Exclusive waiters with equal terms need only the first one's claim, so a thousand
 //     goroutines are one place in the store's queue.
 //   - The waiters that are Waiting come before all that are Trying. None is Done.
-//   - A waiter whose wait has run out stays only until the store's next answer or failure.
+//   - A waiter whose wait has run out stays only until the store's answer decides it.
 type Line[C any] struct {
 	head, tail *Waiter[C]
 	unclaimed  *Waiter[C] // the first without a claim
@@ -102,7 +102,7 @@ func (l *Line[C]) Step(now life.Time, w *Waiter[C], event Event, effects []Effec
 	case Tick:
 		l.tick(now, w)
 	case Expired:
-		l.timeOut(w, event.Err)
+		l.expire(now, w)
 	case Cancelled:
 		l.finish(w, Result{Outcome: Failed, Err: event.Err})
 	case Heard:
@@ -146,7 +146,7 @@ func (l *Line[C]) arrive(now life.Time, w *Waiter[C]) {
 func (l *Line[C]) advance() {
 	if l.newHead && l.head != nil && l.head.claim != noClaim {
 		l.emit(Promote, l.head)
-		if l.last.awaited { // the call that was to bring the answer has gone with the old head
+		if l.last.awaited || len(l.overdue) > 0 { // the call that was to bring the answer has gone with the old head
 			l.emit(Ask, l.head)
 		}
 	}

@@ -18,7 +18,7 @@ var (
 	errDown     = errors.New("the store is down")
 	errRecovery = &driver.RecoveryError{Left: time.Second}
 
-	actionNames = [Finish + 1]string{"claim", "hand over", "withdraw", "promote", "ask", "schedule", "outage", "recovery", "finish"}
+	actionNames = [Finish + 1]string{"claim", "hand over", "withdraw", "promote", "ask", "schedule", "report", "finish"}
 )
 
 func heard(news life.News, err error) Event {
@@ -31,7 +31,7 @@ var (
 	failed    = heard(life.Trouble, errDown)
 	deferred  = heard(life.Deferred, errRecovery)
 	cancelled = Event{Kind: Cancelled, Details: Details{Err: context.Canceled}}
-	expired   = Event{Kind: Expired, Details: Details{Err: context.DeadlineExceeded}}
+	expired   = Event{Kind: Expired}
 )
 
 // script steps a line whose callers are names.
@@ -115,7 +115,7 @@ func TestAnOutageEndsOnlyFirstAttemptsAndIsReportedOnce(t *testing.T) {
 	s := newScript(t)
 	a := s.arrive("a", driver.Exclusive, "claim a")
 	s.step(a, busy, "")
-	s.step(a, failed, "outage a")
+	s.step(a, failed, "report a")
 	b := s.arrive("b", driver.Exclusive, "")
 	s.step(a, failed, "finish b")
 	s.wantResult(b, Result{Outcome: Failed, Err: errDown})
@@ -124,11 +124,11 @@ func TestAnOutageEndsOnlyFirstAttemptsAndIsReportedOnce(t *testing.T) {
 func TestG13_ARecoveryEndsNoWaitAndIsReportedOnceToEach(t *testing.T) {
 	s := newScript(t)
 	a := s.arrive("a", driver.Exclusive, "claim a")
-	s.step(a, deferred, "recovery a")
+	s.step(a, deferred, "report a")
 	b := s.arrive("b", driver.Exclusive, "")
-	s.step(a, deferred, "recovery b")
+	s.step(a, deferred, "report b")
 	s.step(b, expired, "finish b")
-	s.wantResult(b, Result{Outcome: Failed, Err: errRecovery, Timeout: context.DeadlineExceeded})
+	s.wantResult(b, Result{Outcome: Failed, Err: errRecovery, TimedOut: true})
 }
 
 func TestAWaitThatRunsOutEndsWithTheStoresNextAnswer(t *testing.T) {
@@ -137,11 +137,11 @@ func TestAWaitThatRunsOutEndsWithTheStoresNextAnswer(t *testing.T) {
 		effects string
 		want    Result
 	}{
-		{busy, "withdraw a, finish a", Result{Outcome: Busy, Timeout: context.DeadlineExceeded}},
+		{busy, "withdraw a, finish a", Result{Outcome: Busy, TimedOut: true}},
 		{won, "finish a", Result{Outcome: Granted}},
-		{failed, "outage a, withdraw a, finish a", Result{Outcome: Failed, Err: errDown, Timeout: context.DeadlineExceeded}},
-		{deferred, "recovery a, withdraw a, finish a", Result{Outcome: Failed, Err: errRecovery, Timeout: context.DeadlineExceeded}},
-		{Event{Kind: Tick}, "withdraw a, finish a", Result{Outcome: Silent, Timeout: context.DeadlineExceeded}},
+		{failed, "report a, withdraw a, finish a", Result{Outcome: Failed, Err: errDown, TimedOut: true}},
+		{deferred, "report a, withdraw a, finish a", Result{Outcome: Failed, Err: errRecovery, TimedOut: true}},
+		{Event{Kind: Tick}, "withdraw a, finish a", Result{Outcome: Failed, Err: ErrSilent, TimedOut: true}},
 	} {
 		s := newScript(t)
 		a := s.waiter("a", driver.Exclusive)
@@ -158,15 +158,14 @@ func TestAWaitThatRunsOutEndsWithTheStoresNextAnswer(t *testing.T) {
 
 func TestTheLastCheckComesBeforeTheDeadline(t *testing.T) {
 	for _, test := range []struct {
-		name            string
-		answerAt, check time.Duration
-		asks, answers   bool
-		want            Outcome
+		name                       string
+		roundTrip, answerAt, check time.Duration
+		effects                    string
 	}{
-		{name: "answered", check: 500 * ms, asks: true, answers: true, want: Busy},
-		{name: "unanswered", check: 500 * ms, asks: true, want: Silent},
-		{name: "just answered anyway", answerAt: 400 * ms, check: 500 * ms, want: Busy},
-		{name: "too late for an answer", check: 990 * ms, want: Busy},
+		{name: "no recent answer", check: 500 * ms, effects: "ask a, schedule a"},
+		{name: "just answered anyway", answerAt: 400 * ms, check: 500 * ms, effects: "schedule a"},
+		{name: "too late for an answer", check: 990 * ms, effects: "schedule a"},
+		{name: "too far for an answer", roundTrip: 600 * ms, answerAt: 100 * ms, check: 500 * ms, effects: "schedule a"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			s := newScript(t)
@@ -174,14 +173,51 @@ func TestTheLastCheckComesBeforeTheDeadline(t *testing.T) {
 			a.Deadline = s.now + time.Second
 			s.step(a, Event{Kind: Arrived}, "claim a")
 			s.now = a.Start + test.answerAt
-			s.step(a, busy, "schedule a")
+			s.step(a, Event{Kind: Heard, News: life.Placed, Details: Details{RoundTrip: test.roundTrip}}, "schedule a")
 			s.now = a.Start + test.check
-			s.step(a, Event{Kind: Tick}, map[bool]string{true: "ask a, "}[test.asks]+"schedule a")
-			if test.answers {
-				s.step(a, busy, "")
+			s.step(a, Event{Kind: Tick}, test.effects)
+			s.now = a.Deadline
+			if strings.HasPrefix(test.effects, "ask") {
+				s.step(a, expired, "schedule a")
+				s.tick(a, time.Second+Overtime, "withdraw a, finish a")
+				s.wantResult(a, Result{Outcome: Failed, Err: ErrSilent, TimedOut: true})
+			} else {
+				s.step(a, expired, "withdraw a, finish a")
+				s.wantResult(a, Result{Outcome: Busy, TimedOut: true})
 			}
-			s.step(a, expired, "withdraw a, finish a")
-			s.wantResult(a, Result{Outcome: test.want, Timeout: context.DeadlineExceeded})
 		})
 	}
+}
+
+func TestADeadlineThatComesBeforeTheLastCheckStillGetsAnAnswer(t *testing.T) {
+	s := newScript(t)
+	a := s.arrive("a", driver.Exclusive, "claim a")
+	s.step(a, busy, "")
+	b := s.waiter("b", driver.Exclusive)
+	b.Deadline = s.now + ms
+	s.step(b, Event{Kind: Arrived}, "schedule b")
+	s.now += 2 * ms
+	s.step(b, expired, "ask a, schedule b")
+	s.step(a, busy, "finish b")
+	s.wantResult(b, Result{Outcome: Busy, TimedOut: true})
+}
+
+func TestAPermitForAnotherIsAnAnswerButEndsNoFirstAttempt(t *testing.T) {
+	s := newScript(t)
+	a := s.arrive("a", driver.Permit, "claim a")
+	s.step(a, busy, "")
+	b := s.waiter("b", driver.Permit)
+	b.WaitUntil = s.now + 100*ms
+	s.step(b, Event{Kind: Arrived}, "schedule b, claim b")
+	s.tick(b, 100*ms, "ask a, schedule b")
+	s.step(a, won, "finish a, withdraw b, finish b")
+	s.wantResult(b, Result{Outcome: Busy, TimedOut: true})
+
+	c := s.arrive("c", driver.Permit, "claim c")
+	d := s.waiter("d", driver.Permit)
+	d.WaitUntil = s.now + ms
+	s.step(d, Event{Kind: Arrived}, "schedule d, claim d")
+	s.tick(d, ms, "schedule d")
+	s.step(c, won, "finish c, promote d, ask d")
+	s.step(d, won, "finish d")
 }

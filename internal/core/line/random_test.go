@@ -13,9 +13,9 @@ import (
 // caller is what a client knows of a waiter from the effects alone.
 type caller struct {
 	Waiter[*caller]
-	hasClaim, finished bool
-	tickAt             life.Time
-	sawBusy            bool // the store has said so since it came, and nothing else after that
+	hasClaim, expired, finished bool
+	tickAt                      life.Time
+	sawBusy                     bool // the store has said so since it came, and nothing else after that
 }
 
 // world is a client and a store that treat one line at random.
@@ -62,7 +62,8 @@ func (w *world) next() (*caller, Event) {
 	}
 	c := w.callers[w.IntN(len(w.callers))]
 	switch {
-	case c.Deadline <= w.now:
+	case c.Deadline <= w.now && !c.expired:
+		c.expired = true
 		return c, expired
 	case c.tickAt <= w.now:
 		return c, Event{Kind: Tick}
@@ -126,7 +127,7 @@ func (w *world) carryOut(effect Effect[*caller]) {
 	case Finish:
 		w.require(!c.hasClaim, "G9: a claim is left behind")
 		w.require(c.Result.Outcome != Busy || c.sawBusy, "it is busy without the store's word")
-		w.require(c.Result.Timeout == nil || w.now >= min(c.WaitUntil, c.Deadline), "it times out early")
+		w.require(!c.Result.TimedOut || w.now >= min(c.WaitUntil, c.Deadline), "it times out early")
 		c.finished = true
 		w.outcomes[c.Result.Outcome]++
 	}
