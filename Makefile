@@ -18,7 +18,7 @@ $(PHASES) lint: export GOFLAGS := $(shell go env GOFLAGS) -race $(call compile,a
 # Most tests wait rather than compute, so they run wider than the cores.
 GOTEST := DIBS_REQUIRE_SERVERS=1 go test -vet=off -parallel 8
 
-.PHONY: check test $(PHASES) test-newest test-compat torture soak simulate model mutants fuzz formatted lint pin cross dist bench bench-go servers tools
+.PHONY: check test $(PHASES) test-newest test-compat torture soak simulate model mutants fuzz formatted lint pin check-pins release cross dist bench bench-go servers tools
 
 # What needs no server, on the main module alone. Nothing is optimised, since compiling takes longer than these tests.
 check: export GOWORK := off
@@ -107,6 +107,14 @@ lint: formatted $(LINTER)
 # Makes the modules require each other at the last commit. CONTRIBUTING.md says when.
 pin:
 	scripts/pin
+
+check-pins:
+	@scripts/check-pins
+
+# Only the command line names a release, never the default that dist has.
+release: VERSION =
+release:
+	@scripts/release "$$VERSION"
 
 # Building the linter takes minutes, and fetching conda-forge's build seconds.
 $(LINTER):

@@ -15,7 +15,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          fetch-depth: 0 # e2e/mixed builds earlier releases
+          fetch-depth: 0 # with the tags: the pins name earlier commits, and e2e/mixed builds earlier releases
       - uses: mamba-org/setup-micromamba@v2 # for kube-apiserver and the tools
       - run: git config --global --add safe.directory "$PWD"
       - run: bash .ci/run
