@@ -3,7 +3,6 @@
 package release
 
 import (
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"runtime"
@@ -14,19 +13,20 @@ import (
 	"github.com/dibs/dibs/internal/testkit/rig/redisrig"
 )
 
-// publish puts the last commit in a repository, and returns the environment in which
-// that stands in for the public one.
+// publish puts the last commit in a repository with no tags, and returns the environment
+// in which that stands in for the public one.
 func publish(t *testing.T) (env []string, commit string) {
-	if exec.Command("git", "rev-parse", "HEAD").Run() != nil {
-		rig.Lacking(t, "the project's history", "run the tests in a git clone")
+	needHistory(t)
+	from := root
+	// After a release the pins need its tags, and with those @latest would not be the last commit.
+	if run(t, root, nil, "git", "tag", "--merged", "HEAD", "--list", "v[0-9]*") != "" {
+		untagged := copyOfLastCommit(t)
+		untagged.pinAfresh()
+		from = untagged.dir
 	}
-	remote := t.TempDir()
-	run(t, remote, nil, "git", "init", "--bare", "--initial-branch=main")
-	run(t, root, nil, "git", "push", "--no-verify", remote, "HEAD:refs/heads/main")
-	return []string{
-		"GOPRIVATE=" + module,
-		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://" + remote + ".insteadOf", "GIT_CONFIG_VALUE_0=https://" + module,
-	}, strings.TrimSpace(run(t, root, nil, "git", "rev-parse", "HEAD"))
+	remote, env := newRemote(t, module)
+	run(t, from, nil, "git", "push", "--no-verify", "--no-follow-tags", remote, "HEAD:refs/heads/main")
+	return env, strings.TrimSpace(run(t, from, nil, "git", "rev-parse", "HEAD"))
 }
 
 func checkCommand(t *testing.T, program, version string) {
@@ -80,21 +80,22 @@ func testService(t *testing.T, env []string) {
 // It keeps the compiler busy, so it does not run beside the tutorial.
 func TestFromTheArchive(t *testing.T) {
 	releaser := rig.Need(t, "goreleaser")
-	clone, home := t.TempDir(), t.TempDir()
-	run(t, root, nil, "git", "clone", "--quiet", ".", clone)
-	run(t, clone, nil, "git", "tag", "--force", "v9.8.7")
+	r := copyOfLastCommit(t)
+	clone, home := r.dir, t.TempDir()
 	// Only this system's archive, and not optimised, as each takes minutes to compile.
 	config := regexp.MustCompile(`targets: .*`).ReplaceAllString(read(t, clone, ".goreleaser.yaml"), "targets: [linux_"+runtime.GOARCH+"]")
 	config = strings.Replace(config, "GOFLAGS=", "GOFLAGS='-gcflags=all=-N -l -dwarf=false' ", 1)
 	write(t, filepath.Join(clone, ".goreleaser.yaml"), config)
-	run(t, clone, nil, "make", "dist", "RELEASER="+releaser)
+	r.commit()
+	r.run("make", "release", "VERSION=v1.8.7")
+	r.run("make", "dist", "RELEASER="+releaser)
 
-	dist, name := filepath.Join(clone, "dist"), "dibs_v9.8.7-dirty_linux_"+runtime.GOARCH
+	dist, name := filepath.Join(clone, "dist"), "dibs_v1.8.7_linux_"+runtime.GOARCH
 	if got := run(t, dist, []string{"LC_ALL=C"}, "sha256sum", "--check", "checksums.txt"); got != name+".tar.gz: OK\n" {
 		t.Errorf("the checksums give %q", got)
 	}
 	run(t, home, nil, "tar", "-xzf", filepath.Join(dist, name+".tar.gz"))
-	checkCommand(t, filepath.Join(home, name, "dibs"), "v9.8.7")
+	checkCommand(t, filepath.Join(home, name, "dibs"), "v1.8.7")
 	for file, want := range map[string]string{
 		"LICENSE": "MIT", "NOTICES": "github.com/spf13/cobra", "man/dibs.1": "DIBS_URL", "man/dibs-run.1": "nonblock",
 		"completions/dibs.bash": "__start_dibs", "completions/_dibs": "#compdef dibs", "completions/dibs.fish": "complete -c dibs",
