@@ -33,7 +33,7 @@ test: servers $(RELEASER) $(PHASES)
 .NOTPARALLEL:
 
 UNTIMED := ./e2e/model ./e2e/mutants ./e2e/simulation
-ALONE := ./backend/etcdlock ./backend/kubelock ./cmd/dibs/e2e ./e2e/mixed ./e2e/torture
+ALONE := ./backend/etcdlock ./backend/kubelock ./backend/natslock ./cmd/dibs/e2e ./e2e/mixed ./e2e/torture
 MAIN_ALONE := ./backend/mysqllock ./backend/pglock ./backend/redislock ./backend/sqlitelock ./backend/zklock
 RELEASE := ./e2e/release
 main = $(filter-out $(shell go list $(MAIN_ALONE)),$(shell GOWORK=off go list ./...))

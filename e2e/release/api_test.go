@@ -33,9 +33,7 @@ func TestThePublicAPIIsOnRecord(t *testing.T) {
 		}
 	}
 	if *update && !t.Failed() {
-		if err := os.WriteFile(apiRecord, []byte(strings.Join(current, "\n")+"\n"), 0o644); err != nil {
-			t.Fatal(err)
-		}
+		write(t, apiRecord, strings.Join(current, "\n")+"\n")
 		return
 	}
 	for _, feature := range current {
@@ -48,7 +46,7 @@ func TestThePublicAPIIsOnRecord(t *testing.T) {
 // publicAPI returns a sorted line for each exported name, method and field.
 func publicAPI(t *testing.T) (features []string) {
 	config := &packages.Config{Mode: packages.NeedName | packages.NeedTypes, Dir: root}
-	all, err := packages.Load(config, ".", "./backend/...", "./backend/etcdlock", "./backend/kubelock", "./guard/...", "./idempotency", "./dibsotel", "./dibstest", "./dibscron", "./dibsgocron")
+	all, err := packages.Load(config, ".", "./backend/...", "./backend/etcdlock", "./backend/kubelock", "./backend/natslock", "./guard/...", "./idempotency", "./dibsotel", "./dibstest", "./dibscron", "./dibsgocron")
 	if err != nil || packages.PrintErrors(all) > 0 {
 		t.Fatalf("loading the packages: %v", err)
 	}

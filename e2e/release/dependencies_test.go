@@ -26,6 +26,20 @@ func TestAProgramGetsOnlyItsOwnStoresClient(t *testing.T) {
 	}
 }
 
+// A backend that is a module of its own gives its users no more than is in its go.sum.
+func TestABackendsModuleHasOnlyItsOwnStoresClient(t *testing.T) {
+	t.Parallel()
+	const etcd, kube, nats = "go.etcd.io", "k8s.io", "nats-io"
+	for dir, own := range map[string]string{"backend/etcdlock": etcd, "backend/kubelock": kube, "backend/natslock": nats} {
+		sums := read(t, root, dir, "go.sum")
+		for _, client := range []string{etcd, kube, nats, "redis/go-redis", "modernc.org/sqlite", "jackc/pgx", "go-sql-driver/mysql", "go-zookeeper/zk"} {
+			if has := strings.Contains(sums, client); has != (client == own) {
+				t.Errorf("in %s, whether go.sum has %s is %v", dir, client, has)
+			}
+		}
+	}
+}
+
 func TestTheRootNeedsOnlyTheStandardLibrary(t *testing.T) {
 	t.Parallel()
 	for pkg := range strings.FieldsSeq(run(t, root, nil, "go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", ".")) {
