@@ -31,8 +31,9 @@ func TestFromARelease(t *testing.T) {
 	r.sh("make pin; scripts/tidy; git diff --exit-code")
 	r.sh(printed[strings.LastIndex(printed, "\n")+1:])
 
-	bin := t.TempDir()
-	run(t, bin, append(env, "GOBIN="+bin), "go", "install", "-ldflags=-s -w", name+"/cmd/dibs@"+version)
+	// Only the project's own packages are new to the build cache.
+	bin, quickly := t.TempDir(), "-gcflags="+name+"/...=-N -l -dwarf=false -race=false"
+	run(t, bin, append(env, "GOBIN="+bin), "go", "install", quickly, "-ldflags=-s -w", name+"/cmd/dibs@"+version)
 	checkCommand(t, filepath.Join(bin, "dibs"), version)
 	u.gets(version, version, version)
 	u.gets("latest", version, version)
