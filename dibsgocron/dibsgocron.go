@@ -69,7 +69,7 @@ func (l *locker) Lock(ctx context.Context, key string) (gocron.Lock, error) {
 	case <-begun:
 		locked := time.Now()
 		return unlock(sync.OnceValue(func() error {
-			if why := l.declined(ctx, key, time.Since(locked)); why != nil {
+			if why := l.checkDeclined(ctx, key, time.Since(locked)); why != nil {
 				slog.ErrorContext(ctx, "dibs: a tick may have been skipped", "key", key, "error", why)
 			}
 			close(ended)
@@ -82,9 +82,9 @@ func (l *locker) Lock(ctx context.Context, key string) (gocron.Lock, error) {
 	}
 }
 
-// declined says why a run that took so long looks like none. gocron calls a before-hook with the
+// checkDeclined says why a run that took so long looks like none. gocron calls a before-hook with the
 // lock held, and unlocks in the same way whether or not the task has run. Only the time differs.
-func (l *locker) declined(ctx context.Context, key string, took time.Duration) error {
+func (l *locker) checkDeclined(ctx context.Context, key string, took time.Duration) error {
 	const instant, work = time.Millisecond, 10 * time.Millisecond
 	if took >= instant {
 		return nil

@@ -21,8 +21,8 @@ type Store struct {
 	memory dibs.Backend
 	down   atomic.Bool
 
-	mu    sync.Mutex
-	links []*link
+	mu      sync.Mutex
+	drivers []*clientDriver
 }
 
 // NewStore returns an empty store that lasts until the end of the test.
@@ -31,13 +31,13 @@ func NewStore(t testing.TB) *Store { return &Store{t: t, memory: memlock.New()} 
 // Client returns a new client, which stands for one process. It is closed at the end
 // of the test, and any lease that it still has is lost then.
 func (s *Store) Client(opts ...dibs.ClientOption) *dibs.Client {
-	l := &link{store: s}
-	client := dibs.New(driver.NewBackend(l.attach), opts...)
+	d := &clientDriver{store: s}
+	client := dibs.New(driver.NewBackend(d.attach), opts...)
 	s.t.Cleanup(func() {
 		ended, end := context.WithCancel(context.Background())
 		end()
 		_ = client.Shutdown(ended) // it takes no more locks from here on
-		l.dropAll()
+		d.dropAll()
 		_ = client.Close()
 	})
 	return client
@@ -49,15 +49,15 @@ func (s *Store) Client(opts ...dibs.ClientOption) *dibs.Client {
 func (s *Store) Revoke(name string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.links) == 0 {
+	if len(s.drivers) == 0 {
 		return
 	}
-	memory, ctx := s.links[0].Driver, context.Background()
+	memory, ctx := s.drivers[0].Driver, context.Background()
 	for _, name := range []string{name, driver.OnceName(name)} {
 		status, err := memory.Inspect(ctx, name)
 		for _, holder := range status.Holders {
-			for _, l := range s.links { // first, or two leases would be valid at once
-				l.client.Dropped(holder.ID)
+			for _, d := range s.drivers { // first, or two leases would be valid at once
+				d.client.Dropped(holder.ID)
 			}
 			_, breakErr := memory.Break(ctx, name, holder.ID)
 			err = errors.Join(err, breakErr)
@@ -77,7 +77,7 @@ func (s *Store) Up() {
 	s.down.Store(false)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, l := range s.links {
-		l.client.WakeAll()
+	for _, d := range s.drivers {
+		d.client.WakeAll()
 	}
 }

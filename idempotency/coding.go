@@ -72,7 +72,7 @@ func readableBy(r *http.Request, header http.Header, body []byte) (_ io.Reader, 
 	if len(body) == 0 || !slices.ContainsFunc(codings, func(coding string) bool { return !accepts(r, coding) }) {
 		return bytes.NewReader(body), true
 	}
-	plain, ok := undo(codings, body)
+	plain, ok := decodeBody(codings, body)
 	if !ok { // a client that names no coding has ruled none out
 		return bytes.NewReader(body), r.Header["Accept-Encoding"] == nil
 	}
@@ -85,7 +85,7 @@ func readableBy(r *http.Request, header http.Header, body []byte) (_ io.Reader, 
 	return plain, true
 }
 
-func undo(codings []string, body []byte) (plain io.Reader, ok bool) {
+func decodeBody(codings []string, body []byte) (plain io.Reader, ok bool) {
 	plain = bytes.NewReader(body)
 	for _, coding := range slices.Backward(codings) {
 		if decoders[coding] == nil {

@@ -114,7 +114,7 @@ func watchStatus(w http.ResponseWriter, report func(status int)) (conclusive boo
 		conclusive = true
 	}
 	for gin := range layers[ginWriter](w) {
-		tapBeneath(gin, &tap{status: report, body: func([]byte) {}})
+		insertTap(gin, &tap{status: report, body: func([]byte) {}})
 	}
 	return conclusive
 }
@@ -126,13 +126,13 @@ type tap struct {
 	body   func([]byte)
 }
 
-// tapBeneath does nothing unless w is Gin's own writer, which drops the tap before
+// insertTap does nothing unless w is Gin's own writer, which drops the tap before
 // its next request.
-func tapBeneath(w http.ResponseWriter, t *tap) {
+func insertTap(w http.ResponseWriter, t *tap) {
 	_, isGin := w.(ginWriter)
-	if beneath := field(w, "ResponseWriter"); isGin && beneath.CanSet() && beneath.Type() == reflect.TypeFor[http.ResponseWriter]() {
-		t.ResponseWriter, _ = reflect.TypeAssert[http.ResponseWriter](beneath)
-		beneath.Set(reflect.ValueOf(t))
+	if inner := field(w, "ResponseWriter"); isGin && inner.CanSet() && inner.Type() == reflect.TypeFor[http.ResponseWriter]() {
+		t.ResponseWriter, _ = reflect.TypeAssert[http.ResponseWriter](inner)
+		inner.Set(reflect.ValueOf(t))
 	}
 }
 

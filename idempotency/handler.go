@@ -93,7 +93,7 @@ func (h *handler) callerOf(r *http.Request, body []byte) string {
 }
 
 func (h *handler) serveOnce(w http.ResponseWriter, r *http.Request, key string, request fingerprint, body []byte) {
-	h.awaitVerdict(r, key)
+	h.awaitPending(r, key)
 	run := h.begin(r, key, request)
 	switch {
 	case run.ctx != nil:
@@ -137,7 +137,7 @@ func (h *handler) serve(run *run, w http.ResponseWriter, r *http.Request, body [
 	}
 	panicking = false
 
-	response.catchUp()
+	response.syncWithFramework()
 	switch {
 	case ctx.Err() != nil && !response.hasStatus(): // silence is no success from a handler that was told to stop
 		cause := context.Cause(ctx)

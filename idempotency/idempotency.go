@@ -35,7 +35,7 @@ type config struct {
 	maxRequest int64
 	docs       string
 	logger     *slog.Logger
-	undecided  *sync.Map // from key to *run, for those that endLater left open
+	pending    *sync.Map // from key to *run, for those that endLater left open
 }
 
 // Option configures the middleware.
@@ -76,7 +76,7 @@ func WithLogger(logger *slog.Logger) Option { return func(c *config) { c.logger 
 // or when the lock is lost. A panic, a 5xx status and one that means "try later"
 // (408, 409, 425, 429) are not recorded, and the next retry runs the handler again.
 func New(locks *dibs.Client, caller func(*http.Request) string, opts ...Option) (func(http.Handler) http.Handler, error) {
-	c := config{locks: locks, caller: caller, keep: defaultKeep, maxRequest: defaultMaxRequest, undecided: new(sync.Map)}
+	c := config{locks: locks, caller: caller, keep: defaultKeep, maxRequest: defaultMaxRequest, pending: new(sync.Map)}
 	for _, opt := range opts {
 		opt(&c)
 	}

@@ -64,9 +64,9 @@ func replayable(status int) bool {
 	return status >= http.StatusOK && status < http.StatusInternalServerError
 }
 
-// worthKeeping leaves out what asks the client to try later, and failures that
+// shouldStore leaves out what asks the client to try later, and failures that
 // could be replayed only in part.
-func (r record) worthKeeping() bool {
+func (r record) shouldStore() bool {
 	switch r.Status {
 	case http.StatusRequestTimeout, http.StatusConflict, http.StatusTooEarly, http.StatusTooManyRequests:
 		return false

@@ -41,7 +41,7 @@ type response struct {
 
 func newResponse(client http.ResponseWriter) *response {
 	r := &response{client: client, gin: nearest[ginWriter](client), inherited: client.Header().Clone(), onStatus: func(int) {}}
-	tapBeneath(client, &tap{status: func(int) {}, body: func(p []byte) {
+	insertTap(client, &tap{status: func(int) {}, body: func(p []byte) {
 		if r.phase == holding && len(r.tapped)+len(p) <= maxBody {
 			r.tapped = append(r.tapped, p...)
 		}
@@ -121,8 +121,8 @@ func (r *response) impliedStatus() int {
 	return cmp.Or(r.status, http.StatusOK)
 }
 
-// catchUp learns what the handler wrote to the framework's own writer.
-func (r *response) catchUp() {
+// syncWithFramework learns what the handler wrote to the framework's own writer.
+func (r *response) syncWithFramework() {
 	if status, size := sentBy(r.client); status != 0 && !r.sent {
 		r.begin(cmp.Or(r.status, status))
 		r.sent = true
@@ -161,9 +161,9 @@ func (r *response) finish() {
 	}
 }
 
-// leaveOpen is finish for a silent handler, and reports the status that follows.
+// awaitStatus is finish for a silent handler, and reports the status that follows.
 // It returns whether no report means an empty 200.
-func (r *response) leaveOpen(report func(status int, hasBody bool)) (conclusive bool) {
+func (r *response) awaitStatus(report func(status int, hasBody bool)) (conclusive bool) {
 	// The status comes before any body, so only a new type can tell of one. It may
 	// be the handler's, if that wrote around this writer.
 	bodiless := r.inherited.Get("Content-Type")

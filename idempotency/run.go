@@ -12,12 +12,12 @@ import (
 // How long a framework may still answer once the request's context has ended. That
 // is usually the end of the request, but not if the client hung up early.
 const (
-	lastWord       = time.Second
-	lastWordHungUp = 10 * time.Second
+	lateStatusTimeout       = time.Second
+	lateStatusTimeoutHungUp = 10 * time.Second
 )
 
-// errNotKept has Once record nothing.
-var errNotKept = errors.New("the response is not one to replay")
+// errNotStored has Once record nothing.
+var errNotStored = errors.New("the response is not one to replay")
 
 // run is one call of Once. It has a goroutine of its own, since under a framework
 // the outcome may be known only after the middleware has returned.
@@ -42,27 +42,27 @@ func (h *handler) begin(r *http.Request, key string, request fingerprint) *run {
 		// A client that hangs up ends its wait, but not a run that has begun.
 		ctx, cancel := context.WithCancel(context.WithoutCancel(client))
 		defer cancel()
-		detach := context.AfterFunc(client, cancel)
-		defer detach()
+		stopCancel := context.AfterFunc(client, cancel)
+		defer stopCancel()
 
 		var rec record
 		result, err := h.locks.Once(ctx, key, h.keep, func(ctx context.Context) ([]byte, error) {
-			if !detach() { // too late: the cancellation is on its way, and would cut the run short
+			if !stopCancel() { // too late: the cancellation is on its way, and would cut the run short
 				return nil, client.Err()
 			}
 			locked <- ctx
 			rec = <-run.outcome
-			if !rec.worthKeeping() {
-				return nil, errNotKept
+			if !rec.shouldStore() {
+				return nil, errNotStored
 			}
 			rec.Request, rec.Content = request.bytes, request.content
 			return rec.encode(), nil
 		}, dibs.WithWait(h.wait))
 		run.stored, run.err = result.Value, err
 
-		if rec.worthKeeping() && err != nil {
+		if rec.shouldStore() && err != nil {
 			h.logger.WarnContext(ctx, notRecorded, "key", key, "error", err)
-		} else if rec.worthKeeping() && rec.Unseen {
+		} else if rec.shouldStore() && rec.Unseen {
 			h.logger.WarnContext(ctx, notSeen, "key", key, "status", rec.Status)
 		}
 	}()
@@ -88,26 +88,26 @@ func (r *run) abandon() { r.end(record{}) }
 // succeeded, or have left an error for an outer layer to render. So the key stays
 // locked until a status is sent, or the request is over without one.
 func (h *handler) endLater(run *run, response *response, r *http.Request) {
-	own := response.record()
-	silence := unseen(own.Status)
-	conclusive := response.leaveOpen(func(status int, hasBody bool) {
-		if status == own.Status && !hasBody {
-			run.end(own)
+	recorded := response.record()
+	fallback := unseen(recorded.Status)
+	conclusive := response.awaitStatus(func(status int, hasBody bool) {
+		if status == recorded.Status && !hasBody {
+			run.end(recorded)
 		} else {
 			run.end(unseen(status))
 		}
 	})
 	if conclusive {
-		silence = own
+		fallback = recorded
 	}
 
-	request, patience := r.Context(), lastWord
+	request, timeout := r.Context(), lateStatusTimeout
 	if request.Err() != nil {
-		patience = lastWordHungUp
+		timeout = lateStatusTimeoutHungUp
 	}
-	h.undecided.Store(run.key, run)
+	h.pending.Store(run.key, run)
 	go func() {
-		defer h.undecided.CompareAndDelete(run.key, run)
+		defer h.pending.CompareAndDelete(run.key, run)
 		// Only a server is sure to end the context.
 		if request.Value(http.ServerContextKey) != nil && request.Done() != nil {
 			select {
@@ -116,20 +116,20 @@ func (h *handler) endLater(run *run, response *response, r *http.Request) {
 			}
 		}
 		select {
-		case <-time.After(patience):
+		case <-time.After(timeout):
 		case <-run.ctx.Done():
 		}
-		run.end(silence)
+		run.end(fallback)
 	}()
 }
 
-// awaitVerdict spares a client that already has its answer a 409 from this server.
-func (h *handler) awaitVerdict(r *http.Request, key string) {
-	if open, ok := h.undecided.Load(key); ok {
+// awaitPending spares a client that already has its answer a 409 from this server.
+func (h *handler) awaitPending(r *http.Request, key string) {
+	if open, ok := h.pending.Load(key); ok {
 		select {
 		case <-open.(*run).done:
 		case <-r.Context().Done():
-		case <-time.After(lastWordHungUp):
+		case <-time.After(lateStatusTimeoutHungUp):
 		}
 	}
 }

@@ -40,7 +40,7 @@ func CheckLength(length time.Duration) error {
 func CheckZone(length time.Duration, zone *time.Location) error {
 	epoch := time.Unix(0, 0).In(zone)
 	_, changes := epoch.ZoneBounds()
-	isUTC := changes.IsZero() && wall(epoch).Equal(epoch) // by any of its names
+	isUTC := changes.IsZero() && wallClock(epoch).Equal(epoch) // by any of its names
 	if length%day != 0 && day%length != 0 && !isUTC {
 		return driver.Invalidf("periods of %v cannot follow the clock in %v, since they are neither whole days nor divide a day", length, zone)
 	}
@@ -70,14 +70,14 @@ func floor(t time.Time, length time.Duration) time.Time {
 // startInDay returns when the clock last showed a multiple of length, or jumped over
 // one. An hour that is repeated begins its periods again, as it does an hourly job's.
 func startInDay(t time.Time, length time.Duration) time.Time {
-	boundary := floor(wall(t), length)
-	start := t.Add(boundary.Sub(wall(t)))
+	boundary := floor(wallClock(t), length)
+	start := t.Add(boundary.Sub(wallClock(t)))
 	changed, _ := t.ZoneBounds()
 	if !start.Before(changed) {
 		return start
 	}
 	before := changed.Add(-time.Nanosecond)
-	if wall(before).Before(boundary) {
+	if wallClock(before).Before(boundary) {
 		return changed
 	}
 	return startInDay(before, length)

@@ -58,8 +58,8 @@ func (c Call) followsShortDay(last time.Time) bool {
 		shortest := (c.Length - time.Hour) / 10 * 9
 		return c.At.Sub(c.previous) >= shortest && c.At.Sub(last) >= shortest
 	}
-	onTheWall := wall(c.At.Local()).Sub(wall(last.Local()))
-	return onTheWall > c.At.Sub(last) && (onTheWall-c.Length).Abs() < time.Minute
+	wallElapsed := wallClock(c.At.Local()).Sub(wallClock(last.Local()))
+	return wallElapsed > c.At.Sub(last) && (wallElapsed-c.Length).Abs() < time.Minute
 }
 
 // Ticks is one client's memory of its schedulers' last tick for each key.

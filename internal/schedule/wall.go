@@ -4,8 +4,8 @@ import "time"
 
 // A reading of a zone's clock is written as a time in UTC, where each occurs exactly once.
 
-// wall returns what the clock of t's zone shows at t.
-func wall(t time.Time) time.Time {
+// wallClock returns what the clock of t's zone shows at t.
+func wallClock(t time.Time) time.Time {
 	_, offset := t.Zone()
 	return t.UTC().Add(time.Duration(offset) * time.Second)
 }
@@ -14,11 +14,11 @@ func wall(t time.Time) time.Time {
 // stands still during an hour that is repeated.
 func Reached(t time.Time) time.Time {
 	if changed, _ := t.ZoneBounds(); !changed.IsZero() {
-		if before := wall(changed.Add(-time.Nanosecond)); before.After(wall(t)) {
+		if before := wallClock(changed.Add(-time.Nanosecond)); before.After(wallClock(t)) {
 			return before
 		}
 	}
-	return wall(t)
+	return wallClock(t)
 }
 
 // FirstAt returns when the zone's clock first shows a reading, or jumps over it.

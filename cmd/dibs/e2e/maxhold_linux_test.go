@@ -30,13 +30,13 @@ func TestMaxHoldEndsTheCommandAndFreesTheLock(t *testing.T) {
 
 func TestMaxHoldEndsTheCommandOfAStoppedDibs(t *testing.T) {
 	t.Parallel()
-	for name, keeper := range map[string]syscall.Signal{"the front": 0, "both": syscall.SIGSTOP} {
+	for name, renewer := range map[string]syscall.Signal{"the supervisor": 0, "both": syscall.SIGSTOP} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			w := newWorld(t, "")
 			p := w.start(slices.Concat([]string{"dibs", "run"}, limited)...)
 			worker := w.number("worker")
-			w.signal(w.keeperOf(p.pid()), keeper)
+			w.signal(w.keeperOf(p.pid()), renewer)
 			w.signal(p.pid(), syscall.SIGSTOP)
 			w.hold("job")
 			w.is(worker, dead)

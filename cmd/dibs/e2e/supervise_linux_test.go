@@ -71,21 +71,21 @@ func TestABrokenLockEndsTheGroupAndExits76(t *testing.T) {
 func TestTheGroupDiesWhateverBefallsDibs(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
-		front, keeper syscall.Signal
-		status        int
+		supervisor, renewer syscall.Signal
+		status              int
 	}{
-		"killed":        {front: syscall.SIGKILL, status: 137},
-		"frozen":        {front: syscall.SIGSTOP, status: 76},
-		"keeper killed": {keeper: syscall.SIGKILL, status: 76},
-		"keeper frozen": {keeper: syscall.SIGSTOP, status: 76},
-		"both frozen":   {front: syscall.SIGSTOP, keeper: syscall.SIGSTOP, status: 76},
+		"killed":         {supervisor: syscall.SIGKILL, status: 137},
+		"frozen":         {supervisor: syscall.SIGSTOP, status: 76},
+		"renewer killed": {renewer: syscall.SIGKILL, status: 76},
+		"renewer frozen": {renewer: syscall.SIGSTOP, status: 76},
+		"both frozen":    {supervisor: syscall.SIGSTOP, renewer: syscall.SIGSTOP, status: 76},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			w := newWorld(t, "")
 			p, worker := w.startStubborn()
-			w.signal(w.keeperOf(p.pid()), c.keeper)
-			w.signal(p.pid(), c.front)
+			w.signal(w.keeperOf(p.pid()), c.renewer)
+			w.signal(p.pid(), c.supervisor)
 			w.await(worker, dead)
 			w.signal(p.pid(), syscall.SIGCONT)
 			p.exits(c.status)
@@ -111,7 +111,7 @@ func TestTheGroupDiesWhenBothProcessesAreKilledTogether(t *testing.T) {
 func TestAKilledDibsTakesTheGroupAlongLongBeforeTheLeaseEnds(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, "")
-	// The kill comes as early as it can, perhaps before the keeper knows the group.
+	// The kill comes as early as it can, perhaps before the renewer knows the group.
 	w.start("dibs", "run", "--ttl", "1h", "job", "-c", `sleep 200 & echo $! >worker; kill -9 $PPID; wait`).exits(137)
 	w.await(w.number("worker"), dead)
 	w.awaitClaims("job", 1, 0)

@@ -133,13 +133,13 @@ func TestCtrlCReachesTheCommandsChildrenWhereverDibsStands(t *testing.T) {
 // The parent may die of the key, and the shell take the terminal back, before dibs sees the signal.
 func TestCtrlCReachesTheCommandsChildrenAfterTheShellIsBack(t *testing.T) {
 	c := interactive(t)
-	c.write("script", `echo $PPID >front; sh -c 'echo $$ >worker; exec sleep 200'; true`)
+	c.write("script", `echo $PPID >supervisor; sh -c 'echo $$ >worker; exec sleep 200'; true`)
 	c.enter(`echo x | xargs dibs run job bash script`)
-	worker, front := c.number("worker"), c.number("front")
-	xargs := c.parentOf(front)
+	worker, supervisor := c.number("worker"), c.number("supervisor")
+	xargs := c.parentOf(supervisor)
 	c.signal(xargs, syscall.SIGINT)
 	c.prompt(130)
-	c.signal(front, syscall.SIGINT)
+	c.signal(supervisor, syscall.SIGINT)
 	c.await(worker, dead)
 }
 
@@ -149,9 +149,9 @@ func TestAnIntThatTheCommandSpreadsIsNoCtrlC(t *testing.T) {
 	c.write("caller", `trap 'echo >interrupted' INT; dibs run job timeout 200 sh work`)
 	c.enter("sh caller")
 	c.read("ready")
-	front := c.awaitClaims("job", 1, 0).Holders[0].PID
+	supervisor := c.awaitClaims("job", 1, 0).Holders[0].PID
 	time.Sleep(500 * time.Millisecond) // for the witness to follow timeout into its group
-	c.signal(front, syscall.SIGINT)
+	c.signal(supervisor, syscall.SIGINT)
 	c.prompt(5)
 	c.absent("interrupted")
 }

@@ -25,7 +25,7 @@ type ticketJSON struct {
 type acquisition struct {
 	cmd   *cobra.Command
 	store *store
-	flags askFlags
+	flags acquireFlags
 
 	name   string
 	hold   duration
@@ -57,10 +57,10 @@ it over with dibs run --resume. Tickets need Redis, PostgreSQL, MySQL or SQLite.
 		if err := cmp.Or(checkName("name", a.name), checkHoldFlag(cmd, a.hold), a.flags.check()); err != nil {
 			return err
 		}
-		return exitStatus(supervise.Alone(func(ctx context.Context, self *supervise.Runner) int {
-			err := a.run(ctx, self)
+		return exitStatus(supervise.MainWithoutCommand(func(ctx context.Context, runner *supervise.Runner) int {
+			err := a.run(ctx, runner)
 			if busy, ok := errors.AsType[*dibs.BusyError](err); ok {
-				err = a.flags.whenBusy(busy)
+				err = a.flags.busyError(busy)
 			} else if errors.Is(err, context.Canceled) { // by a signal, which decides the status
 				err = exitStatus(statusFailed)
 			}
@@ -70,7 +70,7 @@ it over with dibs run --resume. Tickets need Redis, PostgreSQL, MySQL or SQLite.
 	return cmd
 }
 
-func (a *acquisition) run(ctx context.Context, self *supervise.Runner) error {
+func (a *acquisition) run(ctx context.Context, runner *supervise.Runner) error {
 	client, err := a.flags.connect(ctx, a.cmd, a.store, openOptions{needTickets: true}, a.flags.options("dibs acquire"))
 	if err != nil {
 		return err
@@ -82,7 +82,7 @@ func (a *acquisition) run(ctx context.Context, self *supervise.Runner) error {
 	case outer.id != "" && (claim.Mode == dibs.Exclusive || claim.Mode != a.flags.mode()):
 		return fmt.Errorf("%w: an enclosing dibs run holds %q", dibs.ErrDeadlock, a.name)
 	}
-	stopWaiting := a.flags.showWaiting(ctx, client, self, a.name, a.name)
+	stopWaiting := a.flags.showWaiting(ctx, client, runner, a.name, a.name)
 	lease, err := client.Acquire(ctx, a.name)
 	stopWaiting()
 	if err != nil {
@@ -93,14 +93,14 @@ func (a *acquisition) run(ctx context.Context, self *supervise.Runner) error {
 
 // detach leaves no lock behind whose ticket nobody has seen.
 func (a *acquisition) detach(ctx context.Context, client *dibs.Client, lease *dibs.Lease) error {
-	lasting := context.WithoutCancel(ctx)
+	uncanceled := context.WithoutCancel(ctx)
 	deadline := time.Now().Add(time.Duration(a.hold)).UTC().Truncate(time.Millisecond)
-	ticket, doubt := lease.Detach(lasting, time.Duration(a.hold))
+	ticket, detachErr := lease.Detach(uncanceled, time.Duration(a.hold))
 	if ticket == "" {
-		_ = lease.Release(lasting)
-		return doubt
+		_ = lease.Release(uncanceled)
+		return detachErr
 	}
-	if ctx.Err() != nil && client.ReleaseTicket(lasting, ticket) == nil {
+	if ctx.Err() != nil && client.ReleaseTicket(uncanceled, ticket) == nil {
 		return ctx.Err()
 	}
 	line := string(ticket)
@@ -108,13 +108,13 @@ func (a *acquisition) detach(ctx context.Context, client *dibs.Client, lease *di
 		line = jsonLine(ticketJSON{ticket, a.name, lease.Token(), deadline})
 	}
 	if _, err := fmt.Fprintln(a.cmd.OutOrStdout(), line); err != nil {
-		if kept := client.ReleaseTicket(lasting, ticket); kept != nil {
-			return failf("the ticket could not be printed (%v), and the lock may still be held (%v): see dibs break", err, kept)
+		if releaseErr := client.ReleaseTicket(uncanceled, ticket); releaseErr != nil {
+			return failf("the ticket could not be printed (%v), and the lock may still be held (%v): see dibs break", err, releaseErr)
 		}
 		return failf("the ticket could not be printed, so the lock was released: %v", err)
 	}
-	if doubt != nil {
-		return fmt.Errorf("%w; the lock may be held for the ticket that was printed, so release that", doubt)
+	if detachErr != nil {
+		return fmt.Errorf("%w; the lock may be held for the ticket that was printed, so release that", detachErr)
 	}
 	return nil
 }

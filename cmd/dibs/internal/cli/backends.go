@@ -17,8 +17,8 @@ import (
 	_ "github.com/dibs/dibs/backend/zklock"
 )
 
-// silenceClients stops the stores' libraries from logging to stderr, which cron would mail.
-func silenceClients() {
+// silenceClientLogs stops the stores' libraries from logging to stderr, which cron would mail.
+func silenceClientLogs() {
 	logging.Disable()
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 }

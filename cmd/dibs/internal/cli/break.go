@@ -25,7 +25,7 @@ crashed holder needs no breaking: its lock expires.`,
 	}
 	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask")
 	only := cmd.Flags().String("holder", "", "force out only the holder with this `ID`, as show gives it")
-	return aboutLock(cmd, store, func(t target) error {
+	return withLockArg(cmd, store, func(t target) error {
 		holders := t.Holders
 		if cmd.Flags().Changed("holder") {
 			claim, ok := findHolder(t.Status, *only)
@@ -35,8 +35,8 @@ crashed holder needs no breaking: its lock expires.`,
 			holders = []dibs.Claim{claim}
 		}
 		if len(holders) == 0 {
-			fmt.Fprintln(cmd.OutOrStdout(), shown(t.Name), "is not held")
-			t.pointToKey(cmd, false)
+			fmt.Fprintln(cmd.OutOrStdout(), safeText(t.Name), "is not held")
+			t.hintAtKey(cmd, false)
 			return nil
 		}
 		if err := printClaims(cmd.OutOrStdout(), holders, nil); err != nil {
@@ -51,12 +51,12 @@ crashed holder needs no breaking: its lock expires.`,
 				return err
 			}
 		}
-		return evict(cmd, t, holders)
+		return breakHolders(cmd, t, holders)
 	})
 }
 
 func confirm(cmd *cobra.Command, name string) error {
-	cmd.PrintErrf("Break %s? [y/N] ", shown(name))
+	cmd.PrintErrf("Break %s? [y/N] ", safeText(name))
 	answer, err := bufio.NewReader(cmd.InOrStdin()).ReadString('\n')
 	answer = strings.ToLower(strings.TrimSpace(answer))
 	switch {
@@ -69,8 +69,8 @@ func confirm(cmd *cobra.Command, name string) error {
 	return failf("nothing was broken")
 }
 
-// evict goes by ID, so whoever took the lock while the user was thinking is safe.
-func evict(cmd *cobra.Command, t target, holders []dibs.Claim) error {
+// breakHolders goes by ID, so whoever took the lock while the user was thinking is safe.
+func breakHolders(cmd *cobra.Command, t target, holders []dibs.Claim) error {
 	evicted := 0
 	for _, c := range holders {
 		broken, err := t.client.Break(cmd.Context(), t.lockName, c.ID)
@@ -79,7 +79,7 @@ func evict(cmd *cobra.Command, t target, holders []dibs.Claim) error {
 		}
 		if broken {
 			evicted++
-			fmt.Fprintln(cmd.OutOrStdout(), "forced out", who(c))
+			fmt.Fprintln(cmd.OutOrStdout(), "forced out", formatOwner(c))
 		}
 	}
 	if evicted == 0 {

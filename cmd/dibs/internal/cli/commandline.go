@@ -16,7 +16,7 @@ type commandLine struct {
 }
 
 // split takes the arguments apart into a name, called what, and a command.
-func (f *lockFlags) split(what string, args []string) (name string, _ commandLine, _ error) {
+func (f *runFlags) split(what string, args []string) (name string, _ commandLine, _ error) {
 	if len(args) == 0 {
 		return "", commandLine{}, usagef("missing the %s and the command", what)
 	}
@@ -32,7 +32,7 @@ func (f *lockFlags) split(what string, args []string) (name string, _ commandLin
 }
 
 // commandIn reads the arguments that come after something.
-func (f *lockFlags) commandIn(args []string, after string) (commandLine, error) {
+func (f *runFlags) commandIn(args []string, after string) (commandLine, error) {
 	switch {
 	case f.set.Changed("command") && len(args) == 0:
 		return inShell(f.shellText), nil

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// completionPatience is how long a press of Tab may take.
-const completionPatience = 2 * time.Second
+// completionTimeout is how long a press of Tab may take.
+const completionTimeout = 2 * time.Second
 
 // completeName completes the first argument with the names of held locks, and
 // leaves later ones to the directive rest.
@@ -19,7 +19,7 @@ func (s *store) completeName(rest cobra.ShellCompDirective) cobra.CompletionFunc
 		if len(args) > 0 {
 			return nil, rest
 		}
-		ctx, cancel := context.WithTimeout(cmd.Context(), completionPatience)
+		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 		defer cancel()
 		keys, _ := cmd.Flags().GetBool("once") // false without the flag
 		return s.names(ctx, typed, keys), cobra.ShellCompDirectiveNoFileComp
@@ -28,21 +28,21 @@ func (s *store) completeName(rest cobra.ShellCompDirective) cobra.CompletionFunc
 
 // names is silent about errors, which have no place in the middle of a command line.
 func (s *store) names(ctx context.Context, prefix string, keys bool) (names []string) {
-	at, err := s.resolve()
+	addr, err := s.resolve()
 	if err != nil {
 		return nil
 	}
-	client, err := at.open(ctx, readOnly)
+	client, err := addr.open(ctx, readOnly)
 	if err != nil {
 		return nil
 	}
 	defer client.Close()
-	for status, err := range listed(ctx, client, prefix, keys) {
+	for status, err := range listLocks(ctx, client, prefix, keys) {
 		if err != nil || len(names) == pageSize {
 			break
 		}
 		// Completion scripts may put a name on the command line unquoted.
-		if shown(status.Name) == status.Name && !strings.ContainsAny(status.Name, "$`\\\"';&|<>()!") {
+		if safeText(status.Name) == status.Name && !strings.ContainsAny(status.Name, "$`\\\"';&|<>()!") {
 			names = append(names, status.Name)
 		}
 	}

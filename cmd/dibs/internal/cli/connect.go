@@ -12,30 +12,30 @@ import (
 	"github.com/dibs/dibs"
 )
 
-// turnedAway matches each store's refusal of a user, which no wait will cure. Single words
+// authFailure matches each store's refusal of a user, which no wait will cure. Single words
 // would also match the names of hosts and databases.
-var turnedAway = regexp.MustCompile(`WRONGPASS |NOAUTH |NOPERM |SQLSTATE 28|Error (1044|1045|1130)\b|` +
+var authFailure = regexp.MustCompile(`WRONGPASS |NOAUTH |NOPERM |SQLSTATE 28|Error (1044|1045|1130)\b|` +
 	`denies access|clients that authenticate|digest authentication|wants a user|` +
 	`(?i:authorization violation|authentication failed|permission denied|credentials are wrong|unknown authority)`)
 
 // connect opens the store. A -w also covers the wait for a store that is not up yet, as at boot.
-func (f *askFlags) connect(ctx context.Context, cmd *cobra.Command, store *store, how openOptions, opts []dibs.ClientOption) (*dibs.Client, error) {
+func (f *acquireFlags) connect(ctx context.Context, cmd *cobra.Command, store *store, openOpts openOptions, opts []dibs.ClientOption) (*dibs.Client, error) {
 	const firstPause, longestPause = 100 * time.Millisecond, 2 * time.Second
 	began := time.Now()
-	var rest dibs.Option // of the wait
+	var remainingWait dibs.Option // of the wait
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
-		client, err := store.open(ctx, cmd, how, append(opts, rest)...)
+		client, err := store.open(ctx, cmd, openOpts, append(opts, remainingWait)...)
 		left := time.Duration(f.wait) - time.Since(began)
-		if left <= 0 || !errors.Is(err, dibs.ErrUnavailable) || turnedAway.MatchString(err.Error()) || ctx.Err() != nil {
+		if left <= 0 || !errors.Is(err, dibs.ErrUnavailable) || authFailure.MatchString(err.Error()) || ctx.Err() != nil {
 			return client, err
 		}
-		if pause == firstPause && (f.verbose || controllable(os.Stderr)) {
-			cmd.PrintErrln("dibs: waiting:", describe(err))
+		if pause == firstPause && (f.verbose || supportsEscapes(os.Stderr)) {
+			cmd.PrintErrln("dibs: waiting:", errorText(err))
 		}
 		pause := min(pause, left)
 		if !sleep(ctx, pause) {
 			return nil, ctx.Err()
 		}
-		rest = dibs.WithWait(max(left-pause, time.Millisecond)) // 0 would wait out a recovery
+		remainingWait = dibs.WithWait(max(left-pause, time.Millisecond)) // 0 would wait out a recovery
 	}
 }

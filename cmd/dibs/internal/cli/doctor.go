@@ -27,11 +27,11 @@ store's set-up could void a guarantee. A check that the store does not allow rea
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON object")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		at, err := store.resolve()
+		addr, err := store.resolve()
 		if err != nil {
 			return err
 		}
-		findings, err := examine(cmd.Context(), at)
+		findings, err := checkStore(cmd.Context(), addr)
 		if err != nil {
 			return err
 		}
@@ -49,24 +49,24 @@ store's set-up could void a guarantee. A check that the store does not allow rea
 	return cmd
 }
 
-// examine returns an error only for a URL that cannot be used at all.
-func examine(ctx context.Context, at address) ([]finding, error) {
-	findings, err := exercise(ctx, at)
+// checkStore returns an error only for a URL that cannot be used at all.
+func checkStore(ctx context.Context, addr address) ([]finding, error) {
+	findings, err := runSelfTest(ctx, addr)
 	if err != nil {
 		return nil, err
 	}
 	if connected := findings[0].Verdict == verdictOK; connected {
-		findings = append(findings, diagnose(ctx, at.url)...)
+		findings = append(findings, diagnose(ctx, addr.url)...)
 	}
-	if at.localPath != "" {
-		findings = append(findings, localFinding(at))
+	if addr.localPath != "" {
+		findings = append(findings, localFinding(addr))
 	}
 	return findings, nil
 }
 
-func localFinding(at address) finding {
-	f := finding{Check: "local", Verdict: verdictOK, Detail: "locks cover this user on this host only, in " + at.localPath}
-	if at.defaulted {
+func localFinding(addr address) finding {
+	f := finding{Check: "local", Verdict: verdictOK, Detail: "locks cover this user on this host only, in " + addr.localPath}
+	if addr.defaulted {
 		f.Verdict = verdictWarning
 		f.Detail = "neither --url nor DIBS_URL is set, so " + f.Detail
 		f.Cure = "set DIBS_URL to a store that all hosts reach, or to \"local\" if one host is what you mean"

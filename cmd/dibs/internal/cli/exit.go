@@ -50,18 +50,18 @@ func report(cmd *cobra.Command, err error) int {
 	if err == nil {
 		return 0
 	}
-	status, text := statusUsage, describe(err)
+	status, text := statusUsage, errorText(err)
 	var silent exitStatus
 	var failed failure
-	var unstartable *supervise.StartError
+	var startErr *supervise.StartError
 	var output *fs.PathError
 	switch {
 	case errors.As(err, &failed):
 		status = failed.status
 	case errors.As(err, &silent):
 		return int(silent)
-	case errors.As(err, &unstartable):
-		status, text = unstartable.Status(), withoutURLs(text)
+	case errors.As(err, &startErr):
+		status, text = startErr.Status(), withoutURLs(text)
 	case errors.Is(err, dibs.ErrInvalid), errors.Is(err, errors.ErrUnsupported), errors.Is(err, dibs.ErrDeadlock):
 	case errors.Is(err, dibs.ErrLost):
 		status = supervise.StatusLost
@@ -72,7 +72,7 @@ func report(cmd *cobra.Command, err error) int {
 	default:
 		text = usageText(cmd, text)
 	}
-	cmd.PrintErrln("dibs: " + abridged(text))
+	cmd.PrintErrln("dibs: " + shortenMessage(text))
 	return status
 }
 
@@ -80,12 +80,12 @@ func usageText(cmd *cobra.Command, text string) string {
 	return fmt.Sprintf("%s (see %s --help)", withoutURLs(text), cmd.CommandPath())
 }
 
-// abridged keeps a message readable that repeats a huge argument.
-func abridged(text string) string {
+// shortenMessage keeps a message readable that repeats a huge argument.
+func shortenMessage(text string) string {
 	const valueWidth, messageWidth = 60, 2000
 	// A word or a quoted value that is longer than any name. It is too slow to compile at every start.
 	overlong := regexp.MustCompile(`"(\\.|[^"\\]){600,}"|\S{600,}`)
-	return shortened(overlong.ReplaceAllStringFunc(text, func(value string) string { return shortened(value, valueWidth) }), messageWidth)
+	return elideMiddle(overlong.ReplaceAllStringFunc(text, func(value string) string { return elideMiddle(value, valueWidth) }), messageWidth)
 }
 
 // urlBody runs from a scheme to the quote that closes an argument, or else to the end.
@@ -95,8 +95,8 @@ var urlBody = regexp.MustCompile(`://(\\.|[^"])*`)
 // URL in the wrong place, password and all.
 func withoutURLs(text string) string { return urlBody.ReplaceAllString(text, "://...") }
 
-// describe words an error for a terminal.
-func describe(err error) string {
+// errorText words an error for a terminal.
+func errorText(err error) string {
 	text := strings.TrimSuffix(err.Error(), ": "+context.DeadlineExceeded.Error())
 	text = strings.Replace(strings.TrimPrefix(text, "dibs: "), ": dibs: ", ": ", 1)
 	return oneLine(text)

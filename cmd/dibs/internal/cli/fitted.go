@@ -47,9 +47,9 @@ func fittedRows(page []dibs.Status, header bool) (rows []fittedRow) {
 	}
 	sortByName(page)
 	for _, status := range page {
-		name, waiters := shown(status.Name), strconv.Itoa(len(status.Waiters))
+		name, waiters := safeText(status.Name), strconv.Itoa(len(status.Waiters))
 		for _, c := range status.Holders {
-			rows = append(rows, fittedRow{name, modeCell(c), who(c), coarse(c.Age), coarse(c.Remaining), waiters})
+			rows = append(rows, fittedRow{name, modeCell(c), formatOwner(c), formatCoarse(c.Age), formatCoarse(c.Remaining), waiters})
 		}
 		if len(status.Holders) == 0 {
 			rows = append(rows, fittedRow{name, "-", "-", "-", "-", waiters})
@@ -77,15 +77,15 @@ func fit(rows []fittedRow, width int) string {
 	for _, row := range rows {
 		last := len(row) - 1
 		for i, cell := range row[:last] {
-			table.WriteString(runewidth.FillRight(shortened(cell, widths[i]), widths[i]+columnGap))
+			table.WriteString(runewidth.FillRight(elideMiddle(cell, widths[i]), widths[i]+columnGap))
 		}
 		table.WriteString(row[last] + "\n")
 	}
 	return table.String()
 }
 
-// shortened cuts the middle out, since names tend to differ at their ends.
-func shortened(text string, width int) string {
+// elideMiddle cuts the middle out, since names tend to differ at their ends.
+func elideMiddle(text string, width int) string {
 	if runewidth.StringWidth(text) <= width {
 		return text
 	}
@@ -93,8 +93,8 @@ func shortened(text string, width int) string {
 	return runewidth.Truncate(text, width-runewidth.StringWidth(tail), ellipsis) + tail
 }
 
-// coarse is brief in at most two units.
-func coarse(d time.Duration) string {
+// formatCoarse is brief in at most two units.
+func formatCoarse(d time.Duration) string {
 	const day = 24 * time.Hour
 	switch d := d.Round(time.Second); {
 	case d >= day:
@@ -102,5 +102,5 @@ func coarse(d time.Duration) string {
 	case d >= time.Hour:
 		return fmt.Sprintf("%dh%dm", d/time.Hour, d%time.Hour/time.Minute)
 	}
-	return brief(d)
+	return formatDuration(d)
 }

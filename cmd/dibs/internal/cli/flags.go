@@ -13,8 +13,8 @@ import (
 
 const defaultTTL = 15 * time.Second
 
-// askFlags say how to ask for a lock.
-type askFlags struct {
+// acquireFlags say how to ask for a lock.
+type acquireFlags struct {
 	set    *pflag.FlagSet
 	stderr func() io.Writer
 
@@ -25,7 +25,7 @@ type askFlags struct {
 	label                       string
 }
 
-func (f *askFlags) addTo(cmd *cobra.Command) {
+func (f *acquireFlags) addTo(cmd *cobra.Command) {
 	f.set, f.stderr = cmd.Flags(), cmd.ErrOrStderr
 	f.set.SortFlags = false
 	f.set.BoolVarP(&f.nonblock, "nonblock", "n", false, "fail at once if the lock is busy")
@@ -39,7 +39,7 @@ func (f *askFlags) addTo(cmd *cobra.Command) {
 	cmd.DisableFlagsInUseLine = true
 }
 
-func (f *askFlags) mode() dibs.Mode {
+func (f *acquireFlags) mode() dibs.Mode {
 	switch {
 	case f.shared:
 		return dibs.Shared
@@ -50,7 +50,7 @@ func (f *askFlags) mode() dibs.Mode {
 }
 
 // check covers what the library's options cannot know.
-func (f *askFlags) check() error {
+func (f *acquireFlags) check() error {
 	limited := f.set.Changed("limit")
 	switch {
 	case f.nonblock && f.set.Changed("wait"):
@@ -63,12 +63,12 @@ func (f *askFlags) check() error {
 	return nil
 }
 
-func (f *askFlags) options(defaultLabel string) []dibs.ClientOption {
+func (f *acquireFlags) options(defaultLabel string) []dibs.ClientOption {
 	label := f.label
 	if !f.set.Changed("label") {
-		label = clipped(oneLine(defaultLabel), maxLabel)
+		label = truncateBytes(oneLine(defaultLabel), maxLabel)
 	}
-	opts := []dibs.ClientOption{dibs.WithLabel(label), dibs.WithObserver(tellOfRecovery(f.stderr()))}
+	opts := []dibs.ClientOption{dibs.WithLabel(label), dibs.WithObserver(recoveryNotice(f.stderr()))}
 	if f.nonblock || f.set.Changed("wait") {
 		opts = append(opts, dibs.WithWait(time.Duration(f.wait)))
 	}
@@ -81,24 +81,24 @@ func (f *askFlags) options(defaultLabel string) []dibs.ClientOption {
 	return opts
 }
 
-// whenBusy is what becomes of a lock that is taken.
-func (f *askFlags) whenBusy(busy *dibs.BusyError) error {
+// busyError is what becomes of a lock that is taken.
+func (f *acquireFlags) busyError(busy *dibs.BusyError) error {
 	if f.busyStatus == 0 {
 		return nil
 	}
 	return failure{busy, f.busyStatus}
 }
 
-// lockFlags is what run and once have in common.
-type lockFlags struct {
-	askFlags
+// runFlags is what run and once have in common.
+type runFlags struct {
+	acquireFlags
 
 	ttl, grace, maxHold duration
 	shellText           string
 }
 
-func addLockFlags(cmd *cobra.Command) *lockFlags {
-	f := &lockFlags{ttl: duration(defaultTTL)}
+func addRunFlags(cmd *cobra.Command) *runFlags {
+	f := &runFlags{ttl: duration(defaultTTL)}
 	f.addTo(cmd)
 	f.set.SetInterspersed(false) // what follows the name is the command's
 	f.set.Var(&f.ttl, "ttl", "how long the lock outlives a crash; it does not limit the command")
@@ -109,24 +109,24 @@ func addLockFlags(cmd *cobra.Command) *lockFlags {
 	return f
 }
 
-func (f *lockFlags) check() error {
+func (f *runFlags) check() error {
 	if f.grace > f.ttl/2 {
 		return usagef("--grace is %v, and can be at most half of the TTL of %v", &f.grace, &f.ttl)
 	}
-	return f.askFlags.check()
+	return f.acquireFlags.check()
 }
 
-func (f *lockFlags) options(defaultLabel string) []dibs.ClientOption {
-	return append(f.askFlags.options(defaultLabel), dibs.WithTTL(time.Duration(f.ttl)), dibs.WithMaxHold(time.Duration(f.maxHold)))
+func (f *runFlags) options(defaultLabel string) []dibs.ClientOption {
+	return append(f.acquireFlags.options(defaultLabel), dibs.WithTTL(time.Duration(f.ttl)), dibs.WithMaxHold(time.Duration(f.maxHold)))
 }
 
-func (f *lockFlags) terms(lease supervise.Lease, env map[string]string) supervise.Terms {
-	terms := supervise.Terms{Lease: lease, Env: env, Grace: supervise.DefaultGrace}
+func (f *runFlags) runOptions(lease supervise.Lease, env map[string]string) supervise.RunOptions {
+	opts := supervise.RunOptions{Lease: lease, Env: env, Grace: supervise.DefaultGrace}
 	if f.set.Changed("grace") {
-		terms.Grace = time.Duration(f.grace)
+		opts.Grace = time.Duration(f.grace)
 	}
 	if f.maxHold > 0 {
-		terms.Limit = time.Now().Add(time.Duration(f.maxHold))
+		opts.MaxHoldEnd = time.Now().Add(time.Duration(f.maxHold))
 	}
-	return terms
+	return opts
 }

@@ -28,7 +28,7 @@ var flockOnly = map[string]string{
 }
 
 // addFlockFlags adds, unlisted, what a line that was written for flock may have.
-func (f *lockFlags) addFlockFlags(cmd *cobra.Command) {
+func (f *runFlags) addFlockFlags(cmd *cobra.Command) {
 	f.set.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		return pflag.NormalizedName(cmp.Or(flockSpellings[name], name))
 	})

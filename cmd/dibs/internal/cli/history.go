@@ -41,8 +41,8 @@ func (t target) history(ctx context.Context) (history, error) {
 	return parseHistory(stored.Value)
 }
 
-// clock gives a time as the operator's own clock would.
-func clock(t time.Time) string { return t.Local().Format("2006-01-02 15:04:05 MST") }
+// formatTime gives a time as the operator's own clock would.
+func formatTime(t time.Time) string { return t.Local().Format("2006-01-02 15:04:05 MST") }
 
 func printHistory(out io.Writer, h history) {
 	if h.Success == nil && h.Failure == nil {
@@ -59,9 +59,9 @@ func printHistory(out io.Writer, h history) {
 			status = strconv.Itoa(r.Exit.Status)
 		}
 		if r.Exit.Reason != "" {
-			status += " (" + shown(r.Exit.Reason) + ")"
+			status += " (" + safeText(r.Exit.Reason) + ")"
 		}
-		fmt.Fprintf(table, "%s\t%s:%d\t%s\t%s\t%s\n", kind, shown(r.Host), r.PID, clock(r.Start), brief(r.Duration), status)
+		fmt.Fprintf(table, "%s\t%s:%d\t%s\t%s\t%s\n", kind, safeText(r.Host), r.PID, formatTime(r.Start), formatDuration(r.Duration), status)
 	}
 	row("success", h.Success)
 	row("failure", h.Failure)

@@ -18,7 +18,7 @@ import (
 type job struct {
 	cmd      *cobra.Command
 	store    *store
-	flags    *lockFlags
+	flags    *runFlags
 	name     string // as the user gave it
 	lockName string // as the store knows it
 
@@ -33,11 +33,11 @@ type job struct {
 
 // supervise has attempt take the lock and call work. Whatever can fail without
 // the lock fails first.
-func (j *job) supervise(line commandLine, attempt func(context.Context) error) error {
+func (j *job) supervise(cmdline commandLine, attempt func(context.Context) error) error {
 	if err := j.flags.check(); err != nil {
 		return err
 	}
-	command, err := supervise.Find(line.args)
+	command, err := supervise.Find(cmdline.args)
 	if err != nil {
 		return err
 	}
@@ -46,8 +46,8 @@ func (j *job) supervise(line commandLine, attempt func(context.Context) error) e
 		return err
 	}
 	status, err := supervise.Main(command, credentials, func(ctx context.Context, runner *supervise.Runner) int {
-		j.runner, j.program, j.began = runner, line.args[0], time.Now()
-		return report(j.cmd, j.conclude(j.hold(ctx, j.flags.options(line.label), attempt)))
+		j.runner, j.program, j.began = runner, cmdline.args[0], time.Now()
+		return report(j.cmd, j.finalError(j.hold(ctx, j.flags.options(cmdline.label), attempt)))
 	})
 	if err != nil {
 		return failure{err, status}
@@ -55,22 +55,22 @@ func (j *job) supervise(line commandLine, attempt func(context.Context) error) e
 	return exitStatus(status)
 }
 
-// logIn runs in the front, because the keeper cannot prompt on the terminal.
+// logIn runs in the supervisor, because the renewer cannot prompt on the terminal.
 func (j *job) logIn() (credentials string, _ error) {
-	if !supervise.IsFront() {
+	if !supervise.IsSupervisor() {
 		return "", nil
 	}
-	at, err := j.store.resolve()
+	addr, err := j.store.resolve()
 	if err != nil {
 		return "", err
 	}
-	return logIn(j.cmd.Context(), at.url)
+	return logIn(j.cmd.Context(), addr.url)
 }
 
 func (j *job) hold(ctx context.Context, opts []dibs.ClientOption, attempt func(context.Context) error) error {
-	var how openOptions
-	how.Credentials = j.runner.Secret()
-	client, err := j.flags.connect(ctx, j.cmd, j.store, how, append(opts, withPID(j.runner.PID())))
+	var openOpts openOptions
+	openOpts.Credentials = j.runner.Secret()
+	client, err := j.flags.connect(ctx, j.cmd, j.store, openOpts, append(opts, withPID(j.runner.PID())))
 	if err != nil {
 		return err
 	}
@@ -80,10 +80,10 @@ func (j *job) hold(ctx context.Context, opts []dibs.ClientOption, attempt func(c
 		j.stopWaiting = j.flags.showWaiting(ctx, j.client, j.runner, j.name, j.lockName)
 		err := attempt(ctx)
 		j.stopWaiting()
-		if !errors.Is(err, supervise.ErrUnattended) {
+		if !errors.Is(err, supervise.ErrSupervisorFrozen) {
 			return err
 		}
-		j.runner.AwaitFront()
+		j.runner.AwaitSupervisor()
 	}
 }
 
@@ -95,8 +95,8 @@ func (j *job) work(ctx context.Context) error {
 
 func (j *job) execute(lease supervise.Lease, h holder) error {
 	j.stopWaiting()
-	j.sayf("getting the lock took %.6f seconds", time.Since(j.began).Seconds())
-	j.sayf("executing %s", shown(j.program))
+	j.verbosef("getting the lock took %.6f seconds", time.Since(j.began).Seconds())
+	j.verbosef("executing %s", safeText(j.program))
 	env := map[string]string{
 		"DIBS_NAME":  j.name,
 		"DIBS_TOKEN": h.token,
@@ -105,7 +105,7 @@ func (j *job) execute(lease supervise.Lease, h holder) error {
 	if j.period != "" {
 		env["DIBS_PERIOD"] = j.period
 	}
-	outcome, err := j.runner.Run(j.flags.terms(lease, env))
+	outcome, err := j.runner.Run(j.flags.runOptions(lease, env))
 	switch {
 	case err != nil:
 		return err
@@ -119,15 +119,15 @@ func (j *job) execute(lease supervise.Lease, h holder) error {
 	return j.lost
 }
 
-// sayf is what --verbose adds.
-func (j *job) sayf(format string, args ...any) {
+// verbosef is what --verbose adds.
+func (j *job) verbosef(format string, args ...any) {
 	if j.flags.verbose {
 		j.cmd.PrintErrf("dibs: "+format+"\n", args...)
 	}
 }
 
-// conclude picks the one thing to say of a run that may have failed in several ways.
-func (j *job) conclude(err error) error {
+// finalError picks the one thing to say of a run that may have failed in several ways.
+func (j *job) finalError(err error) error {
 	var status exitStatus
 	busy, isBusy := errors.AsType[*dibs.BusyError](err)
 	switch {
@@ -138,8 +138,8 @@ func (j *job) conclude(err error) error {
 	case errors.Is(err, context.Canceled): // by a signal, which decides the status
 		return exitStatus(statusFailed)
 	case isBusy:
-		if err = j.flags.whenBusy(busy); err == nil {
-			j.sayf("%s", describe(busy))
+		if err = j.flags.busyError(busy); err == nil {
+			j.verbosef("%s", errorText(busy))
 		}
 	}
 	return err

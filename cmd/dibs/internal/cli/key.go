@@ -85,10 +85,10 @@ func (t target) showKey(cmd *cobra.Command, asJSON bool) error {
 		}))
 	} else {
 		if k.done || !running {
-			fmt.Fprintln(&text, shown(t.Name), k.verdict())
+			fmt.Fprintln(&text, safeText(t.Name), k.summary())
 		}
 		if running {
-			fmt.Fprintln(&text, shown(t.Name), "is running")
+			fmt.Fprintln(&text, safeText(t.Name), "is running")
 			_ = printClaims(&text, t.Holders, t.Waiters)
 		}
 		k.printResult(&text)
@@ -98,16 +98,16 @@ func (t target) showKey(cmd *cobra.Command, asJSON bool) error {
 	return err
 }
 
-func (k keyState) verdict() string {
+func (k keyState) summary() string {
 	switch {
 	case k.done && !k.until.IsZero():
-		return "is done until " + clock(k.until)
+		return "is done until " + formatTime(k.until)
 	case k.done:
-		return "is done, and kept for another " + coarse(k.Remaining)
+		return "is done, and kept for another " + formatCoarse(k.Remaining)
 	case k.lastRunFailed():
 		return "is not done: its last run failed"
 	case !k.until.IsZero():
-		return "is not done: nothing has run since its period ended at " + clock(k.until)
+		return "is not done: nothing has run since its period ended at " + formatTime(k.until)
 	case k.Success != nil || !k.mark.IsZero():
 		return "is not done: its last success no longer counts"
 	}
@@ -126,20 +126,20 @@ func (k keyState) printResult(out io.Writer) {
 	switch n := len(k.Value); {
 	case k.Success != nil && k.Success.Mark.Equal(k.mark):
 	case n > maxShownResult:
-		fmt.Fprintf(out, "result: %s... (--json has all %d bytes)\n", shown(string(k.Value[:maxShownResult])), n)
+		fmt.Fprintf(out, "result: %s... (--json has all %d bytes)\n", safeText(string(k.Value[:maxShownResult])), n)
 	case n > 0:
-		fmt.Fprintln(out, "result:", shown(string(k.Value)))
+		fmt.Fprintln(out, "result:", safeText(string(k.Value)))
 	}
 }
 
-// pointToKey is for a lock that is free, where the user may have meant a key of that name.
+// hintAtKey is for a lock that is free, where the user may have meant a key of that name.
 // It is only a hint, so it ignores errors.
-func (t target) pointToKey(cmd *cobra.Command, alsoIfIdle bool) {
+func (t target) hintAtKey(cmd *cobra.Command, alsoIfIdle bool) {
 	if t.isKey {
 		return
 	}
 	hint := func(state string) {
-		cmd.PrintErrf("dibs: a dibs once %s under the key %s, which is apart from this lock: use %s --once\n", state, shown(t.Name), cmd.CommandPath())
+		cmd.PrintErrf("dibs: a dibs once %s under the key %s, which is apart from this lock: use %s --once\n", state, safeText(t.Name), cmd.CommandPath())
 	}
 	t.lockName = onceName(t.Name)
 	if status, _ := t.client.Inspect(cmd.Context(), t.lockName); len(status.Holders) > 0 {
@@ -173,9 +173,9 @@ func newForget(store *store) *cobra.Command {
 			case err != nil:
 				return err
 			case found:
-				fmt.Fprintln(cmd.OutOrStdout(), "forgot", shown(args[0]))
+				fmt.Fprintln(cmd.OutOrStdout(), "forgot", safeText(args[0]))
 			default:
-				fmt.Fprintln(cmd.OutOrStdout(), shown(args[0]), "is not recorded")
+				fmt.Fprintln(cmd.OutOrStdout(), safeText(args[0]), "is not recorded")
 			}
 			return nil
 		},

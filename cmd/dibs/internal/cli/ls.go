@@ -57,22 +57,22 @@ func newLs(store *store) *cobra.Command {
 		switch {
 		case asJSON:
 			render = printArray
-		case watch && controllable(os.Stdout):
+		case watch && supportsEscapes(os.Stdout):
 			render = printScreen
 		case term.IsTerminal(int(os.Stdout.Fd())):
 			render = layout(printFitted).printTable
 		}
-		list := func() error { return render(out, listed(ctx, client, prefix, once)) }
+		list := func() error { return render(out, listLocks(ctx, client, prefix, once)) }
 		if !watch {
 			return list()
 		}
-		return repeat(ctx, cmd, list)
+		return watchList(ctx, cmd, list)
 	}
 	return cmd
 }
 
-// listed returns the locks, or else the keys of once, that begin with prefix.
-func listed(ctx context.Context, client *dibs.Client, prefix string, keys bool) locks {
+// listLocks returns the locks, or else the keys of once, that begin with prefix.
+func listLocks(ctx context.Context, client *dibs.Client, prefix string, keys bool) locks {
 	if !keys {
 		return client.List(ctx, prefix)
 	}
@@ -86,8 +86,8 @@ func listed(ctx context.Context, client *dibs.Client, prefix string, keys bool) 
 	}
 }
 
-// repeat rides out an outage, which is when someone is likely to be watching.
-func repeat(ctx context.Context, cmd *cobra.Command, list func() error) error {
+// watchList rides out an outage, which is when someone is likely to be watching.
+func watchList(ctx context.Context, cmd *cobra.Command, list func() error) error {
 	for {
 		start := time.Now()
 		if err := list(); errors.Is(err, dibs.ErrUnavailable) {
@@ -96,7 +96,7 @@ func repeat(ctx context.Context, cmd *cobra.Command, list func() error) error {
 			return err
 		}
 		// A long listing gets as long a rest, to spare the store.
-		if !sleep(ctx, max(refresh, time.Since(start))) {
+		if !sleep(ctx, max(refreshInterval, time.Since(start))) {
 			return nil
 		}
 	}
@@ -156,7 +156,7 @@ func printPage(out io.Writer, page []dibs.Status, header bool) error {
 		fmt.Fprintln(table, "MODE\tHOLDER\tAGE\tLEFT\tTOKEN\tWAITERS\tNAME")
 	}
 	for _, status := range page {
-		tail := fmt.Sprintf("%d\t%s", len(status.Waiters), shown(status.Name))
+		tail := fmt.Sprintf("%d\t%s", len(status.Waiters), safeText(status.Name))
 		for _, c := range status.Holders {
 			fmt.Fprintf(table, "%s\t%s\n", claimCells(c), tail)
 		}

@@ -44,13 +44,13 @@ not fit months or uneven ticks. The command finds its tick in DIBS_PERIOD.`,
 	cmd.Flags().Var(&length, "every", "run once in each period of this length")
 	zoneName := cmd.Flags().String("zone", "", "go by the clock in the zone `NAME` (default: the host's for --cron, and UTC for --every)")
 	cmd.Flags().Var(&keep, "for", "how long a success counts, from the end of its run")
-	flags := addLockFlags(cmd)
+	flags := addRunFlags(cmd)
 	_ = cmd.Flags().MarkHidden("shared")
 	_ = cmd.Flags().MarkHidden("limit")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		given := cmd.Flags().Changed
 		kinds := slices.DeleteFunc([]string{"cron", "every", "for"}, func(name string) bool { return !given(name) })
-		key, line, err := flags.split("key", args)
+		key, cmdline, err := flags.split("key", args)
 		switch {
 		case len(kinds) > 1:
 			return usagef("--%s and --%s contradict each other: write only one", kinds[0], kinds[1])
@@ -72,11 +72,11 @@ not fit months or uneven ticks. The command finds its tick in DIBS_PERIOD.`,
 		j := &job{cmd: cmd, store: store, flags: flags, name: key, lockName: onceName(key)}
 		switch kinds[0] {
 		case "cron":
-			return j.onceAt(*expression, zone, line)
+			return j.onceAt(*expression, zone, cmdline)
 		case "every":
-			return j.oncePer(time.Duration(length.duration), cmp.Or(zone, time.UTC), line)
+			return j.oncePer(time.Duration(length.duration), cmp.Or(zone, time.UTC), cmdline)
 		}
-		return j.superviseKey(line, "", func(ctx context.Context) (bool, error) {
+		return j.superviseKey(cmdline, "", func(ctx context.Context) (bool, error) {
 			result, err := j.client.Once(ctx, key, time.Duration(keep), func(ctx context.Context) ([]byte, error) { return nil, j.work(ctx) })
 			return !result.Replayed, err
 		})
@@ -102,27 +102,27 @@ func loadZone(name string) (*time.Location, error) {
 	return zone, nil
 }
 
-func (j *job) onceAt(expression string, zone *time.Location, line commandLine) error {
+func (j *job) onceAt(expression string, zone *time.Location, cmdline commandLine) error {
 	now := time.Now()
 	tick, err := cronTick(expression, zone, systemZone(), now)
 	if err != nil {
 		return err
 	}
-	return j.superviseKey(line, " for the tick of "+tick.Start.Format(time.RFC3339), func(ctx context.Context) (bool, error) {
+	return j.superviseKey(cmdline, " for the tick of "+tick.Start.Format(time.RFC3339), func(ctx context.Context) (bool, error) {
 		return j.client.OnceAt(ctx, j.name, tick.Start, tick.Keep(now), func(ctx context.Context) error {
 			return j.workFor(ctx, tick.Start)
 		}, withNextTick(tick.End))
 	})
 }
 
-func (j *job) oncePer(length time.Duration, zone *time.Location, line commandLine) error {
+func (j *job) oncePer(length time.Duration, zone *time.Location, cmdline commandLine) error {
 	if err := checkPeriod(length); err != nil {
 		return err
 	}
 	if err := checkZone(length, zone); err != nil {
 		return fmt.Errorf("%w: leave out --zone, or %s", err, tryCron)
 	}
-	return j.superviseKey(line, " in this period (if its ticks are uneven or late, use --cron)", func(ctx context.Context) (bool, error) {
+	return j.superviseKey(cmdline, " in this period (if its ticks are uneven or late, use --cron)", func(ctx context.Context) (bool, error) {
 		return j.client.OncePer(ctx, j.name, length, j.workFor, dibs.WithLocation(zone))
 	})
 }
@@ -137,27 +137,27 @@ func (j *job) workFor(ctx context.Context, tick time.Time) error {
 	exit := runExit{Status: statusFailed, Reason: "dibs was interrupted before the command started"}
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		exit = runExit{Status: int(status)}
-	} else if unstartable, ok := errors.AsType[*supervise.StartError](err); ok {
-		exit = runExit{Status: unstartable.Status(), Reason: "the command could not be started"}
-	} else if errors.Is(err, supervise.ErrOverheld) {
+	} else if startErr, ok := errors.AsType[*supervise.StartError](err); ok {
+		exit = runExit{Status: startErr.Status(), Reason: "the command could not be started"}
+	} else if errors.Is(err, supervise.ErrMaxHold) {
 		exit = runExit{Status: supervise.StatusLost, Reason: "it was ended at its --max-hold"}
 	} else if j.lost != nil {
 		exit = runExit{Status: supervise.StatusLost, Reason: "it lost its lock"}
 	}
-	return noted{err, exit}
+	return historyError{err, exit}
 }
 
-// noted is an error with its entry for the history.
-type noted struct {
+// historyError is an error with its entry for the history.
+type historyError struct {
 	error
 	exit runExit
 }
 
-func (n noted) Unwrap() []error { return []error{n.error, n.exit} }
+func (n historyError) Unwrap() []error { return []error{n.error, n.exit} }
 
 // superviseKey takes what --verbose adds to "is done".
-func (j *job) superviseKey(line commandLine, when string, attempt func(context.Context) (ran bool, _ error)) error {
-	return j.supervise(line, func(ctx context.Context) error {
+func (j *job) superviseKey(cmdline commandLine, when string, attempt func(context.Context) (ran bool, _ error)) error {
+	return j.supervise(cmdline, func(ctx context.Context) error {
 		switch outer, err := j.findOuter(ctx); {
 		case err != nil:
 			return err
@@ -166,7 +166,7 @@ func (j *job) superviseKey(line commandLine, when string, attempt func(context.C
 		}
 		ran, err := attempt(ctx)
 		if !ran && err == nil {
-			j.sayf("the key %q is done%s, so nothing ran", j.name, when)
+			j.verbosef("the key %q is done%s, so nothing ran", j.name, when)
 		}
 		return err
 	})

@@ -44,11 +44,11 @@ type openOptions struct {
 var readOnly = openOptions{OpenOptions: driver.OpenOptions{ReadOnly: true}}
 
 // openClient is dibs.Open with openOptions.
-func openClient(ctx context.Context, url string, how openOptions, opts []dibs.ClientOption) (*dibs.Client, error) {
+func openClient(ctx context.Context, url string, openOpts openOptions, opts []dibs.ClientOption) (*dibs.Client, error) {
 	opened := false
 	client := dibs.New(driver.NewBackend(func(listener driver.Listener) (driver.Driver, error) {
-		store, err := driver.Open(ctx, url, listener, how.OpenOptions)
-		if err == nil && how.needTickets && !store.Capabilities().Tickets {
+		store, err := driver.Open(ctx, url, listener, openOpts.OpenOptions)
+		if err == nil && openOpts.needTickets && !store.Capabilities().Tickets {
 			_ = store.Close()
 			err = driver.ErrNoTickets
 		}
@@ -120,7 +120,7 @@ func isRecovery(err error) bool { return driver.IsRecovery(err) }
 func diagnose(ctx context.Context, url string) []finding {
 	store, err := driver.Open(ctx, url, driver.NopListener(driver.NewClientID()), driver.OpenOptions{})
 	if err != nil {
-		return []finding{{Check: "set-up", Verdict: verdictUnknown, Detail: describe(err)}}
+		return []finding{{Check: "set-up", Verdict: verdictUnknown, Detail: errorText(err)}}
 	}
 	defer store.Close()
 	return store.Diagnose(ctx)

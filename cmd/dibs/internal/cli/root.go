@@ -7,7 +7,7 @@ import (
 
 // Main runs the command line of this process and returns its exit status.
 func Main() int {
-	silenceClients()
+	silenceClientLogs()
 	cmd, err := NewRoot().ExecuteC()
 	return report(cmd, err)
 }
@@ -45,7 +45,7 @@ Exit status: 64 usage, 69 store unavailable, 75 busy, 76 lock lost, or else the 
 	root.AddCommand(newRun(store), newOnce(store), newAcquire(store), newExtend(store), newRelease(store),
 		newLs(store), newShow(store), newBreak(store), newForget(store), newDoctor(store))
 	for _, cmd := range root.Commands() {
-		cmd.SuggestFor = otherNames[cmd.Name()]
+		cmd.SuggestFor = commonGuesses[cmd.Name()]
 	}
 	root.SetFlagErrorFunc(suggestFlag)
 

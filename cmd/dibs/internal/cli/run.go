@@ -29,7 +29,7 @@ finds the name in DIBS_NAME and the fencing token in DIBS_TOKEN.`,
   dibs run --resume "$TICKET" ./finish.sh        # see dibs acquire`,
 		ValidArgsFunction: store.completeName(cobra.ShellCompDirectiveDefault),
 	}
-	flags := addLockFlags(cmd)
+	flags := addRunFlags(cmd)
 	others := cmd.Flags().StringArray("or", nil, "take the lock `NAME` instead, if it is free first (repeatable)")
 	ticket := cmd.Flags().String("resume", "", "take over the lock of this `TICKET`, in place of NAME")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -38,15 +38,15 @@ finds the name in DIBS_NAME and the fencing token in DIBS_TOKEN.`,
 			return j.resume(dibs.Ticket(*ticket), args)
 		}
 		later, args := cutAlternatives(args)
-		name, line, err := flags.split("name", args)
+		name, cmdline, err := flags.split("name", args)
 		if err != nil {
 			return err
 		}
 		j.name, j.lockName = name, name
 		if pool := slices.Concat([]string{name}, *others, later); len(pool) > 1 {
-			return j.runAny(pool, line)
+			return j.runAny(pool, cmdline)
 		}
-		return j.supervise(line, j.run)
+		return j.supervise(cmdline, j.run)
 	}
 	return cmd
 }
@@ -65,11 +65,11 @@ func cutAlternatives(args []string) (names, rest []string) {
 	return names, rest
 }
 
-func (j *job) runAny(pool []string, line commandLine) error {
+func (j *job) runAny(pool []string, cmdline commandLine) error {
 	if err := checkPool(pool); err != nil {
 		return err
 	}
-	return j.supervise(line, func(ctx context.Context) error {
+	return j.supervise(cmdline, func(ctx context.Context) error {
 		return j.client.DoAny(ctx, pool, func(ctx context.Context, name string) error {
 			j.name, j.lockName = name, name
 			return j.work(ctx)
@@ -85,11 +85,11 @@ func (j *job) resume(ticket dibs.Ticket, args []string) error {
 		return err
 	}
 	j.name, j.lockName = ticket.Name(), ticket.Name()
-	line, err := j.flags.commandIn(args, "the ticket")
+	cmdline, err := j.flags.commandIn(args, "the ticket")
 	if err != nil {
 		return err
 	}
-	return j.supervise(line, func(ctx context.Context) error {
+	return j.supervise(cmdline, func(ctx context.Context) error {
 		lease, err := j.client.Resume(ctx, ticket)
 		if err != nil {
 			return err

@@ -17,8 +17,8 @@ type target struct {
 	dibs.Status
 }
 
-// aboutLock makes cmd take a lock's name, and call act on what the store says of it.
-func aboutLock(cmd *cobra.Command, store *store, act func(target) error) *cobra.Command {
+// withLockArg makes cmd take a lock's name, and call act on what the store says of it.
+func withLockArg(cmd *cobra.Command, store *store, act func(target) error) *cobra.Command {
 	once := cmd.Flags().Bool("once", false, "NAME is a key of dibs once")
 	cmd.ValidArgsFunction = store.completeName(cobra.ShellCompDirectiveNoFileComp)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
@@ -56,9 +56,9 @@ func newShow(store *store) *cobra.Command {
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON object")
 	watch := cmd.Flags().Bool("watch", false, "show it again when its holders change, until interrupted")
-	return aboutLock(cmd, store, func(t target) error {
+	return withLockArg(cmd, store, func(t target) error {
 		if len(t.Holders)+len(t.Waiters) == 0 {
-			t.pointToKey(cmd, true)
+			t.hintAtKey(cmd, true)
 		}
 		if !*watch {
 			return t.show(cmd, *asJSON)
@@ -84,7 +84,7 @@ func (t target) show(cmd *cobra.Command, asJSON bool) (err error) {
 	case asJSON:
 		_, err = fmt.Fprintln(out, lockAsJSON(t.Status))
 	case len(t.Holders)+len(t.Waiters) == 0:
-		_, err = fmt.Fprintln(out, shown(t.Name), "is free")
+		_, err = fmt.Fprintln(out, safeText(t.Name), "is free")
 	default:
 		err = printClaims(out, t.Holders, t.Waiters)
 	}

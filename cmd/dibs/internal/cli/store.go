@@ -65,25 +65,25 @@ func sqliteURL(path string) string {
 	return (&url.URL{Scheme: "sqlite", Path: path}).String()
 }
 
-func (a address) open(ctx context.Context, how openOptions, opts ...dibs.ClientOption) (*dibs.Client, error) {
-	if a.localPath != "" && how.ReadOnly {
-		how.FolderOptional = true
+func (a address) open(ctx context.Context, openOpts openOptions, opts ...dibs.ClientOption) (*dibs.Client, error) {
+	if a.localPath != "" && openOpts.ReadOnly {
+		openOpts.FolderOptional = true
 	} else if a.localPath != "" {
 		if err := os.MkdirAll(filepath.Dir(a.localPath), 0o700); err != nil {
 			return nil, fmt.Errorf("%w: the local store needs a state folder (set XDG_STATE_HOME): %w", dibs.ErrUnavailable, err)
 		}
 	}
-	return openClient(ctx, a.url, how, opts)
+	return openClient(ctx, a.url, openOpts, opts)
 }
 
 // open connects, and says so if the store is local by default.
-func (s *store) open(ctx context.Context, cmd *cobra.Command, how openOptions, opts ...dibs.ClientOption) (*dibs.Client, error) {
-	at, err := s.resolve()
+func (s *store) open(ctx context.Context, cmd *cobra.Command, openOpts openOptions, opts ...dibs.ClientOption) (*dibs.Client, error) {
+	addr, err := s.resolve()
 	if err != nil {
 		return nil, err
 	}
-	client, err := at.open(ctx, how, opts...)
-	if err == nil && at.defaulted {
+	client, err := addr.open(ctx, openOpts, opts...)
+	if err == nil && addr.defaulted {
 		cmd.PrintErrln(localNotice)
 	}
 	return client, err

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// otherNames are what people try first, from other tools.
-var otherNames = map[string][]string{
+// commonGuesses are what people try first, from other tools.
+var commonGuesses = map[string][]string{
 	"ls": {"status", "ps", "locks"}, "show": {"status", "info", "inspect", "history"}, "run": {"lock", "exec"},
 	"acquire": {"lock"}, "release": {"unlock"}, "break": {"unlock", "kill"}, "forget": {"reset", "rm", "delete"},
 	"once": {"cron"}, "extend": {"renew"}, "doctor": {"check", "ping"},

@@ -11,13 +11,13 @@ import (
 	"unicode/utf8"
 )
 
-// hidden is true of control characters, bidi controls and whatever else acts on
+// isUnprintable is true of control characters, bidi controls and whatever else acts on
 // a terminal or cannot be seen there.
-func hidden(r rune) bool { return !unicode.IsGraphic(r) }
+func isUnprintable(r rune) bool { return !unicode.IsGraphic(r) }
 
-// shown returns stored text as it is if that is safe and unambiguous, or else quoted.
-func shown(text string) string {
-	if !utf8.ValidString(text) || strings.ContainsFunc(text, hidden) || strings.TrimSpace(text) != text || strings.HasPrefix(text, `"`) {
+// safeText returns stored text as it is if that is safe and unambiguous, or else quoted.
+func safeText(text string) string {
+	if !utf8.ValidString(text) || strings.ContainsFunc(text, isUnprintable) || strings.TrimSpace(text) != text || strings.HasPrefix(text, `"`) {
 		return strconv.QuoteToGraphic(text)
 	}
 	return text
@@ -25,22 +25,22 @@ func shown(text string) string {
 
 // oneLine makes a message safe that may have a server's words in it.
 func oneLine(text string) string {
-	return escapeHidden(strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == '\n' || r == '\t' }), " "))
+	return escapeUnprintable(strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == '\n' || r == '\t' }), " "))
 }
 
-// clipped cuts text to at most this many bytes, and shows that it did.
-func clipped(text string, limit int) string {
+// truncateBytes cuts text to at most this many bytes, and shows that it did.
+func truncateBytes(text string, limit int) string {
 	if len(text) <= limit {
 		return text
 	}
 	return strings.ToValidUTF8(text[:limit-len(ellipsis)], "") + ellipsis
 }
 
-// escapeHidden writes hidden characters as JSON does.
-func escapeHidden(text string) string {
+// escapeUnprintable writes hidden characters as JSON does.
+func escapeUnprintable(text string) string {
 	var safe strings.Builder
 	for _, r := range text {
-		if !hidden(r) {
+		if !isUnprintable(r) {
 			safe.WriteRune(r)
 			continue
 		}
@@ -54,11 +54,11 @@ func escapeHidden(text string) string {
 // jsonLine encodes value on one line that is safe on a terminal too.
 func jsonLine[T lockJSON | keyJSON | ticketJSON | doctorJSON](value T) string {
 	encoded, _ := json.Marshal(value) // these types cannot fail
-	return escapeHidden(string(encoded))
+	return escapeUnprintable(string(encoded))
 }
 
-// brief rounds a duration for people. Zero stands for unknown.
-func brief(d time.Duration) string {
+// formatDuration rounds a duration for people. Zero stands for unknown.
+func formatDuration(d time.Duration) string {
 	switch {
 	case d <= 0:
 		return "-"

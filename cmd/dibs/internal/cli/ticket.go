@@ -16,31 +16,31 @@ func newExtend(store *store) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "extend --for DUR TICKET",
 		Short:   "Keep a ticket's lock for longer",
-		Long:    "Keep a ticket's lock for at least --for from now.\n\n" + aboutTickets,
+		Long:    "Keep a ticket's lock for at least --for from now.\n\n" + ticketHelp,
 		Example: `  dibs extend --for 30m "$TICKET"`,
 	}
 	var hold duration
 	addHoldFlag(cmd, &hold)
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error { return checkHoldFlag(cmd, hold) }
-	return aboutTicket(cmd, store, func(client *dibs.Client, ctx context.Context, ticket dibs.Ticket) error {
+	return withTicketArg(cmd, store, func(client *dibs.Client, ctx context.Context, ticket dibs.Ticket) error {
 		return client.ExtendTicket(ctx, ticket, time.Duration(hold))
 	})
 }
 
 func newRelease(store *store) *cobra.Command {
-	return aboutTicket(&cobra.Command{
+	return withTicketArg(&cobra.Command{
 		Use:     "release TICKET",
 		Short:   "Free a ticket's lock",
-		Long:    "Free a ticket's lock.\n\n" + aboutTickets,
+		Long:    "Free a ticket's lock.\n\n" + ticketHelp,
 		Example: "  dibs release \"$TICKET\"\n  dibs release - < freeze.ticket",
 	}, store, (*dibs.Client).ReleaseTicket)
 }
 
-const aboutTickets = `A TICKET of - is read from stdin, where other users cannot see it. The exit status
+const ticketHelp = `A TICKET of - is read from stdin, where other users cannot see it. The exit status
 is 76 if the ticket is spent, has expired or was broken.`
 
-// aboutTicket makes cmd take a ticket, and call act on it.
-func aboutTicket(cmd *cobra.Command, store *store, act func(*dibs.Client, context.Context, dibs.Ticket) error) *cobra.Command {
+// withTicketArg makes cmd take a ticket, and call act on it.
+func withTicketArg(cmd *cobra.Command, store *store, act func(*dibs.Client, context.Context, dibs.Ticket) error) *cobra.Command {
 	cmd.ValidArgsFunction = cobra.NoFileCompletions
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(args) != 1 {

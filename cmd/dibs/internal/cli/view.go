@@ -48,17 +48,17 @@ func claimsAsJSON(claims []dibs.Claim) []claimJSON {
 	return out
 }
 
-// who names a holder or a waiter.
-func who(c dibs.Claim) string {
+// formatOwner names a holder or a waiter.
+func formatOwner(c dibs.Claim) string {
 	switch {
 	case c.Foreign && c.Label == "":
 		return "(foreign)"
 	case c.Foreign:
-		return shown(c.Label) + " (foreign)"
+		return safeText(c.Label) + " (foreign)"
 	case c.Label == "":
-		return fmt.Sprintf("%s:%d", shown(c.Host), c.PID)
+		return fmt.Sprintf("%s:%d", safeText(c.Host), c.PID)
 	}
-	return fmt.Sprintf("%s:%d (%s)", shown(c.Host), c.PID, shown(c.Label))
+	return fmt.Sprintf("%s:%d (%s)", safeText(c.Host), c.PID, safeText(c.Label))
 }
 
 // claimCells are the columns MODE, HOLDER, AGE, LEFT and TOKEN.
@@ -67,11 +67,11 @@ func claimCells(c dibs.Claim) string {
 	if c.Token != 0 {
 		token = strconv.FormatInt(c.Token, 10)
 	}
-	return strings.Join([]string{modeCell(c), who(c), brief(c.Age), brief(c.Remaining), token}, "\t")
+	return strings.Join([]string{modeCell(c), formatOwner(c), formatDuration(c.Age), formatDuration(c.Remaining), token}, "\t")
 }
 
 func modeCell(c dibs.Claim) string {
-	mode := cmp.Or(shown(string(c.Mode)), "-")
+	mode := cmp.Or(safeText(string(c.Mode)), "-")
 	if c.Limit > 0 {
 		mode += "/" + strconv.Itoa(c.Limit)
 	}
@@ -85,7 +85,7 @@ func printClaims(out io.Writer, holders, waiters []dibs.Claim) error {
 	table := newTable(out)
 	fmt.Fprintln(table, "STATE\tMODE\tWHO\tAGE\tLEFT\tTOKEN\tID")
 	row := func(state string, c dibs.Claim) {
-		fmt.Fprintf(table, "%s\t%s\t%s\n", state, claimCells(c), cmp.Or(shown(c.ID), "-"))
+		fmt.Fprintf(table, "%s\t%s\t%s\n", state, claimCells(c), cmp.Or(safeText(c.ID), "-"))
 	}
 	for _, c := range holders {
 		row("holding", c)

@@ -18,34 +18,34 @@ import (
 )
 
 const (
-	quietWait    = 300 * time.Millisecond // a shorter wait is not worth a line
-	refresh      = time.Second
-	firstReport  = 5 * time.Second
-	rarestReport = time.Minute
+	firstReportDelay  = 300 * time.Millisecond // a shorter wait is not worth a line
+	refreshInterval   = time.Second
+	minReportInterval = 5 * time.Second
+	maxReportInterval = time.Minute
 )
 
 // showWaiting tells of a wait until stop is called. On a terminal it keeps one line up to
 // date, and erases that. Elsewhere --verbose has it print a line now and then.
-func (f *askFlags) showWaiting(ctx context.Context, client *dibs.Client, self *supervise.Runner, name, lockName string) (stop func()) {
+func (f *acquireFlags) showWaiting(ctx context.Context, client *dibs.Client, runner *supervise.Runner, name, lockName string) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	start := time.Now()
 	host, _ := os.Hostname()
-	news := func() (line string, stillWaiting bool) {
+	statusLine := func() (line string, stillWaiting bool) {
 		status, err := client.Inspect(ctx, lockName)
-		detail := describeQueue(status, host, self.PID())
+		detail := describeQueue(status, host, runner.PID())
 		if err != nil {
-			detail = describe(err)
+			detail = errorText(err)
 		}
-		return fmt.Sprintf("dibs: waiting %v for %s: %s", time.Since(start).Round(time.Second), shown(name), detail), ctx.Err() == nil
+		return fmt.Sprintf("dibs: waiting %v for %s: %s", time.Since(start).Round(time.Second), safeText(name), detail), ctx.Err() == nil
 	}
-	var telling sync.WaitGroup
+	var printer sync.WaitGroup
 	switch {
-	case controllable(os.Stderr):
-		telling.Go(func() { redraw(ctx, self, news) })
+	case supportsEscapes(os.Stderr):
+		printer.Go(func() { redraw(ctx, runner, statusLine) })
 	case f.verbose:
-		telling.Go(func() {
-			for pause := quietWait; sleep(ctx, pause); pause = min(max(2*pause, firstReport), rarestReport) {
-				if line, ok := news(); ok {
+		printer.Go(func() {
+			for pause := firstReportDelay; sleep(ctx, pause); pause = min(max(2*pause, minReportInterval), maxReportInterval) {
+				if line, ok := statusLine(); ok {
 					fmt.Fprintln(f.stderr(), line)
 				}
 			}
@@ -53,36 +53,36 @@ func (f *askFlags) showWaiting(ctx context.Context, client *dibs.Client, self *s
 	}
 	return func() {
 		cancel()
-		telling.Wait()
+		printer.Wait()
 	}
 }
 
-func redraw(ctx context.Context, self *supervise.Runner, news func() (string, bool)) {
+func redraw(ctx context.Context, runner *supervise.Runner, statusLine func() (string, bool)) {
 	drawn := false
-	for pause := quietWait; sleep(ctx, pause); pause = refresh {
-		if !self.Foreground() {
+	for pause := firstReportDelay; sleep(ctx, pause); pause = refreshInterval {
+		if !runner.Foreground() {
 			continue
 		}
-		if line, ok := news(); ok {
-			fmt.Fprint(os.Stderr, eraseLine+wrapOff+shortened(line, widthOf(os.Stderr))+wrapOn)
+		if line, ok := statusLine(); ok {
+			fmt.Fprint(os.Stderr, eraseLine+wrapOff+elideMiddle(line, widthOf(os.Stderr))+wrapOn)
 			drawn = true
 		}
 	}
-	if drawn && self.Foreground() {
+	if drawn && runner.Foreground() {
 		fmt.Fprint(os.Stderr, eraseLine)
 	}
 }
 
-// tellOfRecovery explains a wait that even -n makes. It says so once, and never in
+// recoveryNotice explains a wait that even -n makes. It says so once, and never in
 // between the command's own output.
-func tellOfRecovery(stderr io.Writer) dibs.Observer {
+func recoveryNotice(stderr io.Writer) dibs.Observer {
 	var done atomic.Bool
 	return func(_ context.Context, event dibs.Event) {
 		switch {
 		case event.Kind == dibs.EventAcquired:
 			done.Store(true)
 		case event.Kind == dibs.EventRecovery && done.CompareAndSwap(false, true):
-			fmt.Fprintln(stderr, "dibs: waiting:", describe(event.Err))
+			fmt.Fprintln(stderr, "dibs: waiting:", errorText(event.Err))
 		}
 	}
 }
@@ -95,8 +95,8 @@ const (
 	wrapOn      = "\x1b[?7h"
 )
 
-// controllable reports whether file is a terminal that takes those codes.
-func controllable(file *os.File) bool {
+// supportsEscapes reports whether file is a terminal that takes those codes.
+func supportsEscapes(file *os.File) bool {
 	return term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" && enableEscapes(file)
 }
 
@@ -109,9 +109,9 @@ func describeQueue(status dibs.Status, host string, pid int) string {
 	case 0:
 		parts = append(parts, "between holders")
 	case 1:
-		parts = append(parts, "held by "+who(holders[0]))
+		parts = append(parts, "held by "+formatOwner(holders[0]))
 	default:
-		parts = append(parts, fmt.Sprintf("held by %s and %d more", who(holders[0]), len(holders)-1))
+		parts = append(parts, fmt.Sprintf("held by %s and %d more", formatOwner(holders[0]), len(holders)-1))
 	}
 	return strings.Join(parts, ", ")
 }

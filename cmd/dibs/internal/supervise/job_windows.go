@@ -19,24 +19,24 @@ const statusInterrupted = 130
 
 // Main runs command under the lock that hold takes, and returns the exit status.
 // An error is one that hold did not report.
-func Main(command Command, _ string, hold Hold) (int, error) {
+func Main(command Command, _ string, withLock LockFunc) (int, error) {
 	// The console gives Ctrl-C to the command as well, so it needs no passing on.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	runner := &Runner{command: command, interrupted: ctx.Err}
-	status := hold(ctx, runner)
+	status := withLock(ctx, runner)
 	if ctx.Err() != nil && !runner.started && (status != 0 || command.Path != "") {
 		status = statusInterrupted
 	}
 	return status, nil
 }
 
-// IsFront is false, as one process does all.
-func IsFront() bool { return false }
+// IsSupervisor is false, as one process does all.
+func IsSupervisor() bool { return false }
 
-// Alone is Main for a call that runs no command.
-func Alone(hold Hold) int {
-	status, _ := Main(Command{}, "", hold)
+// MainWithoutCommand is Main for a call that runs no command.
+func MainWithoutCommand(withLock LockFunc) int {
+	status, _ := Main(Command{}, "", withLock)
 	return status
 }
 
@@ -52,7 +52,7 @@ type Runner struct {
 	started     bool
 }
 
-// Secret is empty, as there is no front to give one.
+// Secret is empty, as there is no supervisor to give one.
 func (r *Runner) Secret() string { return "" }
 
 // PID is the process that the user knows as dibs.
@@ -61,15 +61,15 @@ func (r *Runner) PID() int { return os.Getpid() }
 // Foreground reports whether stderr is a console.
 func (r *Runner) Foreground() bool { return term.IsTerminal(int(os.Stderr.Fd())) }
 
-// AwaitFront has nothing to wait for: there is one process.
-func (r *Runner) AwaitFront() {}
+// AwaitSupervisor has nothing to wait for: there is one process.
+func (r *Runner) AwaitSupervisor() {}
 
 // Run runs the command to its end. An error means that it did not start.
-func (r *Runner) Run(terms Terms) (Outcome, error) {
+func (r *Runner) Run(opts RunOptions) (Outcome, error) {
 	if err := r.interrupted(); err != nil {
 		return Outcome{}, err
 	}
-	cmd := r.prepare(terms.Env)
+	cmd := r.prepare(opts.Env)
 	job, err := startInJob(cmd)
 	if err != nil {
 		return Outcome{}, startError(r.command.Args[0], err)
@@ -82,15 +82,15 @@ func (r *Runner) Run(terms Terms) (Outcome, error) {
 		exited <- cmd.ProcessState.ExitCode()
 	}()
 
-	w := warden{Terms: terms, group: job}
+	w := watchdog{RunOptions: opts, group: job}
 	for {
-		pause, over := w.patrol(time.Now())
+		pause, over := w.check(time.Now())
 		if over {
 			return w.outcome, nil
 		}
 		select {
 		case status := <-exited:
-			w.noteExit(time.Now(), status, r.interrupted() != nil)
+			w.onExit(time.Now(), status, r.interrupted() != nil)
 		case <-w.leaseEnded():
 		case <-time.After(pause):
 		}

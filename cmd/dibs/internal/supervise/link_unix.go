@@ -8,39 +8,39 @@ import (
 	"time"
 )
 
-// keeperVariable holds the front's pid in the keeper's environment.
-const keeperVariable = "DIBS_KEEPER_FOR"
+// renewerVariable holds the supervisor's pid in the renewer's environment.
+const renewerVariable = "DIBS_KEEPER_FOR"
 
 type kind int
 
 const (
-	// From the keeper.
-	granted  kind = iota // with Env
-	finished             // the group needs no more guarding
+	// From the renewer.
+	msgGranted  kind = iota // with Env
+	msgFinished             // the group needs no more guarding
 
-	// From the front, with Asked. The keeper sends each back with Left. It says
-	// nothing else unasked, so a stopped front never fills the pipe.
-	mayStart
-	mayGoOn
-	mayResume
+	// From the supervisor, with Asked. The renewer sends each back with Left. It says
+	// nothing else unasked, so a stopped supervisor never fills the pipe.
+	msgMayStart
+	msgMayContinue
+	msgMayResume
 
-	// From the front.
-	greeting  // the first, with Secret
-	started   // with PID
-	posting   // the front is forking the witness, until it says anything else
-	posted    // the witness is there
-	suspended // the command is stopped, and the front is about to be
-	overdue   // the time that was left ran out, and the front killed the group
-	exited    // with Status and Interrupted
+	// From the supervisor.
+	msgHello     // the first, with Secret
+	msgStarted   // with PID
+	msgForking   // the supervisor is forking the monitor, until it says anything else
+	msgForked    // the monitor is there
+	msgSuspended // the command is stopped, and the supervisor is about to be
+	msgExpired   // the time that was left ran out, and the supervisor killed the group
+	msgExited    // with Status and Interrupted
 )
 
-// message is what the front and the keeper tell each other.
+// message is what the supervisor and the renewer tell each other.
 type message struct {
 	Kind   kind
 	Env    map[string]string
 	Secret string
 
-	// Left counts from Asked, which is on the front's clock, so a late answer
+	// Left counts from Asked, which is on the supervisor's clock, so a late answer
 	// cannot stretch the lease.
 	Asked time.Duration
 	Left  time.Duration

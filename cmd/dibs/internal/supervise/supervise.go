@@ -1,9 +1,9 @@
 // Package supervise runs a command for as long as a lease lasts, and no longer.
 //
-// On Unix that takes two processes. The front is the one that the user started.
+// On Unix that takes two processes. The supervisor is the one that the user started.
 // It is the command's parent, gives it a process group, and stands in for it
 // towards the shell: it passes signals to it alone, lends it the terminal, and stops
-// when it stops. The keeper is a second copy of the program, outside the shell's job,
+// when it stops. The renewer is a second copy of the program, outside the shell's job,
 // that holds the lock, so Ctrl-Z does not stop the renewals. Each kills the
 // command and its descendants if the other dies or freezes.
 //
@@ -19,9 +19,9 @@ import (
 // StatusLost is the exit status for a lock that was lost.
 const StatusLost = 76
 
-// ErrUnattended means that the lock came while the front was frozen, so nothing
-// ran. The caller releases it, and tries again after Runner.AwaitFront.
-var ErrUnattended = errors.New("dibs was frozen when its turn came")
+// ErrSupervisorFrozen means that the lock came while the supervisor was frozen, so nothing
+// ran. The caller releases it, and tries again after Runner.AwaitSupervisor.
+var ErrSupervisorFrozen = errors.New("dibs was frozen when its turn came")
 
 // Lease is what the supervisor needs of a *dibs.Lease.
 type Lease interface {
@@ -30,17 +30,17 @@ type Lease interface {
 	Extend(context.Context) error
 }
 
-// Hold takes the lock, calls the runner under it, and returns the program's exit
+// LockFunc takes the lock, calls the runner under it, and returns the program's exit
 // status. ctx ends when the user gives up waiting.
-type Hold func(ctx context.Context, runner *Runner) int
+type LockFunc func(ctx context.Context, runner *Runner) int
 
-// Terms is what the command runs under.
-type Terms struct {
+// RunOptions is what the command runs under.
+type RunOptions struct {
 	Lease Lease
 	Env   map[string]string // set for the command
 
-	Grace time.Duration // from TERM to KILL, or DefaultGrace
-	Limit time.Time     // when the command must be gone however long the lease lasts; zero for never
+	Grace      time.Duration // from TERM to KILL, or DefaultGrace
+	MaxHoldEnd time.Time     // when the command must be gone however long the lease lasts; zero for never
 }
 
 // DefaultGrace stands for a third of the lease, however long the store made it.

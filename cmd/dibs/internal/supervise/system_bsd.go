@@ -15,21 +15,21 @@ func sigaction(sig syscall.Signal, set, old *action) {
 
 func systemSignals() []os.Signal { return []os.Signal{syscall.SIGINFO} }
 
-// These are Linux's further safeguards. Elsewhere the front and the keeper have
+// These are Linux's further safeguards. Elsewhere the supervisor and the renewer have
 // only each other.
 
-type thawTimer struct{}
+type wakeTimer struct{}
 
-func newThawTimer() thawTimer       { return thawTimer{} }
-func (thawTimer) set(time.Duration) {}
-func (thawTimer) stop()             {}
+func newWakeTimer() wakeTimer       { return wakeTimer{} }
+func (wakeTimer) set(time.Duration) {}
+func (wakeTimer) stop()             {}
 
-func adoptOrphans()                            {}
-func dieWithParent(*syscall.SysProcAttr)       {}
-func armTripwire(processGroup) (disarm func()) { return func() {} }
-func markDescendants()                         {}
+func adoptOrphans()                           {}
+func dieWithParent(*syscall.SysProcAttr)      {}
+func killOnExit(processGroup) (disarm func()) { return func() {} }
+func tagDescendants()                         {}
 
-type kin struct{}
+type finder struct{}
 
-func newKin(int, int) kin             { return kin{} }
-func (kin) strays(*tree, reach) []int { return nil }
+func newFinder(int, int) finder           { return finder{} }
+func (finder) escaped(*tree, scope) []int { return nil }

@@ -23,22 +23,22 @@ func systemSignals() []os.Signal {
 	return signals
 }
 
-// adoptOrphans lets the front reap the command's descendants. In a container
+// adoptOrphans lets the supervisor reap the command's descendants. In a container
 // nobody else may, and the group would never be seen to empty.
 func adoptOrphans() { _ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) }
 
 func dieWithParent(attr *syscall.SysProcAttr) { attr.Pdeathsig = syscall.SIGKILL }
 
-// armTripwire has the kernel kill the group when this process dies, even if the
-// keeper is killed with it. Whichever end of the pipe closes first raises the I/O
+// killOnExit has the kernel kill the group when this process dies, even if the
+// renewer is killed with it. Whichever end of the pipe closes first raises the I/O
 // signal of the other, and that signal is set to KILL.
-func armTripwire(group processGroup) (disarm func()) {
-	var ends [2]int
-	if unix.Pipe2(ends[:], unix.O_CLOEXEC) != nil {
+func killOnExit(group processGroup) (disarm func()) {
+	var terminates [2]int
+	if unix.Pipe2(terminates[:], unix.O_CLOEXEC) != nil {
 		return func() {}
 	}
 	set := func(command, value int) {
-		for _, fd := range ends {
+		for _, fd := range terminates {
 			_, _ = unix.FcntlInt(uintptr(fd), command, value)
 		}
 	}
@@ -48,24 +48,24 @@ func armTripwire(group processGroup) (disarm func()) {
 	return func() { set(unix.F_SETFL, 0) }
 }
 
-// thawTimer has the kernel continue this process, so that the keeper can end the
-// command on time even if it was stopped along with the front.
-type thawTimer int32
+// wakeTimer has the kernel continue this process, so that the renewer can end the
+// command on time even if it was stopped along with the supervisor.
+type wakeTimer int32
 
-func newThawTimer() thawTimer {
+func newWakeTimer() wakeTimer {
 	event := struct { // sigevent; SIGEV_SIGNAL is 0
 		_      uintptr
 		signal int32
 		_      [15]int32
 	}{signal: int32(unix.SIGCONT)}
-	timer := thawTimer(-1) // on which the other calls fail
+	timer := wakeTimer(-1) // on which the other calls fail
 	_, _, _ = unix.RawSyscall(unix.SYS_TIMER_CREATE, unix.CLOCK_MONOTONIC, uintptr(unsafe.Pointer(&event)), uintptr(unsafe.Pointer(&timer)))
 	return timer
 }
 
-func (t thawTimer) set(after time.Duration) {
-	spec := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(max(after, drainPoll)))}
+func (t wakeTimer) set(after time.Duration) {
+	spec := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(max(after, minPoll)))}
 	_, _, _ = unix.RawSyscall6(unix.SYS_TIMER_SETTIME, uintptr(t), 0, uintptr(unsafe.Pointer(&spec)), 0, 0, 0)
 }
 
-func (t thawTimer) stop() { _, _, _ = unix.RawSyscall(unix.SYS_TIMER_DELETE, uintptr(t), 0, 0) }
+func (t wakeTimer) stop() { _, _, _ = unix.RawSyscall(unix.SYS_TIMER_DELETE, uintptr(t), 0, 0) }

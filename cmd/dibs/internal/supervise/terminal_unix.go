@@ -18,14 +18,14 @@ import (
 // terminal is the controlling terminal, if there is one. Only one process group
 // at a time may use it, so the shell's job lends it to the command's.
 type terminal struct {
-	fd       int // -1 without one
-	job      int
-	borrower int
-	first    int         // the borrower at the start, to which a shell hands it back
-	wanted   bool        // the command should have it whenever the job does
-	modes    *term.State // from before it was first lent
-	signals  chan<- os.Signal
-	reached  bool // this job, when last looked at
+	fd          int // -1 without one
+	job         int
+	borrower    int
+	first       int         // the borrower at the start, to which a shell hands it back
+	wanted      bool        // the command should have it whenever the job does
+	modes       *term.State // from before it was first lent
+	signals     chan<- os.Signal
+	getsSignals bool // this job, when last looked at
 }
 
 func openTerminal(signals chan<- os.Signal) *terminal {
@@ -57,24 +57,26 @@ func (t *terminal) jobs() []string {
 	return append(strings.Fields(os.Getenv(jobsVariable)), strconv.Itoa(t.job))
 }
 
-// bequest is what a nested dibs has to find in its environment.
-func (t *terminal) bequest() map[string]string {
+// nestedEnv is what a nested dibs has to find in its environment.
+func (t *terminal) nestedEnv() map[string]string {
 	if !t.exists() {
 		return nil
 	}
 	return map[string]string{jobsVariable: strings.Join(t.jobs(), " ")}
 }
 
-// look notes whether the terminal's signals come to this process, directly or through an enclosing dibs.
-func (t *terminal) look() { t.reached = slices.Contains(t.jobs(), strconv.Itoa(foregroundOf(t.fd))) }
+// noteForeground notes whether the terminal's signals come to this process, directly or through an enclosing dibs.
+func (t *terminal) noteForeground() {
+	t.getsSignals = slices.Contains(t.jobs(), strconv.Itoa(foregroundOf(t.fd)))
+}
 
 // mayHaveSent stands for a signal's sender, which Go does not tell. The last look counts too: a
 // parent that dies of Ctrl-C can hand the terminal back to the shell before the signal is seen here.
 func (t *terminal) mayHaveSent() bool {
-	if !t.reached {
-		t.look()
+	if !t.getsSignals {
+		t.noteForeground()
 	}
-	return t.reached && !t.lent()
+	return t.getsSignals && !t.lent()
 }
 
 // prepare starts the command in the foreground, unless others in the job may need
@@ -82,10 +84,10 @@ func (t *terminal) mayHaveSent() bool {
 // cannot happen while TTIN is ignored, as it is in a shell's $(...).
 func (t *terminal) prepare(attr *syscall.SysProcAttr) {
 	t.wanted = foregroundOf(unix.Stdin) >= 0 && (!piped(os.Stdout) && !piped(os.Stderr) || ignored(syscall.SIGTTIN))
-	t.look()
+	t.noteForeground()
 	if t.wanted && t.ours() {
 		t.saveModes()
-		attr.Foreground, attr.Ctty, t.reached = true, t.fd, false
+		attr.Foreground, attr.Ctty, t.getsSignals = true, t.fd, false
 	}
 }
 
@@ -113,8 +115,8 @@ func (t *terminal) lend() bool {
 // never from the shell. A shell resets the modes after a job that was killed, but
 // sees dibs exit normally: hence reset.
 func (t *terminal) reclaim(reset bool) {
-	holder := foregroundOf(t.fd)
-	if t.modes == nil || holder <= 0 || holder != t.borrower && holder != t.first && processGroup(holder).alive() {
+	foreground := foregroundOf(t.fd)
+	if t.modes == nil || foreground <= 0 || foreground != t.borrower && foreground != t.first && processGroup(foreground).alive() {
 		return
 	}
 	t.give(t.job)
@@ -129,5 +131,5 @@ func (t *terminal) give(pgid int) {
 		defer signal.Notify(t.signals, syscall.SIGTTOU)
 	}
 	_ = unix.IoctlSetPointerInt(t.fd, unix.TIOCSPGRP, pgid)
-	t.look()
+	t.noteForeground()
 }

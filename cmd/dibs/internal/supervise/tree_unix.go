@@ -24,15 +24,15 @@ func (g processGroup) alive() bool {
 
 // tree is the command and its descendants. The zero value has none.
 type tree struct {
-	first processGroup // where the command starts
-	own   processGroup // the one that it may make, so its pid
-	kin   kin          // finds the strays, which are in neither
+	first  processGroup // where the command starts
+	own    processGroup // the one that it may make, so its pid
+	finder finder       // finds the strays, which are in neither
 
-	lingering int // a stray that was last seen alive
+	survivor int // a stray that was last seen alive
 }
 
-func newTree(front, keeper int) tree {
-	return tree{first: processGroup(keeper), kin: newKin(front, keeper)}
+func newTree(supervisor, renewer int) tree {
+	return tree{first: processGroup(renewer), finder: newFinder(supervisor, renewer)}
 }
 
 func (t *tree) exists() bool { return t.first != 0 }
@@ -51,9 +51,9 @@ func (t *tree) terminateCommand() {
 
 // terminateRest leaves it to a nested dibs to tell its command, which would else hear twice.
 func (t *tree) terminateRest() {
-	strays := t.kin.strays(t, stopAtNested) // first, to spare what a signal handler starts
+	escaped := t.finder.escaped(t, stopAtNested) // first, to spare what a signal handler starts
 	t.signalGroups(syscall.SIGTERM)
-	for _, pid := range strays {
+	for _, pid := range escaped {
 		_ = syscall.Kill(pid, syscall.SIGTERM)
 	}
 }
@@ -65,7 +65,7 @@ func (t *tree) kill() {
 	killed := map[int]bool{}
 	for round, before := 0, -1; round < maxRounds && len(killed) > before; round++ {
 		before = len(killed)
-		for _, pid := range t.kin.strays(t, throughNested) {
+		for _, pid := range t.finder.escaped(t, throughNested) {
 			if syscall.Kill(pid, syscall.SIGKILL) == nil {
 				killed[pid] = true
 			}
@@ -75,36 +75,36 @@ func (t *tree) kill() {
 
 // alive is asked often, so it searches only when all that it knew of are gone.
 func (t *tree) alive() bool {
-	if t.first.alive() || t.own.alive() || t.lingering != 0 && syscall.Kill(t.lingering, 0) == nil {
+	if t.first.alive() || t.own.alive() || t.survivor != 0 && syscall.Kill(t.survivor, 0) == nil {
 		return true
 	}
-	t.lingering = 0
-	if strays := t.kin.strays(t, throughNested); len(strays) > 0 {
-		t.lingering = strays[0]
+	t.survivor = 0
+	if escaped := t.finder.escaped(t, throughNested); len(escaped) > 0 {
+		t.survivor = escaped[0]
 	}
-	return t.lingering != 0
+	return t.survivor != 0
 }
 
-// reach says whether a search takes in what is below a nested dibs.
-type reach bool
+// scope says whether a search takes in what is below a nested dibs.
+type scope bool
 
-const stopAtNested, throughNested reach = false, true
+const stopAtNested, throughNested scope = false, true
 
-// vacateGroup moves the keeper out of the group that it leads, for the command to
+// leaveGroup moves the renewer out of the group that it leads, for the command to
 // join. A command that led its group could not call setsid, and this group's ID
 // cannot go to a stranger even if the command leaves it empty. A dead child keeps
 // the group open until joined is called.
-func vacateGroup() (joined func(), _ error) {
-	stayer, err := placeholder(&syscall.SysProcAttr{})
+func leaveGroup() (joined func(), _ error) {
+	member, err := placeholder(&syscall.SysProcAttr{})
 	if err != nil {
 		return nil, err
 	}
-	host, err := placeholder(&syscall.SysProcAttr{Setpgid: true})
+	leader, err := placeholder(&syscall.SysProcAttr{Setpgid: true})
 	if err == nil {
-		err = syscall.Setpgid(0, host.Pid)
-		_, _ = host.Wait()
+		err = syscall.Setpgid(0, leader.Pid)
+		_, _ = leader.Wait()
 	}
-	return func() { _, _ = stayer.Wait() }, err
+	return func() { _, _ = member.Wait() }, err
 }
 
 // placeholder returns a child that was killed as it started. Any program will do,

@@ -12,49 +12,49 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Descent shows who is the command's only while the front lives to adopt orphans.
+// Descent shows who is the command's only while the supervisor lives to adopt orphans.
 // So they also carry a mark: a huge random value for the limit on file locks, which
 // Linux does not enforce. Unlike a variable, it survives env -i and a program that
 // rewrites its title.
-const markBit = 1 << 62
+const tagBit = 1 << 62
 
-func isMark(limit uint64) bool { return limit>>62 == 1 }
+func isTag(limit uint64) bool { return limit>>62 == 1 }
 
-// markDescendants replaces the mark of an enclosing dibs.
-func markDescendants() {
+// tagDescendants replaces the mark of an enclosing dibs.
+func tagDescendants() {
 	var limit unix.Rlimit
 	if unix.Getrlimit(unix.RLIMIT_LOCKS, &limit) == nil {
-		limit.Cur = markBit | rand.Uint64N(markBit)
+		limit.Cur = tagBit | rand.Uint64N(tagBit)
 		_ = unix.Setrlimit(unix.RLIMIT_LOCKS, &limit)
 	}
 }
 
-// kin tells the command's descendants from other processes. The zero value finds none.
-type kin struct {
-	front, keeper int
-	mark          uint64
-	since         uint64 // when the keeper started; older children of the front came with its exec
+// finder tells the command's descendants from other processes. The zero value finds none.
+type finder struct {
+	supervisor, renewer int
+	tag                 uint64
+	since               uint64 // when the renewer started; older children of the supervisor came with its exec
 }
 
-func newKin(front, keeper int) kin {
+func newFinder(supervisor, renewer int) finder {
 	// /proc may be missing, or show the pids of another namespace.
 	self, _ := os.Readlink("/proc/self")
-	p, ok := readProcess(keeper)
+	p, ok := readProcess(renewer)
 	if !ok || self != strconv.Itoa(os.Getpid()) {
-		return kin{}
+		return finder{}
 	}
-	return kin{front: front, keeper: keeper, mark: markOf(keeper), since: p.started}
+	return finder{supervisor: supervisor, renewer: renewer, tag: tagOf(renewer), since: p.started}
 }
 
-// strays returns the living descendants that are outside the groups of t, parents first.
-func (k kin) strays(t *tree, how reach) (pids []int) {
-	if k.keeper == 0 {
+// escaped returns the living descendants that are outside the groups of t, parents first.
+func (f finder) escaped(t *tree, within scope) (pids []int) {
+	if f.renewer == 0 {
 		return nil
 	}
 	var found []process
 	children := map[int][]process{}
-	for _, p := range k.candidates() {
-		if p.mark != 0 && p.mark == k.mark || p.pid == int(t.own) || p.parent == k.front && p.started > k.since {
+	for _, p := range f.candidates() {
+		if p.tag != 0 && p.tag == f.tag || p.pid == int(t.own) || p.parent == f.supervisor && p.started > f.since {
 			found = append(found, p)
 		} else {
 			children[p.parent] = append(children[p.parent], p)
@@ -62,7 +62,7 @@ func (k kin) strays(t *tree, how reach) (pids []int) {
 	}
 	for i := 0; i < len(found); i++ {
 		p := found[i]
-		if nested := p.mark != 0 && p.mark != k.mark; !nested || how == throughNested {
+		if nested := p.tag != 0 && p.tag != f.tag; !nested || within == throughNested {
 			found = append(found, children[p.pid]...)
 		}
 		if !p.dead && p.group != t.first && p.group != t.own {
@@ -72,15 +72,15 @@ func (k kin) strays(t *tree, how reach) (pids []int) {
 	return pids
 }
 
-func (k kin) candidates() (all []process) {
+func (f finder) candidates() (all []process) {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
 		pid, err := strconv.Atoi(entry.Name())
-		if err != nil || pid == k.front || pid == k.keeper {
+		if err != nil || pid == f.supervisor || pid == f.renewer {
 			continue
 		}
-		if p, ok := readProcess(pid); ok && p.started >= k.since {
-			p.mark = markOf(pid)
+		if p, ok := readProcess(pid); ok && p.started >= f.since {
+			p.tag = tagOf(pid)
 			all = append(all, p)
 		}
 	}
@@ -92,7 +92,7 @@ type process struct {
 	pid, parent int
 	group       processGroup
 	started     uint64 // in clock ticks
-	mark        uint64 // 0 for none
+	tag         uint64 // 0 for none
 	dead        bool
 }
 
@@ -114,11 +114,11 @@ func readProcess(pid int) (_ process, ok bool) {
 	}, true
 }
 
-func markOf(pid int) uint64 {
+func tagOf(pid int) uint64 {
 	limits, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/limits")
 	_, rest, _ := strings.Cut(string(limits), "Max file locks")
 	soft, _, _ := strings.Cut(strings.TrimSpace(rest), " ")
-	if limit, _ := strconv.ParseUint(soft, 10, 64); isMark(limit) {
+	if limit, _ := strconv.ParseUint(soft, 10, 64); isTag(limit) {
 		return limit
 	}
 	return 0

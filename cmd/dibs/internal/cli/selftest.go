@@ -11,22 +11,22 @@ import (
 )
 
 const (
-	stepPatience = 10 * time.Second
-	queuePoll    = 10 * time.Millisecond
-	renewals     = 5
+	stepTimeout = 10 * time.Second
+	queuePoll   = 10 * time.Millisecond
+	renewals    = 5
 )
 
-// trial is a real lock that passes from one client to another.
-type trial struct {
-	at            address
+// selfTest is a real lock that passes from one client to another.
+type selfTest struct {
+	addr          address
 	name          string
 	first, second *dibs.Client
 	lease         *dibs.Lease // whichever is held
 }
 
-// exercise gives a finding for each step up to the first that fails.
-func exercise(ctx context.Context, at address) (findings []finding, _ error) {
-	t := &trial{at: at, name: "dibs-doctor:" + rand.Text()}
+// runSelfTest gives a finding for each step up to the first that fails.
+func runSelfTest(ctx context.Context, addr address) (findings []finding, _ error) {
+	t := &selfTest{addr: addr, name: "dibs-doctor:" + rand.Text()}
 	defer t.cleanUp(ctx)
 	connect := func(context.Context) (string, error) { return t.connect(ctx) } // for as long as the URL allows
 	steps := []struct {
@@ -35,24 +35,24 @@ func exercise(ctx context.Context, at address) (findings []finding, _ error) {
 	}{{"connect", connect}, {"lock", t.lock}, {"renew", t.renew}, {"hand-off", t.handOff}, {"release", t.release}}
 
 	for _, step := range steps {
-		ctx, cancel := context.WithTimeout(ctx, stepPatience)
+		ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 		detail, err := step.run(ctx)
 		cancel()
 		if errors.Is(err, dibs.ErrInvalid) && t.first == nil {
 			return nil, err
 		}
 		if isRecovery(err) || isOtherNamesOnly(err) && t.second != nil {
-			return append(findings, finding{Check: step.check, Verdict: verdictUnknown, Detail: describe(err)}), nil
+			return append(findings, finding{Check: step.check, Verdict: verdictUnknown, Detail: errorText(err)}), nil
 		}
 		if err != nil {
-			return append(findings, finding{Check: step.check, Verdict: verdictFailed, Detail: describe(err)}), nil
+			return append(findings, finding{Check: step.check, Verdict: verdictFailed, Detail: errorText(err)}), nil
 		}
 		findings = append(findings, finding{Check: step.check, Verdict: verdictOK, Detail: detail})
 	}
 	return findings, nil
 }
 
-func (t *trial) cleanUp(ctx context.Context) {
+func (t *selfTest) cleanUp(ctx context.Context) {
 	if t.lease != nil {
 		_ = t.lease.Release(ctx)
 	}
@@ -63,38 +63,38 @@ func (t *trial) cleanUp(ctx context.Context) {
 	}
 }
 
-func precise(d time.Duration) time.Duration { return d.Round(10 * time.Microsecond) }
+func roundLatency(d time.Duration) time.Duration { return d.Round(10 * time.Microsecond) }
 
-func (t *trial) connect(ctx context.Context) (_ string, err error) {
+func (t *selfTest) connect(ctx context.Context) (_ string, err error) {
 	label := dibs.WithLabel("dibs doctor")
 	start := time.Now()
-	if t.first, err = t.at.open(ctx, openOptions{}, label); err != nil {
+	if t.first, err = t.addr.open(ctx, openOptions{}, label); err != nil {
 		return "", err
 	}
 	took := time.Since(start)
-	t.second, err = t.at.open(ctx, openOptions{}, label)
-	return fmt.Sprintf("connected in %v", precise(took)), err
+	t.second, err = t.addr.open(ctx, openOptions{}, label)
+	return fmt.Sprintf("connected in %v", roundLatency(took)), err
 }
 
-func (t *trial) lock(ctx context.Context) (_ string, err error) {
+func (t *selfTest) lock(ctx context.Context) (_ string, err error) {
 	start := time.Now()
 	if t.lease, err = t.first.Acquire(ctx, t.name, dibs.WithWait(time.Millisecond)); err != nil { // TryAcquire would wait out a recovery
 		return "", err
 	}
 	took := time.Since(start)
-	intruder, err := t.second.TryAcquire(ctx, t.name)
+	duplicate, err := t.second.TryAcquire(ctx, t.name)
 	if err == nil {
-		_ = intruder.Release(ctx)
+		_ = duplicate.Release(ctx)
 		return "", errors.New("a second client was given the lock while the first held it")
 	}
 	if !errors.Is(err, dibs.ErrBusy) {
 		return "", err
 	}
-	return fmt.Sprintf("taken in %v, and a second client was refused", precise(took)), nil
+	return fmt.Sprintf("taken in %v, and a second client was refused", roundLatency(took)), nil
 }
 
-func (t *trial) renew(ctx context.Context) (string, error) {
-	fastest := stepPatience
+func (t *selfTest) renew(ctx context.Context) (string, error) {
+	fastest := stepTimeout
 	for range renewals {
 		start := time.Now()
 		if err := t.lease.Extend(ctx); err != nil {
@@ -102,10 +102,10 @@ func (t *trial) renew(ctx context.Context) (string, error) {
 		}
 		fastest = min(fastest, time.Since(start))
 	}
-	return fmt.Sprintf("round trip %v, the best of %d", precise(fastest), renewals), nil
+	return fmt.Sprintf("round trip %v, the best of %d", roundLatency(fastest), renewals), nil
 }
 
-func (t *trial) handOff(ctx context.Context) (string, error) {
+func (t *selfTest) handOff(ctx context.Context) (string, error) {
 	previous := t.lease
 	var waitErr error
 	waited, done := context.WithCancel(ctx)
@@ -135,10 +135,10 @@ func (t *trial) handOff(ctx context.Context) (string, error) {
 	case t.lease.Token() <= previous.Token():
 		return "", fmt.Errorf("the token went from %d to %d, and has to rise", previous.Token(), t.lease.Token())
 	}
-	return fmt.Sprintf("a waiting client had the lock %v after its release, with a higher token", precise(time.Since(start))), nil
+	return fmt.Sprintf("a waiting client had the lock %v after its release, with a higher token", roundLatency(time.Since(start))), nil
 }
 
-func (t *trial) release(ctx context.Context) (string, error) {
+func (t *selfTest) release(ctx context.Context) (string, error) {
 	start := time.Now()
 	if err := t.lease.Release(ctx); err != nil {
 		return "", err
@@ -148,5 +148,5 @@ func (t *trial) release(ctx context.Context) (string, error) {
 	if err == nil && len(status.Holders) > 0 {
 		err = errors.New("the lock is still held after its release")
 	}
-	return fmt.Sprintf("released in %v", precise(took)), err
+	return fmt.Sprintf("released in %v", roundLatency(took)), err
 }

@@ -26,22 +26,22 @@ func TestTheCommandMayStartASession(t *testing.T) {
 	p.exits(7).says("")
 }
 
-// strays has each way out of the group. None of them ends on TERM.
-var strays = []string{"timeout", "session", "orphan", "bare", "unmarked", "nested"}
+// escapes has each way out of the group. None of them ends on TERM.
+var escapes = []string{"timeout", "session", "orphan", "bare", "unmarked", "nested"}
 
-const strayScript = `
-timeout 200 sh stray timeout &
-setsid sh stray session &
-setsid -f sh stray orphan
-env -i PATH="$PATH" setsid -f sh stray bare
-setsid sh -c 'prlimit --locks=unlimited sh stray unmarked; true' &
-dibs run --ttl 1h other setsid -f -w sh stray nested &
+const escapeScript = `
+timeout 200 sh escapee timeout &
+setsid sh escapee session &
+setsid -f sh escapee orphan
+env -i PATH="$PATH" setsid -f sh escapee bare
+setsid sh -c 'prlimit --locks=unlimited sh escapee unmarked; true' &
+dibs run --ttl 1h other setsid -f -w sh escapee nested &
 wait`
 
-func (w *world) startStrays(flags ...string) (_ *process, pids []int) {
-	w.write("stray", `trap "echo term >>$1.termed" TERM; echo $$ >$1; i=0; while [ $((i += 1)) -lt 1000 ]; do sleep 0.2; done 2>/dev/null`)
-	p := w.start(slices.Concat([]string{"dibs", "run"}, flags, []string{"job", "-c", strayScript})...)
-	for _, name := range strays {
+func (w *world) startEscaping(flags ...string) (_ *process, pids []int) {
+	w.write("escapee", `trap "echo term >>$1.termed" TERM; echo $$ >$1; i=0; while [ $((i += 1)) -lt 1000 ]; do sleep 0.2; done 2>/dev/null`)
+	p := w.start(slices.Concat([]string{"dibs", "run"}, flags, []string{"job", "-c", escapeScript})...)
+	for _, name := range escapes {
 		pids = append(pids, w.number(name))
 	}
 	return p, pids
@@ -59,14 +59,14 @@ func TestDescendantsThatLeftTheGroupAreEndedUnderTheLock(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			w := newWorld(t, "")
-			p, pids := w.startStrays("--ttl", "12s")
+			p, pids := w.startEscaping("--ttl", "12s")
 			c.end(w, p)
 			p.exits(c.status)
 			for i, pid := range pids {
 				w.is(pid, dead)
 				// timeout(1) repeats a signal itself.
-				if heard := w.read(strays[i] + ".termed"); heard != "term" && strays[i] != "timeout" {
-					t.Errorf("%s heard %q", strays[i], heard)
+				if heard := w.read(escapes[i] + ".termed"); heard != "term" && escapes[i] != "timeout" {
+					t.Errorf("%s heard %q", escapes[i], heard)
 				}
 			}
 		})
@@ -89,13 +89,13 @@ func TestWhatAScriptWaitedForInAnotherGroupIsEndedAfterIt(t *testing.T) {
 func TestDescendantsThatLeftTheGroupDieWithDibs(t *testing.T) {
 	t.Parallel()
 	for name, victim := range map[string]func(*world, *process) int{
-		"front":  func(_ *world, p *process) int { return p.pid() },
-		"keeper": func(w *world, p *process) int { return w.keeperOf(p.pid()) },
+		"supervisor": func(_ *world, p *process) int { return p.pid() },
+		"renewer":    func(w *world, p *process) int { return w.keeperOf(p.pid()) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			w := newWorld(t, "")
-			p, pids := w.startStrays("--ttl", "1h")
+			p, pids := w.startEscaping("--ttl", "1h")
 			neighbour := w.start("dibs", "run", "apart", "setsid", "sh", "-c", untilGo)
 			w.read("worker")
 			w.signal(victim(w, p), syscall.SIGKILL)

@@ -1,0 +1,235 @@
+//go:build unix
+
+package supervise
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"strconv"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+var errFrozen = errors.New("dibs was frozen for longer than the lease")
+
+// Main runs command under the lock that hold takes, and returns the exit status.
+// It starts this program again with the same arguments, and expects that copy to
+// call Main too: hold runs only there. An error is one that hold did not report.
+// The secret reaches hold as Runner.Secret, by a way that other processes cannot read.
+func Main(command Command, secret string, withLock LockFunc) (int, error) {
+	supervisor, err := strconv.Atoi(os.Getenv(renewerVariable))
+	if err != nil {
+		return runSupervisor(command, secret)
+	}
+	// The supervisor decides what a signal means, even one sent to every process of a service.
+	signal.Ignore(relayedSignals...)
+	signal.Ignore(syscall.SIGPIPE)
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	runner := &Runner{supervisor: supervisor, program: command.Args[0], link: newLink(os.Stdin, os.Stdout, cancel)}
+	runner.secret = (<-runner.link.received).Secret
+	return withLock(ctx, runner), nil
+}
+
+// IsSupervisor reports whether Main will leave the lock to another process.
+func IsSupervisor() bool {
+	_, err := strconv.Atoi(os.Getenv(renewerVariable))
+	return err != nil
+}
+
+// MainWithoutCommand is Main for a call that runs no command, and so needs no second process.
+func MainWithoutCommand(withLock LockFunc) int {
+	signals := make(chan os.Signal, 1)
+	for _, sig := range []syscall.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGTERM} {
+		if !ignored(sig) {
+			signal.Notify(signals, sig)
+		}
+	}
+	signal.Ignore(syscall.SIGPIPE)
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	done := make(chan int)
+	go func() { done <- withLock(ctx, &Runner{supervisor: os.Getpid()}) }()
+	select {
+	case status := <-done:
+		return status
+	case sig := <-signals:
+		cancel()
+		if status := <-done; status == 0 { // it came too late
+			return 0
+		}
+		if sig == syscall.SIGINT {
+			dieOfInterrupt()
+		}
+		return 128 + int(sig.(syscall.Signal))
+	}
+}
+
+// Shell returns the arguments that run text in the user's shell, as flock -c does.
+func Shell(text string) []string { return []string{cmp.Or(os.Getenv("SHELL"), "/bin/sh"), "-c", text} }
+
+// Runner runs the command once the lock is held.
+type Runner struct {
+	supervisor int
+	program    string
+	secret     string
+	link       link
+}
+
+// Secret is what the supervisor gave to Main.
+func (r *Runner) Secret() string { return r.secret }
+
+// PID is the process that the user knows as dibs.
+func (r *Runner) PID() int { return r.supervisor }
+
+// Foreground reports whether stderr is a terminal that the user's job has to itself.
+func (r *Runner) Foreground() bool {
+	job, err := unix.Getpgid(r.supervisor)
+	return err == nil && foregroundOf(unix.Stderr) == job
+}
+
+// AwaitSupervisor returns once the supervisor has thawed or died.
+func (r *Runner) AwaitSupervisor() { <-r.link.received }
+
+// Run runs the command to its end. An error means that it did not start.
+func (r *Runner) Run(opts RunOptions) (Outcome, error) {
+	r.link.send(message{Kind: msgGranted, Env: opts.Env})
+	select {
+	case request, ok := <-r.link.received:
+		if !ok || request.Kind != msgMayStart {
+			return Outcome{}, context.Canceled
+		}
+		defer r.link.send(message{Kind: msgFinished})
+		joined, err := leaveGroup()
+		if err != nil {
+			return Outcome{}, startError(r.program, err)
+		}
+		rn := &renewer{link: r.link, tree: newTree(r.supervisor, os.Getpid()), joined: sync.OnceFunc(joined), confirmed: make(chan message, 1)}
+		defer rn.joined()
+		rn.watchdog = watchdog{RunOptions: opts, group: &rn.tree}
+		return rn.watch(request), nil
+	case <-opts.Lease.Context().Done():
+	case <-time.After(time.Until(opts.Lease.ValidUntil())):
+	}
+	return Outcome{}, ErrSupervisorFrozen
+}
+
+// renewer is the watchdog of a command that the supervisor started.
+type renewer struct {
+	watchdog
+	link   link
+	tree   tree
+	joined func() // the group needs no more keeping open
+
+	reportedDeadline time.Time     // the deadline that the supervisor last heard
+	resuming         time.Duration // Asked of the msgMayResume that is being confirmed
+	confirmed        chan message
+
+	// forkStalled ticks while the supervisor is in its fork. A stop signal to the group can
+	// catch the monitor before its exec, and the supervisor cannot run until then.
+	forkStalled <-chan time.Time
+}
+
+func (rn *renewer) watch(start message) Outcome {
+	rn.answer(start)
+	wake := newWakeTimer()
+	defer wake.stop()
+	for {
+		now := time.Now()
+		pause, over := rn.check(now)
+		if over {
+			return rn.outcome
+		}
+		// A frozen supervisor would never notice the command's end, and keep the lock for ever.
+		if !rn.stopped && rn.killAt.IsZero() {
+			pause = min(pause, rn.reportedDeadline.Sub(now))
+			if pause <= 0 {
+				rn.abort(now, errFrozen)
+			}
+		}
+		wake.set(rn.deadline().Sub(now))
+		select {
+		case m, ok := <-rn.link.received:
+			if !ok {
+				rn.exitOrphaned()
+			}
+			rn.handle(m)
+		case m := <-rn.confirmed:
+			if m.Asked == rn.resuming {
+				rn.answer(m)
+			}
+		case <-rn.forkStalled:
+			rn.tree.signalGroups(syscall.SIGCONT)
+		case <-rn.leaseEnded():
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (rn *renewer) handle(m message) {
+	rn.forkStalled = nil
+	switch m.Kind {
+	case msgForking:
+		if !rn.stopped {
+			rn.forkStalled = time.Tick(stopTimeout)
+		}
+	case msgStarted:
+		rn.joined()
+		rn.tree.own = processGroup(m.PID)
+		if !rn.killAt.IsZero() {
+			rn.tree.kill()
+		}
+	case msgMayContinue:
+		rn.answer(m)
+	case msgSuspended:
+		rn.stopped, rn.resuming = true, 0
+	case msgMayResume:
+		rn.resuming = m.Asked
+		go func() { // the lock may have been broken since the last renewal
+			_ = rn.Lease.Extend(context.Background())
+			rn.confirmed <- m
+		}()
+	case msgExpired:
+		rn.onExpired(time.Now())
+	case msgExited:
+		rn.joined()
+		rn.onExit(time.Now(), m.Status, m.Interrupted)
+	}
+}
+
+func (rn *renewer) onExpired(now time.Time) {
+	switch {
+	case !rn.killAt.IsZero():
+		rn.kill(now)
+	case rn.reportedDeadline.Equal(rn.validUntil):
+		rn.abort(now, rn.expiryCause())
+	default:
+		rn.abort(now, errFrozen)
+	}
+}
+
+func (rn *renewer) answer(m message) {
+	rn.check(time.Now())
+	if m.Kind == msgMayResume {
+		rn.stopped = false
+	}
+	rn.reportedDeadline = rn.deadline()
+	m.Left = max(time.Until(rn.reportedDeadline), 0)
+	if m.Kind == msgMayStart && !rn.killAt.IsZero() { // a grace is for ending work
+		m.Left = 0
+	}
+	rn.link.send(m)
+}
+
+// exitOrphaned follows a supervisor that was killed. The lock is left to expire, as after
+// any crash, which gives the killed processes time to go.
+func (rn *renewer) exitOrphaned() {
+	rn.tree.kill()
+	os.Exit(StatusLost)
+}

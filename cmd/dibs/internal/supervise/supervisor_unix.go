@@ -1,0 +1,253 @@
+//go:build unix
+
+package supervise
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"os/signal"
+	"runtime"
+	"strconv"
+	"syscall"
+	"time"
+)
+
+var errRenewerDied = errors.New("the process that renews the lock was killed, so the lock counts as lost")
+
+// supervisor is the process that the user started. All of it runs on one goroutine.
+type supervisor struct {
+	command Command
+	env     map[string]string
+	origin  time.Time
+	signals chan os.Signal
+	tty     *terminal
+	monitor monitor
+
+	link          link
+	renewer       int // 0 once reaped
+	renewerStatus syscall.WaitStatus
+	finished      bool // the renewer is done with the group
+
+	child       int // 0 before it starts and once reaped
+	childStatus syscall.WaitStatus
+	tree        tree     // empty unless it has to be guarded
+	disarms     []func() // each disarms one
+
+	groupPoll *time.Timer // at whether the command has left its group
+	startedAt time.Time
+
+	poll, expiry *time.Timer
+	suspended    bool          // the command stays stopped until the renewer has answered
+	wokeAt       time.Duration // answers to earlier questions are stale
+	stopPassedOn bool
+	failedStops  int
+
+	interrupted   bool // the command was passed a signal that asks it to end
+	gotInt        bool
+	cancelSignal  syscall.Signal // what ended a wait for the lock or the store
+	firstSignalAt time.Time      // the first signal that found no command to take it
+	failure       error
+}
+
+func runSupervisor(command Command, secret string) (int, error) {
+	runtime.LockOSThread() // a parent-death signal follows the thread that forked
+	signals := make(chan os.Signal, 64)
+	s := &supervisor{
+		command: command, origin: time.Now(), signals: signals, tty: openTerminal(signals),
+		monitor: monitor{forwarded: map[syscall.Signal]bool{}},
+		poll:    stoppedTimer(), expiry: stoppedTimer(), groupPoll: stoppedTimer(),
+	}
+	s.listen()
+	adoptOrphans()
+	tagDescendants()
+	if err := s.startRenewer(); err != nil {
+		return 126, fmt.Errorf("cannot start the process that renews the lock: %w", err)
+	}
+	s.link.send(message{Kind: msgHello, Secret: secret})
+	for received := s.link.received; received != nil || s.renewer != 0; {
+		select {
+		case sig := <-s.signals:
+			s.onSignal(sig.(syscall.Signal))
+		case m, ok := <-received:
+			if ok {
+				s.onMessage(m)
+			} else {
+				received = nil
+				s.tree.kill()
+			}
+		case <-s.poll.C:
+			s.ask(msgMayContinue)
+		case <-s.groupPoll.C:
+			s.followGroup()
+		case <-s.expiry.C:
+			s.expire()
+		}
+	}
+	return s.exitStatus()
+}
+
+func stoppedTimer() *time.Timer {
+	timer := time.NewTimer(time.Hour)
+	timer.Stop()
+	return timer
+}
+
+func (s *supervisor) startRenewer() error {
+	self, err := ownProgram()
+	if err != nil {
+		return err
+	}
+	renewerIn, out, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer renewerIn.Close()
+	in, renewerOut, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer renewerOut.Close()
+	s.link = newLink(in, out, func() {})
+	s.renewer, err = syscall.ForkExec(self, os.Args, &syscall.ProcAttr{
+		Env:   environ(map[string]string{renewerVariable: strconv.Itoa(os.Getpid())}),
+		Files: []uintptr{renewerIn.Fd(), renewerOut.Fd(), uintptr(syscall.Stderr)},
+		Sys:   &syscall.SysProcAttr{Setpgid: true},
+	})
+	return err
+}
+
+func (s *supervisor) signalRenewer(sig syscall.Signal) {
+	if s.renewer != 0 {
+		_ = syscall.Kill(s.renewer, sig)
+	}
+}
+
+func (s *supervisor) ask(question kind) {
+	s.link.send(message{Kind: question, Asked: time.Since(s.origin)})
+}
+
+func (s *supervisor) onMessage(m message) {
+	switch {
+	case m.Kind == msgGranted:
+		s.env = m.Env
+		s.ask(msgMayStart)
+		return
+	case m.Kind == msgFinished:
+		if s.child != 0 { // this process froze as it forked, and the renewer gave up on it
+			s.tree.kill()
+		}
+		s.finished, s.tree = true, tree{}
+		for _, disarm := range s.disarms {
+			disarm()
+		}
+		s.poll.Stop()
+		s.expiry.Stop()
+		return
+	case m.Asked < s.wokeAt:
+		return
+	case m.Kind == msgMayStart:
+		for len(s.signals) > 0 { // the command never starts after a signal to end
+			s.onSignal((<-s.signals).(syscall.Signal))
+		}
+	}
+	left := m.Asked + m.Left - time.Since(s.origin)
+	if left <= 0 {
+		s.expire()
+		return
+	}
+	s.expiry.Reset(left)
+	s.poll.Reset(max(left/8, minPoll))
+	if m.Kind == msgMayStart && s.cancelSignal == 0 && s.renewer != 0 {
+		s.start()
+	} else if m.Kind == msgMayResume {
+		s.resume()
+	}
+}
+
+// expire acts for a renewer that is late or frozen.
+func (s *supervisor) expire() {
+	s.tree.kill()
+	s.link.send(message{Kind: msgExpired})
+	s.signalRenewer(syscall.SIGCONT)
+}
+
+func (s *supervisor) start() {
+	guarded := newTree(os.Getpid(), s.renewer)
+	s.disarms = append(s.disarms, killOnExit(guarded.first))
+	s.tty.first, s.tty.borrower = s.renewer, s.renewer
+	maps.Copy(s.env, s.tty.nestedEnv())
+	// Descriptors above 2 that dibs inherited are not close-on-exec, so they pass through.
+	attr := &syscall.ProcAttr{Env: environ(s.env), Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{Setpgid: true, Pgid: s.renewer}}
+	dieWithParent(attr.Sys)
+	s.tty.prepare(attr.Sys)
+	child, err := s.command.spawn(attr)
+	if err != nil {
+		failure := startError(s.command.Args[0], err)
+		s.failure = failure
+		s.tty.reclaim(false)
+		s.link.send(message{Kind: msgExited, Status: failure.Status()})
+		return
+	}
+	s.link.send(message{Kind: msgStarted, PID: child})
+	guarded.own = processGroup(child)
+	s.child, s.tree, s.startedAt = child, guarded, time.Now()
+	s.disarms = append(s.disarms, killOnExit(guarded.own))
+	s.startMonitor()
+	s.followGroup()
+}
+
+// reap collects every child that has news, adopted orphans included.
+func (s *supervisor) reap() {
+	for {
+		var status syscall.WaitStatus
+		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG|syscall.WUNTRACED, nil)
+		ended := status.Exited() || status.Signaled()
+		switch {
+		case errors.Is(err, syscall.EINTR):
+		case pid <= 0:
+			return
+		case pid == s.renewer && ended:
+			s.renewer, s.renewerStatus = 0, status
+		case pid == s.monitor.pid:
+			s.onMonitor(status)
+		case pid == s.child && ended:
+			s.onExit(status)
+		case pid == s.child:
+			s.onStop(stopSignal(status))
+		}
+	}
+}
+
+func (s *supervisor) onExit(status syscall.WaitStatus) {
+	s.child, s.childStatus = 0, status
+	s.tty.reclaim(status.Signaled())
+	s.stopMonitor()
+	s.link.send(message{Kind: msgExited, Status: shellStatus(status), Interrupted: s.interrupted || status.Signaled()})
+}
+
+func shellStatus(status syscall.WaitStatus) int {
+	if status.Signaled() {
+		return 128 + int(status.Signal())
+	}
+	return status.ExitStatus()
+}
+
+// exitStatus gives the renewer's status, which is the command's unless the lock failed.
+func (s *supervisor) exitStatus() (int, error) {
+	s.tty.reclaim(true)
+	signal.Ignore(syscall.SIGTTOU) // there may be an error to print
+	status := shellStatus(s.renewerStatus)
+	switch {
+	case s.cancelSignal != 0:
+		status = 128 + int(s.cancelSignal)
+	case s.renewerStatus.Signaled() || s.tree.exists():
+		return StatusLost, errRenewerDied
+	}
+	diedOfInterrupt := s.cancelSignal == syscall.SIGINT || s.childStatus.Signaled() && status == 128+int(syscall.SIGINT)
+	if diedOfInterrupt && (s.gotInt || s.tty.exists()) {
+		dieOfInterrupt()
+	}
+	return status, s.failure
+}
