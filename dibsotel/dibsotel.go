@@ -7,6 +7,7 @@
 package dibsotel
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -52,17 +53,11 @@ func New(opts ...Option) (dibs.Observer, error) {
 	for _, opt := range opts {
 		opt(&c)
 	}
-	if c.meters == nil {
-		c.meters = otel.GetMeterProvider()
-	}
-	if c.tracers == nil {
-		c.tracers = otel.GetTracerProvider()
-	}
-	metrics, err := newMetrics(c.meters.Meter(scope))
+	metrics, err := newMetrics(cmp.Or(c.meters, otel.GetMeterProvider()).Meter(scope))
 	if err != nil {
 		return nil, err
 	}
-	tracer := c.tracers.Tracer(scope)
+	tracer := cmp.Or(c.tracers, otel.GetTracerProvider()).Tracer(scope)
 	return func(ctx context.Context, event dibs.Event) {
 		attributes := c.attributes(event)
 		metrics.record(ctx, event, attributes)

@@ -34,10 +34,11 @@ func fingerprintOf(r *http.Request, body []byte, short bool) (f fingerprint, err
 	f.bytes = digest(method, target, body)
 
 	var content string
+	hasForm := len(r.PostForm) > 0 || r.MultipartForm != nil && len(r.MultipartForm.File) > 0
 	switch blank := len(bytes.TrimSpace(body)) == 0; { // parsers leave the last line break unread
 	case !blank:
 		content = contentOf(r.Header.Get("Content-Type"), body)
-	case short && len(r.PostForm) == 0 && (r.MultipartForm == nil || len(r.MultipartForm.File) == 0):
+	case short && !hasForm:
 		return f, errBodyGone
 	case r.PostForm != nil:
 		f.parsed = true

@@ -43,7 +43,8 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if _, tooLong := errors.AsType[*http.MaxBytesError](err); tooLong {
 		h.problem(w, http.StatusRequestEntityTooLarge, fmt.Sprintf("A request with an Idempotency-Key may have a body of up to %d bytes.", h.maxRequest))
 		return
-	} else if err != nil && !closed {
+	}
+	if err != nil && !closed {
 		h.problem(w, http.StatusBadRequest, "The request's body could not be read.")
 		return
 	}
@@ -53,7 +54,8 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	key = onceKey(caller, key)
-	request, err := fingerprintOf(r, body, closed || r.Body != nil && r.ContentLength > int64(len(body)))
+	short := r.Body != nil && r.ContentLength > int64(len(body))
+	request, err := fingerprintOf(r, body, closed || short)
 	if err != nil {
 		h.logger.WarnContext(r.Context(), notServed, "key", key, "error", err)
 		h.problem(w, http.StatusInternalServerError, "The server read the request's body before it checked the Idempotency-Key, so it cannot tell a retry from another request.")

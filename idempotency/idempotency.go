@@ -11,6 +11,7 @@
 package idempotency
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -83,9 +84,7 @@ func New(locks *dibs.Client, caller func(*http.Request) string, opts ...Option) 
 	if err := c.check(); err != nil {
 		return nil, err
 	}
-	if c.logger == nil {
-		c.logger = slog.New(slog.DiscardHandler)
-	}
+	c.logger = cmp.Or(c.logger, slog.New(slog.DiscardHandler))
 	return func(next http.Handler) http.Handler { return &handler{c, next} }, nil
 }
 

@@ -126,7 +126,8 @@ func (r *response) syncWithFramework() {
 	if status, size := sentBy(r.client); status != 0 && !r.sent {
 		r.begin(cmp.Or(r.status, status))
 		r.sent = true
-		r.unseen = size > 0 && (size != len(r.tapped) || len(r.body) > 0)
+		tappedAll := size == len(r.tapped) && len(r.body) == 0
+		r.unseen = size > 0 && !tappedAll
 	}
 }
 

@@ -23,16 +23,13 @@ type ticketJSON struct {
 
 // acquisition is one call of acquire.
 type acquisition struct {
-	cmd   *cobra.Command
-	store *store
-	flags acquireFlags
-
+	acquireFlags
 	name   string
 	hold   duration
 	asJSON bool
 }
 
-func newAcquire(store *store) *cobra.Command {
+func newAcquire() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "acquire --for DUR [flags] NAME",
 		Short: "Take a lock that outlives this call, and print its ticket",
@@ -43,24 +40,22 @@ it over with dibs run --resume. Tickets need Redis, PostgreSQL, MySQL or SQLite.
 		Example: `  TICKET=$(dibs acquire --for 30m staging)
   dibs release "$TICKET"
   dibs acquire --for 3d --label 'frozen until Monday' deploy > freeze.ticket`,
-		ValidArgsFunction: store.completeName(cobra.ShellCompDirectiveNoFileComp),
+		Args:              oneArg("the name of one lock"),
+		ValidArgsFunction: completeName(cobra.ShellCompDirectiveNoFileComp),
 	}
-	a := &acquisition{cmd: cmd, store: store}
+	a := &acquisition{}
 	addHoldFlag(cmd, &a.hold)
-	a.flags.addTo(cmd)
+	a.addTo(cmd)
 	cmd.Flags().BoolVar(&a.asJSON, "json", false, "print a JSON object, with the token and the deadline")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if len(args) != 1 {
-			return usagef("acquire takes the name of one lock, and was given %d", len(args))
-		}
 		a.name = args[0]
-		if err := cmp.Or(checkName("name", a.name), checkHoldFlag(cmd, a.hold), a.flags.check()); err != nil {
+		if err := cmp.Or(checkName("name", a.name), checkHoldFlag(cmd, a.hold), a.check()); err != nil {
 			return err
 		}
 		return exitStatus(supervise.MainWithoutCommand(func(ctx context.Context, runner *supervise.Runner) int {
 			err := a.run(ctx, runner)
 			if busy, ok := errors.AsType[*dibs.BusyError](err); ok {
-				err = a.flags.busyError(busy)
+				err = a.busyError(busy)
 			} else if errors.Is(err, context.Canceled) { // by a signal, which decides the status
 				err = exitStatus(statusFailed)
 			}
@@ -71,7 +66,7 @@ it over with dibs run --resume. Tickets need Redis, PostgreSQL, MySQL or SQLite.
 }
 
 func (a *acquisition) run(ctx context.Context, runner *supervise.Runner) error {
-	client, err := a.flags.connect(ctx, a.cmd, a.store, openOptions{needTickets: true}, a.flags.options("dibs acquire"))
+	client, err := a.connect(ctx, openOptions{needTickets: true}, a.options("dibs acquire"))
 	if err != nil {
 		return err
 	}
@@ -79,10 +74,10 @@ func (a *acquisition) run(ctx context.Context, runner *supervise.Runner) error {
 	switch outer, claim, err := enclosingHolder(ctx, client, a.name); {
 	case err != nil:
 		return err
-	case outer.id != "" && (claim.Mode == dibs.Exclusive || claim.Mode != a.flags.mode()):
+	case outer.id != "" && (claim.Mode == dibs.Exclusive || claim.Mode != a.mode()):
 		return fmt.Errorf("%w: an enclosing dibs run holds %q", dibs.ErrDeadlock, a.name)
 	}
-	stopWaiting := a.flags.showWaiting(ctx, client, runner, a.name, a.name)
+	stopWaiting := a.showWaiting(ctx, client, runner, a.name, a.name)
 	lease, err := client.Acquire(ctx, a.name)
 	stopWaiting()
 	if err != nil {

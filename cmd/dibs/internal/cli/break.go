@@ -11,7 +11,7 @@ import (
 	"github.com/dibs/dibs"
 )
 
-func newBreak(store *store) *cobra.Command {
+func newBreak() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "break NAME",
 		Short: "Force out the holders of a lock",
@@ -25,7 +25,7 @@ crashed holder needs no breaking: its lock expires.`,
 	}
 	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask")
 	only := cmd.Flags().String("holder", "", "force out only the holder with this `ID`, as show gives it")
-	return withLockArg(cmd, store, func(t target) error {
+	return withLockArg(cmd, func(t target) error {
 		holders := t.Holders
 		if cmd.Flags().Changed("holder") {
 			claim, ok := findHolder(t.Status, *only)

@@ -14,21 +14,21 @@ const completionTimeout = 2 * time.Second
 
 // completeName completes the first argument with the names of held locks, and
 // leaves later ones to the directive rest.
-func (s *store) completeName(rest cobra.ShellCompDirective) cobra.CompletionFunc {
+func completeName(rest cobra.ShellCompDirective) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
 		if len(args) > 0 {
 			return nil, rest
 		}
-		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
-		defer cancel()
-		keys, _ := cmd.Flags().GetBool("once") // false without the flag
-		return s.names(ctx, typed, keys), cobra.ShellCompDirectiveNoFileComp
+		return heldNames(cmd, typed), cobra.ShellCompDirectiveNoFileComp
 	}
 }
 
-// names is silent about errors, which have no place in the middle of a command line.
-func (s *store) names(ctx context.Context, prefix string, keys bool) (names []string) {
-	addr, err := s.resolve()
+// heldNames ignores errors, since a message would land in the middle of the user's command line.
+func heldNames(cmd *cobra.Command, prefix string) (names []string) {
+	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
+	defer cancel()
+	keys, _ := cmd.Flags().GetBool("once") // false without the flag
+	addr, err := resolveStore(cmd)
 	if err != nil {
 		return nil
 	}

@@ -7,8 +7,6 @@ import (
 	"regexp"
 	"time"
 
-	"github.com/spf13/cobra"
-
 	"github.com/dibs/dibs"
 )
 
@@ -19,18 +17,19 @@ var authFailure = regexp.MustCompile(`WRONGPASS |NOAUTH |NOPERM |SQLSTATE 28|Err
 	`(?i:authorization violation|authentication failed|permission denied|credentials are wrong|unknown authority)`)
 
 // connect opens the store. A -w also covers the wait for a store that is not up yet, as at boot.
-func (f *acquireFlags) connect(ctx context.Context, cmd *cobra.Command, store *store, openOpts openOptions, opts []dibs.ClientOption) (*dibs.Client, error) {
+func (f *acquireFlags) connect(ctx context.Context, openOpts openOptions, opts []dibs.ClientOption) (*dibs.Client, error) {
 	const firstPause, longestPause = 100 * time.Millisecond, 2 * time.Second
 	began := time.Now()
 	var remainingWait dibs.Option // of the wait
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
-		client, err := store.open(ctx, cmd, openOpts, append(opts, remainingWait)...)
+		client, err := openStore(ctx, f.cmd, openOpts, append(opts, remainingWait)...)
 		left := time.Duration(f.wait) - time.Since(began)
-		if left <= 0 || !errors.Is(err, dibs.ErrUnavailable) || authFailure.MatchString(err.Error()) || ctx.Err() != nil {
+		retryable := errors.Is(err, dibs.ErrUnavailable) && !authFailure.MatchString(err.Error())
+		if !retryable || left <= 0 || ctx.Err() != nil {
 			return client, err
 		}
 		if pause == firstPause && (f.verbose || supportsEscapes(os.Stderr)) {
-			cmd.PrintErrln("dibs: waiting:", errorText(err))
+			f.cmd.PrintErrln("dibs: waiting:", errorText(err))
 		}
 		pause := min(pause, left)
 		if !sleep(ctx, pause) {

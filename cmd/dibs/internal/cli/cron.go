@@ -51,8 +51,9 @@ func parseCron(expression string, zone *time.Location) (crontab, error) {
 		zone = spec.Location
 	}
 	const allHours = 1<<24 - 1
-	follows := spec.Hour&allHours == allHours || len(fields) > 1 && (fields[0][0] == '*' || fields[1][0] == '*')
-	c := crontab{spec: spec, zone: zone, setTimes: !follows}
+	hourly := spec.Hour&allHours == allHours
+	wildcard := len(fields) > 1 && (fields[0][0] == '*' || fields[1][0] == '*')
+	c := crontab{spec: spec, zone: zone, setTimes: !hourly && !wildcard}
 	spec.Location = zone
 	if c.setTimes {
 		spec.Location = time.UTC // in which the clock's readings are written

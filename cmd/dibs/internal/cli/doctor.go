@@ -14,7 +14,7 @@ type doctorJSON struct {
 	Findings []finding `json:"findings"`
 }
 
-func newDoctor(store *store) *cobra.Command {
+func newDoctor() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check whether the store is safe for locks",
@@ -27,7 +27,7 @@ store's set-up could void a guarantee. A check that the store does not allow rea
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON object")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		addr, err := store.resolve()
+		addr, err := resolveStore(cmd)
 		if err != nil {
 			return err
 		}

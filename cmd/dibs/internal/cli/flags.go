@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"io"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -15,8 +14,8 @@ const defaultTTL = 15 * time.Second
 
 // acquireFlags say how to ask for a lock.
 type acquireFlags struct {
-	set    *pflag.FlagSet
-	stderr func() io.Writer
+	cmd *cobra.Command
+	set *pflag.FlagSet
 
 	nonblock, shared, exclusive bool
 	verbose                     bool
@@ -26,7 +25,7 @@ type acquireFlags struct {
 }
 
 func (f *acquireFlags) addTo(cmd *cobra.Command) {
-	f.set, f.stderr = cmd.Flags(), cmd.ErrOrStderr
+	f.cmd, f.set = cmd, cmd.Flags()
 	f.set.SortFlags = false
 	f.set.BoolVarP(&f.nonblock, "nonblock", "n", false, "fail at once if the lock is busy")
 	f.set.VarP(&f.wait, "wait", "w", "fail if the lock is still busy, or the store still down, after this long (default: wait for the lock for ever)")
@@ -68,7 +67,7 @@ func (f *acquireFlags) options(defaultLabel string) []dibs.ClientOption {
 	if !f.set.Changed("label") {
 		label = truncateBytes(oneLine(defaultLabel), maxLabel)
 	}
-	opts := []dibs.ClientOption{dibs.WithLabel(label), dibs.WithObserver(recoveryNotice(f.stderr()))}
+	opts := []dibs.ClientOption{dibs.WithLabel(label), dibs.WithObserver(recoveryNotice(f.cmd.ErrOrStderr()))}
 	if f.nonblock || f.set.Changed("wait") {
 		opts = append(opts, dibs.WithWait(time.Duration(f.wait)))
 	}

@@ -8,33 +8,29 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/spf13/cobra"
-
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/cmd/dibs/internal/supervise"
 )
 
 // job is one call of run or once.
 type job struct {
-	cmd      *cobra.Command
-	store    *store
-	flags    *runFlags
+	*runFlags
 	name     string // as the user gave it
 	lockName string // as the store knows it
 
 	program     string
-	began       time.Time // asking for the lock
+	began       time.Time // when it began to ask for the lock
 	client      *dibs.Client
 	runner      *supervise.Runner
 	stopWaiting func()
 	period      string // for DIBS_PERIOD
-	lost        error  // why the supervisor ended the command
+	lost        error  // why the command was ended, if it was for want of the lock
 }
 
 // supervise has attempt take the lock and call work. Whatever can fail without
 // the lock fails first.
 func (j *job) supervise(cmdline commandLine, attempt func(context.Context) error) error {
-	if err := j.flags.check(); err != nil {
+	if err := j.check(); err != nil {
 		return err
 	}
 	command, err := supervise.Find(cmdline.args)
@@ -47,7 +43,7 @@ func (j *job) supervise(cmdline commandLine, attempt func(context.Context) error
 	}
 	status, err := supervise.Main(command, credentials, func(ctx context.Context, runner *supervise.Runner) int {
 		j.runner, j.program, j.began = runner, cmdline.args[0], time.Now()
-		return report(j.cmd, j.finalError(j.hold(ctx, j.flags.options(cmdline.label), attempt)))
+		return report(j.cmd, j.finalError(j.hold(ctx, j.options(cmdline.label), attempt)))
 	})
 	if err != nil {
 		return failure{err, status}
@@ -60,24 +56,23 @@ func (j *job) logIn() (credentials string, _ error) {
 	if !supervise.IsSupervisor() {
 		return "", nil
 	}
-	addr, err := j.store.resolve()
+	addr, err := resolveStore(j.cmd)
 	if err != nil {
 		return "", err
 	}
 	return logIn(j.cmd.Context(), addr.url)
 }
 
-func (j *job) hold(ctx context.Context, opts []dibs.ClientOption, attempt func(context.Context) error) error {
+func (j *job) hold(ctx context.Context, opts []dibs.ClientOption, attempt func(context.Context) error) (err error) {
 	var openOpts openOptions
-	openOpts.Credentials = j.runner.Secret()
-	client, err := j.flags.connect(ctx, j.cmd, j.store, openOpts, append(opts, withPID(j.runner.PID())))
+	openOpts.Credentials = j.runner.Credentials
+	j.client, err = j.connect(ctx, openOpts, append(opts, withPID(j.runner.PID)))
 	if err != nil {
 		return err
 	}
-	j.client = client
 	defer j.client.Close()
 	for {
-		j.stopWaiting = j.flags.showWaiting(ctx, j.client, j.runner, j.name, j.lockName)
+		j.stopWaiting = j.showWaiting(ctx, j.client, j.runner, j.name, j.lockName)
 		err := attempt(ctx)
 		j.stopWaiting()
 		if !errors.Is(err, supervise.ErrSupervisorFrozen) {
@@ -100,12 +95,12 @@ func (j *job) execute(lease supervise.Lease, h holder) error {
 	env := map[string]string{
 		"DIBS_NAME":  j.name,
 		"DIBS_TOKEN": h.token,
-		heldVariable: h.appendTo(os.Getenv(heldVariable), j.runner.PID()),
+		heldVariable: h.appendTo(os.Getenv(heldVariable), j.runner.PID),
 	}
 	if j.period != "" {
 		env["DIBS_PERIOD"] = j.period
 	}
-	outcome, err := j.runner.Run(j.flags.runOptions(lease, env))
+	outcome, err := j.runner.Run(j.runOptions(lease, env))
 	switch {
 	case err != nil:
 		return err
@@ -121,7 +116,7 @@ func (j *job) execute(lease supervise.Lease, h holder) error {
 
 // verbosef is what --verbose adds.
 func (j *job) verbosef(format string, args ...any) {
-	if j.flags.verbose {
+	if j.verbose {
 		j.cmd.PrintErrf("dibs: "+format+"\n", args...)
 	}
 }
@@ -138,7 +133,7 @@ func (j *job) finalError(err error) error {
 	case errors.Is(err, context.Canceled): // by a signal, which decides the status
 		return exitStatus(statusFailed)
 	case isBusy:
-		if err = j.flags.busyError(busy); err == nil {
+		if err = j.busyError(busy); err == nil {
 			j.verbosef("%s", errorText(busy))
 		}
 	}

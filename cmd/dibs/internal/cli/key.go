@@ -151,20 +151,18 @@ func (t target) hintAtKey(cmd *cobra.Command, alsoIfIdle bool) {
 	}
 }
 
-func newForget(store *store) *cobra.Command {
+func newForget() *cobra.Command {
 	return &cobra.Command{
 		Use:     "forget KEY",
 		Short:   "Let a key of dibs once run again",
 		Long:    "Remove what is recorded under KEY, and its history, so that it runs again. A run in progress goes on, and is recorded.",
 		Example: "  dibs show --once payment:1042\n  dibs forget payment:1042",
+		Args:    oneArg("one key"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if len(args) != 1 {
-				return usagef("forget takes one key, and was given %d", len(args))
-			}
 			if err := checkName("key", args[0]); err != nil {
 				return err
 			}
-			client, err := store.open(cmd.Context(), cmd, openOptions{})
+			client, err := openStore(cmd.Context(), cmd, openOptions{})
 			if err != nil {
 				return err
 			}

@@ -25,7 +25,7 @@ const pageSize = 1000
 
 type locks = iter.Seq2[dibs.Status, error]
 
-func newLs(store *store) *cobra.Command {
+func newLs() *cobra.Command {
 	var asJSON, watch, once bool
 	cmd := &cobra.Command{
 		Use:     "ls [PREFIX]",
@@ -37,7 +37,7 @@ func newLs(store *store) *cobra.Command {
   dibs ls --once
   dibs ls --json | jq -r '.[].name'`,
 		Args:              cobra.MaximumNArgs(1),
-		ValidArgsFunction: store.completeName(cobra.ShellCompDirectiveNoFileComp),
+		ValidArgsFunction: completeName(cobra.ShellCompDirectiveNoFileComp),
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON array")
 	cmd.Flags().BoolVar(&watch, "watch", false, "list again each second, until interrupted")
@@ -48,7 +48,7 @@ func newLs(store *store) *cobra.Command {
 			return err
 		}
 		ctx, out := cmd.Context(), cmd.OutOrStdout()
-		client, err := store.open(ctx, cmd, readOnly)
+		client, err := openStore(ctx, cmd, readOnly)
 		if err != nil {
 			return err
 		}

@@ -77,7 +77,7 @@ func findHolder(status dibs.Status, id string) (dibs.Claim, bool) {
 func (o *outerLease) confirm(asked time.Time, claim dibs.Claim) {
 	left := claim.Remaining
 	if left == 0 { // the store cannot say
-		left = time.Duration(o.job.flags.ttl)
+		left = time.Duration(o.job.ttl)
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -89,13 +89,8 @@ func (o *outerLease) follow() (stop func()) {
 	const fastest, slowest = 10 * time.Millisecond, time.Second
 	o.ctx, o.end = context.WithCancelCause(context.Background())
 	go func() {
-		for {
-			select {
-			case <-o.ctx.Done():
-				return
-			case <-time.After(min(max(time.Until(o.ValidUntil())/16, fastest), slowest)):
-				_ = o.Extend(o.ctx)
-			}
+		for sleep(o.ctx, min(max(time.Until(o.ValidUntil())/16, fastest), slowest)) {
+			_ = o.Extend(o.ctx)
 		}
 	}()
 	return func() { o.end(nil) }

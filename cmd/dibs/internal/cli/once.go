@@ -18,7 +18,7 @@ import (
 
 const tryCron = "for months or set times, write --cron and the job's schedule, as in --cron '0 0 1 * *'"
 
-func newOnce(store *store) *cobra.Command {
+func newOnce() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "once (--cron EXPR | --every DUR | --for DUR) [flags] KEY [--] COMMAND...",
 		Short: "Run a command unless it has already succeeded",
@@ -69,7 +69,7 @@ not fit months or uneven ticks. The command finds its tick in DIBS_PERIOD.`,
 				return err
 			}
 		}
-		j := &job{cmd: cmd, store: store, flags: flags, name: key, lockName: onceName(key)}
+		j := &job{runFlags: flags, name: key, lockName: onceName(key)}
 		switch kinds[0] {
 		case "cron":
 			return j.onceAt(*expression, zone, cmdline)

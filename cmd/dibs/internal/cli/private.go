@@ -14,20 +14,18 @@ import (
 // The command is a user of package dibs. This file is all that it takes from
 // behind that API, and the only one that may.
 
-// The library's rules, so that bad input fails before a store is opened.
+// The library's own checks, so that bad input fails before a store is opened.
+var (
+	checkName   = driver.CheckName
+	checkHold   = core.CheckHold
+	checkPool   = core.CheckPool
+	checkPeriod = schedule.CheckLength
+	checkZone   = schedule.CheckZone
+)
 
 const maxLabel = driver.MaxLabel
 
-func checkName(what, name string) error { return driver.CheckName(what, name) }
-func checkPrefix(prefix string) error   { return driver.CheckText("prefix", prefix, driver.MaxName) }
-
-func checkHold(hold time.Duration) error     { return core.CheckHold(hold) }
-func checkPeriod(period time.Duration) error { return schedule.CheckLength(period) }
-func checkPool(names []string) error         { return core.CheckPool(names) }
-
-func checkZone(period time.Duration, zone *time.Location) error {
-	return schedule.CheckZone(period, zone)
-}
+func checkPrefix(prefix string) error { return driver.CheckText("prefix", prefix, driver.MaxName) }
 
 func checkTicket(ticket dibs.Ticket) error {
 	_, err := core.ParseTicket(string(ticket))
@@ -80,13 +78,14 @@ const (
 	unknownStatus = schedule.Unknown
 )
 
-func reached(t time.Time) time.Time { return schedule.Reached(t) }
-func firstAt(reading time.Time, zone *time.Location) time.Time {
-	return schedule.FirstAt(reading, zone)
-}
-func withNextTick(next time.Time) dibs.Option     { return dibs.Option(core.WithNextTick(next)) }
-func historyKey(key string) string                { return schedule.HistoryKey(key) }
-func parseHistory(stored []byte) (history, error) { return schedule.ParseHistory(stored) }
+var (
+	reached      = schedule.Reached
+	firstAt      = schedule.FirstAt
+	historyKey   = schedule.HistoryKey
+	parseHistory = schedule.ParseHistory
+)
+
+func withNextTick(next time.Time) dibs.Option { return dibs.Option(core.WithNextTick(next)) }
 
 // holderID is the lease's ID, as Inspect shows it.
 func holderID(lease *dibs.Lease) string { return (*core.Lease)(lease).ID() }

@@ -1,9 +1,7 @@
 // Package cli is the dibs command.
 package cli
 
-import (
-	"github.com/spf13/cobra"
-)
+import "github.com/spf13/cobra"
 
 // Main runs the command line of this process and returns its exit status.
 func Main() int {
@@ -40,10 +38,8 @@ Exit status: 64 usage, 69 store unavailable, 75 busy, 76 lock lost, or else the 
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	store := &store{flags: root.PersistentFlags()}
-	store.flags.String("url", "", "the store's `URL`, or \"local\" (default $DIBS_URL)")
-	root.AddCommand(newRun(store), newOnce(store), newAcquire(store), newExtend(store), newRelease(store),
-		newLs(store), newShow(store), newBreak(store), newForget(store), newDoctor(store))
+	root.PersistentFlags().String("url", "", "the store's `URL`, or \"local\" (default $DIBS_URL)")
+	root.AddCommand(newRun(), newOnce(), newAcquire(), newExtend(), newRelease(), newLs(), newShow(), newBreak(), newForget(), newDoctor())
 	for _, cmd := range root.Commands() {
 		cmd.SuggestFor = commonGuesses[cmd.Name()]
 	}
@@ -58,4 +54,14 @@ Exit status: 64 usage, 69 store unavailable, 75 busy, 76 lock lost, or else the 
 		return exitStatus(statusUsage)
 	}
 	return root
+}
+
+// oneArg is cobra.ExactArgs(1) with a message that says what the argument is.
+func oneArg(what string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) != 1 {
+			return usagef("%s takes %s, and was given %d", cmd.Name(), what, len(args))
+		}
+		return nil
+	}
 }

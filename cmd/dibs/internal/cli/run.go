@@ -12,7 +12,7 @@ import (
 	"github.com/dibs/dibs"
 )
 
-func newRun(store *store) *cobra.Command {
+func newRun() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run [flags] NAME [--] COMMAND...",
 		Short: "Run a command while holding a lock",
@@ -27,13 +27,13 @@ finds the name in DIBS_NAME and the fencing token in DIBS_TOKEN.`,
   dibs run --limit 3 encode ffmpeg -i in.mov out.mp4
   dibs run db1 --or db2 --or db3 -c 'make test DB=$DIBS_NAME'
   dibs run --resume "$TICKET" ./finish.sh        # see dibs acquire`,
-		ValidArgsFunction: store.completeName(cobra.ShellCompDirectiveDefault),
+		ValidArgsFunction: completeName(cobra.ShellCompDirectiveDefault),
 	}
 	flags := addRunFlags(cmd)
 	others := cmd.Flags().StringArray("or", nil, "take the lock `NAME` instead, if it is free first (repeatable)")
 	ticket := cmd.Flags().String("resume", "", "take over the lock of this `TICKET`, in place of NAME")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		j := &job{cmd: cmd, store: store, flags: flags}
+		j := &job{runFlags: flags}
 		if cmd.Flags().Changed("resume") {
 			return j.resume(dibs.Ticket(*ticket), args)
 		}
@@ -78,14 +78,14 @@ func (j *job) runAny(pool []string, cmdline commandLine) error {
 }
 
 func (j *job) resume(ticket dibs.Ticket, args []string) error {
-	if slices.ContainsFunc([]string{"shared", "exclusive", "limit", "or"}, j.flags.set.Changed) {
+	if slices.ContainsFunc([]string{"shared", "exclusive", "limit", "or"}, j.set.Changed) {
 		return usagef("a ticket has its own name and mode, so --resume takes none of -s, -x, --limit and --or")
 	}
 	if err := checkTicket(ticket); err != nil {
 		return err
 	}
 	j.name, j.lockName = ticket.Name(), ticket.Name()
-	cmdline, err := j.flags.commandIn(args, "the ticket")
+	cmdline, err := j.commandIn(args, "the ticket")
 	if err != nil {
 		return err
 	}
@@ -109,9 +109,9 @@ func (j *job) run(ctx context.Context) error {
 		return err
 	case outer == nil:
 		return j.client.Do(ctx, j.name, j.work)
-	case outer.mode != dibs.Exclusive && outer.mode != j.flags.mode():
+	case outer.mode != dibs.Exclusive && outer.mode != j.mode():
 		return fmt.Errorf("%w: an enclosing dibs run holds %q in %s mode, which cannot be re-entered in %s mode",
-			dibs.ErrDeadlock, j.name, outer.mode, j.flags.mode())
+			dibs.ErrDeadlock, j.name, outer.mode, j.mode())
 	}
 	defer outer.follow()()
 	return j.execute(outer, outer.holder)

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/dibs/dibs"
@@ -41,7 +42,8 @@ func runSelfTest(ctx context.Context, addr address) (findings []finding, _ error
 		if errors.Is(err, dibs.ErrInvalid) && t.first == nil {
 			return nil, err
 		}
-		if isRecovery(err) || isOtherNamesOnly(err) && t.second != nil {
+		nameRefused := isOtherNamesOnly(err) && t.second != nil
+		if isRecovery(err) || nameRefused {
 			return append(findings, finding{Check: step.check, Verdict: verdictUnknown, Detail: errorText(err)}), nil
 		}
 		if err != nil {
@@ -109,12 +111,11 @@ func (t *selfTest) handOff(ctx context.Context) (string, error) {
 	previous := t.lease
 	var waitErr error
 	waited, done := context.WithCancel(ctx)
-	finished := make(chan struct{})
-	go func() {
-		defer close(finished)
+	var waiter sync.WaitGroup
+	waiter.Go(func() {
 		defer done()
 		t.lease, waitErr = t.second.Acquire(waited, t.name)
-	}()
+	})
 	// A store without a queue shows no waiter, so this wait has to be bounded.
 	for giveUp := time.Now().Add(time.Second); time.Now().Before(giveUp) && sleep(waited, queuePoll); {
 		if status, _ := t.first.Inspect(ctx, t.name); len(status.Waiters) > 0 {
@@ -126,7 +127,7 @@ func (t *selfTest) handOff(ctx context.Context) (string, error) {
 	if err != nil {
 		done()
 	}
-	<-finished
+	waiter.Wait()
 	switch {
 	case err != nil:
 		return "", err

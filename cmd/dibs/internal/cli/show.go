@@ -18,13 +18,11 @@ type target struct {
 }
 
 // withLockArg makes cmd take a lock's name, and call act on what the store says of it.
-func withLockArg(cmd *cobra.Command, store *store, act func(target) error) *cobra.Command {
+func withLockArg(cmd *cobra.Command, act func(target) error) *cobra.Command {
 	once := cmd.Flags().Bool("once", false, "NAME is a key of dibs once")
-	cmd.ValidArgsFunction = store.completeName(cobra.ShellCompDirectiveNoFileComp)
+	cmd.Args = oneArg("the name of one lock")
+	cmd.ValidArgsFunction = completeName(cobra.ShellCompDirectiveNoFileComp)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		if len(args) != 1 {
-			return usagef("%s takes the name of one lock, and was given %d", cmd.Name(), len(args))
-		}
 		if err := checkName("name", args[0]); err != nil {
 			return err
 		}
@@ -32,7 +30,7 @@ func withLockArg(cmd *cobra.Command, store *store, act func(target) error) *cobr
 		if *once {
 			t.lockName = onceName(args[0])
 		}
-		if t.client, err = store.open(cmd.Context(), cmd, readOnly); err != nil {
+		if t.client, err = openStore(cmd.Context(), cmd, readOnly); err != nil {
 			return err
 		}
 		defer t.client.Close()
@@ -45,7 +43,7 @@ func withLockArg(cmd *cobra.Command, store *store, act func(target) error) *cobr
 	return cmd
 }
 
-func newShow(store *store) *cobra.Command {
+func newShow() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "show NAME",
 		Short: "Show who holds a lock and who waits for it",
@@ -56,7 +54,7 @@ func newShow(store *store) *cobra.Command {
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON object")
 	watch := cmd.Flags().Bool("watch", false, "show it again when its holders change, until interrupted")
-	return withLockArg(cmd, store, func(t target) error {
+	return withLockArg(cmd, func(t target) error {
 		if len(t.Holders)+len(t.Waiters) == 0 {
 			t.hintAtKey(cmd, true)
 		}

@@ -10,7 +10,6 @@ import (
 
 	"github.com/adrg/xdg"
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/dibs/dibs"
 )
@@ -21,11 +20,6 @@ const (
 	localNotice = "dibs: neither --url nor DIBS_URL is set, so locks cover this host only (DIBS_URL=local silences this)"
 )
 
-// store is the user's choice of a backend.
-type store struct {
-	flags *pflag.FlagSet
-}
-
 // address is where the locks are.
 type address struct {
 	url       string
@@ -33,10 +27,11 @@ type address struct {
 	defaulted bool   // nobody chose it
 }
 
-func (s *store) resolve() (address, error) {
+// resolveStore reads the user's choice of a store from --url or DIBS_URL.
+func resolveStore(cmd *cobra.Command) (address, error) {
 	source := urlVariable
 	chosen, set := os.LookupEnv(urlVariable)
-	if flag := s.flags.Lookup("url"); flag.Changed {
+	if flag := cmd.Flag("url"); flag.Changed {
 		source, chosen, set = "--url", flag.Value.String(), true
 	}
 	chosen = strings.TrimSpace(chosen)
@@ -76,9 +71,9 @@ func (a address) open(ctx context.Context, openOpts openOptions, opts ...dibs.Cl
 	return openClient(ctx, a.url, openOpts, opts)
 }
 
-// open connects, and says so if the store is local by default.
-func (s *store) open(ctx context.Context, cmd *cobra.Command, openOpts openOptions, opts ...dibs.ClientOption) (*dibs.Client, error) {
-	addr, err := s.resolve()
+// openStore connects, and says so if the store is local by default.
+func openStore(ctx context.Context, cmd *cobra.Command, openOpts openOptions, opts ...dibs.ClientOption) (*dibs.Client, error) {
+	addr, err := resolveStore(cmd)
 	if err != nil {
 		return nil, err
 	}

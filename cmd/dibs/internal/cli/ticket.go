@@ -2,7 +2,6 @@ package cli
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"strings"
 	"time"
@@ -12,7 +11,7 @@ import (
 	"github.com/dibs/dibs"
 )
 
-func newExtend(store *store) *cobra.Command {
+func newExtend() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "extend --for DUR TICKET",
 		Short:   "Keep a ticket's lock for longer",
@@ -21,31 +20,31 @@ func newExtend(store *store) *cobra.Command {
 	}
 	var hold duration
 	addHoldFlag(cmd, &hold)
-	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error { return checkHoldFlag(cmd, hold) }
-	return withTicketArg(cmd, store, func(client *dibs.Client, ctx context.Context, ticket dibs.Ticket) error {
+	cmd.Args = cobra.MatchAll(func(*cobra.Command, []string) error { return checkHoldFlag(cmd, hold) }, oneTicket)
+	return withTicketArg(cmd, func(client *dibs.Client, ctx context.Context, ticket dibs.Ticket) error {
 		return client.ExtendTicket(ctx, ticket, time.Duration(hold))
 	})
 }
 
-func newRelease(store *store) *cobra.Command {
+func newRelease() *cobra.Command {
 	return withTicketArg(&cobra.Command{
 		Use:     "release TICKET",
 		Short:   "Free a ticket's lock",
 		Long:    "Free a ticket's lock.\n\n" + ticketHelp,
 		Example: "  dibs release \"$TICKET\"\n  dibs release - < freeze.ticket",
-	}, store, (*dibs.Client).ReleaseTicket)
+		Args:    oneTicket,
+	}, (*dibs.Client).ReleaseTicket)
 }
+
+var oneTicket = oneArg("one ticket")
 
 const ticketHelp = `A TICKET of - is read from stdin, where other users cannot see it. The exit status
 is 76 if the ticket is spent, has expired or was broken.`
 
 // withTicketArg makes cmd take a ticket, and call act on it.
-func withTicketArg(cmd *cobra.Command, store *store, act func(*dibs.Client, context.Context, dibs.Ticket) error) *cobra.Command {
+func withTicketArg(cmd *cobra.Command, act func(*dibs.Client, context.Context, dibs.Ticket) error) *cobra.Command {
 	cmd.ValidArgsFunction = cobra.NoFileCompletions
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if len(args) != 1 {
-			return usagef("%s takes one ticket, and was given %d", cmd.Name(), len(args))
-		}
 		text := args[0]
 		if text == "-" {
 			lines := bufio.NewScanner(cmd.InOrStdin())
@@ -58,7 +57,7 @@ func withTicketArg(cmd *cobra.Command, store *store, act func(*dibs.Client, cont
 		if err := checkTicket(dibs.Ticket(text)); err != nil {
 			return err
 		}
-		client, err := store.open(cmd.Context(), cmd, openOptions{})
+		client, err := openStore(cmd.Context(), cmd, openOptions{})
 		if err != nil {
 			return err
 		}
@@ -72,9 +71,9 @@ func addHoldFlag(cmd *cobra.Command, hold *duration) {
 	cmd.Flags().Var(hold, "for", "how long to keep the lock, from 100ms to 30d (required)")
 }
 
-func checkHoldFlag(cmd *cobra.Command, hold duration) (missing error) {
+func checkHoldFlag(cmd *cobra.Command, hold duration) error {
 	if !cmd.Flags().Changed("for") {
-		missing = usagef("--for must say how long to keep the lock, such as --for 30m")
+		return usagef("--for must say how long to keep the lock, such as --for 30m")
 	}
-	return cmp.Or(missing, checkHold(time.Duration(hold)))
+	return checkHold(time.Duration(hold))
 }

@@ -32,7 +32,7 @@ func (f *acquireFlags) showWaiting(ctx context.Context, client *dibs.Client, run
 	host, _ := os.Hostname()
 	statusLine := func() (line string, stillWaiting bool) {
 		status, err := client.Inspect(ctx, lockName)
-		detail := describeQueue(status, host, runner.PID())
+		detail := describeQueue(status, host, runner.PID)
 		if err != nil {
 			detail = errorText(err)
 		}
@@ -46,7 +46,7 @@ func (f *acquireFlags) showWaiting(ctx context.Context, client *dibs.Client, run
 		printer.Go(func() {
 			for pause := firstReportDelay; sleep(ctx, pause); pause = min(max(2*pause, minReportInterval), maxReportInterval) {
 				if line, ok := statusLine(); ok {
-					fmt.Fprintln(f.stderr(), line)
+					f.cmd.PrintErrln(line)
 				}
 			}
 		})

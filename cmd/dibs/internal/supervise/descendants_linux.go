@@ -54,7 +54,9 @@ func (f finder) escaped(t *tree, within scope) (pids []int) {
 	var found []process
 	children := map[int][]process{}
 	for _, p := range f.candidates() {
-		if p.tag != 0 && p.tag == f.tag || p.pid == int(t.own) || p.parent == f.supervisor && p.started > f.since {
+		tagged := p.tag != 0 && p.tag == f.tag
+		adopted := p.parent == f.supervisor && p.started > f.since
+		if tagged || adopted || p.pid == int(t.own) {
 			found = append(found, p)
 		} else {
 			children[p.parent] = append(children[p.parent], p)

@@ -23,9 +23,10 @@ func Main(command Command, _ string, withLock LockFunc) (int, error) {
 	// The console gives Ctrl-C to the command as well, so it needs no passing on.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	runner := &Runner{command: command, interrupted: ctx.Err}
+	runner := &Runner{PID: os.Getpid(), command: command, interrupted: ctx.Err}
 	status := withLock(ctx, runner)
-	if ctx.Err() != nil && !runner.started && (status != 0 || command.Path != "") {
+	succeededWithoutCommand := status == 0 && command.Path == ""
+	if ctx.Err() != nil && !runner.started && !succeededWithoutCommand {
 		status = statusInterrupted
 	}
 	return status, nil
@@ -47,16 +48,13 @@ func interpreter() string { return cmp.Or(os.Getenv("ComSpec"), "cmd.exe") }
 
 // Runner runs the command once the lock is held.
 type Runner struct {
+	PID         int
+	Credentials string // always empty: this process has the console, so the store can prompt for itself
+
 	command     Command
 	interrupted func() error
 	started     bool
 }
-
-// Secret is empty, as there is no supervisor to give one.
-func (r *Runner) Secret() string { return "" }
-
-// PID is the process that the user knows as dibs.
-func (r *Runner) PID() int { return os.Getpid() }
 
 // Foreground reports whether stderr is a console.
 func (r *Runner) Foreground() bool { return term.IsTerminal(int(os.Stderr.Fd())) }
@@ -75,7 +73,7 @@ func (r *Runner) Run(opts RunOptions) (Outcome, error) {
 		return Outcome{}, startError(r.command.Args[0], err)
 	}
 	r.started = true
-	defer job.dissolve()
+	defer job.close()
 	exited := make(chan int, 1)
 	go func() {
 		_ = cmd.Wait()
@@ -121,20 +119,20 @@ func startInJob(cmd *exec.Cmd) (job, error) {
 		return 0, err
 	}
 	j := job(handle)
-	if err := j.limit(windows.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE); err != nil {
+	if err := j.setLimits(windows.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE); err != nil {
 		return 0, err
 	}
 	if err := cmd.Start(); err != nil {
 		return 0, err
 	}
-	if err := j.admit(cmd.Process.Pid); err != nil {
+	if err := j.addAndResume(cmd.Process.Pid); err != nil {
 		_ = cmd.Process.Kill()
 		return 0, err
 	}
 	return j, nil
 }
 
-func (j job) admit(pid int) error {
+func (j job) addAndResume(pid int) error {
 	const access = windows.PROCESS_SET_QUOTA | windows.PROCESS_TERMINATE | windows.PROCESS_SUSPEND_RESUME
 	process, err := windows.OpenProcess(access, false, uint32(pid))
 	if err != nil {
@@ -150,7 +148,7 @@ func (j job) admit(pid int) error {
 	return nil
 }
 
-func (j job) limit(flags uint32) error {
+func (j job) setLimits(flags uint32) error {
 	jobLimits.BasicLimitInformation.LimitFlags = flags
 	_, err := windows.SetInformationJobObject(windows.Handle(j), windows.JobObjectExtendedLimitInformation,
 		uintptr(unsafe.Pointer(&jobLimits)), uint32(unsafe.Sizeof(jobLimits)))
@@ -166,9 +164,9 @@ var (
 	}
 )
 
-// dissolve lets go of the processes that a finished command left running.
-func (j job) dissolve() {
-	_ = j.limit(0)
+// close lets go of the processes that a finished command left running.
+func (j job) close() {
+	_ = j.setLimits(0)
 	_ = windows.CloseHandle(windows.Handle(j))
 }
 

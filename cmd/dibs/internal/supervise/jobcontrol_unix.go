@@ -28,12 +28,12 @@ func (s *supervisor) onStopRequest(sig syscall.Signal) {
 		s.signalRenewer(syscall.SIGSTOP) // or it would take the lock for a job that cannot use it
 		s.stop(os.Getpid(), sig)
 		s.signalRenewer(syscall.SIGCONT)
-	case sig != syscall.SIGTSTP && s.tty.lent():
+	case isTerminalStop(sig) && s.tty.lent():
 		// A neighbour in the pipeline, such as a pager, needs the terminal back.
 		s.tty.reclaim(false)
 		s.tty.wanted = false
 		_ = syscall.Kill(0, syscall.SIGCONT)
-	case sig != syscall.SIGTSTP && s.tty.ours(): // and has got it since
+	case isTerminalStop(sig) && s.tty.ours(): // and has got it since
 	default:
 		s.stopPassedOn = true
 		s.deliver(sig, s.tty.exists())
@@ -44,9 +44,12 @@ func (s *supervisor) onStopRequest(sig syscall.Signal) {
 func (s *supervisor) onStop(sig syscall.Signal) {
 	const wholeJob = 0
 	s.followGroup()
+	if s.suspended {
+		return
+	}
+	gotTerminal := isTerminalStop(sig) && s.offerTerminal()
 	switch {
-	case s.suspended:
-	case (sig == syscall.SIGTTIN || sig == syscall.SIGTTOU) && s.offerTerminal():
+	case gotTerminal:
 	case s.stopPassedOn:
 		s.suspend(os.Getpid(), sig)
 	case s.tty.lent() || s.tty.exists() && sig != syscall.SIGSTOP:
@@ -64,7 +67,7 @@ func (s *supervisor) followGroup() {
 	session, _ := unix.Getsid(s.child)
 	switch {
 	case group != s.child:
-		s.groupPoll.Reset(min(minPoll+time.Since(s.startedAt)/4, maxGroupPoll))
+		s.groupPoll = time.After(min(minPoll+time.Since(s.startedAt)/4, maxGroupPoll))
 	case session == s.child: // it has given the terminal up, so Ctrl-C has to come through the supervisor
 		s.tty.reclaim(false)
 		s.tty.wanted = false
@@ -97,14 +100,15 @@ func (s *supervisor) suspend(target int, sig syscall.Signal) {
 		sig = syscall.SIGTSTP
 	}
 	s.suspended, s.stopPassedOn = true, false
-	s.poll.Stop()
-	s.expiry.Stop()
+	s.poll, s.expiry = nil, nil
 	s.link.send(message{Kind: msgSuspended})
 	s.tty.reclaim(false)
-	if s.stop(target, sig) || sig == syscall.SIGTSTP {
+	s.failedStops++
+	if stopped := s.stop(target, sig); stopped || sig == syscall.SIGTSTP {
 		s.failedStops = 0
-	} else if s.failedStops++; s.failedStops == maxFailedStops {
-		s.tree.signalGroups(syscall.SIGHUP) // it waits for a terminal that no shell will give it
+	}
+	if s.failedStops == maxFailedStops {
+		s.tree.signalGroups(syscall.SIGHUP) // the command waits for a terminal that no shell will give it
 	}
 	s.wokeAt = time.Since(s.origin)
 	s.signalRenewer(syscall.SIGCONT)
@@ -137,3 +141,6 @@ func (s *supervisor) stop(target int, sig syscall.Signal) bool {
 
 // stopSignal also reports SIGSTOP on the BSDs, where WaitStatus.StopSignal does not.
 func stopSignal(status syscall.WaitStatus) syscall.Signal { return syscall.Signal(status >> 8 & 0xff) }
+
+// isTerminalStop reports whether sig stops a process for using the terminal from the background.
+func isTerminalStop(sig syscall.Signal) bool { return sig == syscall.SIGTTIN || sig == syscall.SIGTTOU }

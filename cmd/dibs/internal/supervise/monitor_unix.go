@@ -45,8 +45,8 @@ func (s *supervisor) startMonitor() {
 }
 
 func (s *supervisor) onMonitor(status syscall.WaitStatus) {
-	if !status.Exited() && !status.Signaled() {
-		if sig := stopSignal(status); sig == syscall.SIGTTIN || sig == syscall.SIGTTOU {
+	if !hasEnded(status) {
+		if isTerminalStop(stopSignal(status)) {
 			s.offerTerminal()
 		}
 		return
@@ -98,9 +98,11 @@ func (s *supervisor) stopMonitor() {
 	for s.monitor.pid != 0 {
 		_ = syscall.Kill(s.monitor.pid, syscall.SIGCONT)
 		var status syscall.WaitStatus
-		if _, err := syscall.Wait4(s.monitor.pid, &status, syscall.WUNTRACED, nil); err != nil && !errors.Is(err, syscall.EINTR) {
+		_, err := syscall.Wait4(s.monitor.pid, &status, syscall.WUNTRACED, nil)
+		if err != nil && !errors.Is(err, syscall.EINTR) {
 			return
-		} else if err == nil && (status.Exited() || status.Signaled()) {
+		}
+		if err == nil && hasEnded(status) {
 			s.onMonitor(status)
 		}
 	}

@@ -22,18 +22,18 @@ var errFrozen = errors.New("dibs was frozen for longer than the lease")
 // It starts this program again with the same arguments, and expects that copy to
 // call Main too: hold runs only there. An error is one that hold did not report.
 // The secret reaches hold as Runner.Secret, by a way that other processes cannot read.
-func Main(command Command, secret string, withLock LockFunc) (int, error) {
+func Main(command Command, credentials string, withLock LockFunc) (int, error) {
 	supervisor, err := strconv.Atoi(os.Getenv(renewerVariable))
 	if err != nil {
-		return runSupervisor(command, secret)
+		return runSupervisor(command, credentials)
 	}
 	// The supervisor decides what a signal means, even one sent to every process of a service.
 	signal.Ignore(relayedSignals...)
 	signal.Ignore(syscall.SIGPIPE)
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	runner := &Runner{supervisor: supervisor, program: command.Args[0], link: newLink(os.Stdin, os.Stdout, cancel)}
-	runner.secret = (<-runner.link.received).Secret
+	runner := &Runner{PID: supervisor, program: command.Args[0], link: newLink(os.Stdin, os.Stdout, cancel)}
+	runner.Credentials = (<-runner.link.received).Secret
 	return withLock(ctx, runner), nil
 }
 
@@ -55,7 +55,7 @@ func MainWithoutCommand(withLock LockFunc) int {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	done := make(chan int)
-	go func() { done <- withLock(ctx, &Runner{supervisor: os.Getpid()}) }()
+	go func() { done <- withLock(ctx, &Runner{PID: os.Getpid()}) }()
 	select {
 	case status := <-done:
 		return status
@@ -76,21 +76,16 @@ func Shell(text string) []string { return []string{cmp.Or(os.Getenv("SHELL"), "/
 
 // Runner runs the command once the lock is held.
 type Runner struct {
-	supervisor int
-	program    string
-	secret     string
-	link       link
+	PID         int    // the supervisor's, which is the process that the user knows as dibs
+	Credentials string // what the supervisor gave to Main
+
+	program string
+	link    link
 }
-
-// Secret is what the supervisor gave to Main.
-func (r *Runner) Secret() string { return r.secret }
-
-// PID is the process that the user knows as dibs.
-func (r *Runner) PID() int { return r.supervisor }
 
 // Foreground reports whether stderr is a terminal that the user's job has to itself.
 func (r *Runner) Foreground() bool {
-	job, err := unix.Getpgid(r.supervisor)
+	job, err := unix.Getpgid(r.PID)
 	return err == nil && foregroundOf(unix.Stderr) == job
 }
 
@@ -110,7 +105,7 @@ func (r *Runner) Run(opts RunOptions) (Outcome, error) {
 		if err != nil {
 			return Outcome{}, startError(r.program, err)
 		}
-		rn := &renewer{link: r.link, tree: newTree(r.supervisor, os.Getpid()), joined: sync.OnceFunc(joined), confirmed: make(chan message, 1)}
+		rn := &renewer{link: r.link, tree: newTree(r.PID, os.Getpid()), joined: sync.OnceFunc(joined), confirmed: make(chan message, 1)}
 		defer rn.joined()
 		rn.watchdog = watchdog{RunOptions: opts, group: &rn.tree}
 		return rn.watch(request), nil

@@ -36,13 +36,13 @@ func TestNoCommandStartsOnALeaseThatHasEnded(t *testing.T) { // G6
 	rn.watchdog = watchdog{RunOptions: brokenLease(), group: &rn.tree}
 	s := &supervisor{
 		command: Command{Path: "/nonexistent", Args: []string{"nonexistent"}}, origin: time.Now(),
-		renewer: os.Getpid(), link: supervisorEnd, tty: &terminal{fd: -1, job: -2}, poll: stoppedTimer(), expiry: stoppedTimer(),
+		renewer: os.Getpid(), link: supervisorEnd, tty: &terminal{fd: -1, job: -2},
 	}
 	s.ask(msgMayStart)
 	rn.answer(<-renewerEnd.received)
 	s.onMessage(<-supervisorEnd.received)
 	if m := <-renewerEnd.received; m.Kind != msgExpired {
-		t.Errorf("the supervisor tried to start the command: %+v, %v", m, s.failure)
+		t.Errorf("the supervisor tried to start the command: %+v, %v", m, s.startErr)
 	}
 }
 
@@ -60,7 +60,7 @@ func TestACommandThatTheRenewerNeverHeardOfIsKilled(t *testing.T) { // G6
 		t.Fatal(err)
 	}
 	pid := cmd.Process.Pid
-	s := &supervisor{child: pid, tree: tree{first: processGroup(pid)}, poll: stoppedTimer(), expiry: stoppedTimer()}
+	s := &supervisor{child: pid, tree: tree{first: processGroup(pid)}}
 	s.onMessage(message{Kind: msgFinished})
 	if cmd.Wait() == nil {
 		t.Error("the command ran to its end")

@@ -44,7 +44,7 @@ func (s *supervisor) onSignal(sig syscall.Signal) {
 	switch {
 	case sig == syscall.SIGCHLD:
 		s.reap()
-	case sig == syscall.SIGTSTP || sig == syscall.SIGTTIN || sig == syscall.SIGTTOU:
+	case sig == syscall.SIGTSTP || isTerminalStop(sig):
 		s.onStopRequest(sig)
 	case sig == syscall.SIGCONT:
 		s.tty.noteForeground()

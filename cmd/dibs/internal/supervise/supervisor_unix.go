@@ -19,45 +19,46 @@ var errRenewerDied = errors.New("the process that renews the lock was killed, so
 // supervisor is the process that the user started. All of it runs on one goroutine.
 type supervisor struct {
 	command Command
-	env     map[string]string
-	origin  time.Time
+	env     map[string]string // what the renewer said to set for the command
+	origin  time.Time         // the zero of message.Asked
 	signals chan os.Signal
 	tty     *terminal
 	monitor monitor
 
 	link          link
-	renewer       int // 0 once reaped
+	renewer       int // its pid, or 0 once reaped
 	renewerStatus syscall.WaitStatus
-	finished      bool // the renewer is done with the group
+	finished      bool // the renewer has sent msgFinished
 
-	child       int // 0 before it starts and once reaped
+	child       int // the command's pid, or 0 before it starts and once reaped
 	childStatus syscall.WaitStatus
-	tree        tree     // empty unless it has to be guarded
-	disarms     []func() // each disarms one
+	startedAt   time.Time
+	tree        tree     // the processes to kill if the lease ends; empty before the start and once finished
+	disarms     []func() // each undoes one call of killOnExit
 
-	groupPoll *time.Timer // at whether the command has left its group
-	startedAt time.Time
+	// A timer that is not running is nil.
+	poll      <-chan time.Time // time to ask the renewer how much of the lease is left
+	expiry    <-chan time.Time // the lease has ended, by the renewer's last answer
+	groupPoll <-chan time.Time // time to check whether the command has left its process group
 
-	poll, expiry *time.Timer
-	suspended    bool          // the command stays stopped until the renewer has answered
-	wokeAt       time.Duration // answers to earlier questions are stale
-	stopPassedOn bool
-	failedStops  int
+	suspended    bool          // the command stays stopped until the renewer confirms the lock
+	wokeAt       time.Duration // when the job was last continued; answers to earlier questions are stale
+	stopPassedOn bool          // the command was passed a stop signal, and has not stopped yet
+	failedStops  int           // consecutive times that the kernel discarded this process's TTIN or TTOU
 
-	interrupted   bool // the command was passed a signal that asks it to end
-	gotInt        bool
-	cancelSignal  syscall.Signal // what ended a wait for the lock or the store
-	firstSignalAt time.Time      // the first signal that found no command to take it
-	failure       error
+	interrupted   bool           // the command was passed a signal that asks it to end
+	gotInt        bool           // this process has received SIGINT
+	cancelSignal  syscall.Signal // the signal that ended a wait for the lock or the store
+	firstSignalAt time.Time      // when a termination signal first found no command to take it
+	startErr      error
 }
 
-func runSupervisor(command Command, secret string) (int, error) {
+func runSupervisor(command Command, credentials string) (int, error) {
 	runtime.LockOSThread() // a parent-death signal follows the thread that forked
 	signals := make(chan os.Signal, 64)
 	s := &supervisor{
 		command: command, origin: time.Now(), signals: signals, tty: openTerminal(signals),
 		monitor: monitor{forwarded: map[syscall.Signal]bool{}},
-		poll:    stoppedTimer(), expiry: stoppedTimer(), groupPoll: stoppedTimer(),
 	}
 	s.listen()
 	adoptOrphans()
@@ -65,7 +66,7 @@ func runSupervisor(command Command, secret string) (int, error) {
 	if err := s.startRenewer(); err != nil {
 		return 126, fmt.Errorf("cannot start the process that renews the lock: %w", err)
 	}
-	s.link.send(message{Kind: msgHello, Secret: secret})
+	s.link.send(message{Kind: msgHello, Secret: credentials})
 	for received := s.link.received; received != nil || s.renewer != 0; {
 		select {
 		case sig := <-s.signals:
@@ -77,21 +78,15 @@ func runSupervisor(command Command, secret string) (int, error) {
 				received = nil
 				s.tree.kill()
 			}
-		case <-s.poll.C:
+		case <-s.poll:
 			s.ask(msgMayContinue)
-		case <-s.groupPoll.C:
+		case <-s.groupPoll:
 			s.followGroup()
-		case <-s.expiry.C:
+		case <-s.expiry:
 			s.expire()
 		}
 	}
 	return s.exitStatus()
-}
-
-func stoppedTimer() *time.Timer {
-	timer := time.NewTimer(time.Hour)
-	timer.Stop()
-	return timer
 }
 
 func (s *supervisor) startRenewer() error {
@@ -133,32 +128,32 @@ func (s *supervisor) onMessage(m message) {
 	case m.Kind == msgGranted:
 		s.env = m.Env
 		s.ask(msgMayStart)
-		return
 	case m.Kind == msgFinished:
 		if s.child != 0 { // this process froze as it forked, and the renewer gave up on it
 			s.tree.kill()
 		}
 		s.finished, s.tree = true, tree{}
+		s.poll, s.expiry = nil, nil
 		for _, disarm := range s.disarms {
 			disarm()
 		}
-		s.poll.Stop()
-		s.expiry.Stop()
-		return
-	case m.Asked < s.wokeAt:
-		return
-	case m.Kind == msgMayStart:
-		for len(s.signals) > 0 { // the command never starts after a signal to end
-			s.onSignal((<-s.signals).(syscall.Signal))
-		}
+	case m.Asked >= s.wokeAt:
+		s.onAnswer(m)
+	}
+}
+
+// onAnswer takes in how much of the lease is left, and starts or resumes the command if it was waiting for that.
+func (s *supervisor) onAnswer(m message) {
+	for m.Kind == msgMayStart && len(s.signals) > 0 { // the command must not start after a termination signal
+		s.onSignal((<-s.signals).(syscall.Signal))
 	}
 	left := m.Asked + m.Left - time.Since(s.origin)
 	if left <= 0 {
 		s.expire()
 		return
 	}
-	s.expiry.Reset(left)
-	s.poll.Reset(max(left/8, minPoll))
+	s.expiry = time.After(left)
+	s.poll = time.After(max(left/8, minPoll))
 	if m.Kind == msgMayStart && s.cancelSignal == 0 && s.renewer != 0 {
 		s.start()
 	} else if m.Kind == msgMayResume {
@@ -184,10 +179,10 @@ func (s *supervisor) start() {
 	s.tty.prepare(attr.Sys)
 	child, err := s.command.spawn(attr)
 	if err != nil {
-		failure := startError(s.command.Args[0], err)
-		s.failure = failure
+		startErr := startError(s.command.Args[0], err)
+		s.startErr = startErr
 		s.tty.reclaim(false)
-		s.link.send(message{Kind: msgExited, Status: failure.Status()})
+		s.link.send(message{Kind: msgExited, Status: startErr.Status()})
 		return
 	}
 	s.link.send(message{Kind: msgStarted, PID: child})
@@ -203,16 +198,15 @@ func (s *supervisor) reap() {
 	for {
 		var status syscall.WaitStatus
 		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG|syscall.WUNTRACED, nil)
-		ended := status.Exited() || status.Signaled()
 		switch {
 		case errors.Is(err, syscall.EINTR):
 		case pid <= 0:
 			return
-		case pid == s.renewer && ended:
+		case pid == s.renewer && hasEnded(status):
 			s.renewer, s.renewerStatus = 0, status
 		case pid == s.monitor.pid:
 			s.onMonitor(status)
-		case pid == s.child && ended:
+		case pid == s.child && hasEnded(status):
 			s.onExit(status)
 		case pid == s.child:
 			s.onStop(stopSignal(status))
@@ -226,6 +220,9 @@ func (s *supervisor) onExit(status syscall.WaitStatus) {
 	s.stopMonitor()
 	s.link.send(message{Kind: msgExited, Status: shellStatus(status), Interrupted: s.interrupted || status.Signaled()})
 }
+
+// hasEnded is false for a process that has only stopped.
+func hasEnded(status syscall.WaitStatus) bool { return status.Exited() || status.Signaled() }
 
 func shellStatus(status syscall.WaitStatus) int {
 	if status.Signaled() {
@@ -245,9 +242,10 @@ func (s *supervisor) exitStatus() (int, error) {
 	case s.renewerStatus.Signaled() || s.tree.exists():
 		return StatusLost, errRenewerDied
 	}
-	diedOfInterrupt := s.cancelSignal == syscall.SIGINT || s.childStatus.Signaled() && status == 128+int(syscall.SIGINT)
-	if diedOfInterrupt && (s.gotInt || s.tty.exists()) {
+	commandDiedOfInt := s.childStatus.Signaled() && status == 128+int(syscall.SIGINT)
+	endedByInt := s.cancelSignal == syscall.SIGINT || commandDiedOfInt
+	if endedByInt && (s.gotInt || s.tty.exists()) {
 		dieOfInterrupt()
 	}
-	return status, s.failure
+	return status, s.startErr
 }

@@ -83,7 +83,9 @@ func (t *terminal) mayHaveSent() bool {
 // the terminal. Then the command gets it when it is stopped for using it, which
 // cannot happen while TTIN is ignored, as it is in a shell's $(...).
 func (t *terminal) prepare(attr *syscall.SysProcAttr) {
-	t.wanted = foregroundOf(unix.Stdin) >= 0 && (!piped(os.Stdout) && !piped(os.Stderr) || ignored(syscall.SIGTTIN))
+	readsTerminal := foregroundOf(unix.Stdin) >= 0
+	inPipeline := piped(os.Stdout) || piped(os.Stderr)
+	t.wanted = readsTerminal && (!inPipeline || ignored(syscall.SIGTTIN))
 	t.noteForeground()
 	if t.wanted && t.ours() {
 		t.saveModes()
@@ -116,7 +118,8 @@ func (t *terminal) lend() bool {
 // sees dibs exit normally: hence reset.
 func (t *terminal) reclaim(reset bool) {
 	foreground := foregroundOf(t.fd)
-	if t.modes == nil || foreground <= 0 || foreground != t.borrower && foreground != t.first && processGroup(foreground).alive() {
+	withCommand := foreground == t.borrower || foreground == t.first
+	if t.modes == nil || foreground <= 0 || !withCommand && processGroup(foreground).alive() {
 		return
 	}
 	t.give(t.job)
