@@ -83,7 +83,8 @@ func tickAt(ticks cron.Schedule, now time.Time) schedule.Period {
 	return tick
 }
 
-// latest looks ever further back, since a schedule can only tell what comes next.
+// latest returns the last tick up to now, and the next. It searches from ever earlier times, since a
+// cron.Schedule can only tell what comes next.
 func latest(ticks cron.Schedule, now time.Time) schedule.Period {
 	const furthest = 20 * 365 * 24 * time.Hour
 	tick := schedule.Period{End: ticks.Next(now)}

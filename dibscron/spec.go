@@ -30,7 +30,7 @@ func parse(c *cron.Cron, spec string) (cron.Schedule, error) {
 	return ticks, nil
 }
 
-// aligned is "@every" on the same ticks in every process.
+// aligned is an "@every" schedule that counts from the Unix epoch, so that every process has the same ticks.
 type aligned time.Duration
 
 func (a aligned) Next(t time.Time) time.Time {

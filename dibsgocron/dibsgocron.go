@@ -74,7 +74,7 @@ func (l *locker) Lock(ctx context.Context, key string) (gocron.Lock, error) {
 			}
 			close(ended)
 			err := <-result
-			if err != nil { // which gocron discards
+			if err != nil { // gocron discards the error of Unlock
 				slog.ErrorContext(ctx, "dibs: a scheduled job may run again", "key", key, "error", err)
 			}
 			return err
@@ -82,14 +82,15 @@ func (l *locker) Lock(ctx context.Context, key string) (gocron.Lock, error) {
 	}
 }
 
-// checkDeclined says why a run that took so long looks like none. gocron calls a before-hook with the
-// lock held, and unlocks in the same way whether or not the task has run. Only the time differs.
+// checkDeclined returns an error if a run was so much shorter than the last that a before-hook probably
+// declined it. gocron calls that hook with the lock held, and unlocks in the same way whether or not the task
+// has run.
 func (l *locker) checkDeclined(ctx context.Context, key string, took time.Duration) error {
 	const instant, work = time.Millisecond, 10 * time.Millisecond
 	if took >= instant {
 		return nil
 	}
-	stored, _, _ := l.locks.Recall(ctx, schedule.HistoryKey(key)) // without it there is nothing to compare
+	stored, _, _ := l.locks.Recall(ctx, schedule.HistoryKey(key)) // after an error there is no last run to compare with
 	if history, _ := schedule.ParseHistory(stored.Value); history.Success != nil && history.Success.Duration >= work {
 		return fmt.Errorf("gocron unlocked at once, where the last run took %v, and the period counts as done: "+
 			"a before-hook that declines does so for all hosts, so decide in the task, and call OncePer there", history.Success.Duration)

@@ -77,7 +77,7 @@ func (c config) attributes(event dibs.Event) attribute.Set {
 	return attribute.NewSet(list...)
 }
 
-// outcome says how the wait or the hold that event ends came out.
+// outcome returns the attribute that says how the event's wait or hold ended.
 func outcome(event dibs.Event) attribute.KeyValue {
 	const key = attribute.Key("dibs.outcome")
 	switch err := event.Err; {

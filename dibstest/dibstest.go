@@ -56,7 +56,7 @@ func (s *Store) Revoke(name string) {
 	for _, name := range []string{name, driver.OnceName(name)} {
 		status, err := memory.Inspect(ctx, name)
 		for _, holder := range status.Holders {
-			for _, d := range s.drivers { // first, or two leases would be valid at once
+			for _, d := range s.drivers { // tell the holder before the hand-off, or two leases would be valid at once
 				d.client.Dropped(holder.ID)
 			}
 			_, breakErr := memory.Break(ctx, name, holder.ID)

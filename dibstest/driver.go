@@ -17,7 +17,7 @@ type clientDriver struct {
 	driver.Driver
 	store  *Store
 	client driver.Listener
-	claims sync.Map // the IDs of those that may hold a lock
+	claims sync.Map // the set of IDs of the client's claims that may hold a lock
 }
 
 func (d *clientDriver) attach(client driver.Listener) (driver.Driver, error) {
@@ -32,7 +32,7 @@ func (d *clientDriver) attach(client driver.Listener) (driver.Driver, error) {
 	return d, nil
 }
 
-// dropAll spares the end of a test the wait for a forgotten lease to expire.
+// dropAll ends the client's leases, so that the end of a test does not wait for a forgotten one to expire.
 func (d *clientDriver) dropAll() {
 	for id := range d.claims.Range {
 		d.client.Dropped(id.(string))

@@ -31,8 +31,8 @@ func parseCoding(element string) (name string, wanted bool) {
 	return strings.TrimPrefix(name, "x-"), err != nil || q > 0
 }
 
-// offerReadableCodings keeps the handler from a coding that a retry may not accept
-// and a replay cannot undo. It leaves the header that r shares with others alone.
+// offerReadableCodings removes from Accept-Encoding the codings that a replay could not decode for a retry
+// that does not accept them. It changes a copy of the header, which r shares with the original request.
 func offerReadableCodings(r *http.Request) {
 	offered := elements(r.Header["Accept-Encoding"])
 	readable := slices.DeleteFunc(slices.Clone(offered), func(element string) bool {
@@ -61,8 +61,8 @@ func accepts(r *http.Request, coding string) (accepted bool) {
 	return accepted
 }
 
-// readableBy undoes the codings of a recorded response unless r accepts them, and
-// corrects its header.
+// readableBy returns a recorded body in a form that r accepts. If it has to decode the body, it corrects
+// header to match.
 func readableBy(r *http.Request, header http.Header, body []byte) (_ io.Reader, ok bool) {
 	var codings []string
 	for _, element := range elements(header["Content-Encoding"]) {

@@ -22,12 +22,12 @@ var errBodyGone = errors.New("an outer layer read the request's body, and did no
 // fingerprint tells a retry from another request under the same key. Both digests
 // are stored, and cover the method and the target too.
 type fingerprint struct {
-	bytes   string // of the body as it was read; all that older releases compare
-	content string // of what the body means, if its form is known
-	parsed  bool   // an outer layer took the body for a form, so the bytes say nothing
+	bytes   string // digest of the body as it was read; older releases compare only this
+	content string // digest of the body's meaning, if its media type is known
+	parsed  bool   // an outer layer consumed the body as a form, so bytes covers none of it
 }
 
-// fingerprintOf takes short for a body with fewer bytes than the client sent.
+// fingerprintOf returns the request's fingerprint. short says that body has fewer bytes than the client sent.
 func fingerprintOf(r *http.Request, body []byte, short bool) (f fingerprint, err error) {
 	// RequestURI is as the client sent it, whatever a router has stripped from URL.
 	method, target := []byte(r.Method), []byte(cmp.Or(r.RequestURI, r.URL.RequestURI()))
@@ -57,15 +57,16 @@ func (f fingerprint) matches(rec record) bool {
 	return f.bytes == rec.Request
 }
 
-// contentOf returns "" for a body that only its bytes can stand for.
+// contentOf returns a canonical form of a JSON or multipart body, or "" if the body can only be compared byte
+// for byte.
 func contentOf(contentType string, body []byte) string {
 	kind, params, _ := mime.ParseMediaType(contentType)
 	switch {
-	case strings.HasPrefix(kind, "multipart/") && bytes.Contains(body, []byte("--"+params["boundary"]+"--")): // so not cut short
+	case strings.HasPrefix(kind, "multipart/") && bytes.Contains(body, []byte("--"+params["boundary"]+"--")): // the closing boundary shows that the body is whole
 		return multipartContent(multipart.NewReader(bytes.NewReader(body), params["boundary"]))
 	// JSON often comes without a type, or with curl's default one.
 	case kind == "application/json", strings.HasSuffix(kind, "+json"), kind == "", kind == "application/x-www-form-urlencoded":
-		if json.Valid(body) { // which also bounds the depth
+		if json.Valid(body) { // json.Valid also bounds the depth of the recursion
 			decoder := json.NewDecoder(bytes.NewReader(body))
 			decoder.UseNumber()
 			return jsonContent(decoder)
@@ -113,7 +114,8 @@ func jsonContent(decoder *json.Decoder) string {
 	return open.String() + digest(items...)
 }
 
-// multipartContent leaves out the boundary.
+// multipartContent returns a digest of the parts without the boundary, which a client picks anew for each
+// retry.
 func multipartContent(parts *multipart.Reader) string {
 	var items [][]byte
 	for {
@@ -137,7 +139,7 @@ func partContent(header map[string][]string, data io.Reader) ([]byte, error) {
 	return hash.Sum([]byte(url.Values(header).Encode())), err
 }
 
-// parsedContent covers what ParseForm or ParseMultipartForm made of the body.
+// parsedContent returns a digest of what ParseForm or ParseMultipartForm made of the body.
 func parsedContent(r *http.Request) (string, error) {
 	items := [][]byte{[]byte(r.PostForm.Encode())}
 	if r.MultipartForm != nil {

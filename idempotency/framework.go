@@ -10,17 +10,17 @@ import (
 	"strings"
 )
 
-// Echo and Gin bend net/http's rules: a handler may write around the writer that
-// it was given, or leave its error for an outer layer to render. This file knows
-// them by their methods and exported fields, so that users import neither.
-// e2e/frameworks holds it to the real ones.
+// Echo and Gin bend net/http's rules: a handler may bypass the writer that it was given, or leave its error
+// for an outer layer to render. This file recognises them by their methods and exported fields, so that this
+// package imports neither. e2e/frameworks tests it against the real ones.
 
 const (
 	echoPath = "github.com/labstack/echo"
 	ginPath  = "github.com/gin-gonic/gin"
 )
 
-// calledBy finds a framework even where an adapter hides its writer.
+// calledBy reports whether a function of the package at path is on the stack. That finds a framework even
+// where an adapter hides its writer.
 func calledBy(path string) bool {
 	callers := make([]uintptr, 512)
 	frames := runtime.CallersFrames(callers[:runtime.Callers(0, callers)])
@@ -36,7 +36,7 @@ func calledBy(path string) bool {
 
 func underFramework() bool { return calledBy(echoPath) || calledBy(ginPath) }
 
-// ginWriter only notes the status in WriteHeader, and sends the latest with the body.
+// ginWriter is Gin's writer. Its WriteHeader only notes the status, and the latest one is sent with the body.
 type ginWriter interface {
 	http.ResponseWriter
 	WriteHeaderNow()
@@ -70,7 +70,7 @@ func fieldAs[T any](w http.ResponseWriter, name string) (value T) {
 	return value
 }
 
-// layers yields those that are a W among w and the writers that it wraps.
+// layers yields each writer of type W among w and the writers that it wraps.
 func layers[W any](w http.ResponseWriter) iter.Seq[W] {
 	return func(yield func(W) bool) {
 		const deepest = 64 // a writer may unwrap to itself
@@ -106,8 +106,8 @@ func sentBy(w http.ResponseWriter) (status, size int) {
 	return 0, 0
 }
 
-// watchStatus has the framework report a status before it is sent. It returns
-// whether no report means an empty 200, as it does from Echo. Gin reports that too.
+// watchStatus makes the framework call report before it sends a status. conclusive says that, without such a
+// call, the response is an empty 200. That is so for Echo; Gin reports an empty 200 too.
 func watchStatus(w http.ResponseWriter, report func(status int)) (conclusive bool) {
 	for echo := range layers[echoResponse](w) {
 		echo.Before(func() { report(fieldAs[int](echo, "Status")) })
@@ -126,7 +126,7 @@ type tap struct {
 	body   func([]byte)
 }
 
-// insertTap does nothing unless w is Gin's own writer, which drops the tap before
+// insertTap puts t between w and the writer that w wraps, if w is Gin's own writer. Gin drops the tap before
 // its next request.
 func insertTap(w http.ResponseWriter, t *tap) {
 	_, isGin := w.(ginWriter)
@@ -146,7 +146,7 @@ func (t *tap) Write(p []byte) (int, error) {
 	return t.ResponseWriter.Write(p)
 }
 
-// Gin expects the rest of whatever is beneath it.
+// Gin expects the writer that it wraps to have the following methods.
 
 func (t *tap) Unwrap() http.ResponseWriter { return t.ResponseWriter }
 

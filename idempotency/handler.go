@@ -75,8 +75,8 @@ func (h *handler) readBody(w http.ResponseWriter, r *http.Request) ([]byte, erro
 	return io.ReadAll(http.MaxBytesReader(w, r.Body, h.maxRequest))
 }
 
-// withBody copies r. The server removes the uploads of its own request only, so
-// the caller must call cleanUp.
+// withBody returns a copy of r with a fresh reader of body. The caller must call cleanUp, because the server
+// removes the temporary files of uploads only for its own request.
 func withBody(ctx context.Context, r *http.Request, body []byte) (_ *http.Request, cleanUp func()) {
 	inherited := r.MultipartForm
 	r = r.WithContext(ctx)
@@ -110,7 +110,7 @@ func (h *handler) serveOnce(w http.ResponseWriter, r *http.Request, key string, 
 	}
 }
 
-// serve calls the handler, and sees to it that the run ends.
+// serve calls the handler, and makes sure that the run ends, even after a panic.
 func (h *handler) serve(run *run, w http.ResponseWriter, r *http.Request, body []byte) {
 	ctx := run.ctx
 	if deadline, ok := r.Context().Deadline(); ok {
@@ -141,7 +141,7 @@ func (h *handler) serve(run *run, w http.ResponseWriter, r *http.Request, body [
 
 	response.syncWithFramework()
 	switch {
-	case ctx.Err() != nil && !response.hasStatus(): // silence is no success from a handler that was told to stop
+	case ctx.Err() != nil && !response.hasStatus(): // a cancelled handler that wrote nothing has not succeeded
 		cause := context.Cause(ctx)
 		run.abandon()
 		response.replace(func() { h.unavailable(w, r, run.key, cause) })
@@ -182,7 +182,7 @@ func (h *handler) replay(w http.ResponseWriter, r *http.Request, key string, req
 	}
 }
 
-// unavailable keeps the cause from the client: it names hosts of the store.
+// unavailable answers 503. It only logs the cause, which may name the store's hosts.
 func (h *handler) unavailable(w http.ResponseWriter, r *http.Request, key string, cause error) {
 	if !errors.Is(cause, context.Canceled) {
 		h.logger.WarnContext(r.Context(), notServed, "key", key, "error", cause)

@@ -36,7 +36,7 @@ type config struct {
 	maxRequest int64
 	docs       string
 	logger     *slog.Logger
-	pending    *sync.Map // from key to *run, for those that endLater left open
+	pending    *sync.Map // maps a key to its *run, while endLater waits for the status
 }
 
 // Option configures the middleware.

@@ -43,7 +43,8 @@ func parseKey(fields []string) (string, error) {
 	return key, nil
 }
 
-// onceKey is hashed because a caller may be any text, even a credential. It is stored.
+// onceKey returns the key for Once, whose form is stored. It is a hash because caller may be any text, even a
+// credential.
 func onceKey(caller, key string) string {
 	return "idempotency:" + digest([]byte(caller), []byte(key))
 }

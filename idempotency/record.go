@@ -11,7 +11,7 @@ import (
 
 const (
 	format    = 1
-	maxRecord = 512 << 10 // what Once keeps
+	maxRecord = 512 << 10 // the largest result that Once stores
 	maxBody   = 500 << 10 // leaves room for the header
 )
 
@@ -24,7 +24,7 @@ type record struct {
 	Content string `json:"content,omitempty"` // fingerprint.content
 	Status  int    `json:"status"`
 	Dropped bool   `json:"too_large,omitempty"` // the header and the body are not kept
-	Unseen  bool   `json:"unseen,omitempty"`    // because they went around the middleware, not for their size
+	Unseen  bool   `json:"unseen,omitempty"`    // they were dropped because they bypassed the middleware, not for their size
 
 	// Header has bytes for values, as they need not be UTF-8. A field without values
 	// is one that the handler removed.
@@ -64,8 +64,8 @@ func replayable(status int) bool {
 	return status >= http.StatusOK && status < http.StatusInternalServerError
 }
 
-// shouldStore leaves out what asks the client to try later, and failures that
-// could be replayed only in part.
+// shouldStore is false for a status that asks the client to try later, and for a failure whose body is
+// unknown.
 func (r record) shouldStore() bool {
 	switch r.Status {
 	case http.StatusRequestTimeout, http.StatusConflict, http.StatusTooEarly, http.StatusTooManyRequests:

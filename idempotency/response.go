@@ -12,31 +12,32 @@ import (
 // notReplayed is the fields that belong to one client's session or to one transmission.
 var notReplayed = []string{"Set-Cookie", "Set-Cookie2", "Connection", "Date", "Keep-Alive", "Trailer", "Transfer-Encoding"}
 
-// phase says what becomes of a write. Echo keeps the writer after the handler has returned.
+// phase says what happens to a write. Writes can come after the handler has returned, since Echo keeps the
+// writer.
 type phase int
 
 const (
-	holding  phase = iota // it waits for the record
-	passing               // it is an outer layer's, and goes to the client
-	dropping              // the middleware has answered in the handler's place
+	holding  phase = iota // the write is buffered until the response is recorded
+	passing               // the write comes from an outer layer, and goes to the client
+	dropping              // the write is dropped, since the middleware has answered in the handler's place
 )
 
-// response holds the handler's answer back until it is recorded, so that a client
-// that has seen it can count on a replay. One that is too large to keep is let through.
+// response buffers the handler's answer until it is recorded, so that a client that has seen it can count on a
+// replay. An answer that is too large to store is sent at once.
 type response struct {
 	client    http.ResponseWriter
 	gin       ginWriter // nil unless the client is behind one
 	phase     phase
-	onStatus  func(int)   // hears of an outer layer's status before the client does
+	onStatus  func(int)   // called with an outer layer's status before that is sent
 	inherited http.Header // what outer middleware set, and will set afresh for a replay
 	header    http.Header // as it was when the status became final; nil until then
 	status    int
 	body      []byte
-	tooLarge  bool // what there was has been sent
+	tooLarge  bool // the body passed maxBody, so it is no longer buffered
 
 	sent   bool   // the client has the status
 	tapped []byte // the body that the handler wrote to Gin directly
-	unseen bool   // it wrote a body to the framework directly, and there is no copy
+	unseen bool   // the handler wrote a body to the framework directly, and there is no copy
 }
 
 func newResponse(client http.ResponseWriter) *response {
@@ -54,7 +55,7 @@ func (r *response) Header() http.Header { return r.client.Header() }
 func (r *response) WriteHeader(status int) {
 	switch {
 	case status < http.StatusOK || r.sent || r.phase == dropping:
-	case r.gin != nil && !r.begun(): // which may send it at any time, and lets the handler change it until then
+	case r.gin != nil && !r.begun(): // Gin may send the status at any time, and lets the handler change it until then
 		r.status = status
 		r.gin.WriteHeader(status)
 	case r.phase == passing:
@@ -66,8 +67,7 @@ func (r *response) WriteHeader(status int) {
 	}
 }
 
-// Write never fails: a handler that gave up because its client had gone would be
-// run again.
+// Write never fails, because a handler that gave up when its client had gone would be run again.
 func (r *response) Write(p []byte) (int, error) {
 	switch r.phase {
 	case holding:
@@ -148,13 +148,13 @@ func (r *response) sendHeld() {
 	}
 	r.body = nil
 	for name, values := range latest {
-		if !slices.Equal(values, r.header[name]) { // set late, so a trailer
+		if !slices.Equal(values, r.header[name]) { // a field that was set after the status is a trailer
 			r.Header()[name] = values
 		}
 	}
 }
 
-// finish sends what is held. A silent handler's 200 is the server's to send.
+// finish sends what is buffered. If the handler wrote nothing, it leaves the 200 to the server.
 func (r *response) finish() {
 	r.phase = passing
 	if r.begun() && !r.tooLarge {
@@ -162,11 +162,11 @@ func (r *response) finish() {
 	}
 }
 
-// awaitStatus is finish for a silent handler, and reports the status that follows.
-// It returns whether no report means an empty 200.
+// awaitStatus is finish for a handler that wrote nothing. It arranges for report to be called with the status
+// that an outer layer sends later. conclusive says that, without such a call, the response is an empty 200.
 func (r *response) awaitStatus(report func(status int, hasBody bool)) (conclusive bool) {
-	// The status comes before any body, so only a new type can tell of one. It may
-	// be the handler's, if that wrote around this writer.
+	// The status is sent before any body, so only a changed Content-Type shows that a body follows. The
+	// handler itself may have set that, if it bypassed this writer.
 	bodiless := r.inherited.Get("Content-Type")
 	if r.status != 0 {
 		bodiless = r.Header().Get("Content-Type")
@@ -176,7 +176,7 @@ func (r *response) awaitStatus(report func(status int, hasBody bool)) (conclusiv
 	return watchStatus(r.client, r.onStatus)
 }
 
-// replace has answer speak for a silent handler.
+// replace calls answer to respond in place of a handler that wrote nothing.
 func (r *response) replace(answer func()) {
 	r.phase = dropping
 	r.setHeader(r.inherited)
@@ -190,7 +190,7 @@ func (r *response) discard() {
 		return
 	}
 	r.setHeader(r.inherited)
-	if r.begun() && calledBy(echoPath) { // which takes the response for sent, and would leave it at 200
+	if r.begun() && calledBy(echoPath) { // Echo takes the response for sent, and would leave its status at 200
 		r.WriteHeader(http.StatusInternalServerError)
 	}
 	r.status, r.header = 0, nil

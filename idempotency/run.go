@@ -9,14 +9,14 @@ import (
 	"github.com/dibs/dibs"
 )
 
-// How long a framework may still answer once the request's context has ended. That
-// is usually the end of the request, but not if the client hung up early.
+// These say how long a framework may still send a status once the request's context has ended. That is usually
+// the end of the request, but comes sooner if the client has hung up.
 const (
 	lateStatusTimeout       = time.Second
 	lateStatusTimeoutHungUp = 10 * time.Second
 )
 
-// errNotStored has Once record nothing.
+// errNotStored makes Once record nothing.
 var errNotStored = errors.New("the response is not one to replay")
 
 // run is one call of Once. It has a goroutine of its own, since under a framework
@@ -24,7 +24,7 @@ var errNotStored = errors.New("the response is not one to replay")
 type run struct {
 	key string
 
-	ctx     context.Context // the lock's; nil if the handler is not to run
+	ctx     context.Context // the lease's context, or nil if the handler is not to run
 	outcome chan record
 	done    chan struct{}
 
@@ -33,7 +33,7 @@ type run struct {
 	err    error
 }
 
-// begin returns when the key is this request's to run, or Once has returned.
+// begin calls Once. It returns when this request holds the key's lock, or when Once has returned.
 func (h *handler) begin(r *http.Request, key string, request fingerprint) *run {
 	run := &run{key: key, outcome: make(chan record), done: make(chan struct{})}
 	client, locked := r.Context(), make(chan context.Context)
@@ -73,7 +73,7 @@ func (h *handler) begin(r *http.Request, key string, request fingerprint) *run {
 	return run
 }
 
-// end returns when the key is free. Only the first call counts.
+// end gives the run its outcome, and returns when the key's lock is released. Only the first call counts.
 func (r *run) end(rec record) {
 	select {
 	case r.outcome <- rec:
@@ -108,7 +108,7 @@ func (h *handler) endLater(run *run, response *response, r *http.Request) {
 	h.pending.Store(run.key, run)
 	go func() {
 		defer h.pending.CompareAndDelete(run.key, run)
-		// Only a server is sure to end the context.
+		// Only an http.Server is sure to end the request's context.
 		if request.Value(http.ServerContextKey) != nil && request.Done() != nil {
 			select {
 			case <-request.Done():
@@ -123,7 +123,8 @@ func (h *handler) endLater(run *run, response *response, r *http.Request) {
 	}()
 }
 
-// awaitPending spares a client that already has its answer a 409 from this server.
+// awaitPending waits for a run that endLater left open on this server. Otherwise a client that already has its
+// answer could get 409 for a retry.
 func (h *handler) awaitPending(r *http.Request, key string) {
 	if open, ok := h.pending.Load(key); ok {
 		select {

@@ -12,23 +12,24 @@ import (
 
 // The names and fields in this file are stored.
 const (
-	// HistoryPrefix begins the Once key under which a scheduled key's History is kept. That
-	// is apart from the key's own record, which earlier releases take for a success.
+	// HistoryPrefix begins the Once key under which a scheduled key's History is kept. The history cannot be
+	// in the key's own record, since earlier releases take any such record for a success.
 	HistoryPrefix = "dibs:history:"
 
-	// MarkLayout has one width: on some stores, an earlier release replaces a mark
-	// only with one that sorts after it.
+	// MarkLayout formats the instant of a success. Its width is fixed because, on some stores, an earlier
+	// release replaces a record only with one that sorts after it.
 	MarkLayout = "2006-01-02T15:04:05.000000000Z"
 
 	historyFormat = 1
 )
 
-// HistoryKey is a hash, since key may be as long as a key can be.
+// HistoryKey returns the Once key of key's history. It is a hash, since key may already have the greatest
+// length.
 func HistoryKey(key string) string {
 	return fmt.Sprintf("%s%x", HistoryPrefix, sha256.Sum256([]byte(key)))
 }
 
-// Exit is how a run ended. As an error of the work, it is noted as it is. The text of
+// Exit is how a run ended. If the work returns one as its error, the history stores it as it is. The text of
 // any other error stays out of the store, since it may hold a secret.
 type Exit struct {
 	Status int    `json:"status"` // as a shell gives it, or Unknown
@@ -42,13 +43,13 @@ func (e Exit) Error() string { return fmt.Sprintf("exit status %d", e.Status) }
 
 // Run is one attempt at a tick.
 type Run struct {
-	Token int64  `json:"token,string"` // of its lock, which orders the runs
+	Token int64  `json:"token,string"` // the token of the run's lock, which orders the runs
 	Host  string `json:"host"`
 	PID   int    `json:"pid"`
 
 	Tick time.Time `json:"tick"`
 	Next time.Time `json:"next,omitzero"`
-	Mark time.Time `json:"mark"` // what it records if it succeeds
+	Mark time.Time `json:"mark"` // the instant that the key's record gets if the run succeeds
 
 	Start    time.Time     `json:"start"`
 	Duration time.Duration `json:"duration_ns,omitzero"`
@@ -64,7 +65,7 @@ type History struct {
 	Failure *Run `json:"failure,omitempty"`
 }
 
-// ParseHistory takes nothing for an empty history.
+// ParseHistory decodes a stored history. Empty input is an empty history.
 func ParseHistory(stored []byte) (h History, _ error) {
 	if len(stored) == 0 {
 		return h, nil
@@ -85,8 +86,8 @@ func (h History) Encode() ([]byte, error) {
 	return json.Marshal(h)
 }
 
-// Note adds the start or the end of a run, which found recorded as the key's last success.
-// A run that has lost its lock may report after the next one.
+// Note adds the start or the end of a run. recorded is the key's last success as that run found it. Runs are
+// ordered by token, since one that has lost its lock may report after the next one.
 func (h *History) Note(run Run, recorded time.Time) {
 	if h.Running != nil && h.Running.Token < run.Token {
 		h.Settle(recorded)
@@ -105,7 +106,8 @@ func (h *History) Note(run Run, recorded time.Time) {
 	}
 }
 
-// Settle ends a run that no longer holds its lock, and has not said how it ended.
+// Settle ends a run that no longer holds its lock and has not reported its end. The run counts as a success if
+// recorded, the key's last success, is its own.
 func (h *History) Settle(recorded time.Time) {
 	if h.Running == nil {
 		return
@@ -132,6 +134,7 @@ func (h History) Done(recorded, expires, now time.Time) (done bool, until time.T
 	if own := h.Success; own != nil && own.Mark.Equal(recorded) {
 		return own.Next.IsZero() || now.Before(own.Next), own.Next
 	}
-	// An earlier release ran it. Its period has ended by halfway to the expiry: see Keep.
+	// The success is not in the history, so an earlier release ran it. Period.Keep keeps a record for at least
+	// one more period, so the period has ended by halfway to the expiry.
 	return now.Sub(recorded) < expires.Sub(now), time.Time{}
 }

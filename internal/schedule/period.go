@@ -25,7 +25,7 @@ func (p Period) Keep(now time.Time) time.Duration {
 	return max(p.End.Sub(now), 0) + max(p.End.Sub(p.Start), time.Hour)
 }
 
-// Early is how early a tick may come, if the one before it was this long ago.
+// Early returns how long before its time a tick may come, for ticks that are gap apart.
 func Early(gap time.Duration) time.Duration { return min(gap/10, MaxEarly) }
 
 // CheckLength returns an ErrInvalid unless a job can run once in each period of this length.
@@ -83,7 +83,8 @@ func startInDay(t time.Time, length time.Duration) time.Time {
 	return startInDay(before, length)
 }
 
-// firstAfter returns the first instant within three days of t from which on is holds.
+// firstAfter returns the first instant within three days after t at which is reports true. is must stay true
+// from then on.
 func firstAfter(t time.Time, is func(time.Time) bool) time.Time {
 	const span = 3 * day
 	seconds := sort.Search(int(span/time.Second), func(n int) bool { return is(t.Add(time.Duration(n+1) * time.Second)) })

@@ -10,11 +10,11 @@ import (
 
 // Call is one call of OncePer.
 type Call struct {
-	Period // that it is for
+	Period // the period that the call is for
 	At     time.Time
 	Length time.Duration
 
-	number   uint64    // among the ticks of the client's schedulers, or 0 for another call
+	number   uint64    // its position among the calls that Ticks.Note has seen, or 0 if no scheduler made it
 	previous time.Time // that scheduler's last tick for the key, or zero
 }
 
@@ -23,8 +23,8 @@ func NewCall(at time.Time, length time.Duration, zone *time.Location) Call {
 	return Call{Period: PeriodAround(at.Add(Early(length)), length, zone), At: at, Length: length}
 }
 
-// Beginning returns the period that the call's run counts for if it begins now, and the
-// instant in it that stands for its success. A clock that was set back moves neither.
+// Beginning returns the period that the call's run counts for if it begins now, and the instant to record for
+// its success. Neither moves back if the clock was set back.
 func (c Call) Beginning(now time.Time) (own Period, mark time.Time) {
 	own = c.Period
 	if !now.Before(c.End) {
@@ -47,9 +47,9 @@ func (c Call) DoneBy(last time.Time) bool {
 // repeats reports whether the call's scheduler has ticked in this period before.
 func (c Call) repeats() bool { return !c.previous.Before(c.Start.Add(-Early(c.Length))) }
 
-// followsShortDay reports whether summer time has pulled this tick into the period of the
-// one before. A scheduler does not tell its zone, so the evidence is its own previous
-// tick. A process that has seen none goes by the host's zone, which is the default.
+// followsShortDay reports whether the change to summer time has pulled this tick into the period of the one
+// before. A scheduler does not reveal its zone, so the evidence is its own previous tick. A process that has
+// seen no tick assumes the host's zone, which is the schedulers' default.
 func (c Call) followsShortDay(last time.Time) bool {
 	if c.number == 0 || c.Length < 2*time.Hour {
 		return false
@@ -70,7 +70,7 @@ type Ticks struct {
 	sweepAt int
 }
 
-// Note remembers c as a scheduler's tick, and returns it with the one before.
+// Note remembers c as a scheduler's tick for key, and returns c with the time of the tick before it filled in.
 func (t *Ticks) Note(key string, c Call) Call {
 	const fewKeys = 1000
 	t.mu.Lock()
@@ -78,7 +78,7 @@ func (t *Ticks) Note(key string, c Call) Call {
 	if t.last == nil {
 		t.last = map[string]Call{}
 	}
-	if len(t.last) > max(t.sweepAt, fewKeys) { // one-off jobs have names of their own
+	if len(t.last) > max(t.sweepAt, fewKeys) { // one-off jobs each have a key of their own, which would pile up
 		maps.DeleteFunc(t.last, func(_ string, old Call) bool { return c.At.Sub(old.End) > old.Length })
 		t.sweepAt = 2 * len(t.last)
 	}
@@ -88,11 +88,11 @@ func (t *Ticks) Note(key string, c Call) Call {
 	return c
 }
 
-// Doubt says why a tick that was skipped may not be the one that ran, or is nil. last is
-// the key's last success, or zero if it was busy.
+// Doubt returns an error if a skipped tick may differ from the tick that ran, and so may have run nowhere.
+// last is the key's last success, or zero if the key was busy.
 func (t *Ticks) Doubt(key string, c Call, last time.Time) error {
 	t.mu.Lock()
-	if later := t.last[key]; later.number != c.number && later.Start.Equal(c.Start) { // it may have got ahead
+	if later := t.last[key]; later.number != c.number && later.Start.Equal(c.Start) { // a later tick may have overtaken this one
 		c.previous = later.At
 	}
 	t.mu.Unlock()

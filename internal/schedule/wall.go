@@ -2,7 +2,8 @@ package schedule
 
 import "time"
 
-// A reading of a zone's clock is written as a time in UTC, where each occurs exactly once.
+// A reading is what a zone's clock shows. This file writes a reading as a time in UTC, where none is skipped
+// or repeated.
 
 // wallClock returns what the clock of t's zone shows at t.
 func wallClock(t time.Time) time.Time {

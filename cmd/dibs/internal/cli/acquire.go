@@ -56,7 +56,7 @@ it over with dibs run --resume. Tickets need Redis, PostgreSQL, MySQL or SQLite.
 			err := a.run(ctx, runner)
 			if busy, ok := errors.AsType[*dibs.BusyError](err); ok {
 				err = a.busyError(busy)
-			} else if errors.Is(err, context.Canceled) { // by a signal, which decides the status
+			} else if errors.Is(err, context.Canceled) { // a signal ended the wait, and the signal decides the exit status
 				err = exitStatus(statusFailed)
 			}
 			return report(cmd, err)
@@ -86,7 +86,8 @@ func (a *acquisition) run(ctx context.Context, runner *supervise.Runner) error {
 	return a.detach(ctx, client, lease)
 }
 
-// detach leaves no lock behind whose ticket nobody has seen.
+// detach turns the lease into a ticket and prints that. If the ticket cannot be printed it releases the lock,
+// which nobody else could.
 func (a *acquisition) detach(ctx context.Context, client *dibs.Client, lease *dibs.Lease) error {
 	uncanceled := context.WithoutCancel(ctx)
 	deadline := time.Now().Add(time.Duration(a.hold)).UTC().Truncate(time.Millisecond)

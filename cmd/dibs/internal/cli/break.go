@@ -69,7 +69,7 @@ func confirm(cmd *cobra.Command, name string) error {
 	return failf("nothing was broken")
 }
 
-// breakHolders goes by ID, so whoever took the lock while the user was thinking is safe.
+// breakHolders names each holder by its ID, so a client that took the lock during the prompt keeps it.
 func breakHolders(cmd *cobra.Command, t target, holders []dibs.Claim) error {
 	evicted := 0
 	for _, c := range holders {

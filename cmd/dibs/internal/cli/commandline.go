@@ -9,13 +9,13 @@ import (
 	"github.com/dibs/dibs/cmd/dibs/internal/supervise"
 )
 
-// commandLine is what to run, and what others see of it.
+// commandLine is the command to run, and the label that ls and show give for it.
 type commandLine struct {
 	args  []string
 	label string
 }
 
-// split takes the arguments apart into a name, called what, and a command.
+// split divides the arguments into a name and a command. Messages call the name what: "name" or "key".
 func (f *runFlags) split(what string, args []string) (name string, _ commandLine, _ error) {
 	if len(args) == 0 {
 		return "", commandLine{}, usagef("missing the %s and the command", what)
@@ -31,7 +31,7 @@ func (f *runFlags) split(what string, args []string) (name string, _ commandLine
 	return name, line, err
 }
 
-// commandIn reads the arguments that come after something.
+// commandIn reads the command from the remaining arguments. after says, for messages, what preceded them.
 func (f *runFlags) commandIn(args []string, after string) (commandLine, error) {
 	switch {
 	case f.set.Changed("command") && len(args) == 0:
@@ -62,7 +62,7 @@ func inShell(text string) commandLine {
 
 const shellWord = `(?:"[^"]*"|'[^']*'|[^\s;|&])+`
 
-// secrets are the usual places of a password in a command line. Each keeps its first group.
+// secrets match the usual places of a password in a command line. The text in their groups is kept.
 var secrets = []*regexp.Regexp{
 	regexp.MustCompile(`(://[^\s:/]*:)\S*(@)`),
 	regexp.MustCompile(`(?i)((?:pass|pwd|secret|token|key|auth|credential)[\w-]*=)` + shellWord),

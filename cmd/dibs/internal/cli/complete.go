@@ -12,8 +12,8 @@ import (
 // completionTimeout is how long a press of Tab may take.
 const completionTimeout = 2 * time.Second
 
-// completeName completes the first argument with the names of held locks, and
-// leaves later ones to the directive rest.
+// completeName completes the first argument with the names of held locks. For later arguments it returns the
+// directive rest.
 func completeName(rest cobra.ShellCompDirective) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
 		if len(args) > 0 {

@@ -10,8 +10,8 @@ import (
 	"github.com/dibs/dibs"
 )
 
-// authFailure matches each store's refusal of a user, which no wait will cure. Single words
-// would also match the names of hosts and databases.
+// authFailure matches each store's errors for bad credentials, which waiting will not fix. It uses phrases,
+// since single words would also match the names of hosts and databases.
 var authFailure = regexp.MustCompile(`WRONGPASS |NOAUTH |NOPERM |SQLSTATE 28|Error (1044|1045|1130)\b|` +
 	`denies access|clients that authenticate|digest authentication|wants a user|` +
 	`(?i:authorization violation|authentication failed|permission denied|credentials are wrong|unknown authority)`)
@@ -20,7 +20,7 @@ var authFailure = regexp.MustCompile(`WRONGPASS |NOAUTH |NOPERM |SQLSTATE 28|Err
 func (f *acquireFlags) connect(ctx context.Context, openOpts openOptions, opts []dibs.ClientOption) (*dibs.Client, error) {
 	const firstPause, longestPause = 100 * time.Millisecond, 2 * time.Second
 	began := time.Now()
-	var remainingWait dibs.Option // of the wait
+	var remainingWait dibs.Option // shortens the wait for the lock by the time spent here
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
 		client, err := openStore(ctx, f.cmd, openOpts, append(opts, remainingWait)...)
 		left := time.Duration(f.wait) - time.Since(began)

@@ -8,23 +8,24 @@ import (
 	cron "github.com/netresearch/go-cron"
 )
 
-// Where crons differ on a day, these read the expression so that it has the ticks of each.
+// cronParser is lenient: where crons disagree on which days an expression means, it has the ticks of all of
+// them.
 var cronParser = cron.MustNewParser(cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.Descriptor |
 	cron.DowOrDom | cron.LenientSteps | cron.StrictDays | cron.DSTSkip | cron.Extended).WithMaxSearchYears(cronYears)
 
 // cronYears covers the longest wait for a date that falls on a certain weekday.
 const cronYears = 40
 
-// crontab is the ticks of an expression, with cron(8)'s rule for summer time. A job at set times
-// of the day has one tick in an hour that is repeated, and one right after an hour that is skipped.
-// A job whose minute or hour begins with * follows the clock.
+// crontab is the ticks of an expression, with cron(8)'s rule for summer time. A job at set times of the day
+// has one tick in an hour that is repeated, and one right after an hour that is skipped. A job whose minute or
+// hour begins with * ticks whenever the clock matches.
 type crontab struct {
 	spec     *cron.SpecSchedule
 	zone     *time.Location
 	setTimes bool
 }
 
-// parseCron takes a nil zone for the expression's own, or else the host's.
+// parseCron reads an expression in zone. A nil zone means the expression's own, or else the host's.
 func parseCron(expression string, zone *time.Location) (crontab, error) {
 	fields := strings.Fields(expression)
 	expression = strings.Join(fields, " ")
@@ -56,7 +57,7 @@ func parseCron(expression string, zone *time.Location) (crontab, error) {
 	c := crontab{spec: spec, zone: zone, setTimes: !hourly && !wildcard}
 	spec.Location = zone
 	if c.setTimes {
-		spec.Location = time.UTC // in which the clock's readings are written
+		spec.Location = time.UTC // reached and firstAt write a wall-clock reading as a time in UTC
 	}
 	if tick := c.tickAt(time.Now()); tick.Start.IsZero() || tick.End.IsZero() {
 		return crontab{}, invalidf("the cron expression %q has no ticks", expression)
@@ -78,9 +79,10 @@ func (c crontab) tickAt(now time.Time) period {
 	return period{Start: firstAt(tick.Start, c.zone), End: firstAt(tick.End, c.zone)}
 }
 
-// cronTick returns the tick that a call at now is for. The host's zone is TZ's, which most
-// schedulers follow. But cron(8) only passes a crontab's TZ on, and keeps the system's clock. So
-// a call that comes right on a tick of that clock, and on none of TZ's, is for that tick.
+// cronTick returns the tick that a call at now is for. By default ticks are in the zone that TZ names, which
+// most schedulers follow. But cron(8) schedules in the system's zone, and only passes a crontab's TZ on to the
+// job. So a call that comes just after a tick in the system's zone, and not after one in TZ's, is for the
+// former.
 func cronTick(expression string, zone, system *time.Location, now time.Time) (period, error) {
 	ticks, err := parseCron(expression, zone)
 	if err != nil {
@@ -97,7 +99,7 @@ func cronTick(expression string, zone, system *time.Location, now time.Time) (pe
 	return tick, nil
 }
 
-// systemZone is nil where there is none apart from TZ.
+// systemZone returns the zone in /etc/localtime, whatever TZ says, or nil if there is none.
 func systemZone() *time.Location {
 	data, _ := os.ReadFile("/etc/localtime")
 	zone, _ := time.LoadLocationFromTZData("localtime", data)

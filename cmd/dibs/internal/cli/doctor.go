@@ -49,7 +49,7 @@ store's set-up could void a guarantee. A check that the store does not allow rea
 	return cmd
 }
 
-// checkStore returns an error only for a URL that cannot be used at all.
+// checkStore runs all of doctor's checks. It returns an error only for a URL that cannot be used at all.
 func checkStore(ctx context.Context, addr address) ([]finding, error) {
 	findings, err := runSelfTest(ctx, addr)
 	if err != nil {

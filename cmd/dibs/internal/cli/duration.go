@@ -14,7 +14,7 @@ type duration time.Duration
 
 var (
 	plainNumber = regexp.MustCompile(`^(\d+\.?\d*|\.\d+)$`)
-	unitWord    = regexp.MustCompile(` ?(?:(s)ec(?:ond)?|(m)in(?:ute)?|(h)(?:ou)?r|(d)ay|(w)(?:ee)?k)s? ?`) // each keeps its letter
+	unitWord    = regexp.MustCompile(` ?(?:(s)ec(?:ond)?|(m)in(?:ute)?|(h)(?:ou)?r|(d)ay|(w)(?:ee)?k)s? ?`) // the groups are the units' short forms
 	errDuration = errors.New("write a duration as 90s, 5m, 1h30m, 2d, 1w or plain seconds such as 0.5, up to 290 years")
 )
 
@@ -28,7 +28,7 @@ func (d *duration) Type() string { return "DUR" }
 
 func (d *duration) String() string {
 	if *d == 0 {
-		return "0" // which pflag knows not to show as a default
+		return "0" // pflag does not show this as a default, as it would "0s"
 	}
 	return time.Duration(*d).String()
 }

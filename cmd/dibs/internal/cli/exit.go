@@ -37,10 +37,11 @@ func failf(format string, args ...any) error {
 	return failure{fmt.Errorf(format, args...), statusFailed}
 }
 
-// usagef is an error like those of cobra, which are the ones that match nothing else.
+// usagef returns a usage error. It is a plain error, because cobra's are too, and report takes any error that
+// it does not know for one.
 func usagef(format string, args ...any) error { return fmt.Errorf(format, args...) }
 
-// invalidf is bad input that the help would not cure.
+// invalidf returns an error for bad input. Unlike a usage error, it does not point to --help.
 func invalidf(format string, args ...any) error {
 	return fmt.Errorf("%w: %w", dibs.ErrInvalid, fmt.Errorf(format, args...))
 }
@@ -80,22 +81,23 @@ func usageText(cmd *cobra.Command, text string) string {
 	return fmt.Sprintf("%s (see %s --help)", withoutURLs(text), cmd.CommandPath())
 }
 
-// shortenMessage keeps a message readable that repeats a huge argument.
+// shortenMessage keeps a message readable even if it repeats a huge argument.
 func shortenMessage(text string) string {
 	const valueWidth, messageWidth = 60, 2000
-	// A word or a quoted value that is longer than any name. It is too slow to compile at every start.
+	// overlong matches a word or a quoted value that is longer than any name. It is compiled here because that
+	// is too slow for every start.
 	overlong := regexp.MustCompile(`"(\\.|[^"\\]){600,}"|\S{600,}`)
 	return elideMiddle(overlong.ReplaceAllStringFunc(text, func(value string) string { return elideMiddle(value, valueWidth) }), messageWidth)
 }
 
-// urlBody runs from a scheme to the quote that closes an argument, or else to the end.
+// urlBody matches from a URL's "://" to the quote that closes an argument, or else to the end.
 var urlBody = regexp.MustCompile(`://(\\.|[^"])*`)
 
-// withoutURLs is for a message that repeats an argument, which may be a store's
-// URL in the wrong place, password and all.
+// withoutURLs masks URLs in a message that repeats an argument, since a store's URL in the wrong place may
+// have a password.
 func withoutURLs(text string) string { return urlBody.ReplaceAllString(text, "://...") }
 
-// errorText words an error for a terminal.
+// errorText returns the error's text as one line that is safe on a terminal, without repeated prefixes.
 func errorText(err error) string {
 	text := strings.TrimSuffix(err.Error(), ": "+context.DeadlineExceeded.Error())
 	text = strings.Replace(strings.TrimPrefix(text, "dibs: "), ": dibs: ", ": ", 1)

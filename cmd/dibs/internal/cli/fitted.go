@@ -18,11 +18,11 @@ import (
 const (
 	usualWidth = 80
 	columnGap  = 2
-	minHolder  = 20 // columns that a long name leaves to the holder
+	minHolder  = 20 // the holder's column is not narrowed below this width
 	ellipsis   = ".."
 )
 
-// The columns of a terminal's table that give way.
+// These columns are narrowed when the table is too wide for the terminal.
 const (
 	nameColumn   = 0
 	holderColumn = 2
@@ -30,7 +30,7 @@ const (
 
 type fittedRow [6]string
 
-// printFitted is for people. It puts the name first, and fits the terminal.
+// printFitted prints the table for a terminal: the name comes first, and long text is shortened to fit.
 func printFitted(out io.Writer, page []dibs.Status, header bool) error {
 	_, err := io.WriteString(out, fit(fittedRows(page, header), max(widthOf(os.Stdout), usualWidth)))
 	return err
@@ -84,7 +84,7 @@ func fit(rows []fittedRow, width int) string {
 	return table.String()
 }
 
-// elideMiddle cuts the middle out, since names tend to differ at their ends.
+// elideMiddle fits text to width by cutting out its middle, since names tend to differ at their ends.
 func elideMiddle(text string, width int) string {
 	if runewidth.StringWidth(text) <= width {
 		return text
@@ -93,7 +93,7 @@ func elideMiddle(text string, width int) string {
 	return runewidth.Truncate(text, width-runewidth.StringWidth(tail), ellipsis) + tail
 }
 
-// formatCoarse is brief in at most two units.
+// formatCoarse is formatDuration with at most two units.
 func formatCoarse(d time.Duration) string {
 	const day = 24 * time.Hour
 	switch d := d.Round(time.Second); {

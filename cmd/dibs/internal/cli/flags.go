@@ -12,7 +12,7 @@ import (
 
 const defaultTTL = 15 * time.Second
 
-// acquireFlags say how to ask for a lock.
+// acquireFlags are the flags of run, once and acquire that say how to take a lock.
 type acquireFlags struct {
 	cmd *cobra.Command
 	set *pflag.FlagSet
@@ -48,7 +48,7 @@ func (f *acquireFlags) mode() dibs.Mode {
 	return dibs.Exclusive
 }
 
-// check covers what the library's options cannot know.
+// check refuses combinations of flags that the library's own checks would not see.
 func (f *acquireFlags) check() error {
 	limited := f.set.Changed("limit")
 	switch {
@@ -80,7 +80,7 @@ func (f *acquireFlags) options(defaultLabel string) []dibs.ClientOption {
 	return opts
 }
 
-// busyError is what becomes of a lock that is taken.
+// busyError returns the error for a busy lock, which has the status of -E, or is nil for -E 0.
 func (f *acquireFlags) busyError(busy *dibs.BusyError) error {
 	if f.busyStatus == 0 {
 		return nil
@@ -88,7 +88,7 @@ func (f *acquireFlags) busyError(busy *dibs.BusyError) error {
 	return failure{busy, f.busyStatus}
 }
 
-// runFlags is what run and once have in common.
+// runFlags are the flags that run and once have in common.
 type runFlags struct {
 	acquireFlags
 

@@ -19,7 +19,7 @@ const (
 	descriptor = "a lock lasts as long as a command: write dibs run NAME -c 'COMMANDS', or put them in a script and run that"
 )
 
-// flockOnly is the flags of flock's that dibs cannot honour, and why not.
+// flockOnly maps each flag of flock(1) that dibs cannot honour to the reason.
 var flockOnly = map[string]string{
 	"-F": noFork, "--no-fork": noFork,
 	"-u": unlock, "--unlock": unlock,
@@ -27,15 +27,15 @@ var flockOnly = map[string]string{
 	"--fcntl": "dibs locks a name in its store, and never the file: write the same without it",
 }
 
-// addFlockFlags adds, unlisted, what a line that was written for flock may have.
+// addFlockFlags adds hidden flags and spellings, so that a command line for flock(1) works as it is.
 func (f *runFlags) addFlockFlags(cmd *cobra.Command) {
 	f.set.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		return pflag.NormalizedName(cmp.Or(flockSpellings[name], name))
 	})
 	unlisted := pflag.NewFlagSet("flock", pflag.ContinueOnError)
-	unlisted.BoolVarP(&f.exclusive, "e", "e", false, "") // a flag has only one letter
-	unlisted.BoolP("close", "o", false, "")              // always so: the command inherits no hold on the lock
-	unlisted.BoolP("version", "V", false, "")            // which cobra answers
+	unlisted.BoolVarP(&f.exclusive, "e", "e", false, "") // -e means -x, but a pflag flag has only one short name
+	unlisted.BoolP("close", "o", false, "")              // no effect: the command never inherits a hold on the lock
+	unlisted.BoolP("version", "V", false, "")            // cobra handles this flag
 	unlisted.VisitAll(func(flag *pflag.Flag) { flag.Hidden = true })
 	f.set.AddFlagSet(unlisted)
 	cmd.SetFlagErrorFunc(explainFlockOnly)
@@ -43,7 +43,7 @@ func (f *runFlags) addFlockFlags(cmd *cobra.Command) {
 	cmd.SetVersionTemplate("dibs version {{.Version}}\n")
 }
 
-// explainFlockOnly improves on "unknown flag".
+// explainFlockOnly replaces "unknown flag" with the reason, for a flag in flockOnly.
 func explainFlockOnly(cmd *cobra.Command, err error) error {
 	unknown, ok := errors.AsType[*pflag.NotExistError](err)
 	if !ok {

@@ -41,7 +41,7 @@ func (t target) history(ctx context.Context) (history, error) {
 	return parseHistory(stored.Value)
 }
 
-// formatTime gives a time as the operator's own clock would.
+// formatTime formats t in the local zone.
 func formatTime(t time.Time) string { return t.Local().Format("2006-01-02 15:04:05 MST") }
 
 func printHistory(out io.Writer, h history) {
@@ -65,5 +65,5 @@ func printHistory(out io.Writer, h history) {
 	}
 	row("success", h.Success)
 	row("failure", h.Failure)
-	_ = table.Flush() // out is in memory
+	_ = table.Flush() // out is a strings.Builder, which cannot fail
 }

@@ -27,8 +27,8 @@ type job struct {
 	lost        error  // why the command was ended, if it was for want of the lock
 }
 
-// supervise has attempt take the lock and call work. Whatever can fail without
-// the lock fails first.
+// supervise runs the job. attempt takes the lock and calls j.work under it. Everything that can be checked
+// without the lock is checked first.
 func (j *job) supervise(cmdline commandLine, attempt func(context.Context) error) error {
 	if err := j.check(); err != nil {
 		return err
@@ -43,7 +43,7 @@ func (j *job) supervise(cmdline commandLine, attempt func(context.Context) error
 	}
 	status, err := supervise.Main(command, credentials, func(ctx context.Context, runner *supervise.Runner) int {
 		j.runner, j.program, j.began = runner, cmdline.args[0], time.Now()
-		return report(j.cmd, j.finalError(j.hold(ctx, j.options(cmdline.label), attempt)))
+		return report(j.cmd, j.finalError(j.connectAndRun(ctx, j.options(cmdline.label), attempt)))
 	})
 	if err != nil {
 		return failure{err, status}
@@ -51,7 +51,7 @@ func (j *job) supervise(cmdline commandLine, attempt func(context.Context) error
 	return exitStatus(status)
 }
 
-// logIn runs in the supervisor, because the renewer cannot prompt on the terminal.
+// logIn gets the store's credentials in the supervisor, because the renewer cannot prompt on the terminal.
 func (j *job) logIn() (credentials string, _ error) {
 	if !supervise.IsSupervisor() {
 		return "", nil
@@ -63,7 +63,8 @@ func (j *job) logIn() (credentials string, _ error) {
 	return logIn(j.cmd.Context(), addr.url)
 }
 
-func (j *job) hold(ctx context.Context, opts []dibs.ClientOption, attempt func(context.Context) error) (err error) {
+// connectAndRun runs in the renewer. It repeats attempt if the lock came while the supervisor was frozen.
+func (j *job) connectAndRun(ctx context.Context, opts []dibs.ClientOption, attempt func(context.Context) error) (err error) {
 	var openOpts openOptions
 	openOpts.Credentials = j.runner.Credentials
 	j.client, err = j.connect(ctx, openOpts, append(opts, withPID(j.runner.PID)))
@@ -114,14 +115,14 @@ func (j *job) execute(lease supervise.Lease, h holder) error {
 	return j.lost
 }
 
-// verbosef is what --verbose adds.
+// verbosef prints a line on stderr under --verbose.
 func (j *job) verbosef(format string, args ...any) {
 	if j.verbose {
 		j.cmd.PrintErrf("dibs: "+format+"\n", args...)
 	}
 }
 
-// finalError picks the one thing to say of a run that may have failed in several ways.
+// finalError picks the one error to report for a run that may have failed in several ways.
 func (j *job) finalError(err error) error {
 	var status exitStatus
 	busy, isBusy := errors.AsType[*dibs.BusyError](err)
@@ -130,7 +131,7 @@ func (j *job) finalError(err error) error {
 		return fmt.Errorf("%w, so the command was ended", j.lost)
 	case errors.Is(err, dibs.ErrLost) && errors.As(err, &status):
 		return fmt.Errorf("%w: %q, by the time that the command exited with status %d", dibs.ErrLost, j.name, int(status))
-	case errors.Is(err, context.Canceled): // by a signal, which decides the status
+	case errors.Is(err, context.Canceled): // a signal ended the wait, and the signal decides the exit status
 		return exitStatus(statusFailed)
 	case isBusy:
 		if err = j.busyError(busy); err == nil {

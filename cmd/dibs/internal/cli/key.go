@@ -33,17 +33,18 @@ type keyState struct {
 	dibs.Result
 	history
 	done  bool
-	mark  time.Time // of a scheduled key's recorded success
-	until time.Time // when that stops counting, if known
+	mark  time.Time // the instant that a scheduled key's record holds for its last success
+	until time.Time // when that success stops counting, or zero if that is unknown
 }
 
-// readKey reads the record last, or a run that ends in between would be missed.
+// readKey reads a key's history, its lock and its record. The record comes last, or a run that ends between
+// the reads would be missed.
 func (t target) readKey(ctx context.Context) (k keyState, err error) {
 	if k.history, err = t.history(ctx); err != nil {
 		return k, err
 	}
 	holders := t.Holders
-	if k.Running != nil { // a run that began after t was read is not a dead one
+	if k.Running != nil { // inspect again, or a run that began after t was read would look dead
 		status, err := t.client.Inspect(ctx, t.lockName)
 		if err != nil {
 			return k, err
@@ -121,7 +122,8 @@ func (k keyState) lastRunFailed() bool {
 	return k.Success == nil || k.Failure.Token > k.Success.Token || k.Failure.Tick.After(k.Success.Tick)
 }
 
-// printResult leaves out a scheduled key's mark, unless the history lacks that success.
+// printResult prints the stored result. A scheduled key's result is only an instant, so it is left out if the
+// history shows that success.
 func (k keyState) printResult(out io.Writer) {
 	switch n := len(k.Value); {
 	case k.Success != nil && k.Success.Mark.Equal(k.mark):
@@ -132,8 +134,8 @@ func (k keyState) printResult(out io.Writer) {
 	}
 }
 
-// hintAtKey is for a lock that is free, where the user may have meant a key of that name.
-// It is only a hint, so it ignores errors.
+// hintAtKey tells a user who asked about a free lock that there is a key of the same name. It is only a hint,
+// so it ignores errors.
 func (t target) hintAtKey(cmd *cobra.Command, alsoIfIdle bool) {
 	if t.isKey {
 		return

@@ -20,7 +20,7 @@ import (
 	"github.com/dibs/dibs"
 )
 
-// pageSize is how many locks are sorted and aligned together, and so all that ls holds.
+// pageSize is how many locks are sorted and aligned together, and so the most that ls keeps in memory.
 const pageSize = 1000
 
 type locks = iter.Seq2[dibs.Status, error]
@@ -86,7 +86,8 @@ func listLocks(ctx context.Context, client *dibs.Client, prefix string, keys boo
 	}
 }
 
-// watchList rides out an outage, which is when someone is likely to be watching.
+// watchList calls list repeatedly. It carries on through an outage, which is when someone is likely to be
+// watching.
 func watchList(ctx context.Context, cmd *cobra.Command, list func() error) error {
 	for {
 		start := time.Now()
@@ -95,14 +96,15 @@ func watchList(ctx context.Context, cmd *cobra.Command, list func() error) error
 		} else if err != nil {
 			return err
 		}
-		// A long listing gets as long a rest, to spare the store.
+		// A slow listing is followed by an equally long pause, to spare the store.
 		if !sleep(ctx, max(refreshInterval, time.Since(start))) {
 			return nil
 		}
 	}
 }
 
-// printArray leaves the array open after an error, so that no script takes it for whole.
+// printArray prints a JSON array. It leaves the array unclosed after an error, so that no script takes it for
+// complete.
 func printArray(out io.Writer, all locks) error {
 	buffer := bufio.NewWriter(out)
 	separator := "["
@@ -147,7 +149,8 @@ func sortByName(page []dibs.Status) {
 	slices.SortFunc(page, func(a, b dibs.Status) int { return strings.Compare(a.Name, b.Name) })
 }
 
-// printPage is for programs. It puts the name last, where its length and script disturb no column.
+// printPage prints the table for a pipe or a file. The name comes last, where its length and wide characters
+// disturb no column.
 func printPage(out io.Writer, page []dibs.Status, header bool) error {
 	sortByName(page)
 	buffer := bufio.NewWriter(out)

@@ -11,13 +11,14 @@ import (
 	"github.com/dibs/dibs"
 )
 
-// heldVariable lists the holders that enclose a command, outermost first. IDs are
-// random, so one that a store shows for a name is on that store and that name.
+// heldVariable lists the holders that enclose a command, outermost first. It needs neither the store nor the
+// name: IDs are random, so a holder with a listed ID can only be the enclosing one.
 const heldVariable = "DIBS_HELD"
 
+// holder is one entry of heldVariable.
 type holder struct{ id, token string }
 
-// appendTo adds an entry. The pid sets apart two commands that re-enter one holder.
+// appendTo adds h to a value of heldVariable. The pid sets apart two commands that re-enter one holder.
 func (h holder) appendTo(held string, pid int) string {
 	return strings.TrimSpace(fmt.Sprintf("%s %s:%s:%d", held, h.id, h.token, pid))
 }
@@ -48,7 +49,7 @@ func (j *job) findOuter(ctx context.Context) (*outerLease, error) {
 	return outer, nil
 }
 
-// enclosingHolder returns the zero holder if there is none.
+// enclosingHolder returns the entry of heldVariable that holds name at the store, or else the zero holder.
 func enclosingHolder(ctx context.Context, client *dibs.Client, name string) (holder, dibs.Claim, error) {
 	enclosing := strings.Fields(os.Getenv(heldVariable))
 	if len(enclosing) == 0 {
@@ -74,6 +75,7 @@ func findHolder(status dibs.Status, id string) (dibs.Claim, bool) {
 	return dibs.Claim{}, false
 }
 
+// confirm counts the lease from when the store was asked, less 2% for the clocks' rates.
 func (o *outerLease) confirm(asked time.Time, claim dibs.Claim) {
 	left := claim.Remaining
 	if left == 0 { // the store cannot say
@@ -84,7 +86,7 @@ func (o *outerLease) confirm(asked time.Time, claim dibs.Claim) {
 	o.validUntil = asked.Add(left - left/50)
 }
 
-// follow keeps asking the store until stop is called.
+// follow polls the store for the lease until stop is called.
 func (o *outerLease) follow() (stop func()) {
 	const fastest, slowest = 10 * time.Millisecond, time.Second
 	o.ctx, o.end = context.WithCancelCause(context.Background())

@@ -84,7 +84,8 @@ not fit months or uneven ticks. The command finds its tick in DIBS_PERIOD.`,
 	return cmd
 }
 
-// periodLength is a duration for which people also try "1mo", "monthly" and a cron expression.
+// periodLength is the flag --every. People try "1mo", "monthly" or a cron expression there, so its error
+// points to --cron.
 type periodLength struct{ duration }
 
 func (p *periodLength) Set(text string) error {
@@ -155,7 +156,7 @@ type historyError struct {
 
 func (n historyError) Unwrap() []error { return []error{n.error, n.exit} }
 
-// superviseKey takes what --verbose adds to "is done".
+// superviseKey is supervise for a key. If the key is done, --verbose says so, with when after "is done".
 func (j *job) superviseKey(cmdline commandLine, when string, attempt func(context.Context) (ran bool, _ error)) error {
 	return j.supervise(cmdline, func(ctx context.Context) error {
 		switch outer, err := j.findOuter(ctx); {

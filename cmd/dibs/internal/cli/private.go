@@ -11,8 +11,8 @@ import (
 	"github.com/dibs/dibs/internal/schedule"
 )
 
-// The command is a user of package dibs. This file is all that it takes from
-// behind that API, and the only one that may.
+// The command uses package dibs as any program would. This file has everything that it needs beyond the public
+// API, and is the only one that may import the library's internal packages.
 
 // The library's own checks, so that bad input fails before a store is opened.
 var (
@@ -35,7 +35,7 @@ func checkTicket(ticket dibs.Ticket) error {
 // openOptions says how a command opens its store.
 type openOptions struct {
 	driver.OpenOptions
-	needTickets bool // refuse a store without them, so that nobody waits for a lock in vain
+	needTickets bool // refuse a store without tickets before waiting for the lock
 }
 
 // readOnly is for a command that only reads.
@@ -93,7 +93,7 @@ func holderID(lease *dibs.Lease) string { return (*core.Lease)(lease).ID() }
 // withPID sets the pid that operators see for a client's claims.
 func withPID(pid int) dibs.Option { return dibs.Option(core.WithPID(pid)) }
 
-// logIn gets the store's credentials that may take a prompt, if it has any such.
+// logIn gets the store's credentials if that may need a prompt, and otherwise returns "".
 func logIn(ctx context.Context, url string) (string, error) { return driver.LogIn(ctx, url) }
 
 // isOtherNamesOnly reports whether the store refused a lock for its name alone.

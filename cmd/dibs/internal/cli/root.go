@@ -45,7 +45,7 @@ Exit status: 64 usage, 69 store unavailable, 75 busy, 76 lock lost, or else the 
 	}
 	root.SetFlagErrorFunc(suggestFlag)
 
-	// Left alone, cobra answers a missing or unknown subcommand with help and success.
+	// By default, cobra answers a missing or unknown subcommand with help and status 0.
 	root.InitDefaultCompletionCmd()
 	completion, _, _ := root.Find([]string{"completion"})
 	completion.RunE = func(*cobra.Command, []string) error { return usagef("name a shell: bash, zsh, fish or powershell") }

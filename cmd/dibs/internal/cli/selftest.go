@@ -17,19 +17,19 @@ const (
 	renewals    = 5
 )
 
-// selfTest is a real lock that passes from one client to another.
+// selfTest is doctor's test of a real lock, which passes from one client to another.
 type selfTest struct {
 	addr          address
 	name          string
 	first, second *dibs.Client
-	lease         *dibs.Lease // whichever is held
+	lease         *dibs.Lease // the lease of whichever client holds the lock
 }
 
-// runSelfTest gives a finding for each step up to the first that fails.
+// runSelfTest returns a finding for each step, up to and including the first that fails.
 func runSelfTest(ctx context.Context, addr address) (findings []finding, _ error) {
 	t := &selfTest{addr: addr, name: "dibs-doctor:" + rand.Text()}
 	defer t.cleanUp(ctx)
-	connect := func(context.Context) (string, error) { return t.connect(ctx) } // for as long as the URL allows
+	connect := func(context.Context) (string, error) { return t.connect(ctx) } // the URL's timeout applies, not stepTimeout
 	steps := []struct {
 		check string
 		run   func(context.Context) (detail string, _ error)

@@ -17,7 +17,7 @@ type target struct {
 	dibs.Status
 }
 
-// withLockArg makes cmd take a lock's name, and call act on what the store says of it.
+// withLockArg makes cmd take a lock's name, inspect that lock, and call act with the result.
 func withLockArg(cmd *cobra.Command, act func(target) error) *cobra.Command {
 	once := cmd.Flags().Bool("once", false, "NAME is a key of dibs once")
 	cmd.Args = oneArg("the name of one lock")

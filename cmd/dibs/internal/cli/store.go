@@ -24,7 +24,7 @@ const (
 type address struct {
 	url       string
 	localPath string // set for the local store
-	defaulted bool   // nobody chose it
+	defaulted bool   // neither --url nor DIBS_URL is set
 }
 
 // resolveStore reads the user's choice of a store from --url or DIBS_URL.
@@ -47,7 +47,7 @@ func resolveStore(cmd *cobra.Command) (address, error) {
 	if _, err := os.UserHomeDir(); err != nil && !filepath.IsAbs(os.Getenv("XDG_STATE_HOME")) {
 		return address{}, invalidf("the local store needs a state folder, and %v: set that or XDG_STATE_HOME, or give a URL", err)
 	}
-	// Not xdg.StateFile, which would create the folder before the input is checked.
+	// xdg.StateFile would create the folder before the input is checked.
 	path := filepath.Join(xdg.StateHome, "dibs", "locks.db")
 	return address{url: sqliteURL(path), localPath: path, defaulted: !set}, nil
 }

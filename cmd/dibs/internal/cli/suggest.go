@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// commonGuesses are what people try first, from other tools.
+// commonGuesses lists, for each command, the names from other tools that people try in its place.
 var commonGuesses = map[string][]string{
 	"ls": {"status", "ps", "locks"}, "show": {"status", "info", "inspect", "history"}, "run": {"lock", "exec"},
 	"acquire": {"lock"}, "release": {"unlock"}, "break": {"unlock", "kill"}, "forget": {"reset", "rm", "delete"},

@@ -23,7 +23,7 @@ func safeText(text string) string {
 	return text
 }
 
-// oneLine makes a message safe that may have a server's words in it.
+// oneLine turns a message, which may quote a server, into one line that is safe on a terminal.
 func oneLine(text string) string {
 	return escapeUnprintable(strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == '\n' || r == '\t' }), " "))
 }
@@ -36,7 +36,7 @@ func truncateBytes(text string, limit int) string {
 	return strings.ToValidUTF8(text[:limit-len(ellipsis)], "") + ellipsis
 }
 
-// escapeUnprintable writes hidden characters as JSON does.
+// escapeUnprintable writes unprintable characters as JSON escapes.
 func escapeUnprintable(text string) string {
 	var safe strings.Builder
 	for _, r := range text {

@@ -48,7 +48,7 @@ func claimsAsJSON(claims []dibs.Claim) []claimJSON {
 	return out
 }
 
-// formatOwner names a holder or a waiter.
+// formatOwner returns the host, pid and label of a holder or a waiter.
 func formatOwner(c dibs.Claim) string {
 	switch {
 	case c.Foreign && c.Label == "":

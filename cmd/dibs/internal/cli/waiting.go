@@ -24,8 +24,8 @@ const (
 	maxReportInterval = time.Minute
 )
 
-// showWaiting tells of a wait until stop is called. On a terminal it keeps one line up to
-// date, and erases that. Elsewhere --verbose has it print a line now and then.
+// showWaiting reports on a wait until stop is called. On a terminal it keeps one line up to date, and erases
+// it at the end. Elsewhere it prints only under --verbose, at growing intervals.
 func (f *acquireFlags) showWaiting(ctx context.Context, client *dibs.Client, runner *supervise.Runner, name, lockName string) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	start := time.Now()
@@ -73,8 +73,8 @@ func redraw(ctx context.Context, runner *supervise.Runner, statusLine func() (st
 	}
 }
 
-// recoveryNotice explains a wait that even -n makes. It says so once, and never in
-// between the command's own output.
+// recoveryNotice returns an observer that says when the store is in a recovery, since even -n waits for that.
+// It prints once, and never after the lock is taken, when the command's own output begins.
 func recoveryNotice(stderr io.Writer) dibs.Observer {
 	var done atomic.Bool
 	return func(_ context.Context, event dibs.Event) {
@@ -87,7 +87,8 @@ func recoveryNotice(stderr io.Writer) dibs.Observer {
 	}
 }
 
-// Lines are shortened to fit. Wrapping is off for a terminal that counts a character wider.
+// These are terminal escape codes. Wrapping is turned off even though lines are shortened to fit, because a
+// terminal may draw a character wider than runewidth counts it.
 const (
 	eraseLine   = "\r\x1b[K"
 	eraseScreen = "\x1b[H\x1b[J"
@@ -95,7 +96,7 @@ const (
 	wrapOn      = "\x1b[?7h"
 )
 
-// supportsEscapes reports whether file is a terminal that takes those codes.
+// supportsEscapes reports whether file is a terminal that acts on escape codes.
 func supportsEscapes(file *os.File) bool {
 	return term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" && enableEscapes(file)
 }
@@ -116,7 +117,7 @@ func describeQueue(status dibs.Status, host string, pid int) string {
 	return strings.Join(parts, ", ")
 }
 
-// sleep reports whether ctx lasted through the pause.
+// sleep waits for pause, and returns false if ctx ends first.
 func sleep(ctx context.Context, pause time.Duration) bool {
 	select {
 	case <-ctx.Done():

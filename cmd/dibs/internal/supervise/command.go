@@ -24,7 +24,7 @@ type StartError struct {
 
 func (e *StartError) Error() string { return fmt.Sprintf("cannot run %q: %v", e.Name, e.Err) }
 
-// Status is a shell's exit status for the same failure.
+// Status returns the exit status that a shell gives for the same failure.
 func (e *StartError) Status() int {
 	if errors.Is(e.Err, exec.ErrNotFound) || errors.Is(e.Err, fs.ErrNotExist) {
 		return 127

@@ -12,15 +12,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Descent shows who is the command's only while the supervisor lives to adopt orphans.
-// So they also carry a mark: a huge random value for the limit on file locks, which
-// Linux does not enforce. Unlike a variable, it survives env -i and a program that
-// rewrites its title.
+// Parent pids identify the command's descendants only while the supervisor lives to adopt orphans. So
+// descendants also inherit a tag: a huge random value for the limit on file locks, which Linux does not
+// enforce. Unlike an environment variable, it survives env -i and a program that rewrites its title.
 const tagBit = 1 << 62
 
 func isTag(limit uint64) bool { return limit>>62 == 1 }
 
-// tagDescendants replaces the mark of an enclosing dibs.
+// tagDescendants gives this process a new tag, which its descendants inherit in place of an enclosing dibs's.
 func tagDescendants() {
 	var limit unix.Rlimit
 	if unix.Getrlimit(unix.RLIMIT_LOCKS, &limit) == nil {
@@ -29,11 +28,11 @@ func tagDescendants() {
 	}
 }
 
-// finder tells the command's descendants from other processes. The zero value finds none.
+// finder finds the command's descendants in /proc. The zero value finds none.
 type finder struct {
 	supervisor, renewer int
 	tag                 uint64
-	since               uint64 // when the renewer started; older children of the supervisor came with its exec
+	since               uint64 // when the renewer started; the supervisor's older children predate its exec, and are not the command's
 }
 
 func newFinder(supervisor, renewer int) finder {
@@ -74,6 +73,7 @@ func (f finder) escaped(t *tree, within scope) (pids []int) {
 	return pids
 }
 
+// candidates returns the processes that started no earlier than the renewer, oldest first.
 func (f finder) candidates() (all []process) {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {

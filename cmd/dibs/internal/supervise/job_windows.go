@@ -17,8 +17,8 @@ import (
 
 const statusInterrupted = 130
 
-// Main runs command under the lock that hold takes, and returns the exit status.
-// An error is one that hold did not report.
+// Main runs command under the lock that withLock takes, and returns the exit status. The error is always nil
+// on Windows.
 func Main(command Command, _ string, withLock LockFunc) (int, error) {
 	// The console gives Ctrl-C to the command as well, so it needs no passing on.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -32,7 +32,7 @@ func Main(command Command, _ string, withLock LockFunc) (int, error) {
 	return status, nil
 }
 
-// IsSupervisor is false, as one process does all.
+// IsSupervisor is false, since Windows needs no second process.
 func IsSupervisor() bool { return false }
 
 // MainWithoutCommand is Main for a call that runs no command.
@@ -96,7 +96,7 @@ func (r *Runner) Run(opts RunOptions) (Outcome, error) {
 }
 
 func (r *Runner) prepare(env map[string]string) *exec.Cmd {
-	// Suspended, it can start nothing before it is in the job.
+	// The command starts suspended, so that it cannot start a child before it is in the job object.
 	attr := &syscall.SysProcAttr{CreationFlags: windows.CREATE_SUSPENDED}
 	if args := r.command.Args; len(args) == 4 && args[0] == interpreter() && args[1] == "/s" {
 		// cmd.exe does not undo the usual quoting; with /s it strips one pair of quotes.
@@ -164,13 +164,13 @@ var (
 	}
 )
 
-// close lets go of the processes that a finished command left running.
+// close lets the processes that a finished command left behind run on.
 func (j job) close() {
 	_ = j.setLimits(0)
 	_ = windows.CloseHandle(windows.Handle(j))
 }
 
-// Windows cannot ask one job of a console to end.
+// Windows has no TERM, and a console's Ctrl-Break cannot be sent to one job object.
 func (j job) terminateCommand() {}
 func (j job) terminateRest()    {}
 

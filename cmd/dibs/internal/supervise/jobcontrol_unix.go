@@ -16,6 +16,7 @@ const (
 	// it if no shell is there to continue the job.
 	stopTimeout = 100 * time.Millisecond
 
+	// maxFailedStops is how often the job may fail to stop for the terminal before the command gets HUP.
 	maxFailedStops = 5
 
 	maxGroupPoll = 250 * time.Millisecond
@@ -25,15 +26,15 @@ const (
 func (s *supervisor) onStopRequest(sig syscall.Signal) {
 	switch {
 	case s.waiting():
-		s.signalRenewer(syscall.SIGSTOP) // or it would take the lock for a job that cannot use it
+		s.signalRenewer(syscall.SIGSTOP) // or the renewer would take the lock for a stopped job
 		s.stop(os.Getpid(), sig)
 		s.signalRenewer(syscall.SIGCONT)
 	case isTerminalStop(sig) && s.tty.lent():
-		// A neighbour in the pipeline, such as a pager, needs the terminal back.
+		// Another process in the pipeline, such as a pager, needs the terminal back.
 		s.tty.reclaim(false)
 		s.tty.wanted = false
 		_ = syscall.Kill(0, syscall.SIGCONT)
-	case isTerminalStop(sig) && s.tty.ours(): // and has got it since
+	case isTerminalStop(sig) && s.tty.ours(): // such a process needed the terminal, and the job has it again
 	default:
 		s.stopPassedOn = true
 		s.deliver(sig, s.tty.exists())
@@ -53,12 +54,12 @@ func (s *supervisor) onStop(sig syscall.Signal) {
 	case s.stopPassedOn:
 		s.suspend(os.Getpid(), sig)
 	case s.tty.lent() || s.tty.exists() && sig != syscall.SIGSTOP:
-		s.suspend(wholeJob, sig) // which is what the terminal would have stopped
+		s.suspend(wholeJob, sig) // without dibs, the terminal would have stopped the whole job
 	}
 }
 
-// followGroup keeps the terminal with a command that makes a group of its own, as
-// timeout(1) and shells do. Nothing reports that, and it mostly comes early.
+// followGroup passes the terminal on if the command has made a process group of its own, as timeout(1) and
+// shells do. No event reports that, so it polls, most often just after the start.
 func (s *supervisor) followGroup() {
 	if !s.tty.exists() || s.child == 0 || s.tty.borrower == s.child {
 		return
@@ -68,7 +69,7 @@ func (s *supervisor) followGroup() {
 	switch {
 	case group != s.child:
 		s.groupPoll = time.After(min(minPoll+time.Since(s.startedAt)/4, maxGroupPoll))
-	case session == s.child: // it has given the terminal up, so Ctrl-C has to come through the supervisor
+	case session == s.child: // the command has no terminal now, so the supervisor must relay Ctrl-C
 		s.tty.reclaim(false)
 		s.tty.wanted = false
 	default:
@@ -76,14 +77,14 @@ func (s *supervisor) followGroup() {
 		s.tty.borrower = s.child
 		if lent {
 			s.tty.give(s.child)
-			s.tree.signalGroups(syscall.SIGCONT) // whoever used it meanwhile was stopped
+			s.tree.signalGroups(syscall.SIGCONT) // a process that used the terminal meanwhile was stopped
 		}
 		s.moveMonitor()
 	}
 }
 
-// offerTerminal serves a command that was stopped for using the terminal, unless
-// the job is in the background.
+// offerTerminal lends the terminal to a command that was stopped for using it, and continues that command. It
+// reports false if the job is in the background.
 func (s *supervisor) offerTerminal() bool {
 	s.tty.wanted = true
 	if s.suspended || !s.tty.lend() {
@@ -93,8 +94,8 @@ func (s *supervisor) offerTerminal() bool {
 	return true
 }
 
-// suspend returns when the shell has continued the job. The command stays stopped
-// until the renewer confirms the lock.
+// suspend stops target, which includes this process, and returns when the shell has continued it. The command
+// stays stopped until the renewer confirms the lock.
 func (s *supervisor) suspend(target int, sig syscall.Signal) {
 	if sig == syscall.SIGSTOP {
 		sig = syscall.SIGTSTP

@@ -8,7 +8,9 @@ import (
 	"time"
 )
 
-// renewerVariable holds the supervisor's pid in the renewer's environment.
+// renewerVariable holds the supervisor's pid in the renewer's environment, which is how the renewer knows its
+// role. dibs may be upgraded between the starts of the two processes. So this name, the numbers of the kinds
+// and the field names of message must not change.
 const renewerVariable = "DIBS_KEEPER_FOR"
 
 type kind int
@@ -16,10 +18,10 @@ type kind int
 const (
 	// From the renewer.
 	msgGranted  kind = iota // with Env
-	msgFinished             // the group needs no more guarding
+	msgFinished             // the run is over, so the supervisor must no longer kill the command's group
 
-	// From the supervisor, with Asked. The renewer sends each back with Left. It says
-	// nothing else unasked, so a stopped supervisor never fills the pipe.
+	// Questions from the supervisor, with Asked. The renewer sends each back with Left. It sends nothing
+	// periodically, so the pipe cannot fill while the supervisor is stopped.
 	msgMayStart
 	msgMayContinue
 	msgMayResume
@@ -27,8 +29,8 @@ const (
 	// From the supervisor.
 	msgHello     // the first, with Secret
 	msgStarted   // with PID
-	msgForking   // the supervisor is forking the monitor, until it says anything else
-	msgForked    // the monitor is there
+	msgForking   // the supervisor is forking the monitor; any later message means that it has done so
+	msgForked    // the fork has returned
 	msgSuspended // the command is stopped, and the supervisor is about to be
 	msgExpired   // the time that was left ran out, and the supervisor killed the group
 	msgExited    // with Status and Interrupted
@@ -38,7 +40,7 @@ const (
 type message struct {
 	Kind   kind
 	Env    map[string]string
-	Secret string
+	Secret string // the store's credentials
 
 	// Left counts from Asked, which is on the supervisor's clock, so a late answer
 	// cannot stretch the lease.
@@ -50,7 +52,7 @@ type message struct {
 	Interrupted bool
 }
 
-// link is one end of the pipes between the two.
+// link is one end of the pipes between the supervisor and the renewer.
 type link struct {
 	out      io.WriteCloser
 	received chan message // closed once the other end is gone
@@ -72,5 +74,5 @@ func newLink(in io.Reader, out io.WriteCloser, onClose func()) link {
 	return l
 }
 
-// send ignores failure, which shows as the closing of received.
+// send ignores errors: if the other process is gone, received is closed.
 func (l link) send(m message) { _ = json.NewEncoder(l.out).Encode(m) }

@@ -8,19 +8,19 @@ import (
 	"syscall"
 )
 
-// monitor is an idle shell in the command's group, there only on a terminal. Its
-// fate shows what the terminal sent to that group, whatever the command makes of
-// it: Ctrl-C has to reach the calling script too, and a descendant that is stopped
-// for a prompt has to get the terminal.
+// monitor is an idle shell in the command's group, and exists only on a terminal. Its wait status shows what
+// the terminal sent to that group, however the command handles it. The supervisor needs to know, because
+// Ctrl-C has to reach the calling script too, and a descendant that is stopped for a prompt has to get the
+// terminal.
 type monitor struct {
 	pid             int
 	group           int
 	stdin           *os.File
-	ignoreInterrupt bool                    // by a signal of the supervisor's, which the command may spread to its group
-	forwarded       map[syscall.Signal]bool // sent to the job, and so about to reach the supervisor
+	ignoreInterrupt bool                    // an INT or QUIT that ends the monitor may be one that the supervisor has already handled
+	forwarded       map[syscall.Signal]bool // signals that forwardToJob sent, which the supervisor is about to receive itself
 }
 
-// It exits with the number of the signal, as dying of QUIT would leave a core file.
+// monitorScript exits with the number of the signal, since dying of QUIT would leave a core file.
 const monitorScript = `trap 'exit 3' QUIT; trap 'exit 2' INT; trap '' HUP TERM; read line`
 
 func (s *supervisor) startMonitor() {
@@ -40,7 +40,7 @@ func (s *supervisor) startMonitor() {
 	})
 	s.link.send(message{Kind: msgForked})
 	if !s.tty.lent() && !s.suspended {
-		s.tree.signalGroups(syscall.SIGCONT) // whoever was stopped for the terminal unseen tries again
+		s.tree.signalGroups(syscall.SIGCONT) // a process that stopped for the terminal before the monitor began tries again
 	}
 }
 
@@ -69,7 +69,7 @@ func (s *supervisor) onMonitor(status syscall.WaitStatus) {
 	}
 }
 
-// moveMonitor has the monitor exit, for one in the borrower's group to take its place.
+// moveMonitor makes the monitor exit, so that onMonitor starts another in the borrower's group.
 func (s *supervisor) moveMonitor() {
 	_ = s.monitor.stdin.Close()
 	if s.monitor.pid == 0 { // the command left its first group empty before a monitor could join
@@ -79,7 +79,7 @@ func (s *supervisor) moveMonitor() {
 	_ = syscall.Kill(s.monitor.pid, syscall.SIGCONT)
 }
 
-// forwardToJob gives the shell's job a signal that it missed for having lent the terminal.
+// forwardToJob sends the shell's job a signal that it missed because the command had the terminal.
 func (s *supervisor) forwardToJob(sig syscall.Signal) {
 	if s.tty.modes != nil && (s.tty.lent() || s.child == 0) {
 		s.monitor.forwarded[sig] = true
@@ -87,7 +87,7 @@ func (s *supervisor) forwardToJob(sig syscall.Signal) {
 	}
 }
 
-// stopMonitor hears the monitor out once the command has ended.
+// stopMonitor ends the monitor after the command has ended, and handles any signal that it saw last.
 func (s *supervisor) stopMonitor() {
 	// The command may have died of Ctrl-C before the monitor was there to see it.
 	if s.childStatus.Signaled() && s.childStatus.Signal() == syscall.SIGINT && !s.gotInt {

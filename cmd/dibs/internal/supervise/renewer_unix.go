@@ -18,10 +18,9 @@ import (
 
 var errFrozen = errors.New("dibs was frozen for longer than the lease")
 
-// Main runs command under the lock that hold takes, and returns the exit status.
-// It starts this program again with the same arguments, and expects that copy to
-// call Main too: hold runs only there. An error is one that hold did not report.
-// The secret reaches hold as Runner.Secret, by a way that other processes cannot read.
+// Main runs command under the lock that withLock takes, and returns the exit status. It starts the renewer,
+// which must call Main too: withLock runs only there. The credentials reach it through a pipe, which other
+// processes cannot read. Main returns only errors that withLock has not reported.
 func Main(command Command, credentials string, withLock LockFunc) (int, error) {
 	supervisor, err := strconv.Atoi(os.Getenv(renewerVariable))
 	if err != nil {
@@ -37,7 +36,7 @@ func Main(command Command, credentials string, withLock LockFunc) (int, error) {
 	return withLock(ctx, runner), nil
 }
 
-// IsSupervisor reports whether Main will leave the lock to another process.
+// IsSupervisor reports whether this process is the supervisor, and so leaves the lock to the renewer.
 func IsSupervisor() bool {
 	_, err := strconv.Atoi(os.Getenv(renewerVariable))
 	return err != nil
@@ -61,7 +60,7 @@ func MainWithoutCommand(withLock LockFunc) int {
 		return status
 	case sig := <-signals:
 		cancel()
-		if status := <-done; status == 0 { // it came too late
+		if status := <-done; status == 0 { // the signal came after the work had succeeded
 			return 0
 		}
 		if sig == syscall.SIGINT {
@@ -83,13 +82,13 @@ type Runner struct {
 	link    link
 }
 
-// Foreground reports whether stderr is a terminal that the user's job has to itself.
+// Foreground reports whether stderr is a terminal and the user's job is in its foreground.
 func (r *Runner) Foreground() bool {
 	job, err := unix.Getpgid(r.PID)
 	return err == nil && foregroundOf(unix.Stderr) == job
 }
 
-// AwaitSupervisor returns once the supervisor has thawed or died.
+// AwaitSupervisor returns once a frozen supervisor runs again or has died.
 func (r *Runner) AwaitSupervisor() { <-r.link.received }
 
 // Run runs the command to its end. An error means that it did not start.
@@ -115,19 +114,19 @@ func (r *Runner) Run(opts RunOptions) (Outcome, error) {
 	return Outcome{}, ErrSupervisorFrozen
 }
 
-// renewer is the watchdog of a command that the supervisor started.
+// renewer is the renewer's state while the command runs. It drives the watchdog, and answers the supervisor.
 type renewer struct {
 	watchdog
 	link   link
 	tree   tree
-	joined func() // the group needs no more keeping open
+	joined func() // reaps the placeholder that keeps the command's group in existence: see leaveGroup
 
 	reportedDeadline time.Time     // the deadline that the supervisor last heard
 	resuming         time.Duration // Asked of the msgMayResume that is being confirmed
 	confirmed        chan message
 
-	// forkStalled ticks while the supervisor is in its fork. A stop signal to the group can
-	// catch the monitor before its exec, and the supervisor cannot run until then.
+	// forkStalled ticks while the supervisor forks the monitor. A stop signal to the group can stop the
+	// monitor before its exec, which blocks the supervisor until the group is continued.
 	forkStalled <-chan time.Time
 }
 
@@ -141,7 +140,7 @@ func (rn *renewer) watch(start message) Outcome {
 		if over {
 			return rn.outcome
 		}
-		// A frozen supervisor would never notice the command's end, and keep the lock for ever.
+		// A frozen supervisor would never report the command's exit, so the lock would be renewed for ever.
 		if !rn.stopped && rn.killAt.IsZero() {
 			pause = min(pause, rn.reportedDeadline.Sub(now))
 			if pause <= 0 {
@@ -198,6 +197,7 @@ func (rn *renewer) handle(m message) {
 	}
 }
 
+// onExpired records why the supervisor had to kill the command.
 func (rn *renewer) onExpired(now time.Time) {
 	switch {
 	case !rn.killAt.IsZero():
@@ -209,6 +209,7 @@ func (rn *renewer) onExpired(now time.Time) {
 	}
 }
 
+// answer returns the supervisor's question with the time that the command has left.
 func (rn *renewer) answer(m message) {
 	rn.check(time.Now())
 	if m.Kind == msgMayResume {
@@ -216,14 +217,14 @@ func (rn *renewer) answer(m message) {
 	}
 	rn.reportedDeadline = rn.deadline()
 	m.Left = max(time.Until(rn.reportedDeadline), 0)
-	if m.Kind == msgMayStart && !rn.killAt.IsZero() { // a grace is for ending work
+	if m.Kind == msgMayStart && !rn.killAt.IsZero() { // a command must not start during the grace
 		m.Left = 0
 	}
 	rn.link.send(m)
 }
 
-// exitOrphaned follows a supervisor that was killed. The lock is left to expire, as after
-// any crash, which gives the killed processes time to go.
+// exitOrphaned kills the command and exits, after the supervisor was killed. The lock is left to expire, as
+// after any crash, which gives the killed processes time to disappear.
 func (rn *renewer) exitOrphaned() {
 	rn.tree.kill()
 	os.Exit(StatusLost)

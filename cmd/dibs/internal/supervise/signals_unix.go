@@ -11,19 +11,19 @@ import (
 	"time"
 )
 
-// burstWindow is how long signals count as one request: timeout(1) sends its signal
+// burstWindow is the time within which several signals count as one request: timeout(1) sends its signal
 // twice, and systemd may follow TERM with HUP.
 const burstWindow = time.Second
 
-// terminationSignals are the signals that ask a program to end. The others mean nothing to a dibs that
-// has no command yet.
+// terminationSignals ask a program to end. While there is no command, the other relayed signals are dropped.
 var terminationSignals = []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGALRM, syscall.SIGABRT}
 
 var relayedSignals = slices.Concat(terminationSignals, systemSignals(), []os.Signal{
 	syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGVTALRM, syscall.SIGXCPU, syscall.SIGWINCH, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU,
 })
 
-// listen leaves alone what was ignored on entry, so the command inherits that.
+// listen subscribes to the relayed signals, except those that were ignored on entry, so that the command
+// inherits them as ignored.
 func (s *supervisor) listen() {
 	if ignored(syscall.SIGINT) {
 		// Shells ignore both for a background job, but Go's runtime has taken QUIT over by now.
@@ -79,8 +79,8 @@ func (s *supervisor) deliver(sig syscall.Signal, fromTerminal bool) {
 // waiting reports whether the command is yet to start.
 func (s *supervisor) waiting() bool { return !s.tree.exists() && !s.finished }
 
-// onCleanupSignal handles a signal that comes while the renewer clears up after the command. Asked
-// twice, dibs leaves its claim to expire.
+// onCleanupSignal handles a termination signal that comes while the renewer cleans up at the store. The first
+// lets it finish. A later one kills it, which leaves its claim to expire.
 func (s *supervisor) onCleanupSignal(sig syscall.Signal) {
 	if s.firstSignalAt.IsZero() {
 		s.firstSignalAt = time.Now()
@@ -90,10 +90,11 @@ func (s *supervisor) onCleanupSignal(sig syscall.Signal) {
 	}
 }
 
-// dieOfInterrupt is what has a shell leave its loop or script.
+// dieOfInterrupt kills this process with SIGINT. A shell leaves its loop or script for that, but not for an
+// exit status of 130.
 func dieOfInterrupt() {
 	raise(os.Getpid(), syscall.SIGINT)
-	time.Sleep(killTimeout) // another thread may take it; process 1 never does
+	time.Sleep(killTimeout) // another thread may get the signal, and process 1 never dies of it
 }
 
 // raise sends sig to target with its default action restored here, which
@@ -108,7 +109,7 @@ func raise(target int, sig syscall.Signal) {
 // all zeros is the default action.
 type action [8]uintptr
 
-// ignored also knows the job-control signals, which signal.Ignored does not.
+// ignored is like signal.Ignored, which does not know the job-control signals.
 func ignored(sig syscall.Signal) bool {
 	const sigIgn = 1
 	var current action

@@ -10,7 +10,7 @@ import (
 	"syscall"
 )
 
-// systemd's variables that name the process which its sockets and its watchdog are for.
+// pidVariables are systemd's variables that name the process which its sockets and its watchdog are for.
 var pidVariables = []string{"LISTEN_PID", "WATCHDOG_PID"}
 
 // spawn starts the command as if it had been started in dibs's place.
@@ -24,7 +24,7 @@ func (c Command) spawn(attr *syscall.ProcAttr) (pid int, _ error) {
 	shell := func(args ...string) (int, error) {
 		return syscall.ForkExec("/bin/sh", append(args, c.Args[1:]...), attr)
 	}
-	if assignments != nil { // only a process that is there already knows its pid
+	if assignments != nil { // the pid is not known before the fork, so a shell fills it in
 		// LISTEN_PIDFDID would still name dibs, and is optional.
 		return shell("sh", "-c", strings.Join(assignments, " ")+`; unset LISTEN_PIDFDID; exec "$0" "$@"`, c.Path)
 	}

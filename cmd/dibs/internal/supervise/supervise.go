@@ -1,13 +1,24 @@
 // Package supervise runs a command for as long as a lease lasts, and no longer.
 //
-// On Unix that takes two processes. The supervisor is the one that the user started.
-// It is the command's parent, gives it a process group, and stands in for it
-// towards the shell: it passes signals to it alone, lends it the terminal, and stops
-// when it stops. The renewer is a second copy of the program, outside the shell's job,
-// that holds the lock, so Ctrl-Z does not stop the renewals. Each kills the
+// On Unix these processes exist:
+//
+//   - The supervisor is the dibs process that the user started. It is the command's parent,
+//     and represents it to the shell: it passes signals on, lends it the terminal, and stops
+//     when the command stops.
+//   - The renewer is a second dibs process, which the supervisor starts with the same arguments.
+//     It takes, renews and releases the lock, and decides when the command must end. It is
+//     outside the shell's job, so that Ctrl-Z does not stop the renewals.
+//   - The command runs in a process group apart from both, so that it can be ended together
+//     with its descendants.
+//   - The monitor is an idle /bin/sh in the command's group, and exists only on a terminal.
+//     It shows the supervisor which signals the terminal sends to that group.
+//
+// The supervisor and the renewer talk over a pair of pipes (link_unix.go). Each kills the
 // command and its descendants if the other dies or freezes.
 //
-// On Windows one process does both, and a job object dies with it.
+// On Windows one process does all of this, and the command runs in a job object that dies with it.
+//
+// docs/supervision.md says what users can rely on.
 package supervise
 
 import (
@@ -19,11 +30,11 @@ import (
 // StatusLost is the exit status for a lock that was lost.
 const StatusLost = 76
 
-// ErrSupervisorFrozen means that the lock came while the supervisor was frozen, so nothing
-// ran. The caller releases it, and tries again after Runner.AwaitSupervisor.
+// ErrSupervisorFrozen means that the lock was granted while the supervisor was frozen, so nothing ran. The
+// caller releases the lock, and tries again after Runner.AwaitSupervisor.
 var ErrSupervisorFrozen = errors.New("dibs was frozen when its turn came")
 
-// Lease is what the supervisor needs of a *dibs.Lease.
+// Lease is the part of a *dibs.Lease that this package needs.
 type Lease interface {
 	ValidUntil() time.Time
 	Context() context.Context
@@ -34,7 +45,7 @@ type Lease interface {
 // status. ctx ends when the user gives up waiting.
 type LockFunc func(ctx context.Context, runner *Runner) int
 
-// RunOptions is what the command runs under.
+// RunOptions says under which lease and limits the command runs.
 type RunOptions struct {
 	Lease Lease
 	Env   map[string]string // set for the command
@@ -43,7 +54,7 @@ type RunOptions struct {
 	MaxHoldEnd time.Time     // when the command must be gone however long the lease lasts; zero for never
 }
 
-// DefaultGrace stands for a third of the lease, however long the store made it.
+// DefaultGrace means a third of the lease that the store granted, which may be less than the TTL.
 const DefaultGrace time.Duration = -1
 
 // Outcome is how a command ended.

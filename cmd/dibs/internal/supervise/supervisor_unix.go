@@ -54,7 +54,7 @@ type supervisor struct {
 }
 
 func runSupervisor(command Command, credentials string) (int, error) {
-	runtime.LockOSThread() // a parent-death signal follows the thread that forked
+	runtime.LockOSThread() // the parent-death signal is sent when the thread that forked ends
 	signals := make(chan os.Signal, 64)
 	s := &supervisor{
 		command: command, origin: time.Now(), signals: signals, tty: openTerminal(signals),
@@ -161,7 +161,7 @@ func (s *supervisor) onAnswer(m message) {
 	}
 }
 
-// expire acts for a renewer that is late or frozen.
+// expire kills the command when the lease has ended without word from the renewer, which is late or frozen.
 func (s *supervisor) expire() {
 	s.tree.kill()
 	s.link.send(message{Kind: msgExpired})
@@ -193,7 +193,7 @@ func (s *supervisor) start() {
 	s.followGroup()
 }
 
-// reap collects every child that has news, adopted orphans included.
+// reap collects the status of every child that has ended or stopped, adopted orphans included.
 func (s *supervisor) reap() {
 	for {
 		var status syscall.WaitStatus
@@ -231,10 +231,11 @@ func shellStatus(status syscall.WaitStatus) int {
 	return status.ExitStatus()
 }
 
-// exitStatus gives the renewer's status, which is the command's unless the lock failed.
+// exitStatus returns the renewer's exit status, which is the command's unless the lock failed. If SIGINT ended
+// the run, this process dies of it too.
 func (s *supervisor) exitStatus() (int, error) {
 	s.tty.reclaim(true)
-	signal.Ignore(syscall.SIGTTOU) // there may be an error to print
+	signal.Ignore(syscall.SIGTTOU) // printing an error from the background must not stop this process
 	status := shellStatus(s.renewerStatus)
 	switch {
 	case s.cancelSignal != 0:

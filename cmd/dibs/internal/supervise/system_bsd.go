@@ -15,8 +15,8 @@ func sigaction(sig syscall.Signal, set, old *action) {
 
 func systemSignals() []os.Signal { return []os.Signal{syscall.SIGINFO} }
 
-// These are Linux's further safeguards. Elsewhere the supervisor and the renewer have
-// only each other.
+// The rest of this file stubs out safeguards that only Linux has. Elsewhere the supervisor and the renewer
+// rely on each other alone.
 
 type wakeTimer struct{}
 

@@ -14,7 +14,7 @@ func sigaction(sig syscall.Signal, set, old *action) {
 	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(set)), uintptr(unsafe.Pointer(old)), sigsetSize, 0, 0)
 }
 
-// systemSignals are PWR and the real-time signals, but for those that C libraries keep.
+// systemSignals returns PWR and the real-time signals, except those that C libraries reserve.
 func systemSignals() []os.Signal {
 	signals := []os.Signal{unix.SIGPWR}
 	for sig := syscall.Signal(35); sig <= 64; sig++ {
@@ -23,8 +23,8 @@ func systemSignals() []os.Signal {
 	return signals
 }
 
-// adoptOrphans lets the supervisor reap the command's descendants. In a container
-// nobody else may, and the group would never be seen to empty.
+// adoptOrphans lets the supervisor reap the command's descendants. In a container there may be no other
+// reaper, and the zombies would keep the group alive.
 func adoptOrphans() { _ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) }
 
 func dieWithParent(attr *syscall.SysProcAttr) { attr.Pdeathsig = syscall.SIGKILL }
@@ -48,8 +48,8 @@ func killOnExit(group processGroup) (disarm func()) {
 	return func() { set(unix.F_SETFL, 0) }
 }
 
-// wakeTimer has the kernel continue this process, so that the renewer can end the
-// command on time even if it was stopped along with the supervisor.
+// wakeTimer has the kernel send this process SIGCONT, so that the renewer can end the command on time even if
+// it was stopped along with the supervisor.
 type wakeTimer int32
 
 func newWakeTimer() wakeTimer {
@@ -58,7 +58,7 @@ func newWakeTimer() wakeTimer {
 		signal int32
 		_      [15]int32
 	}{signal: int32(unix.SIGCONT)}
-	timer := wakeTimer(-1) // on which the other calls fail
+	timer := wakeTimer(-1) // if timer_create fails, set and stop fail harmlessly on this ID
 	_, _, _ = unix.RawSyscall(unix.SYS_TIMER_CREATE, unix.CLOCK_MONOTONIC, uintptr(unsafe.Pointer(&event)), uintptr(unsafe.Pointer(&timer)))
 	return timer
 }

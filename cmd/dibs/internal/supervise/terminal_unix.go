@@ -18,14 +18,14 @@ import (
 // terminal is the controlling terminal, if there is one. Only one process group
 // at a time may use it, so the shell's job lends it to the command's.
 type terminal struct {
-	fd          int // -1 without one
-	job         int
-	borrower    int
-	first       int         // the borrower at the start, to which a shell hands it back
-	wanted      bool        // the command should have it whenever the job does
-	modes       *term.State // from before it was first lent
+	fd          int         // -1 if there is no terminal
+	job         int         // the process group of the shell's job, which the supervisor is in
+	borrower    int         // the process group that the command is in
+	first       int         // the first borrower, to which an interactive command returns the terminal as it exits
+	wanted      bool        // the command should have the terminal whenever the job is in the foreground
+	modes       *term.State // the terminal's modes before it was first lent; nil until then
 	signals     chan<- os.Signal
-	getsSignals bool // this job, when last looked at
+	getsSignals bool // what noteForeground last found
 }
 
 func openTerminal(signals chan<- os.Signal) *terminal {
@@ -57,7 +57,7 @@ func (t *terminal) jobs() []string {
 	return append(strings.Fields(os.Getenv(jobsVariable)), strconv.Itoa(t.job))
 }
 
-// nestedEnv is what a nested dibs has to find in its environment.
+// nestedEnv returns the variables that a nested dibs needs.
 func (t *terminal) nestedEnv() map[string]string {
 	if !t.exists() {
 		return nil
@@ -65,13 +65,15 @@ func (t *terminal) nestedEnv() map[string]string {
 	return map[string]string{jobsVariable: strings.Join(t.jobs(), " ")}
 }
 
-// noteForeground notes whether the terminal's signals come to this process, directly or through an enclosing dibs.
+// noteForeground records whether the terminal's signals reach this process, directly or through an enclosing
+// dibs.
 func (t *terminal) noteForeground() {
 	t.getsSignals = slices.Contains(t.jobs(), strconv.Itoa(foregroundOf(t.fd)))
 }
 
-// mayHaveSent stands for a signal's sender, which Go does not tell. The last look counts too: a
-// parent that dies of Ctrl-C can hand the terminal back to the shell before the signal is seen here.
+// mayHaveSent guesses whether a signal came from the terminal, since Go does not report the sender. The last
+// foreground that was noted counts too: a parent that dies of Ctrl-C can return the terminal to the shell
+// before the signal is seen here.
 func (t *terminal) mayHaveSent() bool {
 	if !t.getsSignals {
 		t.noteForeground()
@@ -79,9 +81,9 @@ func (t *terminal) mayHaveSent() bool {
 	return t.getsSignals && !t.lent()
 }
 
-// prepare starts the command in the foreground, unless others in the job may need
-// the terminal. Then the command gets it when it is stopped for using it, which
-// cannot happen while TTIN is ignored, as it is in a shell's $(...).
+// prepare sets attr to start the command in the foreground, unless other processes in the job may need the
+// terminal. In that case the command gets the terminal when it is stopped for using it. That cannot happen
+// while TTIN is ignored, as it is in a shell's $(...).
 func (t *terminal) prepare(attr *syscall.SysProcAttr) {
 	readsTerminal := foregroundOf(unix.Stdin) >= 0
 	inPipeline := piped(os.Stdout) || piped(os.Stderr)
@@ -104,7 +106,7 @@ func (t *terminal) saveModes() {
 	}
 }
 
-// lend reports whether the command has the terminal now.
+// lend gives the command the terminal if the job has it, and reports whether the command has it now.
 func (t *terminal) lend() bool {
 	if t.ours() {
 		t.saveModes()
@@ -113,9 +115,8 @@ func (t *terminal) lend() bool {
 	return t.lent()
 }
 
-// reclaim takes the terminal back from the command or a dead descendant, and
-// never from the shell. A shell resets the modes after a job that was killed, but
-// sees dibs exit normally: hence reset.
+// reclaim takes the terminal back from the command or a dead descendant, and never from the shell. With reset
+// it also restores the modes: a shell does that after a job that was killed, but it sees dibs exit normally.
 func (t *terminal) reclaim(reset bool) {
 	foreground := foregroundOf(t.fd)
 	withCommand := foreground == t.borrower || foreground == t.first

@@ -24,11 +24,11 @@ func (g processGroup) alive() bool {
 
 // tree is the command and its descendants. The zero value has none.
 type tree struct {
-	first  processGroup // where the command starts
-	own    processGroup // the one that it may make, so its pid
-	finder finder       // finds the strays, which are in neither
+	first  processGroup // the group in which the command starts, whose ID is the renewer's pid
+	own    processGroup // the group that the command may make, whose ID is the command's pid
+	finder finder       // finds the descendants that have escaped from both groups
 
-	survivor int // a stray that was last seen alive
+	survivor int // an escaped descendant that was last seen alive
 }
 
 func newTree(supervisor, renewer int) tree {
@@ -37,7 +37,7 @@ func newTree(supervisor, renewer int) tree {
 
 func (t *tree) exists() bool { return t.first != 0 }
 
-// signalGroups is for what a terminal sends, which is no business of the strays.
+// signalGroups signals the two groups. Like a terminal's signal, it does not reach escaped descendants.
 func (t *tree) signalGroups(sig syscall.Signal) {
 	t.first.signal(sig)
 	t.own.signal(sig)
@@ -49,16 +49,17 @@ func (t *tree) terminateCommand() {
 	}
 }
 
-// terminateRest leaves it to a nested dibs to tell its command, which would else hear twice.
+// terminateRest skips the descendants of a nested dibs. That dibs signals its own command, which would
+// otherwise get TERM twice.
 func (t *tree) terminateRest() {
-	escaped := t.finder.escaped(t, stopAtNested) // first, to spare what a signal handler starts
+	escaped := t.finder.escaped(t, stopAtNested) // search first, to spare processes that a signal handler starts
 	t.signalGroups(syscall.SIGTERM)
 	for _, pid := range escaped {
 		_ = syscall.Kill(pid, syscall.SIGTERM)
 	}
 }
 
-// kill goes round again for strays that were forked meanwhile.
+// kill searches repeatedly, since an escaped descendant may fork while the others are being killed.
 func (t *tree) kill() {
 	const maxRounds = 16
 	t.signalGroups(syscall.SIGKILL)
@@ -73,7 +74,7 @@ func (t *tree) kill() {
 	}
 }
 
-// alive is asked often, so it searches only when all that it knew of are gone.
+// alive is called often, so it searches /proc only when all known processes are gone.
 func (t *tree) alive() bool {
 	if t.first.alive() || t.own.alive() || t.survivor != 0 && syscall.Kill(t.survivor, 0) == nil {
 		return true
@@ -85,15 +86,15 @@ func (t *tree) alive() bool {
 	return t.survivor != 0
 }
 
-// scope says whether a search takes in what is below a nested dibs.
+// scope says whether a search includes the descendants of a nested dibs.
 type scope bool
 
 const stopAtNested, throughNested scope = false, true
 
-// leaveGroup moves the renewer out of the group that it leads, for the command to
-// join. A command that led its group could not call setsid, and this group's ID
-// cannot go to a stranger even if the command leaves it empty. A dead child keeps
-// the group open until joined is called.
+// leaveGroup moves the renewer out of the process group that it leads, so that the command can join that
+// group. The command must not lead its group, or it could not call setsid. And as the group's ID is the
+// renewer's pid, no unrelated process can get that ID even if the command leaves the group empty. An unreaped
+// child keeps the group in existence until joined is called.
 func leaveGroup() (joined func(), _ error) {
 	member, err := placeholder(&syscall.SysProcAttr{})
 	if err != nil {
@@ -120,7 +121,7 @@ func placeholder(attr *syscall.SysProcAttr) (child *os.Process, err error) {
 	return child, err
 }
 
-// ownProgram does without /proc, which os.Executable needs on Linux.
+// ownProgram returns the path of this program, even without /proc, which os.Executable needs on Linux.
 func ownProgram() (string, error) {
 	if path, err := os.Executable(); err == nil {
 		return path, nil

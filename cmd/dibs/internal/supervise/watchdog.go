@@ -8,11 +8,12 @@ import (
 )
 
 const (
-	// minPoll is how often a group that was told to end is looked at.
+	// minPoll is the shortest interval of any polling here, and the one at which a group that was told to end
+	// is checked.
 	minPoll = 5 * time.Millisecond
 
-	// killTimeout bounds the wait for killed processes to disappear: one that
-	// nobody reaps never does.
+	// killTimeout bounds the wait for killed processes to disappear, since a zombie that nobody reaps never
+	// does.
 	killTimeout = time.Second
 )
 
@@ -24,13 +25,13 @@ var errNotRenewed = errors.New("it could not be renewed in time")
 // group is the command and its descendants.
 type group interface {
 	terminateCommand()
-	terminateRest() // what the command has left
+	terminateRest() // sends TERM to the descendants that outlive the command
 	kill()
 	alive() bool
 }
 
-// watchdog decides when a group has to end. Its owner calls patrol whenever
-// anything has happened, and again after the pause that patrol returns.
+// watchdog decides when the group gets TERM and KILL. Its owner calls check after every event, and again after
+// the pause that check returns.
 type watchdog struct {
 	RunOptions
 	group group
@@ -38,15 +39,16 @@ type watchdog struct {
 	leaseLength time.Duration // the most that the lease was seen to have left
 	validUntil  time.Time     // as last seen while the lease lasted
 
-	stopped bool // by job control: the command cannot use a grace
-	exited  bool // the command itself has, whatever is left in its group
+	stopped bool // job control has stopped the command, so it could not use a grace
+	exited  bool // the command has exited, though descendants may be left
 	outcome Outcome
 
-	killAt   time.Time // set along with TERM
+	killAt   time.Time // when KILL is due; zero until the watchdog begins to end the group
 	killedAt time.Time
 }
 
-// grace leaves room for a renewal even if the store granted less than was asked.
+// grace returns the time from TERM to KILL. It leaves room for a renewal even if the store granted a shorter
+// lease than was asked for.
 func (w *watchdog) grace() time.Duration {
 	if w.Grace == DefaultGrace {
 		return w.leaseLength / 3
@@ -54,7 +56,7 @@ func (w *watchdog) grace() time.Duration {
 	return min(w.Grace, w.leaseLength/2)
 }
 
-// readLease reads the lease, and returns why it has ended if it has.
+// readLease updates validUntil and leaseLength, or returns why the lease has ended.
 func (w *watchdog) readLease(now time.Time) error {
 	until := w.Lease.ValidUntil()
 	if ended := context.Cause(w.Lease.Context()); ended != nil {
@@ -67,8 +69,8 @@ func (w *watchdog) readLease(now time.Time) error {
 	return nil
 }
 
-// expiryCause says why the lease lasts no longer. The library's own limit counts from
-// the grant, so it comes a little before Limit.
+// expiryCause says why the lease is running out. The library counts its own maximum hold from the grant, so
+// that ends the lease a little before MaxHoldEnd.
 func (w *watchdog) expiryCause() error {
 	if !w.MaxHoldEnd.IsZero() && w.MaxHoldEnd.Sub(w.validUntil) < w.leaseLength/3 {
 		return ErrMaxHold
@@ -102,7 +104,7 @@ func (w *watchdog) check(now time.Time) (pause time.Duration, over bool) {
 		w.terminate(now, w.expiryCause())
 	}
 	if w.killAt.IsZero() {
-		// The looks in between let span see the lease soon after a renewal.
+		// Checking several times in a lease lets leaseLength see it soon after a renewal.
 		return min(w.validUntil.Sub(now)-w.grace(), w.leaseLength/8), false
 	}
 	if !now.Before(w.deadline()) {
@@ -111,8 +113,8 @@ func (w *watchdog) check(now time.Time) (pause time.Duration, over bool) {
 	return minPoll, false
 }
 
-// onExit takes the command's status. What a command leaves behind that was interrupted, by
-// the watchdog or by another, is unfinished work, and is ended while the lock still covers it.
+// onExit records the command's exit status. If the command was interrupted, by the watchdog or by anyone else,
+// its descendants are unfinished work, and are ended while the lock still covers them.
 func (w *watchdog) onExit(now time.Time, status int, interrupted bool) {
 	w.exited, w.outcome.Status = true, status
 	if interrupted && w.killAt.IsZero() {
@@ -123,7 +125,7 @@ func (w *watchdog) onExit(now time.Time, status int, interrupted bool) {
 	}
 }
 
-// terminate leaves it to the command to end its children in the grace.
+// terminate sends TERM to the command alone, which has the grace to end its own children.
 func (w *watchdog) terminate(now time.Time, why error) {
 	w.outcome.Lost = cmp.Or(w.outcome.Lost, why)
 	if w.killAt.IsZero() {
@@ -132,7 +134,7 @@ func (w *watchdog) terminate(now time.Time, why error) {
 	}
 }
 
-// abort is lose without a grace.
+// abort kills the group without a grace.
 func (w *watchdog) abort(now time.Time, why error) {
 	w.outcome.Lost = cmp.Or(w.outcome.Lost, why)
 	w.kill(now)
@@ -145,7 +147,7 @@ func (w *watchdog) kill(now time.Time) {
 	}
 }
 
-// leaseEnded is a channel to wake the owner by, until the watchdog has acted on it.
+// leaseEnded returns a channel that is closed when the lease ends, or nil once the group is being ended.
 func (w *watchdog) leaseEnded() <-chan struct{} {
 	if !w.killAt.IsZero() {
 		return nil
