@@ -15,17 +15,17 @@ import (
 	"github.com/dibs/dibs/internal/testkit/rig"
 )
 
-// orderVariable has the program run one trial, and print its figure.
-const orderVariable = "DIBS_BENCH_TRIAL"
+// trialVariable has the program run one trial, and print its figure.
+const trialVariable = "DIBS_BENCH_TRIAL"
 
-// order is that variable's value.
-type order struct {
+// trialSpec is the value of trialVariable.
+type trialSpec struct {
 	Case, URL string
 	Addrs     []string
 }
 
-func runOrder(t rig.T, text string) {
-	var o order
+func runTrial(t rig.T, text string) {
+	var o trialSpec
 	check(t, json.Unmarshal([]byte(text), &o))
 	fmt.Println(trials[o.Case].run(t, store{url: o.URL, addrs: o.Addrs}))
 }
@@ -62,8 +62,8 @@ func compareWith(t rig.T, commit string) {
 				title := kind + ", " + b.name
 				if err := within(func(t rig.T) {
 					ours, theirs, ratios := c.alternate(t, s, b.name)
-					ratio := middle(ratios)
-					fmt.Printf(columns, title, fmt.Sprintf("%.0f", middle(ours)), fmt.Sprintf("%.0f", middle(theirs)), fmt.Sprintf("%.2fx", ratio),
+					ratio := geometricMedian(ratios)
+					fmt.Printf(columns, title, fmt.Sprintf("%.0f", geometricMedian(ours)), fmt.Sprintf("%.0f", geometricMedian(theirs)), fmt.Sprintf("%.2fx", ratio),
 						fmt.Sprintf("%.2f to %.2f", slices.Min(ratios), slices.Max(ratios)), trials[b.name].unit)
 					if ratio < 0.9 {
 						c.slower = append(c.slower, title)
@@ -94,27 +94,27 @@ func (c comparison) alternate(t rig.T, s store, name string) (ours, theirs, rati
 	if trial.prepare != nil {
 		trial.prepare(t, s)
 	}
-	o := order{Case: name, URL: s.url, Addrs: s.addrs}
+	o := trialSpec{Case: name, URL: s.url, Addrs: s.addrs}
 	ours, theirs, ratios = make([]float64, n), make([]float64, n), make([]float64, n)
 	for i := range n {
 		if i%2 == 0 {
-			ours[i] = o.giveTo(t, c.checkout)
-			theirs[i] = o.giveTo(t, c.release)
+			ours[i] = o.runIn(t, c.checkout)
+			theirs[i] = o.runIn(t, c.release)
 		} else {
-			theirs[i] = o.giveTo(t, c.release)
-			ours[i] = o.giveTo(t, c.checkout)
+			theirs[i] = o.runIn(t, c.release)
+			ours[i] = o.runIn(t, c.checkout)
 		}
 		ratios[i] = ours[i] / theirs[i]
 	}
 	return ours, theirs, ratios
 }
 
-// giveTo runs the trial in a new process, so that neither side has a warmer heap or pool.
-func (o order) giveTo(t rig.T, program string) float64 {
+// runIn runs the trial in a new process, so that neither side has a warmer heap or pool.
+func (o trialSpec) runIn(t rig.T, program string) float64 {
 	text, err := json.Marshal(o)
 	check(t, err)
 	cmd := exec.Command(program, "-time", duration.String(), "-count", strconv.Itoa(*count))
-	cmd.Env, cmd.Stderr = append(os.Environ(), orderVariable+"="+string(text)), os.Stderr
+	cmd.Env, cmd.Stderr = append(os.Environ(), trialVariable+"="+string(text)), os.Stderr
 	output, err := cmd.Output()
 	check(t, err)
 	figure, err := strconv.ParseFloat(strings.TrimSpace(string(output)), 64)
@@ -125,9 +125,9 @@ func (o order) giveTo(t rig.T, program string) float64 {
 	return figure
 }
 
-// middle is the median. Of an even number it is the geometric mean of the two in the
-// middle, which treats a ratio and its inverse alike.
-func middle(figures []float64) float64 {
+// geometricMedian is the median. Of an even number of figures it is the geometric mean of the middle two,
+// which treats a ratio and its inverse alike.
+func geometricMedian(figures []float64) float64 {
 	sorted := slices.Sorted(slices.Values(figures))
 	return math.Sqrt(sorted[(len(sorted)-1)/2] * sorted[len(sorted)/2])
 }

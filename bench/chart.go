@@ -7,7 +7,7 @@ import (
 )
 
 // chart draws a panel of bars for each contest, each to its own scale.
-func chart(standings []standing) []byte {
+func chart(contestResults []contestResult) []byte {
 	const (
 		columns, panelWidth    = 2, 440
 		labelWidth, barWidth   = 140, 220
@@ -15,7 +15,7 @@ func chart(standings []standing) []byte {
 	)
 	var body bytes.Buffer
 	top, bottom := 20, 20
-	for i, s := range standings {
+	for i, s := range contestResults {
 		if i%columns == 0 {
 			top = bottom
 		}

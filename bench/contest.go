@@ -92,8 +92,8 @@ func newContest(t rig.T, s store, w workload) contest {
 	return c
 }
 
-// holdContest runs one contender after another, and prints their figures. The first is ours.
-func holdContest(t rig.T, s store, w workload, field []contender) {
+// runContest runs one contender after another, and prints their figures. The first is ours.
+func runContest(t rig.T, s store, w workload, field []contender) {
 	field = slices.DeleteFunc(field, func(c contender) bool { return !contenderFilter.matches(c.name) })
 	if len(field) == 0 {
 		t.Fatalf("-only matches no contender")
@@ -147,8 +147,8 @@ const (
 	// leadIn comes before each run and does not count: pools fill, and the queue forms. A short run has a shorter one.
 	leadIn = 200 * time.Millisecond
 
-	// overtime bounds a run whose contender has stalled.
-	overtime = 5 * time.Second
+	// stallTimeout bounds a run whose contender has stalled.
+	stallTimeout = 5 * time.Second
 )
 
 // run gives a contender new clients, and closes them afterwards.
@@ -185,7 +185,7 @@ func (c contest) race(t rig.T, locks []lockFunc, prefix string, length time.Dura
 		workers.Go(func() {
 			running, stop := context.WithCancel(background)
 			defer stop()
-			defer time.AfterFunc(leadIn+length+overtime, stop).Stop()
+			defer time.AfterFunc(leadIn+length+stallTimeout, stop).Stop()
 			asked := time.Now()
 			inside := func() {
 				if now := time.Now(); now.After(start) {

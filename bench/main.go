@@ -71,8 +71,8 @@ func run(t rig.T) {
 	if *duration <= 0 || *rounds < 1 || *count < 0 || flag.NArg() > 0 {
 		t.Fatalf("it takes only flags, and -time, -rounds and -count must be positive")
 	}
-	if order := os.Getenv(orderVariable); order != "" {
-		runOrder(t, order)
+	if order := os.Getenv(trialVariable); order != "" {
+		runTrial(t, order)
 		return
 	}
 	if *beside != "" {
@@ -98,7 +98,7 @@ func run(t rig.T) {
 		t.Fatalf("no case matches: write -store redis -case solo, say, or see -help")
 	}
 	if *chartFile != "" {
-		check(t, os.WriteFile(*chartFile, chart(standings), 0o644))
+		check(t, os.WriteFile(*chartFile, chart(contestResults), 0o644))
 	}
 }
 

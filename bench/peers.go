@@ -64,12 +64,12 @@ func openDibs(t rig.T, url string) *dibs.Client {
 func againstPeers(w workload) func(rig.T, store) {
 	return func(t rig.T, s store) {
 		via := w.route(t, s)
-		holdContest(t, s, w, slices.Insert(s.peers(w, via), 0, viaDibs("dibs", via(s.url))))
+		runContest(t, s, w, slices.Insert(s.peers(w, via), 0, viaDibs("dibs", via(s.url))))
 	}
 }
 
 func onceAgainstDo(w workload) func(rig.T, store) {
-	return func(t rig.T, s store) { holdContest(t, s, w, []contender{viaOnce(s.url), viaDibs("dibs Do", s.url)}) }
+	return func(t rig.T, s store) { runContest(t, s, w, []contender{viaOnce(s.url), viaDibs("dibs Do", s.url)}) }
 }
 
 func withOneNodeHung(w workload) func(rig.T, store) {
@@ -80,6 +80,6 @@ func withOneNodeHung(w workload) func(rig.T, store) {
 			s.hangNode(t)
 			return lock
 		}}
-		holdContest(t, s, w, []contender{hung, healthy})
+		runContest(t, s, w, []contender{hung, healthy})
 	}
 }

@@ -27,7 +27,7 @@ func measureQueue(t rig.T, s store) {
 func handOffCost(t rig.T, url string, waiters int) time.Duration {
 	const clients, measured = 10, 500
 	admin := openDibs(t, url)
-	gate, err := admin.Acquire(background, "queue")
+	blocker, err := admin.Acquire(background, "queue")
 	check(t, err)
 	ctx, cancel := context.WithCancel(background)
 	defer cancel()
@@ -58,7 +58,7 @@ func handOffCost(t rig.T, url string, waiters int) time.Duration {
 		}
 		return nil
 	})
-	check(t, gate.Release(ctx))
+	check(t, blocker.Release(ctx))
 	waiting.Wait()
 	gaps := make([]time.Duration, measured-1)
 	for i := range gaps {

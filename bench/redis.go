@@ -104,7 +104,7 @@ func viaRueidis(addr string) contender {
 		check(t, err)
 		stop := sync.OnceFunc(locks.Close)
 		t.Cleanup(stop)
-		time.AfterFunc(leadIn+*duration+overtime, stop) // it can stall on Redis 7.0, where no context would end the wait
+		time.AfterFunc(leadIn+*duration+stallTimeout, stop) // it can stall on Redis 7.0, where no context would end the wait
 		return func(ctx context.Context, name string, inside func()) error {
 			_, unlock, err := locks.WithContext(ctx, name)
 			if err != nil {

@@ -7,14 +7,14 @@ import (
 	"time"
 )
 
-// standing is the outcome of a contest.
-type standing struct {
+// contestResult is the outcome of a contest.
+type contestResult struct {
 	title   string
 	results []result
 }
 
-// standings are those so far, for the chart.
-var standings []standing
+// contestResults collects the outcomes for the chart.
+var contestResults []contestResult
 
 func newTable(heading string) *tabwriter.Writer {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', tabwriter.AlignRight)
@@ -24,7 +24,7 @@ func newTable(heading string) *tabwriter.Writer {
 
 // report prints a contest's results, and the first one's rate as a multiple of each other's.
 func report(title string, results []result) {
-	standings = append(standings, standing{title, results})
+	contestResults = append(contestResults, contestResult{title, results})
 	first := results[0]
 	table := newTable("\tpairs/s\t" + first.name + " to it\tp99 wait\tworst wait\tserver CPU/pair\tfailed\tlost updates\t")
 	for i, r := range results {

@@ -19,7 +19,7 @@ type trial struct {
 	lengthy bool               // it gets half the rounds
 }
 
-// trials lacks the cases that have no rate: trips, held and outage.
+// trials has a trial for each case except those without a rate: trips, held and outage.
 var trials = map[string]trial{
 	"solo": pairs(solo), "spread": pairs(spread), "hot": pairs(hot), "fleet": pairs(fleet),
 	"solo-far": pairs(far(solo)), "spread-far": pairs(far(spread)), "hot-far": pairs(far(hot)), "fleet-far": pairs(far(fleet)),

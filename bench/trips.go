@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// slowTrip dwarfs a server's own work, so that a time divided by it counts round trips.
+	// slowTrip is a delay far above a server's own work, so that a time divided by it counts round trips.
 	slowTrip = 20 * time.Millisecond
 
 	tripSamples = 5
@@ -19,8 +19,8 @@ const (
 
 // trips is what one action cost.
 type trips struct {
-	waited float64 // one after another, before it returned
-	made   float64 // also side by side, and behind its return
+	waited float64 // round trips in sequence before the action returned
+	made   float64 // all round trips, including parallel and later ones
 }
 
 // count runs action on a network whose delay is slowTrip.

@@ -13,8 +13,8 @@ import (
 	"github.com/dibs/dibs/internal/testkit/rig/zkrig"
 )
 
-// startZooKeeper undoes what the rig changes for quick tests. It keeps the rig's
-// want of a limit on connections, since all clients here have one address.
+// startZooKeeper undoes what the rig changes for quick tests. Like the rig it sets no limit on connections,
+// since all clients here have one address.
 func startZooKeeper(t rig.T) store {
 	server := zkrig.Start(t, "forceSync=yes", "tickTime=2000", "preAllocSize=65536", "maxSessionTimeout=3600000",
 		"-XX:TieredStopAtLevel=4", "-Xmx1g", "-Dznode.container.checkIntervalMs=60000")

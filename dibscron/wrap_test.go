@@ -81,13 +81,13 @@ func TestAPanicLetsTheNextHostTryAndAnOutageIsLogged(t *testing.T) {
 	})
 }
 
-// complaints is a cron.Logger that keeps errors alone, as the default one prints them alone.
-type complaints struct{ logged.Text }
+// errorLog is a cron.Logger that keeps only errors, since the default logger prints only those.
+type errorLog struct{ logged.Text }
 
-func (c *complaints) logger() cron.Logger { return cron.PrintfLogger(log.New(c, "", 0)) }
+func (c *errorLog) logger() cron.Logger { return cron.PrintfLogger(log.New(c, "", 0)) }
 
 // wrapped returns three schedulers of one job.
-func wrapped(t *testing.T, store *dibstest.Store, zone *time.Location, spec string, period time.Duration, said *complaints, job func()) (hosts []*cron.Cron) {
+func wrapped(t *testing.T, store *dibstest.Store, zone *time.Location, spec string, period time.Duration, said *errorLog, job func()) (hosts []*cron.Cron) {
 	for range 3 {
 		host := cron.New(cron.WithLocation(zone))
 		if _, err := host.AddJob(spec, dibscron.Wrap(cron.FuncJob(job), store.Client(), "k", period, said.logger())); err != nil {
@@ -106,7 +106,7 @@ func TestWrapLosesNoTickToSummerTimeInAZoneThatItIsNotTold(t *testing.T) {
 		for _, zone := range []string{"Europe/London", "Europe/Berlin"} {
 			synctest.Test(t, func(t *testing.T) {
 				var runs atomic.Int64
-				var said complaints
+				var said errorLog
 				time.Sleep(time.Until(time.Date(2027, 1, 1, 3, 0, 0, 0, time.UTC)))
 				runFor(365*24*time.Hour, wrapped(t, dibstest.NewStore(t), calendar.Zone(zone), spec, c.period, &said, func() { runs.Add(1) })...)
 				if runs.Load() != c.want || said.String() != "" {
@@ -124,7 +124,7 @@ func TestAfterARestartOnTheShortDayATickRunsOrIsDroppedAloud(t *testing.T) {
 		time.Local = host
 		synctest.Test(t, func(t *testing.T) {
 			var runs atomic.Int64
-			var said complaints
+			var said errorLog
 			store := dibstest.NewStore(t)
 			time.Sleep(time.Until(time.Date(2026, 3, 28, 18, 0, 0, 0, time.UTC)))
 			for range 2 {
@@ -139,7 +139,7 @@ func TestAfterARestartOnTheShortDayATickRunsOrIsDroppedAloud(t *testing.T) {
 
 func TestWrapSaysWhenTwoTicksShareAPeriod(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var said complaints
+		var said errorLog
 		runFor(24*time.Hour, wrapped(t, dibstest.NewStore(t), time.UTC, "0 13,21 * * *", 12*time.Hour, &said, func() {})...)
 		if said.Lines("") != 3 || said.Lines("in the same period of 12h") != 3 {
 			t.Errorf("it said:\n%s", &said)

@@ -12,7 +12,7 @@ import (
 
 var errDown = fmt.Errorf("dibstest: the store is down, so %w", driver.ErrNotSent)
 
-// clientDriver is one client's driver: the memory store's, unless the store is down.
+// clientDriver is one client's driver. It passes each call to the memory store, unless the store is down.
 type clientDriver struct {
 	driver.Driver
 	store  *Store

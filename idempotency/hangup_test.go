@@ -13,14 +13,14 @@ import (
 	"github.com/dibs/dibs/internal/driver"
 )
 
-// lastLook is a store that reports the holder's look for a record, which is the
-// last step before the handler.
-type lastLook struct {
+// recallHook is a store that reports when the holder reads the record, which is the last step before the
+// handler.
+type recallHook struct {
 	driver.Driver
 	report func()
 }
 
-func (s lastLook) Recall(ctx context.Context, name string) (driver.Record, error) {
+func (s recallHook) Recall(ctx context.Context, name string) (driver.Record, error) {
 	if status, _ := s.Inspect(ctx, name); len(status.Holders) > 0 {
 		defer s.report()
 	}
@@ -35,7 +35,7 @@ func TestHangingUpAsTheRunBeginsCausesNoSecondRun(t *testing.T) {
 		defer hangUp()
 		a := newAPIOn(t, driver.NewBackend(func(client driver.Listener) (driver.Driver, error) {
 			store, err := driver.Attach(memlock.New(), client)
-			return lastLook{store, hangUp}, err
+			return recallHook{store, hangUp}, err
 		}), slow)
 		a.ServeHTTP(httptest.NewRecorder(), charge().WithContext(ctx))
 		a.want(charge(), http.StatusCreated, false)
@@ -47,7 +47,7 @@ func TestHangingUpAsTheRunBeginsCausesNoSecondRun(t *testing.T) {
 func TestATimeoutAroundTheMiddlewareCausesNoSecondRun(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a := newAPI(t, func(w http.ResponseWriter, r *http.Request) {
-			time.Sleep(time.Minute) // deaf to its context
+			time.Sleep(time.Minute) // ignores its context
 			echo(w, r)
 		})
 		a.Handler = http.TimeoutHandler(a.Handler, time.Second, "")

@@ -34,7 +34,7 @@ func echo5Shop(s *shop, chain ...echo.MiddlewareFunc) *echo.Echo {
 func TestEcho5(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
-		sees  sight
+		sees  visibility
 		build func(*shop) http.Handler
 	}{
 		"as documented":       {everything, func(s *shop) http.Handler { return echo5Shop(s, onEcho5(s.once)) }},
@@ -44,6 +44,6 @@ func TestEcho5(t *testing.T) {
 		"in gzip":             {noErrors, func(s *shop) http.Handler { return echo5Shop(s, layer.Gzip(), echo.WrapMiddleware(s.once)) }},
 		"around gzip":         {noErrors, func(s *shop) http.Handler { return echo5Shop(s, echo.WrapMiddleware(s.once), layer.Gzip()) }},
 	} {
-		t.Run(name, func(t *testing.T) { playAll(t, c.sees, c.build) })
+		t.Run(name, func(t *testing.T) { runAll(t, c.sees, c.build) })
 	}
 }

@@ -17,9 +17,9 @@ func echoShop(s *shop, chain ...echo.MiddlewareFunc) *echo.Echo {
 	e := echo.New()
 	e.Logger.SetOutput(io.Discard)
 	e.Use(layer.Recover())
-	e.POST("/:scene", func(c echo.Context) error {
+	e.POST("/:scenario", func(c echo.Context) error {
 		s.runs.Add(1)
-		switch c.Param("scene") {
+		switch c.Param("scenario") {
 		case "created":
 			return c.Stream(201, echo.MIMEApplicationJSON, c.Request().Body)
 		case "large":
@@ -44,7 +44,7 @@ func echoShop(s *shop, chain ...echo.MiddlewareFunc) *echo.Echo {
 	return e
 }
 
-// echoAdapter is one written by hand.
+// echoAdapter is a hand-written adapter from net/http middleware to Echo's.
 func echoAdapter(once middleware, outer func(echo.Context) http.ResponseWriter, swap func(echo.Context, http.ResponseWriter)) echo.MiddlewareFunc {
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c echo.Context) (err error) {
@@ -70,7 +70,7 @@ func TestEcho(t *testing.T) {
 	response := func(c echo.Context) http.ResponseWriter { return c.Response() }
 	raw := func(c echo.Context) http.ResponseWriter { return c.Response().Writer }
 	for name, c := range map[string]struct {
-		sees  sight
+		sees  visibility
 		mount func(once middleware) chain
 	}{
 		"as documented":         {everything, func(once middleware) chain { return chain{onEcho(once)} }},
@@ -81,22 +81,22 @@ func TestEcho(t *testing.T) {
 		"in net/http layers":    {noErrors, func(once middleware) chain { return chain{echo.WrapMiddleware(logged(once))} }},
 		"in a restoring layer":  {noErrors, func(once middleware) chain { return chain{restoring, echo.WrapMiddleware(once)} }},
 		"in a context's bounds": {noErrors, func(once middleware) chain { return chain{layer.ContextTimeout(time.Hour), echo.WrapMiddleware(once)} }},
-		"swapping the raw writer": {blind, func(once middleware) chain {
+		"swapping the raw writer": {statusOnly, func(once middleware) chain {
 			return chain{echoAdapter(once, raw, func(c echo.Context, w http.ResponseWriter) { c.Response().Writer = w })}
 		}},
-		"only calling next": {blind, func(once middleware) chain {
+		"only calling next": {statusOnly, func(once middleware) chain {
 			return chain{echoAdapter(once, response, func(echo.Context, http.ResponseWriter) {})}
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			playAll(t, c.sees, func(s *shop) http.Handler { return echoShop(s, c.mount(s.once)...) })
+			runAll(t, c.sees, func(s *shop) http.Handler { return echoShop(s, c.mount(s.once)...) })
 		})
 	}
 	t.Run("around the engine", func(t *testing.T) {
-		playAll(t, everything, func(s *shop) http.Handler { return s.once(echoShop(s)) })
+		runAll(t, everything, func(s *shop) http.Handler { return s.once(echoShop(s)) })
 	})
 	t.Run("WrapHandler", func(t *testing.T) {
-		playAll(t, everything, func(s *shop) http.Handler {
+		runAll(t, everything, func(s *shop) http.Handler {
 			e := echo.New()
 			e.POST("/*", echo.WrapHandler(s.once(echoShop(s))))
 			return e
@@ -106,7 +106,7 @@ func TestEcho(t *testing.T) {
 
 func TestEchoPanicAfterWritingIsNoSuccess(t *testing.T) {
 	t.Parallel()
-	newShop(t, func(s *shop) http.Handler { return echoShop(s, echo.WrapMiddleware(s.once)) }).play(scene{path: "/torn", status: 500}, noErrors)
+	newShop(t, func(s *shop) http.Handler { return echoShop(s, echo.WrapMiddleware(s.once)) }).run(scenario{path: "/torn", status: 500}, noErrors)
 }
 
 func TestARetryWaitsUntilEchoHasRenderedTheError(t *testing.T) {
@@ -116,7 +116,7 @@ func TestARetryWaitsUntilEchoHasRenderedTheError(t *testing.T) {
 		return func(c echo.Context) error {
 			err := next(c)
 			unrendered <- struct{}{}
-			time.Sleep(1200 * time.Millisecond) // longer than silence is waited for once a request is over
+			time.Sleep(1200 * time.Millisecond) // longer than the middleware waits for a status after a request has ended
 			return err
 		}
 	}

@@ -54,7 +54,7 @@ func compress(c *gin.Context) {
 	}
 }
 
-var ginScenes = []scene{
+var ginScenes = []scenario{
 	{path: "/aborted", status: 401},
 	{path: "/noted", status: 202},
 	{path: "/restated", status: 404, body: "gone"},
@@ -102,7 +102,7 @@ func onlyNext(once middleware) gin.HandlerFunc {
 func TestGin(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
-		sees  sight
+		sees  visibility
 		build func(*shop) http.Handler
 	}{
 		"as documented":              {everything, func(s *shop) http.Handler { return ginShop(s, onGin(s.once), renderErrors) }},
@@ -111,14 +111,14 @@ func TestGin(t *testing.T) {
 		"with errors outside":        {noErrors, func(s *shop) http.Handler { return ginShop(s, onGin(s.once)) }},
 		"gin-adapter":                {noErrors, func(s *shop) http.Handler { return ginShop(s, adapter.Wrap(s.once)) }},
 		"only calling Next":          {noErrors, func(s *shop) http.Handler { return ginShop(s, onlyNext(s.once)) }},
-		"only calling Next, in gzip": {blind, func(s *shop) http.Handler { return ginShop(s, compress, onlyNext(s.once)) }},
-		"in net/http layers":         {blind, func(s *shop) http.Handler { return ginShop(s, adapter.Wrap(logged(s.once))) }},
+		"only calling Next, in gzip": {statusOnly, func(s *shop) http.Handler { return ginShop(s, compress, onlyNext(s.once)) }},
+		"in net/http layers":         {statusOnly, func(s *shop) http.Handler { return ginShop(s, adapter.Wrap(logged(s.once))) }},
 		"WrapH": {everything, func(s *shop) http.Handler {
 			g := gin.New()
 			g.POST("/*all", gin.WrapH(s.once(ginShop(s))))
 			return g
 		}},
 	} {
-		t.Run(name, func(t *testing.T) { playAll(t, c.sees, c.build, ginScenes...) })
+		t.Run(name, func(t *testing.T) { runAll(t, c.sees, c.build, ginScenes...) })
 	}
 }

@@ -21,24 +21,24 @@ type middleware = func(http.Handler) http.Handler
 
 const order = `{"amount":5}`
 
-// sight is how much of a response a way of mounting lets the middleware see.
-type sight int
+// visibility is how much of a response a way of mounting lets the middleware see.
+type visibility int
 
 const (
-	blind    sight = iota // only the status
-	noErrors              // all but what is rendered further out
+	statusOnly visibility = iota // only the status
+	noErrors                     // all but what is rendered further out
 	everything
 )
 
-// scene is a handler's behaviour. Each framework has a handler at each path.
-type scene struct {
+// scenario is a handler's behaviour. Each framework has a handler at each path.
+type scenario struct {
 	path   string
 	status int
-	body   string // part of it
+	body   string // a part of the body
 	outer  bool   // an outer layer renders it
 }
 
-var scenes = []scene{
+var scenarios = []scenario{
 	{path: "/created", status: 201, body: order},
 	{path: "/large", status: 200, body: strings.Repeat("x", 100_000)},
 	{path: "/empty", status: 204},
@@ -97,13 +97,13 @@ func (s *shop) post(path string) answer {
 	return answer{response.StatusCode, response.Header.Get("Content-Type"), response.Header.Get("Location"), string(body)}
 }
 
-// play sends a request twice. A success runs once, and a failure stays one.
-func (s *shop) play(c scene, sees sight) {
+// run sends a request twice. A success runs once, and a failure stays one.
+func (s *shop) run(c scenario, sees visibility) {
 	first, second := s.post(c.path), s.post(c.path)
 	if first.status != c.status || !strings.Contains(first.body, c.body) {
 		s.Errorf("%s: got %v, want %d %.100q", c.path, first, c.status, c.body)
 	}
-	if gone := sees == blind && c.status < 400 && second.status == http.StatusGone; second != first && !gone {
+	if gone := sees == statusOnly && c.status < 400 && second.status == http.StatusGone; second != first && !gone {
 		s.Errorf("%s: got %v, and then %v", c.path, first, second)
 	}
 	recorded := c.status < 400 || c.status < 500 && (sees == everything || sees == noErrors && !c.outer)
@@ -112,13 +112,13 @@ func (s *shop) play(c scene, sees sight) {
 	}
 }
 
-// playAll runs the scenes side by side, since some wait for a second.
-func playAll(t *testing.T, sees sight, build func(*shop) http.Handler, more ...scene) {
+// runAll runs the scenarios side by side, since some wait for a second.
+func runAll(t *testing.T, sees visibility, build func(*shop) http.Handler, more ...scenario) {
 	t.Parallel()
 	var all sync.WaitGroup
-	for _, c := range slices.Concat(scenes, more) {
+	for _, c := range slices.Concat(scenarios, more) {
 		s := newShop(t, build)
-		all.Go(func() { s.play(c, sees) })
+		all.Go(func() { s.run(c, sees) })
 	}
 	all.Wait()
 }

@@ -11,9 +11,9 @@ import (
 	"github.com/dibs/dibs/internal/testkit/rig"
 )
 
-// jobsBeside checks what this checkout stores for tickets and periods against a
+// checkJobsWithFirst checks what this checkout stores for tickets and periods against a
 // release that has neither.
-func jobsBeside(t *testing.T, s store, release version) {
+func checkJobsWithFirst(t *testing.T, s store, release version) {
 	url := s.urlOf(t, "jobs"+release.name)
 	locks, err := dibs.Open(t.Context(), url, dibs.WithTTL(30*time.Second))
 	must(t, err)
@@ -35,11 +35,11 @@ func jobsBeside(t *testing.T, s store, release version) {
 		}
 	}
 	if !s.noTickets {
-		ticketsBeside(t, locks, old, func() client { return release.open(t, url) })
+		checkTicketsWithRelease(t, locks, old, func() client { return release.open(t, url) })
 	}
 }
 
-func ticketsBeside(t *testing.T, locks *dibs.Client, old client, openOld func() client) {
+func checkTicketsWithRelease(t *testing.T, locks *dibs.Client, old client, openOld func() client) {
 	tickets := map[string]dibs.Ticket{}
 	for name, mode := range map[string]dibs.Option{"exclusive": dibs.WithExclusive(), "shared": dibs.WithShared()} {
 		lease, err := locks.Acquire(t.Context(), name, mode)

@@ -11,8 +11,8 @@ import (
 	"github.com/dibs/dibs/internal/testkit/rig"
 )
 
-var ticketChecks = map[string]func(*testing.T, scene){
-	"ATicketIsExtendedAndResumedOnce": func(t *testing.T, s scene) {
+var ticketChecks = map[string]func(*testing.T, fixture){
+	"ATicketIsExtendedAndResumedOnce": func(t *testing.T, s fixture) {
 		holder := s.a.acquire(t, peer.Args{Name: s.lock})
 		ticket := holder.detach(t)
 		s.b.wantBusy(t, peer.Args{Name: s.lock})
@@ -34,7 +34,7 @@ var ticketChecks = map[string]func(*testing.T, scene){
 		s.a.acquire(t, peer.Args{Name: s.lock}).wantAfter(t, resumed)
 	},
 
-	"AReadersTicketIsReleased": func(t *testing.T, s scene) {
+	"AReadersTicketIsReleased": func(t *testing.T, s fixture) {
 		ticket := s.a.acquire(t, peer.Args{Name: s.lock, Shared: true}).detach(t)
 		s.b.wantBusy(t, peer.Args{Name: s.lock})
 		waiter := s.a2.start(t, peer.Args{Name: s.lock, Wait: rig.Patience})
@@ -48,8 +48,8 @@ func (l lease) detach(t *testing.T) (ticket string) {
 	return l.must(t, "Detach", peer.Args{Lease: l.Lease, Hold: time.Hour}).Ticket
 }
 
-var periodChecks = map[string]func(*testing.T, scene){
-	"OncePer_ARunIsSeenAndForgotten": func(t *testing.T, s scene) {
+var periodChecks = map[string]func(*testing.T, fixture){
+	"OncePer_ARunIsSeenAndForgotten": func(t *testing.T, s fixture) {
 		job := peer.Args{Name: s.lock, Wait: rig.Patience}
 		if first, second := s.a.must(t, "OncePer", job).Ran, s.b.must(t, "OncePer", job).Ran; !first || second {
 			t.Fatalf("whether the first call ran is %v, and the second %v", first, second)
@@ -65,7 +65,7 @@ var periodChecks = map[string]func(*testing.T, scene){
 		}
 	},
 
-	"OncePer_AFailureIsNoSuccess": func(t *testing.T, s scene) {
+	"OncePer_AFailureIsNoSuccess": func(t *testing.T, s fixture) {
 		job := peer.Args{Name: s.lock, Wait: rig.Patience}
 		failing := job
 		failing.Fail = true
@@ -80,7 +80,7 @@ var periodChecks = map[string]func(*testing.T, scene){
 		}
 	},
 
-	"OncePer_DuplicatesRunOnce": func(t *testing.T, s scene) {
+	"OncePer_DuplicatesRunOnce": func(t *testing.T, s fixture) {
 		var runs atomic.Int64
 		together(t, s.clients(), func(c client) error {
 			result, err := c.call("OncePer", peer.Args{Name: s.lock, Work: 30 * time.Millisecond, Wait: rig.Patience})

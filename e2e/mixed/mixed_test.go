@@ -39,10 +39,10 @@ func TestG12_ReleasesShareAStore(t *testing.T) {
 					t.Run(s.name+"/made-by-"+release.name, func(t *testing.T) { share(t, s, release, checkout) })
 					t.Run(s.name+"/joined-by-"+release.name, func(t *testing.T) { share(t, s, checkout, release) })
 					if s.restart != nil { // on a server of its own, since a restart would hold up the other tests
-						t.Run(s.name+"/recovery-beside-"+release.name, func(t *testing.T) { recoveryBeside(t, start(t)[i], checkout, release) })
+						t.Run(s.name+"/recovery-beside-"+release.name, func(t *testing.T) { checkRecoveryWithRelease(t, start(t)[i], checkout, release) })
 					}
 					if release.isFirst() {
-						t.Run(s.name+"/jobs-beside-"+release.name, func(t *testing.T) { jobsBeside(t, s, release) })
+						t.Run(s.name+"/jobs-beside-"+release.name, func(t *testing.T) { checkJobsWithFirst(t, s, release) })
 					}
 				}
 			}
@@ -50,14 +50,14 @@ func TestG12_ReleasesShareAStore(t *testing.T) {
 	}
 }
 
-// scene is one store with two clients of each of two versions.
-type scene struct {
+// fixture is one store with two clients of each of two versions.
+type fixture struct {
 	store
 	a, a2, b, b2 client
 	lock         string // a name that no other check uses
 }
 
-func (s scene) clients() []client { return []client{s.a, s.b, s.a2, s.b2} }
+func (s fixture) clients() []client { return []client{s.a, s.b, s.a2, s.b2} }
 
 // share has maker set up a store, and runs each check both ways on it.
 func share(t *testing.T, s store, maker, joiner version) {
@@ -81,7 +81,7 @@ func share(t *testing.T, s store, maker, joiner version) {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(checks)) {
-		for _, way := range []scene{{store: s, a: made, a2: made2, b: joined, b2: joined2}, {store: s, a: joined, a2: joined2, b: made, b2: made2}} {
+		for _, way := range []fixture{{store: s, a: made, a2: made2, b: joined, b2: joined2}, {store: s, a: joined, a2: joined2, b: made, b2: made2}} {
 			// Each store escapes some of these characters, and releases have to agree on how.
 			way.lock = name + " " + way.a.name + `/%*\库`
 			if way.a == made {
@@ -92,8 +92,8 @@ func share(t *testing.T, s store, maker, joiner version) {
 	}
 }
 
-var lockChecks = map[string]func(*testing.T, scene){
-	"G1_AHolderExcludesEveryMode": func(t *testing.T, s scene) {
+var lockChecks = map[string]func(*testing.T, fixture){
+	"G1_AHolderExcludesEveryMode": func(t *testing.T, s fixture) {
 		holder := s.a.acquire(t, peer.Args{Name: s.lock})
 		s.b.wantBusy(t, peer.Args{Name: s.lock})
 		if !s.noShared {
@@ -107,7 +107,7 @@ var lockChecks = map[string]func(*testing.T, scene){
 		s.b.acquire(t, peer.Args{Name: s.lock}).wantAfter(t, holder)
 	},
 
-	"G1_ReadersAndPermitsAreShared": func(t *testing.T, s scene) {
+	"G1_ReadersAndPermitsAreShared": func(t *testing.T, s fixture) {
 		var modes []peer.Args
 		if !s.noShared {
 			modes = append(modes, peer.Args{Name: s.lock, Shared: true})
@@ -131,7 +131,7 @@ var lockChecks = map[string]func(*testing.T, scene){
 		must(t, s.b.acquire(t, peer.Args{Name: s.lock}).release())
 	},
 
-	"G8_TheLockIsHandedOverInOrder": func(t *testing.T, s scene) {
+	"G8_TheLockIsHandedOverInOrder": func(t *testing.T, s fixture) {
 		holder := s.a.acquire(t, peer.Args{Name: s.lock})
 		waiters := []client{s.b, s.a2, s.b2}
 		if s.unordered {
@@ -144,9 +144,9 @@ var lockChecks = map[string]func(*testing.T, scene){
 				time.Sleep(50 * time.Millisecond) // the store may not show that it waits
 				break
 			}
-			for _, witness := range []client{s.a, s.b} {
-				rig.Eventually(t, witness.name+" sees the waiter", func() error {
-					if seen := witness.inspect(t, s.lock).Waiters; len(seen) != i+1 || seen[i].Label != strconv.Itoa(i) {
+			for _, observer := range []client{s.a, s.b} {
+				rig.Eventually(t, observer.name+" sees the waiter", func() error {
+					if seen := observer.inspect(t, s.lock).Waiters; len(seen) != i+1 || seen[i].Label != strconv.Itoa(i) {
 						return fmt.Errorf("the waiters are %+v", seen)
 					}
 					return nil
@@ -165,7 +165,7 @@ var lockChecks = map[string]func(*testing.T, scene){
 		}
 	},
 
-	"G1_G7_TokensRiseUnderContention": func(t *testing.T, s scene) {
+	"G1_G7_TokensRiseUnderContention": func(t *testing.T, s fixture) {
 		var inside, lastToken atomic.Int64
 		together(t, s.clients(), func(c client) error {
 			for range 5 {
@@ -186,7 +186,7 @@ var lockChecks = map[string]func(*testing.T, scene){
 		})
 	},
 
-	"AHolderIsSeenAndBroken": func(t *testing.T, s scene) {
+	"AHolderIsSeenAndBroken": func(t *testing.T, s fixture) {
 		victim := s.a.acquire(t, peer.Args{Name: s.lock, Label: `it's "全部"`})
 		own := s.a.inspect(t, s.lock).Holders
 		listed := s.b.must(t, "List", peer.Args{Name: s.lock}).Statuses
@@ -209,7 +209,7 @@ var lockChecks = map[string]func(*testing.T, scene){
 		successor.wantValid(t)
 	},
 
-	"Once_RecordsAreReplayed": func(t *testing.T, s scene) {
+	"Once_RecordsAreReplayed": func(t *testing.T, s fixture) {
 		for i, value := range [][]byte{nil, []byte("paid"), bytes.Repeat([]byte{0, 0xff, '\'', ' '}, 16<<10)} {
 			key := s.lock + strconv.Itoa(i)
 			ran := s.a.must(t, "Once", peer.Args{Name: key, Value: value, Wait: rig.Patience}).Once
@@ -220,7 +220,7 @@ var lockChecks = map[string]func(*testing.T, scene){
 		}
 	},
 
-	"Once_DuplicatesRunOnce": func(t *testing.T, s scene) {
+	"Once_DuplicatesRunOnce": func(t *testing.T, s fixture) {
 		var runs atomic.Int64
 		together(t, s.clients(), func(c client) error {
 			result, err := c.call("Once", peer.Args{Name: s.lock, Work: 30 * time.Millisecond, Wait: rig.Patience})

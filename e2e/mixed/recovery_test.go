@@ -9,10 +9,10 @@ import (
 	"github.com/dibs/dibs/internal/testkit/rig"
 )
 
-// recoveryBeside restarts a store that has this checkout's recovery mark, which no release
+// checkRecoveryWithRelease restarts a store that has this checkout's recovery mark, which no release
 // knows. It uses two spaces: in one only the mark can tell of the restart, and in the
 // other a holder puts its lease back.
-func recoveryBeside(t *testing.T, s store, checkout, release version) {
+func checkRecoveryWithRelease(t *testing.T, s store, checkout, release version) {
 	marked, held := s.urlOf(t, "marked"+release.name), s.urlOf(t, "held"+release.name)
 	visit(t, checkout.open(t, withRecovery(marked)))
 	time.Sleep(1100 * time.Millisecond) // after which a new SQL client's first sweep takes idle rows
@@ -51,7 +51,7 @@ func recoveryBeside(t *testing.T, s store, checkout, release version) {
 	})
 }
 
-// visit leaves behind all that a client does in passing, its sweep included.
+// visit has a client write everything that it writes in passing, and run its sweep.
 func visit(t *testing.T, c client) {
 	must(t, c.acquire(t, peer.Args{Name: "visit"}).release())
 	c.must(t, "Once", peer.Args{Name: "visit", Wait: rig.Patience})

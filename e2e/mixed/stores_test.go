@@ -27,7 +27,7 @@ type store struct {
 	name string
 	url  string // with SPACE for a word that sets one test's locks apart
 
-	// prepare sets them apart where the URL cannot. It lasts until the next call.
+	// prepare sets one test's locks apart where the URL cannot. That lasts until the next call.
 	prepare func(*testing.T)
 
 	// restart is a crash that may lose writes. It does lose those after snapshot, if that is set.

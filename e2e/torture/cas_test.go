@@ -25,9 +25,9 @@ func startKubernetes(t *testing.T) target {
 			return slices.DeleteFunc(n.LeaseNames(t), func(name string) bool { return name == "dibs--floor" })
 		},
 		faults: []fault{
-			{"server-crash", func(s *spell) { crash(s, n.Process) }},
-			{"server-freeze", func(s *spell) { freeze(s, n.Process) }},
-			{"etcd-freeze", func(s *spell) { freeze(s, n.Etcd) }},
+			{"server-crash", func(s *injection) { crash(s, n.Process) }},
+			{"server-freeze", func(s *injection) { freeze(s, n.Process) }},
+			{"etcd-freeze", func(s *injection) { freeze(s, n.Etcd) }},
 		},
 	}
 }
@@ -45,11 +45,11 @@ func startNATS(t *testing.T) target {
 			return slices.DeleteFunc(keys, func(key string) bool { return slices.Contains(permanent, key) })
 		},
 		faults: []fault{
-			{"crash", func(s *spell) { crash(s, server) }},
-			{"freeze", func(s *spell) { freeze(s, server) }},
-			{"restart-older", func(s *spell) {
+			{"crash", func(s *injection) { crash(s, server) }},
+			{"freeze", func(s *injection) { freeze(s, server) }},
+			{"restart-older", func(s *injection) {
 				server.Snapshot()
-				s.last()
+				s.wait()
 				s.losesWrites(history.RolledBack)
 				server.Forget()
 			}},

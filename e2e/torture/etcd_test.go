@@ -30,15 +30,15 @@ func startEtcd(t *testing.T) target {
 			return request(ctx, client)
 		})
 	}
-	settled := func(inject func(*spell)) func(*spell) {
-		return func(s *spell) {
+	settled := func(inject func(*injection)) func(*injection) {
+		return func(s *injection) {
 			inject(s)
 			cluster.AwaitAll()
 		}
 	}
-	isolate := func(s *spell, server *etcdrig.Server) {
+	isolate := func(s *injection, server *etcdrig.Server) {
 		cluster.Isolate(server)
-		s.last()
+		s.wait()
 		cluster.Heal()
 	}
 	compact := func(ctx context.Context, client *clientv3.Client) error {
@@ -66,13 +66,13 @@ func startEtcd(t *testing.T) target {
 			return keys
 		},
 		faults: []fault{
-			{"leader-crash", settled(func(s *spell) { crash(s, cluster.Leader()) })},
-			{"leader-freeze", settled(func(s *spell) { freeze(s, cluster.Leader()) })},
-			{"leader-isolated", settled(func(s *spell) { isolate(s, cluster.Leader()) })},
-			{"follower-isolated", settled(func(s *spell) { isolate(s, pick(s, cluster.Followers())) })},
-			{"cluster-crash", settled(func(s *spell) { crash(s, cluster.Servers...) })},
-			{"compaction", func(s *spell) {
-				s.last()
+			{"leader-crash", settled(func(s *injection) { crash(s, cluster.Leader()) })},
+			{"leader-freeze", settled(func(s *injection) { freeze(s, cluster.Leader()) })},
+			{"leader-isolated", settled(func(s *injection) { isolate(s, cluster.Leader()) })},
+			{"follower-isolated", settled(func(s *injection) { isolate(s, pick(s, cluster.Followers())) })},
+			{"cluster-crash", settled(func(s *injection) { crash(s, cluster.Servers...) })},
+			{"compaction", func(s *injection) {
+				s.wait()
 				ask("etcd compacts its history", compact)
 			}},
 		},

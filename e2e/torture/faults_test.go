@@ -12,40 +12,40 @@ import (
 	"github.com/dibs/dibs/internal/testkit/rig"
 )
 
-// fault is a kind of trouble. inject causes it, calls spell.last, and returns
-// once it has healed it.
+// fault is a kind of trouble. inject causes it, calls injection.wait to let it last, and returns once it has
+// healed it.
 type fault struct {
 	kind   string
-	inject func(*spell)
+	inject func(*injection)
 }
 
 func (f fault) String() string { return f.kind }
 
-// spell is one occurrence of a fault.
-type spell struct {
+// injection is one occurrence of a fault.
+type injection struct {
 	*rand.Rand
 	hosts []*host
-	last  func()
+	wait  func()
 	entry history.Fault
 }
 
-// losesWrites has to come just before the store forgets what it acknowledged.
-func (s *spell) losesWrites(how history.Loss) { s.entry.Start, s.entry.Loss = history.Now(), how }
+// losesWrites must be called just before the store forgets what it acknowledged.
+func (s *injection) losesWrites(how history.Loss) { s.entry.Start, s.entry.Loss = history.Now(), how }
 
-func pick[T any](s *spell, items []T) T { return items[s.IntN(len(items))] }
+func pick[T any](s *injection, items []T) T { return items[s.IntN(len(items))] }
 
-// freezable is a server. A PostgreSQL server is not, as its connections run on.
+// freezable is a server that can be frozen. A PostgreSQL server cannot, as its connections run on.
 type freezable interface {
 	Freeze()
 	Thaw()
 }
 
-func freeze[S freezable](s *spell, servers ...S) {
+func freeze[S freezable](s *injection, servers ...S) {
 	for _, server := range servers {
 		server.Freeze()
 		defer server.Thaw()
 	}
-	s.last()
+	s.wait()
 }
 
 type restartable interface {
@@ -54,27 +54,27 @@ type restartable interface {
 }
 
 // crash kills servers, and brings them back on what their folders hold.
-func crash[S restartable](s *spell, servers ...S) {
+func crash[S restartable](s *injection, servers ...S) {
 	for _, server := range servers {
 		server.Kill()
 	}
-	s.last()
+	s.wait()
 	for _, server := range servers {
 		server.Restart()
 	}
 }
 
 var processFaults = []fault{
-	{"kill-holder", func(s *spell) { kill(s, s.stopWorker(true)) }},
-	{"kill-waiter", func(s *spell) { kill(s, s.stopWorker(false)) }},
-	{"kill-all", func(s *spell) { kill(s, s.hosts...) }},
-	{"pause-holder", func(s *spell) { resume(s, s.stopWorker(true)) }},
-	{"pause-waiter", func(s *spell) { resume(s, s.stopWorker(false)) }},
+	{"kill-holder", func(s *injection) { kill(s, s.stopWorker(true)) }},
+	{"kill-waiter", func(s *injection) { kill(s, s.stopWorker(false)) }},
+	{"kill-all", func(s *injection) { kill(s, s.hosts...) }},
+	{"pause-holder", func(s *injection) { resume(s, s.stopWorker(true)) }},
+	{"pause-waiter", func(s *injection) { resume(s, s.stopWorker(false)) }},
 }
 
 // stopWorker sends SIGSTOP to a worker that holds the slow lock, or to one that
 // waits for it. While another fault keeps everyone from holding, any will do.
-func (s *spell) stopWorker(holder bool) *host {
+func (s *injection) stopWorker(holder bool) *host {
 	order := s.Perm(len(s.hosts))
 	victim := s.hosts[order[0]]
 	within(2*ttl, func() bool {
@@ -88,33 +88,33 @@ func (s *spell) stopWorker(holder bool) *host {
 	return victim
 }
 
-func kill(s *spell, victims ...*host) {
+func kill(s *injection, victims ...*host) {
 	for _, victim := range victims {
 		victim.kill()
 	}
-	s.last()
+	s.wait()
 	for _, victim := range victims {
 		victim.start()
 	}
 }
 
-func resume(s *spell, victim *host) {
-	s.last()
+func resume(s *injection, victim *host) {
+	s.wait()
 	victim.signal(syscall.SIGCONT)
 }
 
 var networkFaults = []fault{
-	{"black-hole", onLinks(func(_ *spell, p *rig.Proxy) { p.BlackHole() })},
-	{"requests-held", onLinks(func(_ *spell, p *rig.Proxy) { p.Block(rig.Requests) })},
-	{"replies-held", onLinks(func(_ *spell, p *rig.Proxy) { p.Block(rig.Replies) })},
-	{"delay", onLinks(func(s *spell, p *rig.Proxy) { p.Delay(ttl >> s.IntN(6)) })},
-	{"silent-connections", onLinks(func(_ *spell, p *rig.Proxy) { p.SilenceConnections() })},
+	{"black-hole", onLinks(func(_ *injection, p *rig.Proxy) { p.BlackHole() })},
+	{"requests-held", onLinks(func(_ *injection, p *rig.Proxy) { p.Block(rig.Requests) })},
+	{"replies-held", onLinks(func(_ *injection, p *rig.Proxy) { p.Block(rig.Replies) })},
+	{"delay", onLinks(func(s *injection, p *rig.Proxy) { p.Delay(ttl >> s.IntN(6)) })},
+	{"silent-connections", onLinks(func(_ *injection, p *rig.Proxy) { p.SilenceConnections() })},
 	{"lost-replies", repeatedly(func(p *rig.Proxy) { p.LoseReply("") })},
 	{"reset-connections", repeatedly((*rig.Proxy).DropConnections)},
 }
 
 // links returns one host's links, or every host's, and at times to only some of the servers.
-func (s *spell) links() (links []*rig.Proxy) {
+func (s *injection) links() (links []*rig.Proxy) {
 	hosts := s.hosts[1:]
 	if s.IntN(3) > 0 {
 		hosts = []*host{pick(s, hosts)}
@@ -132,19 +132,19 @@ func (s *spell) links() (links []*rig.Proxy) {
 	return links
 }
 
-func onLinks(harm func(*spell, *rig.Proxy)) func(*spell) {
-	return func(s *spell) {
+func onLinks(disrupt func(*injection, *rig.Proxy)) func(*injection) {
+	return func(s *injection) {
 		for _, link := range s.links() {
-			harm(s, link)
+			disrupt(s, link)
 			defer link.Heal()
 		}
-		s.last()
+		s.wait()
 	}
 }
 
-// repeatedly is for harm that is over in an instant.
-func repeatedly(harm func(*rig.Proxy)) func(*spell) {
-	return func(s *spell) {
+// repeatedly makes a lasting fault of a disruption that is over in an instant.
+func repeatedly(disrupt func(*rig.Proxy)) func(*injection) {
+	return func(s *injection) {
 		links, ticks, over := s.links(), time.Tick(ttl/10), make(chan struct{})
 		for _, link := range links {
 			defer link.Heal()
@@ -155,13 +155,13 @@ func repeatedly(harm func(*rig.Proxy)) func(*spell) {
 				select {
 				case <-ticks:
 					for _, link := range links {
-						harm(link)
+						disrupt(link)
 					}
 				case <-over:
 					return
 				}
 			}
 		}()
-		s.last()
+		s.wait()
 	}
 }

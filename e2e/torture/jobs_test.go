@@ -32,7 +32,7 @@ var contended = []string{hot, hotMixed, slow, slowMixed}
 type job func(*worker, context.Context) error
 
 // jobs has one entry for each goroutine of a worker, which repeats it.
-func (b brief) jobs() []job {
+func (b workerConfig) jobs() []job {
 	jobs := append([]job{
 		(*worker).slowExclusive, (*worker).slowMixed,
 		(*worker).hotExclusive, (*worker).hotExclusive,
@@ -85,10 +85,9 @@ func (w *worker) hotMixed(ctx context.Context) error {
 // lastingLocks is how many locks of the job lasting there are at a time.
 const lastingLocks = 10
 
-// lasting gives a store that forgets something to get wrong, since other leases end before a
-// failover does. Twice a second all workers ask for a new name. The winner keeps it for some
-// seconds, with the longest TTL that the recovery covers, and the others wait meanwhile.
-// Every other one is not renewed, so its holder cannot hear of a loss before a waiter acts on it.
+// lasting holds leases through a failover, which the other jobs' leases are too short for. Twice a second all
+// workers ask for a new name. The winner keeps it for some seconds, with the longest TTL that the recovery
+// covers, and the others wait meanwhile.
 func (w *worker) lasting(ctx context.Context, turn int) error {
 	const step, length = ttl / 2, lastingLocks * ttl / 2
 	age := time.Duration(history.Now()) + time.Duration(turn)*step
@@ -109,7 +108,7 @@ func (w *worker) lasting(ctx context.Context, turn int) error {
 		return err
 	}
 	holding := w.acquired(lease, a)
-	for rest(ctx, ttl/4) {
+	for sleep(ctx, ttl/4) {
 		holding.Observe()
 	}
 	holding.Releasing()
@@ -152,14 +151,14 @@ func (a want) option() dibs.Option {
 func (w *worker) take(ctx context.Context, a want) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	opts, impatience := []dibs.Option{a.option(), dibs.WithTTL(w.ttl)}, w.upTo(time.Millisecond<<w.IntN(8))
+	opts, maxWait := []dibs.Option{a.option(), dibs.WithTTL(w.ttl)}, w.upTo(time.Millisecond<<w.IntN(8))
 	switch w.IntN(20) {
 	case 0:
 		opts = append(opts, dibs.WithWait(0))
 	case 1:
-		opts = append(opts, dibs.WithWait(impatience))
+		opts = append(opts, dibs.WithWait(maxWait))
 	case 2:
-		defer time.AfterFunc(impatience, cancel).Stop()
+		defer time.AfterFunc(maxWait, cancel).Stop()
 	case 3:
 		a.unrenewed = !w.Store.AlwaysRenewed
 		if a.unrenewed {
@@ -265,11 +264,10 @@ func (w *worker) ticket(ctx context.Context) error {
 }
 
 func (w *worker) acquired(lease *dibs.Lease, a want) *history.Holding {
-	return w.record.Acquired(lease, history.Terms{Mode: a.mode, Limit: a.limit, TTL: w.ttl, Renewed: w.JudgesLosses && !a.unrenewed})
+	return w.record.Acquired(lease, history.Terms{Mode: a.mode, Limit: a.limit, TTL: w.ttl, Renewed: w.ChecksLosses && !a.unrenewed})
 }
 
-// use does the work, heedless of whether the lease lasts: only the guard stands
-// between a stale holder and the counter.
+// use does the work without checking the lease, so that only the guard keeps a stale holder from the counter.
 func (w *worker) use(holding *history.Holding, a want) error {
 	work := func() {
 		for left := a.work; left > 0; left -= ttl / 10 {
@@ -284,7 +282,7 @@ func (w *worker) use(holding *history.Holding, a want) error {
 	switch err := w.increment(a.name, holding.Lease.Token(), work); {
 	case errors.Is(err, redisguard.ErrStale):
 		w.record.Note("stale-write-refused")
-	case os.IsTimeout(err): // this process was paused past go-redis's patience
+	case os.IsTimeout(err): // this process was paused past go-redis's timeout
 		w.record.Note("update-unacknowledged")
 	default:
 		return err

@@ -23,7 +23,7 @@ import (
 )
 
 const (
-	// ttl is short, so that faults outlast it. See pulse for a machine that is too slow for it.
+	// ttl is short, so that faults outlast it. See loadGauge for a machine that is too slow for it.
 	ttl = time.Second
 
 	// recovery is for the stores that have one (G13).
@@ -34,14 +34,14 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	if brief := os.Getenv(briefVariable); brief != "" {
-		if err := work(brief); err != nil {
+	if workerConfig := os.Getenv(workerVariable); workerConfig != "" {
+		if err := work(workerConfig); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			os.Exit(1)
 		}
 		return
 	}
-	logging.Disable() // of go-redis; a worker keeps it, in its own file
+	logging.Disable() // silences go-redis; a worker still logs, to its own file
 	m.Run()
 }
 
@@ -51,8 +51,8 @@ type target struct {
 	servers []string // the addresses that workers reach through proxies
 	faults  []fault
 
-	// releases have workers too, which open it by its URL. They do not know of a
-	// recovery, so they stay away from a store that is made to forget.
+	// releases lists the commits whose workers also use the store, by its URL. They know nothing of recovery,
+	// so a store that is made to forget has none.
 	releases []string
 
 	// residue lists what is stored for particular names.
@@ -95,11 +95,11 @@ func TestTorture(t *testing.T) {
 		p.programs = buildReleases(t)
 	}
 	atOnce := targetsPerCore * runtime.NumCPU()
-	if p.pace == 0 { // one uses up the machine
+	if p.pace == 0 { // without a pace, one target uses up the machine
 		atOnce = 1
 	}
 	waves := make([][]string, (len(chosen)+atOnce-1)/atOnce)
-	for i, name := range chosen { // in turn, which parts the targets of one kind
+	for i, name := range chosen { // round robin, so that targets of one kind run in different waves
 		waves[i%len(waves)] = append(waves[i%len(waves)], name)
 	}
 	for _, wave := range waves {
@@ -107,7 +107,7 @@ func TestTorture(t *testing.T) {
 	}
 }
 
-// targetsPerCore leaves time to spare. Their workers mostly wait.
+// targetsPerCore is how many targets share a core with time to spare, since their workers mostly wait.
 const targetsPerCore = 4
 
 // tortureTogether runs targets at the same time, whatever -parallel says. Starting
@@ -117,12 +117,12 @@ func tortureTogether(t *testing.T, names []string, p plan) {
 	allStarted := make(chan struct{})
 	for _, name := range names {
 		started := make(chan struct{})
-		goOn := sync.OnceFunc(func() { close(started) })
+		markStarted := sync.OnceFunc(func() { close(started) })
 		runs.Go(func() {
-			defer goOn() // if it fails, or -run leaves it out
+			defer markStarted() // if it fails, or -run leaves it out
 			t.Run(name, func(t *testing.T) {
 				r := newRun(t, name, p)
-				goOn()
+				markStarted()
 				<-allStarted
 				r.torture()
 			})
@@ -184,8 +184,8 @@ func must(t rig.T, err error) {
 }
 
 // within is rig.Eventually for a wait whose failure is for the checker to report.
-func within(patience time.Duration, done func() bool) bool {
-	deadline := time.Now().Add(patience)
+func within(timeout time.Duration, done func() bool) bool {
+	deadline := time.Now().Add(timeout)
 	for pause := 5 * time.Millisecond; !done(); pause = min(2*pause, 200*time.Millisecond) {
 		if time.Now().After(deadline) {
 			return false

@@ -40,14 +40,14 @@ func (f fault) harmless() bool { return f.kind == slowQueries || f.kind == burst
 
 func (r *run) neighbours() []fault {
 	inWorkers := func(kind string) fault {
-		return fault{kind, func(s *spell) {
+		return fault{kind, func(s *injection) {
 			tell := func(line string) {
 				for _, h := range s.hosts {
 					_, _ = fmt.Fprintln(h.stdin, line) // it may be dead, by another fault
 				}
 			}
 			tell(kind)
-			s.last()
+			s.wait()
 			tell("")
 		}}
 	}
@@ -56,12 +56,12 @@ func (r *run) neighbours() []fault {
 		all = append(all, inWorkers(slowQueries))
 	}
 	if len(r.servers) > 0 {
-		all = append(all, fault{farAway, onLinks(func(_ *spell, p *rig.Proxy) { p.Delay(10 * time.Millisecond) })})
+		all = append(all, fault{farAway, onLinks(func(_ *injection, p *rig.Proxy) { p.Delay(10 * time.Millisecond) })})
 	}
 	return all
 }
 
-// neighbours is the side of them that is in a worker.
+// neighbours runs the neighbours inside a worker.
 type neighbours struct{ present atomic.Pointer[string] }
 
 func (n *neighbours) follow(orders io.Reader) {
@@ -70,8 +70,8 @@ func (n *neighbours) follow(orders io.Reader) {
 	}
 }
 
-func (n *neighbours) live(ctx context.Context, locks *dibs.Client, query func(context.Context), record *history.Recorder) {
-	for rest(ctx, ttl/20) {
+func (n *neighbours) run(ctx context.Context, locks *dibs.Client, query func(context.Context), record *history.Recorder) {
+	for sleep(ctx, ttl/20) {
 		order := n.present.Load()
 		var crowd sync.WaitGroup
 		repeat := func(goroutines int, work func()) {
@@ -89,7 +89,7 @@ func (n *neighbours) live(ctx context.Context, locks *dibs.Client, query func(co
 			repeat(2*poolSize, func() {
 				query(ctx)
 				record.Note("slow-query")
-				rest(ctx, time.Millisecond) // it may have failed at once
+				sleep(ctx, time.Millisecond) // it may have failed at once
 			})
 		case *order == burst:
 			repeat(burstCallers, func() {
@@ -100,7 +100,7 @@ func (n *neighbours) live(ctx context.Context, locks *dibs.Client, query func(co
 					record.Acquired(dibs.FromContext(ctx, name), history.Terms{Mode: dibs.Exclusive, TTL: ttl}).Releasing()
 					return nil
 				}, dibs.WithTTL(ttl)) != nil {
-					rest(ctx, ttl)
+					sleep(ctx, ttl)
 				}
 			})
 		}

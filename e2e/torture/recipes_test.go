@@ -17,9 +17,8 @@ import (
 	"github.com/dibs/dibs/internal/testkit/rig/redisrig"
 )
 
-// The checker is worth only as much as it can catch. Each of these tests plays out
-// the one interleaving that breaks a recipe of docs/broken-recipes.md on a real
-// server, and wants exactly the violations that follow from it.
+// These tests show that the checker catches real mistakes. Each plays out the one interleaving that breaks a
+// recipe of docs/broken-recipes.md on a real server, and wants exactly the violations that follow from it.
 
 const (
 	briefly = 300 * time.Millisecond // a TTL that is waited out
@@ -28,15 +27,15 @@ const (
 
 func TestCatchesSETNXThenEXPIRE(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, redisrig.Start(t))
-	twoSteps := func(c *cook, between func() (survives bool)) bool {
-		return c.got(c.redis.SetNX(t.Context(), dish, c.id, 0)) && between() && c.got(c.redis.PExpire(t.Context(), dish, briefly))
+	s := newRecipeTest(t, redisrig.Start(t))
+	twoSteps := func(c *recipeClient, between func() (survives bool)) bool {
+		return c.got(c.redis.SetNX(t.Context(), recipeLock, c.id, 0)) && between() && c.got(c.redis.PExpire(t.Context(), recipeLock, briefly))
 	}
-	twoSteps(s.cook("a"), func() bool { return false })
+	twoSteps(s.client("a"), func() bool { return false })
 
-	b, since := s.cook("b"), history.Now()
+	b, since := s.client("b"), history.Now()
 	if !within(5*briefly, func() bool { return twoSteps(b, func() bool { return true }) }) {
-		s.history.Stalls = []history.Stall{{Worker: "b", Name: dish, Since: since, Until: history.Now()}}
+		s.history.Stalls = []history.Stall{{Worker: "b", Name: recipeLock, Since: since, Until: history.Now()}}
 	}
 	s.history.Residue = keysOn(s.server)()
 	s.want(history.Stalled, history.Leftover)
@@ -44,35 +43,35 @@ func TestCatchesSETNXThenEXPIRE(t *testing.T) {
 
 func TestCatchesReleaseByDEL(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, redisrig.Start(t))
-	a := s.cook("a").await(briefly)
-	s.cook("b").await(long) // a is paused past its TTL
+	s := newRecipeTest(t, redisrig.Start(t))
+	a := s.client("a").await(briefly)
+	s.client("b").await(long) // a is paused past its TTL
 
 	a.holding.Releasing()
-	must(t, a.redis.Del(t.Context(), dish).Err())
-	s.cook("c").await(long)
+	must(t, a.redis.Del(t.Context(), recipeLock).Err())
+	s.client("c").await(long)
 	s.want(history.Overlap)
 }
 
 func TestCatchesReleaseByGETThenDEL(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, redisrig.Start(t))
-	a := s.cook("a")
+	s := newRecipeTest(t, redisrig.Start(t))
+	a := s.client("a")
 	for mine := false; !mine; { // on a loaded machine the key may expire even before the GET
 		a.await(briefly).holding.Releasing()
-		mine = a.redis.Get(t.Context(), dish).Val() == a.id
+		mine = a.redis.Get(t.Context(), recipeLock).Val() == a.id
 	}
-	s.cook("b").await(long) // a is paused between its two commands
+	s.client("b").await(long) // a is paused between its two commands
 
-	must(t, a.redis.Del(t.Context(), dish).Err())
-	s.cook("c").await(long)
+	must(t, a.redis.Del(t.Context(), recipeLock).Err())
+	s.client("c").await(long)
 	s.want(history.Overlap)
 }
 
 func TestCatchesAnExpiryInTheValueUnderSkewedClocks(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, redisrig.Start(t))
-	take := func(c *cook, skew time.Duration) {
+	s := newRecipeTest(t, redisrig.Start(t))
+	take := func(c *recipeClient, skew time.Duration) {
 		sent := time.Now()
 		clock := sent.Add(skew)
 		expiry := clock.Add(long).UnixMilli()
@@ -81,23 +80,23 @@ func TestCatchesAnExpiryInTheValueUnderSkewedClocks(t *testing.T) {
 			must(t, err)
 			return stored < clock.UnixMilli()
 		}
-		if c.got(c.redis.SetNX(t.Context(), dish, expiry, 0)) ||
-			past(c.redis.Get(t.Context(), dish)) && past(c.redis.GetSet(t.Context(), dish, expiry)) { //nolint:staticcheck // the recipe is GETSET
+		if c.got(c.redis.SetNX(t.Context(), recipeLock, expiry, 0)) ||
+			past(c.redis.Get(t.Context(), recipeLock)) && past(c.redis.GetSet(t.Context(), recipeLock, expiry)) { //nolint:staticcheck // the recipe is GETSET
 			c.hold(sent.Add(long))
 		}
 	}
-	take(s.cook("a"), 0)
-	take(s.cook("b"), 0)
+	take(s.client("a"), 0)
+	take(s.client("b"), 0)
 	s.want()
-	take(s.cook("c"), 2*long)
+	take(s.client("c"), 2*long)
 	s.want(history.Overlap)
 }
 
 func TestCatchesSlowWorkWithoutRenewal(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, redisrig.Start(t))
+	s := newRecipeTest(t, redisrig.Start(t))
 	s.server.Must("SET", "stock", "0")
-	increment := func(c *cook, work func()) {
+	increment := func(c *recipeClient, work func()) {
 		asked := history.Now()
 		value, err := c.redis.Get(t.Context(), "stock").Int64()
 		must(t, err)
@@ -105,8 +104,8 @@ func TestCatchesSlowWorkWithoutRenewal(t *testing.T) {
 		must(t, c.redis.Set(t.Context(), "stock", value+1, 0).Err())
 		c.record.Updated("stock", asked, value+1)
 	}
-	increment(s.cook("a").await(briefly), func() {
-		increment(s.cook("b").await(long), func() {})
+	increment(s.client("a").await(briefly), func() {
+		increment(s.client("b").await(long), func() {})
 	})
 	s.history.Counters = readCounters(t, s.server, "stock")
 	s.want(history.LostUpdate)
@@ -117,14 +116,14 @@ func TestCatchesAFailoverBeforeReplication(t *testing.T) {
 	primary, replica := redisrig.Start(t), redisrig.Start(t)
 	replica.Follow(primary)
 	replica.CutReplication()
-	s := newScene(t, primary)
-	s.cook("a").await(long)
+	s := newRecipeTest(t, primary)
+	s.client("a").await(long)
 
 	failover := history.Fault{Kind: "failover", Start: history.Now(), Loss: history.Unrecoverable}
 	primary.Kill()
 	replica.Must("REPLICAOF", "NO", "ONE")
 	s.server, failover.End = replica, history.Now()
-	s.cook("b").await(long)
+	s.client("b").await(long)
 	s.want(history.Overlap, history.TokenOrder)
 
 	// A lock that has no recovery is excused the overlap, but not a
@@ -133,21 +132,21 @@ func TestCatchesAFailoverBeforeReplication(t *testing.T) {
 	s.want(history.TokenOrder)
 }
 
-// dish is the one lock of a scene.
-const dish = "dish"
+// recipeLock is the only lock in a recipeTest.
+const recipeLock = "dish"
 
-type scene struct {
+type recipeTest struct {
 	t       *testing.T
 	server  *redisrig.Server
 	history history.History
 	logs    []*history.Log
 }
 
-func newScene(t *testing.T, server *redisrig.Server) *scene {
-	return &scene{t: t, server: server}
+func newRecipeTest(t *testing.T, server *redisrig.Server) *recipeTest {
+	return &recipeTest{t: t, server: server}
 }
 
-func (s *scene) want(kinds ...history.Kind) {
+func (s *recipeTest) want(kinds ...history.Kind) {
 	s.t.Helper()
 	for _, log := range s.logs {
 		must(s.t, log.CatchUp())
@@ -164,8 +163,8 @@ func (s *scene) want(kinds ...history.Kind) {
 	}
 }
 
-// cook is a client that follows a recipe.
-type cook struct {
+// recipeClient is a client that follows a recipe.
+type recipeClient struct {
 	t       *testing.T
 	id      string
 	redis   *redis.Client
@@ -173,25 +172,25 @@ type cook struct {
 	holding *history.Holding
 }
 
-func (s *scene) cook(name string) *cook {
+func (s *recipeTest) client(name string) *recipeClient {
 	log := new(bytes.Buffer)
 	s.logs = append(s.logs, s.history.Follow(name, log))
-	c := &cook{t: s.t, id: rand.Text(), redis: redis.NewClient(&redis.Options{Addr: s.server.Addr, ReadTimeout: rig.Patience}), record: history.NewRecorder(log)}
+	c := &recipeClient{t: s.t, id: rand.Text(), redis: redis.NewClient(&redis.Options{Addr: s.server.Addr, ReadTimeout: rig.Patience}), record: history.NewRecorder(log)}
 	s.t.Cleanup(func() { _ = c.redis.Close() })
 	return c
 }
 
-func (c *cook) got(reply *redis.BoolCmd) bool {
+func (c *recipeClient) got(reply *redis.BoolCmd) bool {
 	must(c.t, reply.Err())
 	return reply.Val()
 }
 
 // await is the sound way to acquire, SET NX PX, so that a recipe has only its own flaw.
-func (c *cook) await(ttl time.Duration) *cook {
+func (c *recipeClient) await(ttl time.Duration) *recipeClient {
 	var sent time.Time
 	if !within(rig.Patience, func() bool {
 		sent = time.Now()
-		return c.got(c.redis.SetNX(c.t.Context(), dish, c.id, ttl))
+		return c.got(c.redis.SetNX(c.t.Context(), recipeLock, c.id, ttl))
 	}) {
 		c.t.Fatal("the lock never came free")
 	}
@@ -200,10 +199,10 @@ func (c *cook) await(ttl time.Duration) *cook {
 }
 
 // hold gives the recipe the usual token, from INCR.
-func (c *cook) hold(until time.Time) {
+func (c *recipeClient) hold(until time.Time) {
 	token, err := c.redis.Incr(c.t.Context(), "token").Result()
 	must(c.t, err)
-	c.holding = c.record.Acquired(fixedLease{dish, token, until}, history.Terms{Mode: dibs.Exclusive, TTL: long})
+	c.holding = c.record.Acquired(fixedLease{recipeLock, token, until}, history.Terms{Mode: dibs.Exclusive, TTL: long})
 }
 
 type fixedLease struct {

@@ -60,6 +60,6 @@ func (w *worker) oncePer(ctx context.Context) error {
 		call.Answered(dibs.Result{Value: []byte(value)})
 		w.record.Note("period")
 	}
-	rest(ctx, w.upTo(ttl/5))
+	sleep(ctx, w.upTo(ttl/5))
 	return err
 }

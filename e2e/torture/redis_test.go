@@ -38,19 +38,19 @@ func startRedis(t *testing.T) target {
 	at := oneRedis(server)
 	at.Forgets = true
 	at.faults = append(at.faults,
-		fault{"restart-empty", func(s *spell) {
-			s.last()
+		fault{"restart-empty", func(s *injection) {
+			s.wait()
 			s.losesWrites(history.Emptied)
 			wipe(t, server)
 			server.Restart() // at once, while the forgotten leases are valid
 		}},
-		fault{"restart-older", func(s *spell) { restartOlder(t, s, server) }},
-		fault{"eviction", func(s *spell) {
+		fault{"restart-older", func(s *injection) { restartOlder(t, s, server) }},
+		fault{"eviction", func(s *injection) {
 			s.losesWrites(history.RolledBack)
 			server.Must("SETRANGE", "ballast", strconv.Itoa(maxMemory), "x")
 			time.Sleep(ttl / 10)
 			server.Must("DEL", "ballast")
-			s.last()
+			s.wait()
 		}},
 	)
 	return at
@@ -66,8 +66,8 @@ func oneRedis(server *redisrig.Server) target {
 	return target{
 		store: store{URL: server.URL(), Pool: "redis", Recovers: true}, servers: []string{server.Addr}, residue: keysOn(server),
 		faults: []fault{
-			{"crash", func(s *spell) { crash(s, server) }},
-			{"freeze", func(s *spell) { freeze(s, server) }},
+			{"crash", func(s *injection) { crash(s, server) }},
+			{"freeze", func(s *injection) { freeze(s, server) }},
 			{"script-flush", flushScripts(server)},
 		},
 	}
@@ -83,28 +83,29 @@ func wipe(t *testing.T, server *redisrig.Server) {
 }
 
 // restartOlder brings a server back on what it had written a while before.
-func restartOlder(t *testing.T, s *spell, server *redisrig.Server) {
+func restartOlder(t *testing.T, s *injection, server *redisrig.Server) {
 	data, backup := filepath.Join(server.Dir, "appendonlydir"), filepath.Join(server.Dir, "backup")
 	server.Freeze()
 	must(t, os.CopyFS(backup, os.DirFS(data)))
 	server.Thaw()
-	s.last()
+	s.wait()
 	s.losesWrites(history.RolledBack)
 	wipe(t, server)
 	must(t, os.Rename(backup, data))
 	server.Restart()
 }
 
-func flushScripts(servers ...*redisrig.Server) func(*spell) {
-	return func(s *spell) {
+func flushScripts(servers ...*redisrig.Server) func(*injection) {
+	return func(s *injection) {
 		for _, server := range servers {
 			server.Must("SCRIPT", "FLUSH")
 		}
-		s.last()
+		s.wait()
 	}
 }
 
-// startSentinel with replicas covering every replica excuses nothing.
+// startSentinel starts a Sentinel target. If replicas makes each write wait for every replica, a failover
+// excuses no violation.
 func startSentinel(t *testing.T, replicas int) target {
 	group := redisrig.StartSentinel(t, redisrig.Options{FailAfter: onlyOnRequest})
 	replace := func(old *redisrig.Server) {
@@ -128,7 +129,7 @@ func startSentinel(t *testing.T, replicas int) target {
 			replica.AwaitSync(primary)
 		}
 	}
-	mayLose := func(s *spell, how history.Loss) {
+	mayLose := func(s *injection, how history.Loss) {
 		if replicas == 0 {
 			s.losesWrites(how)
 		}
@@ -144,16 +145,16 @@ func startSentinel(t *testing.T, replicas int) target {
 		},
 		servers: addresses(group.Servers), residue: keysOn(group.Servers...),
 		faults: []fault{
-			{"freeze", func(s *spell) { freeze(s, group.Primary()) }},
-			{"replica-freeze", func(s *spell) { freeze(s, pick(s, group.Replicas())) }},
-			{"failover", func(s *spell) {
+			{"freeze", func(s *injection) { freeze(s, group.Primary()) }},
+			{"replica-freeze", func(s *injection) { freeze(s, pick(s, group.Replicas())) }},
+			{"failover", func(s *injection) {
 				old, lagging := group.Primary(), group.Replicas()
 				lag(s, old, lagging, func() { mayLose(s, history.RolledBack) })
 				replace(old)
 				old.Restart()
 				rejoin()
 			}},
-			{"split-brain", func(s *spell) { // the old primary lives, and serves those who have not heard
+			{"split-brain", func(s *injection) { // the old primary lives, and serves those who have not heard
 				mayLose(s, history.Unrecoverable)
 				replace(group.Primary())
 				rejoin()
@@ -163,12 +164,12 @@ func startSentinel(t *testing.T, replicas int) target {
 }
 
 // lag kills a primary that has run ahead of its replicas.
-func lag(s *spell, primary *redisrig.Server, replicas []*redisrig.Server, beforeKill func()) {
+func lag(s *injection, primary *redisrig.Server, replicas []*redisrig.Server, beforeKill func()) {
 	for _, replica := range replicas {
 		replica.CutReplication()
 		defer replica.MendReplication()
 	}
-	s.last()
+	s.wait()
 	beforeKill()
 	primary.Kill()
 }
@@ -177,7 +178,7 @@ func startCluster(t *testing.T) target {
 	// onlyOnRequest would not do: nodes vote to replace one primary only once in twice that time.
 	cluster := redisrig.StartCluster(t, redisrig.Options{FailAfter: 5 * time.Second, Replicas: true, Args: []string{"--cluster-replica-no-failover", "yes"}})
 	slotOf := func(name string) int { return cluster.Slot(redisnode.DefaultPrefix + name) }
-	shardOf := func(s *spell) (primary, replica *redisrig.Server) {
+	shardOf := func(s *injection) (primary, replica *redisrig.Server) {
 		primary = cluster.Owner(slotOf(pick(s, contended)))
 		i := slices.Index(cluster.Servers, primary)
 		return primary, cluster.Servers[(i+len(cluster.Servers)/2)%len(cluster.Servers)]
@@ -194,11 +195,11 @@ func startCluster(t *testing.T) target {
 	return target{
 		store: store{URL: cluster.URL(), Seeds: cluster.Addrs(), Recovers: true, Forgets: true}, servers: cluster.Addrs(), residue: keysOn(cluster.Servers...),
 		faults: []fault{
-			{"freeze", func(s *spell) {
+			{"freeze", func(s *injection) {
 				primary, _ := shardOf(s)
 				freeze(s, primary)
 			}},
-			{"reshard", func(s *spell) {
+			{"reshard", func(s *injection) {
 				name := pick(s, contended)
 				from := cluster.Owner(slotOf(name))
 				others := slices.DeleteFunc(cluster.Primaries(), func(p *redisrig.Server) bool { return p == from })
@@ -206,11 +207,11 @@ func startCluster(t *testing.T) target {
 				if s.IntN(2) == 0 {
 					move.MoveKeys(redisnode.DefaultPrefix + name)
 				}
-				s.last()
+				s.wait()
 				move.Finish()
 				awaitAgreement(t, cluster)
 			}},
-			{"planned-failover", func(s *spell) {
+			{"planned-failover", func(s *injection) {
 				primary, replica := shardOf(s)
 				rig.Eventually(t, "the primary steps down", func() error {
 					promote(replica)
@@ -221,11 +222,11 @@ func startCluster(t *testing.T) target {
 					t.Logf("a promotion was undone: %s", replica.RecentLog())
 					return errors.New(primary.RecentLog())
 				})
-				s.last()
+				s.wait()
 				primary.AwaitSync(replica)
 				awaitAgreement(t, cluster)
 			}},
-			{"failover", func(s *spell) {
+			{"failover", func(s *injection) {
 				primary, replica := shardOf(s)
 				lag(s, primary, []*redisrig.Server{replica}, func() { s.losesWrites(history.RolledBack) })
 				promote(replica, "FORCE")

@@ -24,15 +24,15 @@ func startRedlock(t *testing.T) target {
 		nodes = append(nodes, redisrig.Start(t, persistent...))
 	}
 	url := "redlock://" + strings.Join(addresses(nodes), ",")
-	some := func(s *spell, n int) (chosen []*redisrig.Server) {
+	some := func(s *injection, n int) (chosen []*redisrig.Server) {
 		for _, i := range s.Perm(len(nodes))[:n] {
 			chosen = append(chosen, nodes[i])
 		}
 		return chosen
 	}
 	// A node that restarted counts as failed until a client has refilled it.
-	refilled := func(inject func(*spell)) func(*spell) {
-		return func(s *spell) {
+	refilled := func(inject func(*injection)) func(*injection) {
+		return func(s *injection) {
 			inject(s)
 			if !slices.ContainsFunc(s.hosts, (*host).alive) {
 				locks, err := dibs.Open(t.Context(), url)
@@ -50,7 +50,7 @@ func startRedlock(t *testing.T) target {
 			}
 		}
 	}
-	restartEmpty := func(s *spell, n int) {
+	restartEmpty := func(s *injection, n int) {
 		for _, node := range some(s, n) {
 			wipe(t, node)
 			defer node.Restart()
@@ -61,15 +61,15 @@ func startRedlock(t *testing.T) target {
 		store:    store{URL: url, NoPermits: true},
 		servers:  addresses(nodes), residue: keysOn(nodes...),
 		faults: []fault{
-			{"minority-crash", refilled(func(s *spell) { crash(s, some(s, 2)...) })},
-			{"minority-freeze", func(s *spell) { freeze(s, some(s, 2)...) }},
-			{"minority-restart-empty", refilled(func(s *spell) {
+			{"minority-crash", refilled(func(s *injection) { crash(s, some(s, 2)...) })},
+			{"minority-freeze", func(s *injection) { freeze(s, some(s, 2)...) }},
+			{"minority-restart-empty", refilled(func(s *injection) {
 				restartEmpty(s, 2)
-				s.last()
+				s.wait()
 			})},
-			{"majority-crash", refilled(func(s *spell) { crash(s, some(s, 3+s.IntN(3))...) })},
-			{"majority-freeze", func(s *spell) { freeze(s, some(s, 3)...) }},
-			{"majority-restart-empty", refilled(func(s *spell) {
+			{"majority-crash", refilled(func(s *injection) { crash(s, some(s, 3+s.IntN(3))...) })},
+			{"majority-freeze", func(s *injection) { freeze(s, some(s, 3)...) }},
+			{"majority-restart-empty", refilled(func(s *injection) {
 				s.losesWrites(history.Unrecoverable)
 				restartEmpty(s, 3+s.IntN(3))
 			})},

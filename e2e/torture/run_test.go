@@ -19,10 +19,10 @@ import (
 	"github.com/dibs/dibs/internal/testkit/rig/redisrig"
 )
 
-// maxTimelines is for each kind of violation.
+// maxTimelines is the most timelines that are written for each kind of violation.
 const maxTimelines = 5
 
-// plan is how hard a run goes.
+// plan is the settings of a run.
 type plan struct {
 	seed     int
 	workers  int
@@ -46,7 +46,7 @@ type run struct {
 	dir     string
 	data    *redisrig.Server
 	hosts   []*host
-	beat    history.Time
+	origin  history.Time
 	history history.History
 
 	slowestRecovery time.Duration
@@ -68,7 +68,7 @@ func newRun(t *testing.T, name string, p plan) *run {
 			must(t, os.RemoveAll(r.dir))
 		}
 	})
-	r.beat = history.Now()
+	r.origin = history.Now()
 	r.data.Must("MSET", hot, "0", slow, "0")
 	program, err := os.Executable()
 	must(t, err)
@@ -113,11 +113,11 @@ func (r *run) torture() {
 	r.t.Log(r.summary(elapsed, found))
 }
 
-// followSchedule deals the faults like cards, each once in a round, until the
-// first round is over and the time is up. Neighbours of different families strike
-// together: always in the first round, which has to be quick, and later at times.
+// followSchedule injects each fault once a round, in random order, until the first round is over and the time
+// is up. Consecutive faults of different families are injected together: always in the first round, which has
+// to be quick, and sometimes in later ones.
 func (r *run) followSchedule(end time.Time) {
-	type card struct {
+	type entry struct {
 		fault
 		family int
 	}
@@ -125,28 +125,28 @@ func (r *run) followSchedule(end time.Time) {
 	if len(r.servers) > 0 {
 		families = append(families, networkFaults)
 	}
-	var deck []card
+	var schedule []entry
 	for i, family := range families {
 		for _, f := range family {
 			if len(r.only) == 0 || slices.Contains(r.only, f.kind) {
-				deck = append(deck, card{f, i})
+				schedule = append(schedule, entry{f, i})
 			}
 		}
 	}
-	if len(deck) == 0 {
+	if len(schedule) == 0 {
 		r.t.Fatalf("%s has none of the faults %v", r.name, r.only)
 	}
 	random := rand.New(rand.NewPCG(uint64(r.seed), 0))
 	for round := 0; ; round++ {
-		random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
-		for i := 0; i < len(deck); i++ {
+		random.Shuffle(len(schedule), func(i, j int) { schedule[i], schedule[j] = schedule[j], schedule[i] })
+		for i := 0; i < len(schedule); i++ {
 			if round > 0 && time.Now().After(end) && len(r.history.Holds) >= r.holds {
 				return
 			}
-			faults, length := []fault{deck[i].fault}, ttl*5/4
-			if i+1 < len(deck) && deck[i+1].family != deck[i].family && (round == 0 || random.IntN(2) == 0) {
+			faults, length := []fault{schedule[i].fault}, ttl*5/4
+			if i+1 < len(schedule) && schedule[i+1].family != schedule[i].family && (round == 0 || random.IntN(2) == 0) {
 				i++
-				faults = append(faults, deck[i].fault)
+				faults = append(faults, schedule[i].fault)
 			}
 			if round > 0 { // up to twice the TTL that is in use
 				length = time.Duration(2 * random.Float64() * float64(r.history.Holds[len(r.history.Holds)-1].TTL))
@@ -154,7 +154,7 @@ func (r *run) followSchedule(end time.Time) {
 			if r.long() && len(faults) == 1 && faults[0].harmless() { // or the last fault would excuse any loss
 				length = 4 * ttl
 			}
-			if !r.survive(faults, length, random.Uint64()) {
+			if !r.injectAndRecover(faults, length, random.Uint64()) {
 				return
 			}
 			if r.long() {
@@ -167,10 +167,10 @@ func (r *run) followSchedule(end time.Time) {
 	}
 }
 
-// survive reports whether every worker got going again after the faults.
-func (r *run) survive(faults []fault, length time.Duration, seed uint64) bool {
+// injectAndRecover injects the faults, and reports whether every worker got going again afterwards.
+func (r *run) injectAndRecover(faults []fault, length time.Duration, seed uint64) bool {
 	start := time.Now()
-	r.inflict(faults, length, seed)
+	r.injectNested(faults, length, seed)
 	healed := time.Now()
 	recovered := r.awaitProgress(hot, hotMixed)
 	r.slowestRecovery = max(r.slowestRecovery, time.Since(healed))
@@ -178,15 +178,15 @@ func (r *run) survive(faults []fault, length time.Duration, seed uint64) bool {
 	return recovered
 }
 
-// inflict nests the faults, and lets the innermost last for length.
-func (r *run) inflict(faults []fault, length time.Duration, seed uint64) {
+// injectNested nests the faults, and lets the innermost last for length.
+func (r *run) injectNested(faults []fault, length time.Duration, seed uint64) {
 	if len(faults) == 0 {
 		time.Sleep(length)
 		return
 	}
-	s := &spell{
+	s := &injection{
 		Rand: rand.New(rand.NewPCG(seed, uint64(len(faults)))), hosts: r.hosts,
-		last:  func() { r.inflict(faults[1:], length, seed) },
+		wait:  func() { r.injectNested(faults[1:], length, seed) },
 		entry: history.Fault{Kind: faults[0].kind, Start: history.Now(), Harmless: faults[0].harmless()},
 	}
 	faults[0].inject(s)

@@ -21,11 +21,11 @@ const (
 	soakGoroutines = 64
 	soakStages     = 10
 
-	// The allowances are over the level after the first stage, and do not grow with
-	// the number of names. A pool may still be filling then.
-	heapAllowance       = 8 << 20
-	goroutineAllowance  = 64
-	descriptorAllowance = 64
+	// The limits on growth count from the level after the first stage, when a pool may still be filling. They
+	// do not depend on the number of names.
+	maxHeapGrowth       = 8 << 20
+	maxGoroutineGrowth  = 64
+	maxDescriptorGrowth = 64
 
 	// maxStored covers the names that wait for a sweep.
 	maxStored = 50_000
@@ -65,7 +65,7 @@ func TestSoak(t *testing.T) {
 				goroutines.Wait()
 				next.Store(end)
 				// Clean-ups may still be under way in the background.
-				within(5*time.Second, func() bool { return stage == 1 || runtime.NumGoroutine() <= first.goroutines+goroutineAllowance/2 })
+				within(5*time.Second, func() bool { return stage == 1 || runtime.NumGoroutine() <= first.goroutines+maxGoroutineGrowth/2 })
 
 				last = target.measure(t)
 				if stage == 1 {
@@ -76,7 +76,7 @@ func TestSoak(t *testing.T) {
 			}
 			elapsed := time.Since(start)
 
-			limit := usage{first.heap + heapAllowance, first.goroutines + goroutineAllowance, first.descriptors + descriptorAllowance, maxStored}
+			limit := usage{first.heap + maxHeapGrowth, first.goroutines + maxGoroutineGrowth, first.descriptors + maxDescriptorGrowth, maxStored}
 			if peak.heap > limit.heap || peak.goroutines > limit.goroutines || peak.descriptors > limit.descriptors || peak.stored > limit.stored {
 				t.Errorf("usage rose to %v, and the limit is %v", peak, limit)
 			}

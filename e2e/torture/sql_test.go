@@ -30,8 +30,8 @@ func startPostgres(t *testing.T) target {
 		store: store{URL: server.URL(), Pool: "postgres", Recovers: true}, releases: released.Commits, servers: []string{server.Addr},
 		residue: func() []string { return lines(server.SQL(t, residueQuery)) },
 		faults: []fault{
-			{"crash", func(s *spell) { crash(s, server) }},
-			{"clean-restart", func(s *spell) {
+			{"crash", func(s *injection) { crash(s, server) }},
+			{"clean-restart", func(s *injection) {
 				server.Stop(syscall.SIGINT)
 				crash(s, server)
 			}},
@@ -59,7 +59,7 @@ func startPostgresPair(t *testing.T, synchronous bool) target {
 		})
 	}
 	settle()
-	killPrimary := func(s *spell) {
+	killPrimary := func(s *injection) {
 		if !synchronous {
 			s.losesWrites(history.RolledBack)
 		}
@@ -69,13 +69,13 @@ func startPostgresPair(t *testing.T, synchronous bool) target {
 		store:   store{URL: "postgres://postgres@" + primary.Addr + "," + standby.Addr + "/postgres", Recovers: true, Forgets: !synchronous},
 		servers: []string{primary.Addr, standby.Addr},
 		residue: func() []string { return lines(primary.SQL(t, residueQuery)) },
-		faults: []fault{{"promotion", func(s *spell) {
+		faults: []fault{{"promotion", func(s *injection) {
 			if synchronous && s.IntN(2) == 0 {
 				primary.Kill()
-				s.last()
+				s.wait()
 			} else { // the primary runs ahead
 				standby.Kill()
-				s.last()
+				s.wait()
 				killPrimary(s)
 				standby.Restart()
 			}
@@ -93,8 +93,8 @@ func startMySQL(t *testing.T) target {
 		store: store{URL: server.URL(), Pool: "mysql", Recovers: true}, releases: released.Commits, servers: []string{server.Addr},
 		residue: func() []string { return lines(server.SQL(t, "USE dibs", residueQuery)) },
 		faults: []fault{
-			{"crash", func(s *spell) { crash(s, server) }},
-			{"freeze", func(s *spell) { freeze(s, server) }},
+			{"crash", func(s *injection) { crash(s, server) }},
+			{"freeze", func(s *injection) { freeze(s, server) }},
 		},
 	}
 }
@@ -109,10 +109,10 @@ func startMySQLPair(t *testing.T) target {
 	return target{
 		store: store{URL: url, Pool: "mysql", Recovers: true, Forgets: true}, servers: []string{front.Addr},
 		residue: func() []string { return lines(primary.SQL(t, "USE dibs", residueQuery)) },
-		faults: []fault{{"promotion", func(s *spell) {
+		faults: []fault{{"promotion", func(s *injection) {
 			replica.CatchUp(t)
 			replica.Lag(t)
-			s.last()
+			s.wait()
 			s.losesWrites(history.RolledBack)
 			primary.Kill()
 			replica.Promote(t)
@@ -147,11 +147,11 @@ func startSQLite(t *testing.T) target {
 			must(t, rows.Err())
 			return names
 		},
-		faults: []fault{{"file-locked", func(s *spell) {
+		faults: []fault{{"file-locked", func(s *injection) {
 			if tx, err := db.Begin(); err == nil { // or else a paused worker has it locked already
 				defer func() { must(t, tx.Rollback()) }()
 			}
-			s.last()
+			s.wait()
 		}}},
 	}
 }

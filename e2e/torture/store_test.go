@@ -73,7 +73,7 @@ func (s store) open(ctx context.Context, via routes) (*dibs.Client, error) {
 	return dibs.New(redislock.New(client, redislock.WithReplicas(s.Replicas), redislock.WithRecovery(s.Recovery))), nil
 }
 
-// urlWithRecovery is not for the releases, which would refuse it.
+// urlWithRecovery adds the recovery time to the URL. Earlier releases would refuse that parameter.
 func (s store) urlWithRecovery() string {
 	switch {
 	case !s.Recovers:

@@ -20,30 +20,30 @@ import (
 	"github.com/dibs/dibs/e2e/internal/history"
 )
 
-// briefVariable turns the test binary into a worker, which records to its
-// standard output and works until its standard input ends. That carries the names of neighbours.
-const briefVariable = "DIBS_TORTURE_WORKER"
+// workerVariable holds a workerConfig, and turns the test binary into a worker. That records to its standard
+// output, and works until its standard input ends. Each line of the input names a neighbour to run.
+const workerVariable = "DIBS_TORTURE_WORKER"
 
-type brief struct {
+type workerConfig struct {
 	Name   string
 	Store  store
 	Routes routes
 	Data   string // the address of the Redis with the counters, which is never faulted
 	Seed   uint64
-	Spread int // goroutines on that job
+	Spread int // the number of goroutines for the job spread
 
-	// JudgesLosses is off in short runs, which share the machine with all stores and other tests.
-	JudgesLosses bool
+	// ChecksLosses is off in short runs, which share the machine with all stores and other tests.
+	ChecksLosses bool
 
-	// All goroutines of all workers start a job together, each Pace from Beat. So they
+	// All goroutines of all workers start a job together, at each multiple of Pace after Origin. So they
 	// contend without using up the machine.
-	Pace time.Duration
-	Beat history.Time
+	Pace   time.Duration
+	Origin history.Time
 }
 
 // worker is one goroutine of a worker process.
 type worker struct {
-	brief
+	workerConfig
 	*rand.Rand
 	locks  *dibs.Client
 	data   *redis.Client
@@ -52,7 +52,7 @@ type worker struct {
 }
 
 func work(text string) error {
-	var b brief
+	var b workerConfig
 	if err := json.Unmarshal([]byte(text), &b); err != nil {
 		return err
 	}
@@ -64,7 +64,7 @@ func work(text string) error {
 		stop()
 	}()
 	locks, query, err := b.Store.openSharing(ctx, b.Routes)
-	for errors.Is(err, dibs.ErrUnavailable) && rest(ctx, ttl/10) {
+	for errors.Is(err, dibs.ErrUnavailable) && sleep(ctx, ttl/10) {
 		locks, query, err = b.Store.openSharing(ctx, b.Routes)
 	}
 	if err != nil {
@@ -73,14 +73,14 @@ func work(text string) error {
 	data := redis.NewClient(&redis.Options{Addr: b.Data})
 	record := history.NewRecorder(os.Stdout)
 	var goroutines sync.WaitGroup
-	var machine pulse
-	goroutines.Go(func() { machine.take(ctx, data) })
-	goroutines.Go(func() { around.live(ctx, locks, query, record) })
+	var load loadGauge
+	goroutines.Go(func() { load.run(ctx, data) })
+	goroutines.Go(func() { around.run(ctx, locks, query, record) })
 	for i, job := range b.jobs() {
 		w := &worker{b, rand.New(rand.NewPCG(b.Seed, uint64(i))), locks, data, record, ttl}
 		goroutines.Go(func() {
-			for rest(ctx, b.untilBurst()) {
-				w.ttl = ttl << machine.doublings.Load()
+			for sleep(ctx, b.untilBurst()) {
+				w.ttl = ttl << load.doublings.Load()
 				if w.ttl > ttl {
 					record.Note("longer-ttl")
 				}
@@ -90,8 +90,8 @@ func work(text string) error {
 				if b.Store.Forgets {
 					w.ttl = min(w.ttl, recovery)
 				}
-				if err := job(w, ctx); w.judge(err) {
-					rest(ctx, w.upTo(ttl/10))
+				if err := job(w, ctx); w.noteOutcome(err) {
+					sleep(ctx, w.upTo(ttl/10))
 				}
 			}
 		})
@@ -100,21 +100,21 @@ func work(text string) error {
 	return locks.Close()
 }
 
-func (b brief) untilBurst() time.Duration {
+func (b workerConfig) untilBurst() time.Duration {
 	if b.Pace == 0 {
 		return 0
 	}
-	return b.Pace - history.Now().Sub(b.Beat)%b.Pace
+	return b.Pace - history.Now().Sub(b.Origin)%b.Pace
 }
 
-// pulse lengthens the TTL while the machine is too overloaded for a transaction to
-// fit into it, as an operator would. It times the server that is never faulted, so
-// trouble in the store or in dibs cannot buy any slack.
-type pulse struct{ doublings atomic.Int32 }
+// loadGauge lengthens the TTL while the machine is too overloaded for a transaction to fit into it, as an
+// operator would. It times the server that gets no faults, so trouble in the store or in dibs cannot lengthen
+// the TTL.
+type loadGauge struct{ doublings atomic.Int32 }
 
-func (p *pulse) take(ctx context.Context, data *redis.Client) {
+func (p *loadGauge) run(ctx context.Context, data *redis.Client) {
 	const tripsPerTTL, maxDoublings = 250, 4
-	for trips := make([]time.Duration, 0, 10); rest(ctx, ttl/3); trips = trips[max(0, len(trips)-8):] {
+	for trips := make([]time.Duration, 0, 10); sleep(ctx, ttl/3); trips = trips[max(0, len(trips)-8):] {
 		sent := time.Now()
 		data.Ping(ctx)
 		trips = append(trips, time.Since(sent))
@@ -123,8 +123,8 @@ func (p *pulse) take(ctx context.Context, data *redis.Client) {
 	}
 }
 
-// judge counts how a job ended, and reports whether the store is in trouble.
-func (w *worker) judge(err error) (trouble bool) {
+// noteOutcome counts how a job ended, and reports whether the store is in trouble.
+func (w *worker) noteOutcome(err error) (trouble bool) {
 	switch {
 	case err == nil, errors.Is(err, errOnPurpose) && !errors.Is(err, dibs.ErrLost):
 	case errors.Is(err, dibs.ErrLost):
@@ -147,8 +147,8 @@ func (w *worker) oneIn(n int) bool { return w.IntN(n) == 0 }
 
 func (w *worker) upTo(d time.Duration) time.Duration { return time.Duration(w.Int64N(int64(d) + 1)) }
 
-// rest reports whether ctx outlasted the pause.
-func rest(ctx context.Context, pause time.Duration) bool {
+// sleep waits for pause, and reports whether ctx is still alive.
+func sleep(ctx context.Context, pause time.Duration) bool {
 	if pause > 0 {
 		select {
 		case <-time.After(pause):

@@ -17,15 +17,15 @@ import (
 
 func startZooKeeper(t *testing.T) target {
 	ensemble := zkrig.StartEnsemble(t)
-	settled := func(inject func(*spell)) func(*spell) {
-		return func(s *spell) {
+	settled := func(inject func(*injection)) func(*injection) {
+		return func(s *injection) {
 			inject(s)
 			ensemble.AwaitAll()
 		}
 	}
-	isolate := func(s *spell, server *zkrig.Server) {
+	isolate := func(s *injection, server *zkrig.Server) {
 		ensemble.Isolate(server)
-		s.last()
+		s.wait()
 		ensemble.Heal()
 	}
 	return target{
@@ -44,11 +44,11 @@ func startZooKeeper(t *testing.T) target {
 			return nodes
 		},
 		faults: []fault{
-			{"leader-crash", settled(func(s *spell) { crash(s, ensemble.Leader()) })},
-			{"leader-freeze", settled(func(s *spell) { freeze(s, ensemble.Leader()) })},
-			{"leader-isolated", settled(func(s *spell) { isolate(s, ensemble.Leader()) })},
-			{"follower-isolated", settled(func(s *spell) { isolate(s, pick(s, ensemble.Followers())) })},
-			{"ensemble-crash", settled(func(s *spell) { crash(s, ensemble.Servers...) })},
+			{"leader-crash", settled(func(s *injection) { crash(s, ensemble.Leader()) })},
+			{"leader-freeze", settled(func(s *injection) { freeze(s, ensemble.Leader()) })},
+			{"leader-isolated", settled(func(s *injection) { isolate(s, ensemble.Leader()) })},
+			{"follower-isolated", settled(func(s *injection) { isolate(s, pick(s, ensemble.Followers())) })},
+			{"ensemble-crash", settled(func(s *injection) { crash(s, ensemble.Servers...) })},
 		},
 	}
 }

@@ -27,7 +27,7 @@ type bank struct {
 	killed, frozen int
 }
 
-func (b *bank) knows(fleet demo.Fleet) {
+func (b *bank) setFleet(fleet demo.Fleet) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.servers = map[string]*os.Process{}
@@ -37,14 +37,14 @@ func (b *bank) knows(fleet demo.Fleet) {
 }
 
 func (b *bank) ServeHTTP(_ http.ResponseWriter, r *http.Request) {
-	if frozen := b.strike(r.FormValue("pid")); frozen != nil {
+	if frozen := b.injectFault(r.FormValue("pid")); frozen != nil {
 		time.Sleep(freezeFor)
 		_ = frozen.Signal(syscall.SIGCONT)
 	}
 	time.Sleep(2 * time.Millisecond)
 }
 
-func (b *bank) strike(pid string) (frozen *os.Process) {
+func (b *bank) injectFault(pid string) (frozen *os.Process) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.calls++

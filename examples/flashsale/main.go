@@ -75,7 +75,7 @@ func (s *sale) run(ctx context.Context, env *demo.Env) error {
 		return err
 	}
 	defer s.fleet.Stop()
-	s.bank.knows(s.fleet)
+	s.bank.setFleet(s.fleet)
 
 	fmt.Fprintf(os.Stderr, "%s:\n", s.method)
 	start := time.Now()

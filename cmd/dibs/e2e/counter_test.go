@@ -15,7 +15,7 @@ import (
 const increment = `n=$(cat counter); sleep 0.01; echo $((n+1)) >counter; echo $DIBS_TOKEN >>tokens`
 
 func TestProcessesShareACounterAndLoseNoUpdate(t *testing.T) { // G1, G7
-	const processes, rounds = 6, 5 // SQLite's waiters poll, which is dear under the race detector
+	const processes, rounds = 6, 5 // SQLite's waiters poll, which is slow under the race detector
 	for name, enter := range map[string]func(*testing.T) *world{
 		"redis":   func(t *testing.T) *world { return newWorld(t, redisrig.Start(t).URL()) },
 		"default": func(t *testing.T) *world { return &world{T: t, dir: t.TempDir(), env: baseEnv(t.TempDir())} },

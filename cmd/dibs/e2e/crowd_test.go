@@ -16,7 +16,7 @@ func (w *world) queueUp(n int, meanwhile func()) {
 	commands := make([]*process, n)
 	for i := range commands {
 		commands[i] = w.start("dibs", "run", "crowd", "-c", "echo ran >>runs")
-		if i%10 == 9 { // starting is dear under the race detector
+		if i%10 == 9 { // starting a process is slow under the race detector
 			w.awaitClaims("crowd", 1, i+1)
 		}
 	}

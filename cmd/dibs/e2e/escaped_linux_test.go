@@ -26,7 +26,7 @@ func TestTheCommandMayStartASession(t *testing.T) {
 	p.exits(7).says("")
 }
 
-// escapes has each way out of the group. None of them ends on TERM.
+// escapes names each way in which escapeScript's descendants leave the group. None of them ends on TERM.
 var escapes = []string{"timeout", "session", "orphan", "bare", "unmarked", "nested"}
 
 const escapeScript = `
@@ -90,7 +90,7 @@ func TestDescendantsThatLeftTheGroupDieWithDibs(t *testing.T) {
 	t.Parallel()
 	for name, victim := range map[string]func(*world, *process) int{
 		"supervisor": func(_ *world, p *process) int { return p.pid() },
-		"renewer":    func(w *world, p *process) int { return w.keeperOf(p.pid()) },
+		"renewer":    func(w *world, p *process) int { return w.renewerOf(p.pid()) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -117,7 +117,7 @@ func TestTheCommandsOwnGroupDiesWhenBothProcessesAreKilledTogether(t *testing.T)
 	w.read("heard")
 	w.signal(p.pid(), syscall.SIGSTOP)
 	w.await(p.pid(), stopped)
-	w.signal(w.keeperOf(p.pid()), syscall.SIGKILL)
+	w.signal(w.renewerOf(p.pid()), syscall.SIGKILL)
 	w.signal(p.pid(), syscall.SIGKILL)
 	w.await(worker, dead)
 }
@@ -151,7 +151,7 @@ func TestACommandInAGroupOfItsOwnKeepsTheTerminal(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := interactive(t)
-			c.write("ask", asker)
+			c.write("ask", promptScript)
 			c.enter(line)
 			c.expect(`password\?`)
 			c.press(ctrlZ)
@@ -165,12 +165,12 @@ func TestACommandInAGroupOfItsOwnKeepsTheTerminal(t *testing.T) {
 	}
 }
 
-// Whether the command leaves its group before dibs has a witness there is a race, so many run at once.
+// Whether the command leaves its group before dibs has a monitor there is a race, so many run at once.
 func TestACommandThatLeavesItsGroupAtOnceGetsTheTerminal(t *testing.T) {
 	for i := range 64 {
 		t.Run(strconv.Itoa(i), func(t *testing.T) {
 			c := interactive(t)
-			c.write("ask", asker)
+			c.write("ask", promptScript)
 			c.enter(`dibs run job timeout 200 sh ask | cat`)
 			c.expect(`password\?`)
 			c.enter("sesame")
@@ -202,7 +202,7 @@ func TestAnInteractiveShellRunsUnderTheLock(t *testing.T) {
 	for name, shell := range map[string]string{"sh": "sh -i", "bash": "bash --norc --noediting -i"} {
 		t.Run(name, func(t *testing.T) {
 			c := interactive(t)
-			c.write("ask", asker)
+			c.write("ask", promptScript)
 			c.enter(`sh -c 'PS1=inner% dibs run job ` + shell + `; echo "left with $?"; . ./ask'`)
 			c.expect("\ninner%")
 			c.enter("sh ask")

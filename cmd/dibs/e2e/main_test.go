@@ -24,14 +24,14 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testscript.Main(hearingSignals{m}, map[string]func(){"dibs": func() { os.Exit(cli.Main()) }})
+	testscript.Main(unignoreSignals{m}, map[string]func(){"dibs": func() { os.Exit(cli.Main()) }})
 }
 
-// hearingSignals lets the tests run under nohup or as a background job. Children
+// unignoreSignals lets the tests run under nohup or as a background job. Children
 // inherit a signal that is ignored, but not one that is handled.
-type hearingSignals struct{ *testing.M }
+type unignoreSignals struct{ *testing.M }
 
-func (m hearingSignals) Run() int {
+func (m unignoreSignals) Run() int {
 	for _, sig := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
 		if signal.Ignored(sig) {
 			signal.Notify(make(chan os.Signal, 1), sig)

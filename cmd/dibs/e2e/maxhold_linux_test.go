@@ -7,7 +7,7 @@ import (
 )
 
 // With this TTL nothing but the limit can end a command.
-var limited = []string{"--ttl", "1h", "--max-hold", "4s", "job", "-c", stubborn}
+var limited = []string{"--ttl", "1h", "--max-hold", "4s", "job", "-c", ignoresTerm}
 
 func TestMaxHoldEndsTheCommandAndFreesTheLock(t *testing.T) {
 	t.Parallel()
@@ -36,7 +36,7 @@ func TestMaxHoldEndsTheCommandOfAStoppedDibs(t *testing.T) {
 			w := newWorld(t, "")
 			p := w.start(slices.Concat([]string{"dibs", "run"}, limited)...)
 			worker := w.number("worker")
-			w.signal(w.keeperOf(p.pid()), renewer)
+			w.signal(w.renewerOf(p.pid()), renewer)
 			w.signal(p.pid(), syscall.SIGSTOP)
 			w.hold("job")
 			w.is(worker, dead)

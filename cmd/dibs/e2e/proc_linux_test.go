@@ -49,8 +49,8 @@ func (w *world) is(pid int, want state) {
 	}
 }
 
-// keeperOf finds the second process of a dibs that this test started.
-func (w *world) keeperOf(supervisor int) int { return w.childOf(supervisor, "dibs\x00run") }
+// renewerOf finds the second process of a dibs that this test started.
+func (w *world) renewerOf(supervisor int) int { return w.childOf(supervisor, "dibs\x00run") }
 
 // childOf waits for a child of parent that has this text in its command line.
 func (w *world) childOf(parent int, text string) (pid int) {

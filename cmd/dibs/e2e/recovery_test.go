@@ -24,10 +24,10 @@ func TestG13_ARedisThatRestartsEmptyNeverRunsTwoCommands(t *testing.T) {
 	}
 	rival := w.start("dibs", "run", "-n", "deploy", "touch", "overlapped")
 	other := w.start("dibs", "run", "-n", "other", "true")
-	impatient := w.start("dibs", "run", "-w", "0.1", "another", "true")
+	limited := w.start("dibs", "run", "-w", "0.1", "another", "true")
 	doctor := w.start("dibs", "doctor")
 
-	impatient.exits(69).says("may have forgotten locks")
+	limited.exits(69).says("may have forgotten locks")
 	doctor.exits(0).says("may have forgotten locks")
 	other.exits(0).says("dibs: waiting:")
 	rival.exits(75)

@@ -15,8 +15,8 @@ import (
 	"github.com/dibs/dibs/internal/testkit/rig"
 )
 
-// Real servers that drain their workers. A request for /slow writes the file "busy", and
-// is answered once the file "go" is there.
+// These tests run real servers that drain their workers. A request for /slow writes the file "busy", and is
+// answered once the file "go" exists.
 
 const wsgiApp = `
 import subprocess

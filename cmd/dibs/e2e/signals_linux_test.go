@@ -86,7 +86,7 @@ func TestEachSignalReachesTheCommandAloneAndOnce(t *testing.T) {
 		for _, sig := range signals {
 			numbers = append(numbers, strconv.Itoa(int(sig)))
 		}
-		// Both levels note what they hear. The child has to be told to hear INT and QUIT.
+		// The command and its child note each signal. The child has to stop ignoring INT and QUIT first.
 		w.write("ear", `for n in `+strings.Join(numbers, " ")+`; do trap "echo $n >>$1.$n" $n; done
 			if [ $1 = command ]; then env --default-signal sh ear child & fi
 			echo >$1.ready; until [ -e go ]; do sleep 0.05; done; wait`)
@@ -111,7 +111,7 @@ func TestEachSignalReachesTheCommandAloneAndOnce(t *testing.T) {
 func TestAProgramBehindAWrapperHearsIntOnce(t *testing.T) {
 	sideBySide(t, func(w *world, prefix ...string) {
 		w.write("program", `trap 'echo int >>heard' INT; trap 'exit 0' USR1; echo $$ >program.pid; while :; do sleep 0.02; done`)
-		// The wrapper is slow to pass it on, so that two could not merge.
+		// The wrapper delays passing the signal on, so that a second one could not merge with it.
 		p := w.start(append(prefix, "sh", "-c", `trap 'sleep 0.3; kill -INT $child; sleep 0.3; kill -USR1 $child' INT
 			env --default-signal sh program & child=$!; wait; wait`)...)
 		w.read("program.pid")
@@ -147,7 +147,7 @@ func TestAStandbyOutlastsSignalsThatAreMeantForItsCommand(t *testing.T) {
 	for _, sig := range []syscall.Signal{syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGWINCH, 40} {
 		w.signal(p.pid(), sig)
 	}
-	time.Sleep(300 * time.Millisecond) // for it to leave, if it would
+	time.Sleep(300 * time.Millisecond) // gives dibs time to exit, if the signal wrongly ends it
 	w.awaitClaims("job", 1, 1)
 	w.release(active)
 	p.exits(0).says("took over")
@@ -156,7 +156,7 @@ func TestAStandbyOutlastsSignalsThatAreMeantForItsCommand(t *testing.T) {
 func TestARepeatedSignalEndsTheGraceOfWhatWasLeft(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, "")
-	p := w.start("dibs", "run", "--ttl", "1h", "job", "-c", stubborn)
+	p := w.start("dibs", "run", "--ttl", "1h", "job", "-c", ignoresTerm)
 	worker := w.number("worker")
 	rig.Eventually(w, "the worker is killed", func() error {
 		if stateOf(worker) == dead {

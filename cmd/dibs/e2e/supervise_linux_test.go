@@ -15,12 +15,12 @@ const (
 	// shortTTL is short enough to wait out, and long enough for a loaded machine to renew.
 	shortTTL = 3 * time.Second
 
-	// stubborn leaves a grandchild that only KILL ends, and itself exits 0 on TERM.
-	stubborn = `trap 'echo >termed; exit 0' TERM; sh -c 'trap "" TERM; echo $$ >worker; exec sleep 200' & wait`
+	// ignoresTerm leaves a grandchild that only KILL ends, and itself exits 0 on TERM.
+	ignoresTerm = `trap 'echo >termed; exit 0' TERM; sh -c 'trap "" TERM; echo $$ >worker; exec sleep 200' & wait`
 )
 
-func (w *world) startStubborn() (_ *process, worker int) {
-	p := w.start("dibs", "run", "--ttl", shortTTL.String(), "job", "-c", stubborn)
+func (w *world) startIgnoringTerm() (_ *process, worker int) {
+	p := w.start("dibs", "run", "--ttl", shortTTL.String(), "job", "-c", ignoresTerm)
 	return p, w.number("worker")
 }
 
@@ -30,7 +30,7 @@ func TestACutOffCommandGetsTermAndThenKill(t *testing.T) { // G6
 	proxy := rig.NewProxy(t, server.Addr)
 	w := newWorld(t, server.URL())
 	w.env = append(w.env, "DIBS_URL=redis://"+proxy.Addr)
-	p, worker := w.startStubborn()
+	p, worker := w.startIgnoringTerm()
 	proxy.BlackHole()
 	w.read("termed")
 	w.hold("job")
@@ -61,7 +61,7 @@ func TestACutOffCommandIsGoneBeforeTheNextHolderStarts(t *testing.T) { // G1, G6
 func TestABrokenLockEndsTheGroupAndExits76(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, "")
-	p, worker := w.startStubborn()
+	p, worker := w.startIgnoringTerm()
 	w.start("dibs", "break", "job", "--yes").exits(0).says("forced out")
 	p.exits(76).says("was broken")
 	w.read("termed")
@@ -83,8 +83,8 @@ func TestTheGroupDiesWhateverBefallsDibs(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			w := newWorld(t, "")
-			p, worker := w.startStubborn()
-			w.signal(w.keeperOf(p.pid()), c.renewer)
+			p, worker := w.startIgnoringTerm()
+			w.signal(w.renewerOf(p.pid()), c.renewer)
 			w.signal(p.pid(), c.supervisor)
 			w.await(worker, dead)
 			w.signal(p.pid(), syscall.SIGCONT)
@@ -103,7 +103,7 @@ func TestTheGroupDiesWhenBothProcessesAreKilledTogether(t *testing.T) {
 	w.read("heard")
 	w.signal(p.pid(), syscall.SIGSTOP) // so that neither can act on the other's death
 	w.await(p.pid(), stopped)
-	w.signal(w.keeperOf(p.pid()), syscall.SIGKILL)
+	w.signal(w.renewerOf(p.pid()), syscall.SIGKILL)
 	w.signal(p.pid(), syscall.SIGKILL)
 	w.await(worker, dead)
 }
@@ -126,7 +126,7 @@ func TestTheLockIsRenewedUntilASignalledCommandIsGone(t *testing.T) { // G5
 	if holder := w.awaitClaims("job", 1, 0).Holders[0]; holder.PID != p.pid() || !strings.HasPrefix(holder.Label, "trap 'echo") {
 		t.Errorf("the holder is %+v, want pid %d and the shell text as its label", holder, p.pid())
 	}
-	w.signal(w.keeperOf(p.pid()), syscall.SIGTERM) // as systemd does
+	w.signal(w.renewerOf(p.pid()), syscall.SIGTERM) // as systemd does
 	w.signal(p.pid(), syscall.SIGTERM)
 	w.read("termed")
 	time.Sleep(shortTTL)
@@ -141,7 +141,7 @@ func TestTheLockIsRenewedUntilASignalledCommandIsGone(t *testing.T) { // G5
 func TestWhatAnInterruptedCommandLeavesIsEndedUnderTheLock(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, "")
-	p, worker := w.startStubborn()
+	p, worker := w.startIgnoringTerm()
 	w.signal(p.pid(), syscall.SIGTERM)
 	p.exits(0).says("")
 	w.is(worker, dead)
@@ -243,7 +243,7 @@ func TestANestedCommandEndsWithTheLockThatItReentered(t *testing.T) { // G4
 func TestOnceRunsAgainAfterALostRun(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, "")
-	p := w.start("dibs", "once", "--for", "1h", "--ttl", shortTTL.String(), "key", "-c", stubborn)
+	p := w.start("dibs", "once", "--for", "1h", "--ttl", shortTTL.String(), "key", "-c", ignoresTerm)
 	w.read("worker")
 	w.start("dibs", "once", "--for", "1h", "-n", "key", "true").exits(75)
 	w.start("dibs", "break", "--once", "key", "--yes").exits(0).says("forced out")

@@ -12,8 +12,8 @@ import (
 	"github.com/dibs/dibs"
 )
 
-// asker prompts on /dev/tty without echo, as ssh does.
-const asker = `echo $$ >pid; stty -echo </dev/tty; echo "password?" >/dev/tty; read word </dev/tty; stty echo </dev/tty; echo "got $word"`
+// promptScript prompts on /dev/tty without echo, as ssh does.
+const promptScript = `echo $$ >pid; stty -echo </dev/tty; echo "password?" >/dev/tty; read word </dev/tty; stty echo </dev/tty; echo "got $word"`
 
 func TestAPromptGetsTheTerminalWhereverDibsStands(t *testing.T) {
 	for name, line := range map[string]string{
@@ -27,7 +27,7 @@ func TestAPromptGetsTheTerminalWhereverDibsStands(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := interactive(t)
-			c.write("ask", asker)
+			c.write("ask", promptScript)
 			c.enter(line)
 			c.expect(`password\?`)
 			c.enter("sesame")
@@ -50,7 +50,7 @@ func TestStopSignalsAsTheCommandStartsDoNotCostTheLock(t *testing.T) {
 
 func TestAScriptHasItsTerminalBackAfterDibs(t *testing.T) {
 	c := interactive(t)
-	c.write("ask", asker)
+	c.write("ask", promptScript)
 	c.write("broken", "#!/no/such/shell\n")
 	c.enter(`chmod +x broken; sh -c 'dibs run job true; dibs run job ./broken; . ./ask'`)
 	c.expect(`password\?`)
@@ -61,7 +61,7 @@ func TestAScriptHasItsTerminalBackAfterDibs(t *testing.T) {
 
 func TestAPagerKeepsTheTerminalAndSharesItWithAPrompt(t *testing.T) {
 	c := interactive(t)
-	c.write("ask", asker)
+	c.write("ask", promptScript)
 	c.enter(`dibs run job -c 'sh ask; until [ -e go ]; do sleep 0.05; done' | sh -c 'read line; echo "$line"; read key </dev/tty; echo "paged $key"; touch go'`)
 	c.expect(`password\?`)
 	c.enter("sesame")
@@ -84,7 +84,7 @@ func TestCtrlCEndsTheCallersLoop(t *testing.T) {
 			user.write("loop", loop)
 			user.write("work", c.work)
 			user.enter(c.line)
-			user.childOf(user.number("ready"), "QUIT") // the witness is there
+			user.childOf(user.number("ready"), "QUIT") // the monitor is there
 			user.press(ctrlC)
 			user.prompt(130)
 			user.absent("went-on")
@@ -102,7 +102,7 @@ func TestCtrlCReachesTheCommandOnce(t *testing.T) {
 			c.read("ready")
 			c.press(ctrlC)
 			c.read("ints")
-			time.Sleep(300 * time.Millisecond) // for a second one to show
+			time.Sleep(300 * time.Millisecond) // gives a duplicate signal time to show
 			c.write("go", "")
 			c.prompt(0)
 			if ints := c.read("ints"); ints != "int" {
@@ -150,7 +150,7 @@ func TestAnIntThatTheCommandSpreadsIsNoCtrlC(t *testing.T) {
 	c.enter("sh caller")
 	c.read("ready")
 	supervisor := c.awaitClaims("job", 1, 0).Holders[0].PID
-	time.Sleep(500 * time.Millisecond) // for the witness to follow timeout into its group
+	time.Sleep(500 * time.Millisecond) // for the monitor to follow timeout into its group
 	c.signal(supervisor, syscall.SIGINT)
 	c.prompt(5)
 	c.absent("interrupted")
@@ -165,7 +165,7 @@ func TestAStoppedJobKeepsItsLockAndResumes(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := interactive(t)
-			c.write("ask", asker)
+			c.write("ask", promptScript)
 			c.enter(fmt.Sprintf(line, shortTTL))
 			c.expect(`password\?`)
 			before := c.awaitClaims("job", 1, 0).Holders[0]
@@ -176,7 +176,7 @@ func TestAStoppedJobKeepsItsLockAndResumes(t *testing.T) {
 			if after := c.awaitClaims("job", 1, 0).Holders[0]; after.ID != before.ID {
 				t.Fatalf("the holder went from %+v to %+v", before, after)
 			}
-			c.enter("bg") // where it cannot read
+			c.enter("bg") // in the background it cannot read the terminal
 			c.expect("Stopped")
 			c.enter("fg")
 			c.await(c.number("pid"), running)
@@ -203,7 +203,7 @@ func TestAStoppedJobNeverResumesWithoutItsLock(t *testing.T) {
 
 func TestABackgroundJobLeavesTheTerminalAloneUntilFg(t *testing.T) {
 	c := interactive(t)
-	c.write("ask", asker)
+	c.write("ask", promptScript)
 	c.enter("dibs run job sh ask &")
 	c.expect("Stopped")
 	c.enter("echo $((6*7))")
@@ -229,7 +229,7 @@ func TestAStoppedJobCanBeKilled(t *testing.T) {
 func TestCtrlZDoesNothingWithoutAShell(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, "")
-	w.write("ask", asker)
+	w.write("ask", promptScript)
 	c := w.onTerminal("dibs", "run", "job", "sh", "ask") // as under ssh -t
 	c.expect(`password\?`)
 	c.press(ctrlZ)

@@ -41,12 +41,12 @@ func TestAWaitCoversAStoreThatIsNotUpYet(t *testing.T) {
 		w.start("dibs", "once", "--verbose", "-w", "2m", "--cron", "@daily", "b", "true"),
 		w.start("dibs", "acquire", "--verbose", "-w", "2m", "--for", "1m", "c"),
 	}
-	impatient := w.start("dibs", "run", "--verbose", "-w", "2m", "--url", server.DatabaseURL("authentication"), "d", "true")
-	for _, p := range append(waiters, impatient) {
+	limited := w.start("dibs", "run", "--verbose", "-w", "2m", "--url", server.DatabaseURL("authentication"), "d", "true")
+	for _, p := range append(waiters, limited) {
 		p.awaitSaying("dibs: waiting: store unavailable", 1)
 	}
-	w.signal(impatient.pid(), syscall.SIGTERM)
-	impatient.exits(143)
+	w.signal(limited.pid(), syscall.SIGTERM)
+	limited.exits(143)
 	server.Restart()
 	for _, p := range waiters {
 		p.exits(0)

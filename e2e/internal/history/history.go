@@ -73,7 +73,7 @@ type Fault struct {
 	// renew a forgotten grant.
 	Loss Loss
 
-	// Harmless is for a neighbour, which is not among G10's causes.
+	// Harmless marks a neighbour, which G10 does not allow to cost a lease.
 	Harmless bool
 }
 

@@ -27,15 +27,15 @@ import (
 const ttl = 2 * time.Second
 
 func main() {
-	var brief struct {
+	var config struct {
 		Store  struct{ URL string }
 		Routes map[string]string
 	}
-	if err := json.Unmarshal([]byte(os.Getenv("DIBS_TORTURE_WORKER")), &brief); err != nil {
+	if err := json.Unmarshal([]byte(os.Getenv("DIBS_TORTURE_WORKER")), &config); err != nil {
 		log.Fatal(err)
 	}
-	url := brief.Store.URL
-	for server, proxy := range brief.Routes {
+	url := config.Store.URL
+	for server, proxy := range config.Routes {
 		url = strings.ReplaceAll(url, server, proxy)
 	}
 	ctx, stop := context.WithCancel(context.Background())

@@ -89,12 +89,12 @@ var acquireChecks = checks{
 				waiter := p.queue(p.claim(holder.Name))
 				waiter.Sent = 1<<53 - 1
 				retryIn := p.refusal(waiter).RetryIn
-				patience := 2 * time.Second
+				timeout := 2 * time.Second
 				if retryIn > 0 && retryIn <= 250*time.Millisecond {
-					polls, patience = polls+1, retryIn
+					polls, timeout = polls+1, retryIn
 				}
 				free(holder)
-				handOff, signalled := p.inbox.await(waiter.ID, patience)
+				handOff, signalled := p.inbox.await(waiter.ID, timeout)
 				if handOff != nil {
 					if want := (driver.HandOff{ID: waiter.ID, Token: p.grant(waiter).Token, Sent: waiter.Sent}); *handOff != want {
 						w.Fatalf("the hand-off is %+v, want %+v", *handOff, want)

@@ -117,7 +117,7 @@ var driverChecks = checks{
 			p.queue(p.claim("taken"))
 			w.must(p.close())
 		})
-		// A goroutine outlives its last statement, and profiles stop the world.
+		// A goroutine lingers briefly after its last statement, and each profile stops the world.
 		for pause := time.Millisecond; ; pause *= 2 {
 			stack := w.goroutineOfOurs(mark)
 			if stack == "" {

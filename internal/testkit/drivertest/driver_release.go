@@ -34,9 +34,9 @@ var releaseChecks = checks{
 	"Driver_ReleaseRemovesItsOwnHolderAlone": func(w *world) {
 		p := w.probe()
 		for _, req := range p.claimPerMode("") {
-			stranger := p.hold(req)
-			stranger.ID = driver.NewID(p.inbox.ID())
-			p.release(stranger)
+			unknown := p.hold(req)
+			unknown.ID = driver.NewID(p.inbox.ID())
+			p.release(unknown)
 			p.wantClaims(req.Name, req)
 			if p.release(req) {
 				w.Fatalf("a %s holder was reported missing", req.Mode)

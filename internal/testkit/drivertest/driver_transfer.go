@@ -6,8 +6,8 @@ import (
 	"github.com/dibs/dibs/internal/driver"
 )
 
-// heir returns a transfer of from's lock to a new claim.
-func (p *probe) heir(from driver.Request, ttl time.Duration) driver.Transfer {
+// successor returns a transfer of from's lock to a new claim.
+func (p *probe) successor(from driver.Request, ttl time.Duration) driver.Transfer {
 	t := driver.Transfer{Request: from, From: from.ID}
 	t.ID, t.TTL, t.Owner = driver.NewID(p.inbox.ID()), ttl, driver.Owner{Host: "heir", PID: 2}
 	return t
@@ -29,17 +29,17 @@ var transferChecks = checks{
 		for _, first := range p.claimPerMode("") {
 			token := p.grant(first).Token
 			waiter := p.queue(p.claim(first.Name))
-			detach := p.heir(first, driver.MaxDetached)
-			p.wantFullTTL(detach.Request, driver.MaxDetached, func() { p.transfer(detach, true) })
+			detached := p.successor(first, driver.MaxDetached)
+			p.wantFullTTL(detached.Request, driver.MaxDetached, func() { p.transfer(detached, true) })
 			if p.renew(first)[0] || !p.release(first) {
 				w.Fatalf("the old ID still holds %q", first.Name)
 			}
-			p.wantClaims(first.Name, detach.Request, waiter)
+			p.wantClaims(first.Name, detached.Request, waiter)
 			if kept := p.status(first.Name).Holders[0]; kept.Token != token || kept.Owner != first.Owner || kept.Limit != first.Limit {
 				w.Fatalf("the detached holder is %+v", kept)
 			}
 
-			resume := p.heir(detach.Request, time.Minute)
+			resume := p.successor(detached.Request, time.Minute)
 			resume.TakeOver = true
 			next := p.transfer(resume, true).Token
 			if now := p.status(first.Name).Holders[0]; now.Owner != resume.Owner || now.Token != next || (next > token) != (first.Mode == driver.Exclusive) {
@@ -55,10 +55,10 @@ var transferChecks = checks{
 	"Driver_ATransferCountsOnce": func(w *world) {
 		p := w.probe()
 		for _, first := range p.claimPerMode("") {
-			t := p.heir(p.hold(first), time.Minute)
+			t := p.successor(p.hold(first), time.Minute)
 			t.TakeOver = true
 			token := p.transfer(t, true).Token
-			p.transfer(p.heir(first, time.Minute), false)
+			p.transfer(p.successor(first, time.Minute), false)
 
 			inPlace := driver.Transfer{Request: t.Request, From: t.ID}
 			inPlace.TTL = time.Hour
@@ -77,7 +77,7 @@ var transferChecks = checks{
 	"Driver_G9_ATransferStopsAtATombstone": func(w *world) {
 		p := w.probe()
 		holder := p.hold(p.claim("n"))
-		late := p.heir(holder, time.Hour)
+		late := p.successor(holder, time.Hour)
 		rollback := late.Request
 		rollback.InDoubt = true
 		w.unanswered.add(late.ID)

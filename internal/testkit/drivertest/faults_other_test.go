@@ -40,7 +40,7 @@ var recordFaults = []fault{
 		*keep -= f.look(req.Name).Holders[0].Age
 	})},
 	{"an expired record is never cleaned away", "Once_RecordsExpireAndAreCleanedAway", "entries are left", editRecord(func(f *faulty, req *driver.Request, _ *[]byte, _ *time.Duration) {
-		f.litter.add(req.Name)
+		f.residue.add(req.Name)
 	})},
 	{"Record overwrites a live record", "Driver_TheFirstRecordStands", "Recall gave", func(f *faulty) {
 		editRecord(func(f *faulty, req *driver.Request, value *[]byte, _ *time.Duration) { f.notes.Store(req.Name, *value) })(f)

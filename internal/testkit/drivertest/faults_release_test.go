@@ -107,6 +107,6 @@ var releaseFaults = []fault{
 		f.editRelease(func(req *driver.Request) { req.InDoubt = true })
 	}},
 	{"Release leaves an entry behind", "G9_IdleNamesCostNoStorage", "entries are left", func(f *faulty) {
-		f.editRelease(func(req *driver.Request) { f.litter.add(req.ID) })
+		f.editRelease(func(req *driver.Request) { f.residue.add(req.ID) })
 	}},
 }

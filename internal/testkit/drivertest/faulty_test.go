@@ -40,9 +40,9 @@ type parts struct {
 
 // common is what the faulty drivers of one store share.
 type common struct {
-	seen   idSet    // for the fault's own use
-	notes  sync.Map // likewise
-	litter idSet    // the store's residue
+	seen    idSet    // for the fault's own use
+	notes   sync.Map // likewise
+	residue idSet    // the store's residue
 }
 
 func partsOf(d driver.Driver, l driver.Listener) parts {
@@ -62,7 +62,7 @@ func harnessWith(inject func(*faulty), wired bool) Harness {
 			server = startWireServer(t)
 		}
 		return Store{
-			Residue: func(*testing.T) []string { return shared.litter.list() },
+			Residue: func(*testing.T) []string { return shared.residue.list() },
 			Backend: func(_ *testing.T, route Route) dibs.Backend {
 				return driver.NewBackend(func(client driver.Listener) (_ driver.Driver, err error) {
 					f := &faulty{Listener: client, common: shared}
@@ -122,7 +122,7 @@ func (f *faulty) Diagnose(ctx context.Context) []driver.Finding { return f.diagn
 func (f *faulty) Close() error                                  { return f.close() }
 func (f *faulty) Granted(handOff driver.HandOff)                { f.granted(handOff) }
 
-// What follows helps to write faults.
+// The following helpers are for writing faults.
 
 // editAcquire changes each request on its way to the store.
 func (f *faulty) editAcquire(edit func(*driver.Request)) {

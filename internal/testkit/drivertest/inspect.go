@@ -60,7 +60,7 @@ var inspectChecks = checks{
 			if mode == dibs.Permit {
 				want.Limit = 2
 			}
-			if got != want || got.Age < 0 || got.Age > time.Minute || !w.SessionTTL && (got.Age == 0 || got.Remaining <= 0 || got.Remaining > 15*time.Second+w.coarseness()) {
+			if got != want || got.Age < 0 || got.Age > time.Minute || !w.SessionTTL && (got.Age == 0 || got.Remaining <= 0 || got.Remaining > 15*time.Second+w.timeResolution()) {
 				w.Fatalf("got %+v, want %+v", got, want)
 			}
 		}

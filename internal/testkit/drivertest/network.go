@@ -100,7 +100,7 @@ var networkChecks = checks{
 		}
 		w.until("the claim is rolled back", func() bool { return len(c.tap.removed.list()) > removed })
 		c.heal()
-		time.Sleep(500 * time.Millisecond) // nobody is left to hear that it has arrived
+		time.Sleep(500 * time.Millisecond) // no client is left to report that the request has arrived
 		witness.wantClaims("n")
 	},
 

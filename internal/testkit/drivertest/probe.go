@@ -165,7 +165,7 @@ func (p *probe) wantClaims(name string, claims ...driver.Request) {
 // It allows for however long the calls take.
 func (p *probe) wantFullTTL(req driver.Request, ttl time.Duration, refresh func()) {
 	p.w.Helper()
-	aged, rounding := 200*time.Millisecond+p.w.coarseness(), 20*time.Millisecond+p.w.coarseness()
+	aged, rounding := 200*time.Millisecond+p.w.timeResolution(), 20*time.Millisecond+p.w.timeResolution()
 	time.Sleep(aged)
 	sent := time.Now()
 	refresh()
@@ -194,8 +194,8 @@ func (in *inbox) Granted(handOff driver.HandOff) { in.handOffs.Store(handOff.ID,
 func (in *inbox) Wake(id string)                 { in.wakes.Store(id, true) }
 
 // await waits a while for a signal. The hand-off is nil if that was a wake.
-func (in *inbox) await(id string, patience time.Duration) (_ *driver.HandOff, signalled bool) {
-	for end := time.Now().Add(patience); time.Now().Before(end); time.Sleep(5 * time.Millisecond) {
+func (in *inbox) await(id string, timeout time.Duration) (_ *driver.HandOff, signalled bool) {
+	for end := time.Now().Add(timeout); time.Now().Before(end); time.Sleep(5 * time.Millisecond) {
 		if handOff, ok := in.handOffs.Load(id); ok {
 			return new(handOff.(driver.HandOff)), true
 		}

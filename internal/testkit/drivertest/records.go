@@ -13,7 +13,7 @@ import (
 	"github.com/dibs/dibs/internal/testkit/peek"
 )
 
-// aYear is a period that a check does not see the end of, but for one run in a million.
+// aYear is a period so long that only one run in a million crosses its end.
 const aYear = 365 * 24 * time.Hour
 
 func (w *world) wantForgotten(c *client, key string, want bool) {
@@ -41,7 +41,7 @@ var keyChecks = checks{
 		next.release(second)
 		third := p.hold(p.claim(name))
 		third.Replaces = true
-		p.wantRecorded(third, []byte("0"), true) // the order of the values is of no account
+		p.wantRecorded(third, []byte("0"), true) // a value may replace one that sorts after it
 		p.wantRecalled(name, []byte("0"))
 	},
 

@@ -193,7 +193,7 @@ func (f *forgetting) aHolderFinishes() stages {
 	}
 }
 
-// What the client's timing would hide is asked of the driver.
+// This case calls the driver directly, since the client's timing would hide the rule.
 func (f *forgetting) restoreFollowsTheRule() stages {
 	p := f.probe()
 	restore := func(req driver.Request, token int64, want bool, what string) {

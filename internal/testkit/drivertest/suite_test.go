@@ -19,7 +19,7 @@ import (
 type fault struct {
 	name     string
 	caughtBy string // the check that has to fail
-	saying   string // and why
+	saying   string // what its failure has to say
 	inject   func(*faulty)
 }
 
@@ -80,8 +80,8 @@ func TestACutOutlastsTheCallsUnderWay(t *testing.T) {
 	}
 }
 
-// failuresOf runs one check. Unless that needs sockets it does so on a false
-// clock, where giving up after a minute takes no time.
+// failuresOf runs one check. Unless the check needs sockets it runs on a fake clock, where giving up after a
+// minute takes no time.
 func failuresOf(t *testing.T, name string, inject func(*faulty)) (failures []string) {
 	wired := Harness{}.checks()[name] == nil
 	h := harnessWith(inject, wired)
@@ -114,17 +114,17 @@ type recorder struct {
 }
 
 func (r *recorder) run(test func()) []string {
-	apart(test)
+	inGoroutine(test)
 	for _, cleanup := range slices.Backward(r.cleanups) {
-		apart(cleanup)
+		inGoroutine(cleanup)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Clone(r.failures)
 }
 
-// apart runs work on a goroutine that Fatal may end.
-func apart(work func()) {
+// inGoroutine runs work on a goroutine that Fatal may end.
+func inGoroutine(work func()) {
 	var done sync.WaitGroup
 	done.Go(work)
 	done.Wait()

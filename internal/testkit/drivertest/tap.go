@@ -18,7 +18,7 @@ var errCut = errors.New("the test cut this call off")
 type tap struct {
 	driver.Driver
 	cut         atomic.Bool  // no call reaches the store, as if the process had died
-	deaf        atomic.Bool  // no signal reaches the client
+	dropSignals atomic.Bool  // no signal reaches the client
 	lostReplies atomic.Int64 // this many calls take effect and then fail
 	calls       atomic.Int64 // of Acquire and Release
 	underWay    atomic.Int64 // calls, other than renewals
@@ -30,7 +30,7 @@ type tap struct {
 
 func (t *tap) claimsTurnedAway() int { return len(t.turnedAway.list()) }
 
-// cutOff returns once the calls that got past the tap are over: one could still win a lock.
+// cutOff stops all calls, and returns once those in flight are over, since one could still win a lock.
 func (w *world) cutOff(c *client) {
 	w.Helper()
 	c.tap.cut.Store(true)
@@ -138,22 +138,22 @@ type tappedListener struct {
 	tap *tap
 }
 
-func (l tappedListener) hears() bool { return !l.tap.cut.Load() && !l.tap.deaf.Load() }
+func (l tappedListener) getsSignals() bool { return !l.tap.cut.Load() && !l.tap.dropSignals.Load() }
 
 func (l tappedListener) Granted(handOff driver.HandOff) {
-	if l.hears() {
+	if l.getsSignals() {
 		l.Listener.Granted(handOff)
 	}
 }
 
 func (l tappedListener) Wake(id string) {
-	if l.hears() {
+	if l.getsSignals() {
 		l.Listener.Wake(id)
 	}
 }
 
 func (l tappedListener) WakeAll() {
-	if l.hears() {
+	if l.getsSignals() {
 		l.Listener.WakeAll()
 	}
 }

@@ -52,9 +52,9 @@ var waitingChecks = checks{
 	},
 
 	"AWaiterProceedsWhenItsSignalIsLost": func(w *world) {
-		holder, deaf := w.acquire(w.client(), "n"), w.client()
-		deaf.tap.deaf.Store(true)
-		pending := w.enqueue(w.ctx, deaf, "n")
+		holder, dropSignals := w.acquire(w.client(), "n"), w.client()
+		dropSignals.tap.dropSignals.Store(true)
+		pending := w.enqueue(w.ctx, dropSignals, "n")
 		w.must(holder.Release(w.ctx))
 		w.wantValid(w.granted(pending))
 	},
@@ -165,7 +165,7 @@ var orderChecks = checks{
 	"G8_TryAcquireDoesNotJumpTheQueue": func(w *world) {
 		a, b := w.client(), w.client()
 		holder := w.acquire(a, "n")
-		b.tap.deaf.Store(true)
+		b.tap.dropSignals.Store(true)
 		pending := w.enqueue(w.ctx, b, "n")
 		w.must(holder.Release(w.ctx))
 		w.wantBusy(a, "n")
@@ -193,7 +193,7 @@ var orderChecks = checks{
 		w.enqueue(w.ctx, crashed, "n", dibs.WithTTL(time.Hour))
 		w.cutOff(crashed)
 		w.must(holder.Release(w.ctx))
-		if holders := w.inspect(a, "n").Holders; len(holders) != 1 || holders[0].Remaining > 15*time.Second+w.coarseness() && !w.SessionTTL {
+		if holders := w.inspect(a, "n").Holders; len(holders) != 1 || holders[0].Remaining > 15*time.Second+w.timeResolution() && !w.SessionTTL {
 			w.Fatalf("the holders are %+v", holders)
 		}
 	},

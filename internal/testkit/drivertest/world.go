@@ -94,8 +94,8 @@ func (w *world) lag() time.Duration {
 	return 0
 }
 
-// coarseness is how far off the times that the store shows may be.
-func (w *world) coarseness() time.Duration {
+// timeResolution is how far off the times that the store shows may be.
+func (w *world) timeResolution() time.Duration {
 	if w.CoarseClock {
 		return 2 * time.Second
 	}

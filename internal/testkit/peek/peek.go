@@ -1,4 +1,4 @@
-// Package peek gives tests what the public API keeps to itself.
+// Package peek gives tests details that the public API does not expose.
 package peek
 
 import (

@@ -28,8 +28,8 @@ func FreePort(t T) int {
 	return 0
 }
 
-// canBind keeps forks out meanwhile: a child would hold the port until its exec.
-// It avoids net.Listen, which takes ForkLock itself on some systems.
+// canBind reports whether the port is free. It blocks forks meanwhile, since a child would hold the port until
+// its exec. It avoids net.Listen, which takes ForkLock itself on some systems.
 func canBind(port int) bool {
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()

@@ -51,7 +51,7 @@ func command(t T, spec Spec) *exec.Cmd {
 	t.Helper()
 	cmd := exec.Command(spec.Path, spec.Args...)
 	cmd.Dir, cmd.Env = spec.Dir, append(os.Environ(), spec.Env...)
-	if err := confine(cmd, spec.Unprivileged); err != nil {
+	if err := setProcessAttrs(cmd, spec.Unprivileged); err != nil {
 		t.Fatalf("%v", err)
 	}
 	return cmd

@@ -12,7 +12,7 @@ import (
 
 const nobody = 65534
 
-func confine(cmd *exec.Cmd, unprivileged bool) error {
+func setProcessAttrs(cmd *exec.Cmd, unprivileged bool) error {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	dieWithParent(cmd.SysProcAttr)
 	if !unprivileged || os.Geteuid() != 0 {

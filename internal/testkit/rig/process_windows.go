@@ -6,7 +6,7 @@ import (
 	"os/exec"
 )
 
-func confine(*exec.Cmd, bool) error { return nil }
+func setProcessAttrs(*exec.Cmd, bool) error { return nil }
 
 func killGroup(leader *os.Process) { _ = leader.Kill() }
 

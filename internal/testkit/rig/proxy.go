@@ -29,7 +29,7 @@ type Proxy struct {
 	blocked    Direction
 	delay      time.Duration
 	linger     time.Duration
-	trap       *trap
+	replyLoss  *replyLoss
 	hold       []byte // the next request that contains it is held back
 	held       bool
 	roundTrips int
@@ -39,15 +39,15 @@ type Proxy struct {
 // link is one proxied connection. Its flags are under Proxy.mu.
 type link struct {
 	client, server net.Conn
-	doomed         *trap // its next reply is lost
-	dead           bool  // it passes nothing, for good
+	pendingLoss    *replyLoss // its next reply is lost
+	dead           bool       // it passes nothing, for good
 	closed         bool
 	asking         bool // the last bytes were a request's
 }
 
-type trap struct {
+type replyLoss struct {
 	marker []byte
-	sprung chan struct{}
+	done   chan struct{}
 }
 
 // NewProxy forwards to target until the test ends.
@@ -95,7 +95,7 @@ func (p *Proxy) Delay(roundTrip time.Duration) { p.update(func() { p.delay = rou
 
 // WaitForTarget keeps a new connection open for this long while the target
 // refuses it, for clients that retry a refusal but not a hang-up.
-func (p *Proxy) WaitForTarget(patience time.Duration) { p.update(func() { p.linger = patience }) }
+func (p *Proxy) WaitForTarget(timeout time.Duration) { p.update(func() { p.linger = timeout }) }
 
 // HoldBack stalls a connection at the next request that contains marker, while all
 // others flow. Heal delivers the request, even if its sender has hung up.
@@ -108,14 +108,14 @@ func (p *Proxy) HeldBack() (held bool) {
 }
 
 // Heal ends Block, BlackHole, HoldBack and Delay, and disarms LoseReply.
-func (p *Proxy) Heal() { p.update(func() { p.blocked, p.hold, p.delay, p.trap = 0, nil, 0, nil }) }
+func (p *Proxy) Heal() { p.update(func() { p.blocked, p.hold, p.delay, p.replyLoss = 0, nil, 0, nil }) }
 
 // LoseReply lets the next request that contains marker reach the server, then
 // cuts its connection in place of the reply, and closes the channel.
 func (p *Proxy) LoseReply(marker string) <-chan struct{} {
-	t := &trap{marker: []byte(marker), sprung: make(chan struct{})}
-	p.update(func() { p.trap = t })
-	return t.sprung
+	t := &replyLoss{marker: []byte(marker), done: make(chan struct{})}
+	p.update(func() { p.replyLoss = t })
+	return t.done
 }
 
 // DropConnections resets every open connection.
@@ -217,7 +217,7 @@ func (p *Proxy) pump(l *link, direction Direction, from, to net.Conn) {
 	p.update(func() { p.cut(l) })
 }
 
-// admit waits while data is blocked or held back, and decides its fate.
+// admit waits while data is blocked or held back, and then decides whether it is delivered.
 func (p *Proxy) admit(l *link, direction Direction, data []byte) (delay time.Duration, pass bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -231,11 +231,11 @@ func (p *Proxy) admit(l *link, direction Direction, data []byte) (delay time.Dur
 		return 0, false
 	case direction == Requests:
 		l.asking = true
-		if p.trap != nil && bytes.Contains(data, p.trap.marker) {
-			l.doomed, p.trap = p.trap, nil
+		if p.replyLoss != nil && bytes.Contains(data, p.replyLoss.marker) {
+			l.pendingLoss, p.replyLoss = p.replyLoss, nil
 		}
-	case l.doomed != nil:
-		close(l.doomed.sprung)
+	case l.pendingLoss != nil:
+		close(l.pendingLoss.done)
 		p.cut(l)
 		return 0, false
 	case l.asking:

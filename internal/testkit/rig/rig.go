@@ -39,13 +39,13 @@ func Need(t T, program string, globs ...string) string {
 	return ""
 }
 
-// Missing skips or fails a test, as Need does, for want of what.
+// Missing skips or fails a test, as Need does, because the thing that what names is not available.
 func Missing(t T, what string) {
 	t.Helper()
 	Lacking(t, what, "`make test` installs it")
 }
 
-// Lacking is Missing for what has another cure.
+// Lacking is Missing with other advice than to install something.
 func Lacking(t T, what, cure string) {
 	t.Helper()
 	if os.Getenv("CI") != "" || os.Getenv("DIBS_REQUIRE_SERVERS") != "" {

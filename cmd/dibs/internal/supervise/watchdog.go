@@ -17,7 +17,7 @@ const (
 	killTimeout = time.Second
 )
 
-// ErrMaxHold is Outcome.Lost for a command that was ended at its Limit.
+// ErrMaxHold is Outcome.Lost for a command that was ended at RunOptions.MaxHoldEnd.
 var ErrMaxHold = errors.New("its --max-hold was running out")
 
 var errNotRenewed = errors.New("it could not be renewed in time")

@@ -41,7 +41,7 @@ func StartCluster(t rig.T, flags ...string) *Cluster {
 				routes["X-Peerurls: http://"+doors[j]] = link.Addr
 			}
 		}
-		openDoor(t, doors[i], routes, s.peerAddr)
+		listenForPeers(t, doors[i], routes, s.peerAddr)
 	}
 	for i, s := range c.Servers {
 		s.start(strconv.Itoa(i), "http://"+doors[i], append([]string{"--initial-cluster=" + strings.Join(members, ",")}, flags...), func() error {
@@ -56,9 +56,9 @@ func StartCluster(t rig.T, flags ...string) *Cluster {
 	return c
 }
 
-// openDoor listens on the one address by which all peers know a member. It sends each
-// connection down the route of its caller, whom a header of the first request names.
-func openDoor(t rig.T, addr string, routes map[string]string, otherwise string) {
+// listenForPeers listens on the one address by which all peers know a member. It forwards each connection to
+// the proxy for its caller, whom a header of the first request names.
+func listenForPeers(t rig.T, addr string, routes map[string]string, otherwise string) {
 	t.Helper()
 	listener, err := net.Listen("tcp", addr)
 	if err != nil {

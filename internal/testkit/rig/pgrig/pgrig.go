@@ -64,7 +64,8 @@ func (s *Server) Standby(t rig.T, settings ...string) *Server {
 	return standby
 }
 
-// Promote makes a standby a primary. A call of pg_promote could be cancelled by the last of the recovery.
+// Promote makes a standby a primary. It avoids pg_promote, since the end of the standby's recovery could
+// cancel that call.
 func (s *Server) Promote(t rig.T) {
 	t.Helper()
 	s.run(t, "pg_ctl", "promote", "--pgdata=data", "--wait")

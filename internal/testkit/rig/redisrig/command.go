@@ -19,13 +19,13 @@ func (r refusal) Error() string { return string(r) }
 // with arrays flattened and nils left out.
 func (s *Server) Do(command ...string) ([]string, error) { return s.do(5*time.Second, command) }
 
-func (s *Server) do(patience time.Duration, command []string) (reply []string, _ error) {
-	conn, err := net.DialTimeout("tcp", s.plain, patience)
+func (s *Server) do(timeout time.Duration, command []string) (reply []string, _ error) {
+	conn, err := net.DialTimeout("tcp", s.plain, timeout)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = conn.Close() }()
-	_ = conn.SetDeadline(time.Now().Add(patience))
+	_ = conn.SetDeadline(time.Now().Add(timeout))
 	commands := [][]string{command}
 	if s.password != "" {
 		commands = [][]string{{"AUTH", s.password}, command}

@@ -24,7 +24,7 @@ type host struct {
 	routes  routes
 	proxies []*rig.Proxy
 
-	births  int
+	starts  int
 	process *os.Process
 	stdin   io.WriteCloser
 	exited  chan error // nil while the worker is known to be dead
@@ -54,20 +54,20 @@ func (h *host) start() {
 		return
 	}
 	r := h.run
-	h.births++
-	name := fmt.Sprintf("w%d.%d", h.number, h.births)
-	text, err := json.Marshal(brief{
-		Name: name, Store: r.store, Routes: h.routes, Data: r.data.Addr, Spread: r.spread, Pace: r.pace, Beat: r.beat, JudgesLosses: r.long(),
-		Seed: uint64(r.seed)<<32 | uint64(h.number)<<24 | uint64(h.births),
+	h.starts++
+	name := fmt.Sprintf("w%d.%d", h.number, h.starts)
+	text, err := json.Marshal(workerConfig{
+		Name: name, Store: r.store, Routes: h.routes, Data: r.data.Addr, Spread: r.spread, Pace: r.pace, Origin: r.origin, ChecksLosses: r.long(),
+		Seed: uint64(r.seed)<<32 | uint64(h.number)<<24 | uint64(h.starts),
 	})
 	must(r.t, err)
 	cmd := exec.Command(h.program)
-	cmd.Env = append(os.Environ(), briefVariable+"="+string(text), "GORACE=halt_on_error=1 atexit_sleep_ms=0")
+	cmd.Env = append(os.Environ(), workerVariable+"="+string(text), "GORACE=halt_on_error=1 atexit_sleep_ms=0")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // so that it is hung up on if it is orphaned while paused
-	log, complaints := h.create(name+".jsonl"), h.create(name+".stderr")
+	log, stderr := h.create(name+".jsonl"), h.create(name+".stderr")
 	defer log.Close()
-	defer complaints.Close()
-	cmd.Stdout, cmd.Stderr = log, complaints
+	defer stderr.Close()
+	cmd.Stdout, cmd.Stderr = log, stderr
 	h.stdin, err = cmd.StdinPipe()
 	must(r.t, err)
 	h.file, err = os.Open(log.Name())
@@ -95,8 +95,8 @@ func (h *host) catchUp() {
 	must(h.run.t, h.log.CatchUp())
 	select {
 	case err := <-h.exited:
-		h.bury()
-		h.complain(fmt.Sprintf("ended unasked (%v)", err))
+		h.onExit()
+		h.failWithStderr(fmt.Sprintf("ended unasked (%v)", err))
 	default:
 	}
 }
@@ -105,7 +105,7 @@ func (h *host) kill() {
 	if h.alive() {
 		h.signal(syscall.SIGKILL)
 		<-h.exited
-		h.bury()
+		h.onExit()
 	}
 }
 
@@ -114,19 +114,19 @@ func (h *host) finish() {
 	hung := time.AfterFunc(rig.Patience, func() { h.signal(syscall.SIGQUIT) })
 	defer hung.Stop()
 	err := <-h.exited
-	h.bury()
+	h.onExit()
 	if err != nil {
-		h.complain(fmt.Sprintf("did not end well (%v)", err))
+		h.failWithStderr(fmt.Sprintf("did not end well (%v)", err))
 	}
 }
 
-func (h *host) bury() {
+func (h *host) onExit() {
 	h.exited = nil
 	must(h.run.t, h.log.CatchUp())
 	must(h.run.t, h.file.Close())
 }
 
-func (h *host) complain(what string) {
+func (h *host) failWithStderr(what string) {
 	text, _ := os.ReadFile(filepath.Join(h.run.dir, h.log.Worker+".stderr"))
 	h.run.t.Fatalf("%s %s:\n%s", h.log.Worker, what, text[max(0, len(text)-20_000):])
 }
