@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"strconv"
@@ -31,14 +30,6 @@ func newRunJSON(r *pastRun) *runJSON {
 		out.ExitStatus = &r.Exit.Status
 	}
 	return out
-}
-
-func (t target) history(ctx context.Context) (history, error) {
-	stored, _, err := t.client.Recall(ctx, historyKey(t.Name))
-	if err != nil {
-		return history{}, err
-	}
-	return parseHistory(stored.Value)
 }
 
 // formatTime formats t in the local zone.

@@ -40,7 +40,11 @@ type keyState struct {
 // readKey reads a key's history, its lock and its record. The record comes last, or a run that ends between
 // the reads would be missed.
 func (t target) readKey(ctx context.Context) (k keyState, err error) {
-	if k.history, err = t.history(ctx); err != nil {
+	stored, _, err := t.client.Recall(ctx, historyKey(t.Name))
+	if err != nil {
+		return k, err
+	}
+	if k.history, err = parseHistory(stored.Value); err != nil {
 		return k, err
 	}
 	holders := t.Holders
@@ -59,7 +63,8 @@ func (t target) readKey(ctx context.Context) (k keyState, err error) {
 	if k.done && err != nil {
 		return keyState{Result: k.Result, done: true}, nil // a result of Once
 	}
-	if k.Running != nil && (k.Running.Mark.Equal(k.mark) || !slices.ContainsFunc(holders, k.isRunner)) {
+	runHasEnded := k.Running != nil && (k.Running.Mark.Equal(k.mark) || !slices.ContainsFunc(holders, k.isRunner))
+	if runHasEnded {
 		k.Settle(k.mark)
 	}
 	if k.done {

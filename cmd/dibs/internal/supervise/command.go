@@ -6,8 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
-	"slices"
-	"strings"
 )
 
 // Command is a program that was found, with its arguments.
@@ -50,13 +48,9 @@ func Find(args []string) (Command, error) {
 
 // environ returns this process's environment with these variables set.
 func environ(set map[string]string) []string {
-	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
-		name, _, _ := strings.Cut(entry, "=")
-		_, replaced := set[name]
-		return replaced
-	})
+	env := os.Environ()
 	for name, value := range set {
 		env = append(env, name+"="+value)
 	}
-	return env
+	return (&exec.Cmd{Env: env}).Environ() // keeps only the last value of each variable
 }

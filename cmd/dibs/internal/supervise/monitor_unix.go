@@ -44,6 +44,7 @@ func (s *supervisor) startMonitor() {
 	}
 }
 
+// onMonitor acts on the signal that stopped or ended the monitor, and starts another if the command needs one.
 func (s *supervisor) onMonitor(status syscall.WaitStatus) {
 	if !hasEnded(status) {
 		if isTerminalStop(stopSignal(status)) {

@@ -8,12 +8,10 @@ import (
 )
 
 const (
-	// minPoll is the shortest interval of any polling here, and the one at which a group that was told to end
-	// is checked.
+	// minPoll is the shortest interval of any polling. A group that was told to end is checked this often.
 	minPoll = 5 * time.Millisecond
 
-	// killTimeout bounds the wait for killed processes to disappear, since a zombie that nobody reaps never
-	// does.
+	// killTimeout bounds the wait for killed processes to disappear: an unreaped zombie never does.
 	killTimeout = time.Second
 )
 
