@@ -11,7 +11,7 @@ import (
 	"github.com/dibs/dibs/internal/store/sqlstore"
 )
 
-func (h *home) diagnose(ctx context.Context, db sqlstore.Session) []driver.Finding {
+func (h *locator) diagnose(ctx context.Context, db sqlstore.Session) []driver.Finding {
 	var takesWrites bool
 	if err := db.Get(ctx, "SELECT "+writable, nil, &takesWrites); !takesWrites || err != nil {
 		return []driver.Finding{sqlstore.NotWritable(err), db.CheckClock(ctx)}
@@ -33,7 +33,7 @@ func checkDurability(ctx context.Context, db sqlstore.Session) driver.Finding {
 	return sqlstore.Durable
 }
 
-func (h *home) checkEngine(ctx context.Context, db sqlstore.Session) driver.Finding {
+func (h *locator) checkEngine(ctx context.Context, db sqlstore.Session) driver.Finding {
 	const check = "engine"
 	switch table, err := h.withoutInnoDB(ctx, db); {
 	case err != nil:

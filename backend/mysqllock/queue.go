@@ -30,7 +30,7 @@ func block(variables, body, result string) string {
 }
 
 // probeBlocks finds out whether MariaDB's blocks work: not in Oracle mode, or through every proxy.
-func (s *shortcuts) probeBlocks(ctx context.Context, db sqlstore.Session) error {
+func (s *fastPaths) probeBlocks(ctx context.Context, db sqlstore.Session) error {
 	var works bool
 	err := runBlock(ctx, db, block("", noWait+"SELECT 1 INTO v_found;", "v_found FROM DUAL"), nil, []any{&works}, func() {})
 	if _, refused := errors.AsType[*mysql.MySQLError](err); refused {
@@ -61,12 +61,12 @@ func runBlock(ctx context.Context, db sqlstore.Session, text string, args, dest 
 // lockHolder begins a statement that locks the row of a live exclusive holder.
 const lockHolder = " FROM {locks} WHERE name = ? AND mode = 'exclusive' AND expires > UTC_TIMESTAMP(6) AND "
 
-// Join implements sqlstore.QueueShortcuts.
-func (s *shortcuts) Join(ctx context.Context, db sqlstore.Session, req driver.Request) (obstacle *sqlstore.Obstacle, err error) {
+// Join implements sqlstore.QueueFastPaths.
+func (s *fastPaths) Join(ctx context.Context, db sqlstore.Session, req driver.Request) (joined *sqlstore.Holder, err error) {
 	if !s.blocks.Load() {
 		return nil, nil
 	}
-	var holder sqlstore.Obstacle
+	var holder sqlstore.Holder
 	err = runBlock(ctx, db, block("DECLARE v_held BOOL;", noWait+"SELECT true INTO v_held"+lockHolder+`claim_id <> ? FOR UPDATE;
 		SELECT COALESCE((SELECT max(place) FROM {claims} WHERE name = ?), 0) + 1 INTO v_found FROM DUAL WHERE v_held AND `+usable+`
 			AND NOT EXISTS (SELECT 1 FROM {records} WHERE name = ?) AND NOT EXISTS (SELECT 1 FROM {claims} WHERE claim_id = ?);
@@ -74,16 +74,16 @@ func (s *shortcuts) Join(ctx context.Context, db sqlstore.Session, req driver.Re
 			`+noWait+`INSERT INTO {claims} (claim_id, name, mode, host, pid, label, since, expires, permits, stamp, place)
 				VALUES (?, ?, ?, ?, ?, ?, UTC_TIMESTAMP(6), `+deadline+`, ?, ?, v_found);
 			UPDATE {locks} SET claims = claims + 1 WHERE name = ?;
-		END IF;`, db.ObstacleColumns()+" FROM (SELECT * FROM {locks} WHERE name = ?) AS held"),
+		END IF;`, db.HolderColumns()+" FROM (SELECT * FROM {locks} WHERE name = ?) AS held"),
 		[]any{
 			req.Name, req.ID, req.Name, sqlstore.TombstonePrefix + req.ID, req.ID,
 			req.ID, req.Name, string(req.Mode), req.Owner.Host, req.Owner.PID, req.Owner.Label, req.PlaceTTL().Microseconds(), req.Limit, req.Sent,
 			req.Name, req.Name,
-		}, holder.Dest(), func() { obstacle = &holder })
-	return obstacle, err
+		}, holder.Dest(), func() { joined = &holder })
+	return joined, err
 }
 
-func handOn(mayGrant string) string {
+func handOffBlock(mayGrant string) string {
 	return block("DECLARE v_id VARBINARY(32); DECLARE v_host, v_label VARBINARY(255); DECLARE v_token, v_claims, v_pid BIGINT; DECLARE v_expires DATETIME(6);",
 		noWait+"SELECT token, GREATEST(claims - 1, 0) INTO v_token, v_claims"+lockHolder+`claim_id = ? FOR UPDATE;
 	SELECT claim_id, GREATEST(v_token + 64, (SELECT token_floor + 64 FROM {meta} WHERE id = 1), `+clockToken+`) INTO v_id, v_token
@@ -97,13 +97,13 @@ func handOn(mayGrant string) string {
 	END IF;`, "v_id, v_token DIV 64, v_found, v_claims FROM DUAL")
 }
 
-// HandOn implements sqlstore.QueueShortcuts. Other clients poll for their hand-offs.
-func (s *shortcuts) HandOn(ctx context.Context, db sqlstore.Session, holder driver.Request) (heir *sqlstore.Heir, err error) {
+// HandOff implements sqlstore.QueueFastPaths. Other clients poll for their hand-offs.
+func (s *fastPaths) HandOff(ctx context.Context, db sqlstore.Session, holder driver.Request) (successor *sqlstore.Successor, err error) {
 	if !s.blocks.Load() {
 		return nil, nil
 	}
-	var next sqlstore.Heir
-	err = runBlock(ctx, db, handOn(db.MayGrant()), []any{holder.Name, holder.ID, holder.Name, db.Fence(), holder.ID, holder.Name},
-		[]any{&next.ID, &next.Token, &next.Sent, &next.Behind}, func() { heir = &next })
-	return heir, err
+	var next sqlstore.Successor
+	err = runBlock(ctx, db, handOffBlock(db.MayGrant()), []any{holder.Name, holder.ID, holder.Name, db.Fingerprint(), holder.ID, holder.Name},
+		[]any{&next.ID, &next.Token, &next.Sent, &next.Behind}, func() { successor = &next })
+	return successor, err
 }

@@ -22,41 +22,41 @@ const (
 	// positionColumn names the server's last transactions, if it gives each one a global ID.
 	positionColumn = "/*!50700 IF(@@GLOBAL.gtid_mode = 'ON', @@GLOBAL.gtid_executed, NULL) */ /*M!100100 @@GLOBAL.gtid_binlog_pos */"
 
-	standstillColumn = "CASE WHEN " + writable + " THEN NULL ELSE " + positionColumn + " END"
+	readOnlyPositionColumn = "CASE WHEN " + writable + " THEN NULL ELSE " + positionColumn + " END"
 
 	// switchWindow is how long a primary that was seen read-only is trusted to have stayed so.
 	switchWindow = 2 * time.Second
 )
 
-// observer is one client's way to tell whether a new incarnation has lost anything (G13).
-type observer struct {
+// monitor is one client's way to tell whether a new incarnation has lost anything (G13).
+type monitor struct {
 	mu       sync.Mutex
-	readOnly map[string]standstill // by incarnation
+	readOnly map[string]readOnlyState // by incarnation
 }
 
-// standstill is where a server stood when it took no writes, as the primary does before a planned switch.
-type standstill struct {
+// readOnlyState is where a server stood when it took no writes, as the primary does before a planned switch.
+type readOnlyState struct {
 	position string // empty if it does take writes
 	seen     time.Time
 }
 
-func (s standstill) outdated() bool { return time.Since(s.seen) > switchWindow }
+func (s readOnlyState) outdated() bool { return time.Since(s.seen) > switchWindow }
 
 func newRecovery(d time.Duration) sqlstore.Recovery {
-	o := &observer{readOnly: map[string]standstill{}}
+	o := &monitor{readOnly: map[string]readOnlyState{}}
 	return sqlstore.Recovery{Time: d, Server: incarnationColumn, Observe: o.observe}
 }
 
 // observe is sqlstore.Recovery's Observe. The mark's note is a digest of the server's identity.
-func (o *observer) observe(ctx context.Context, db sqlstore.Session) (sqlstore.Observation, error) {
+func (o *monitor) observe(ctx context.Context, db sqlstore.Session) (sqlstore.Observation, error) {
 	var text string
 	var identity, position []byte
 	asked := time.Now()
-	seen, err := db.ReadMark(ctx, incarnationColumn+", "+identityColumn+", "+standstillColumn, &text, &identity, &position)
+	seen, err := db.ReadMark(ctx, incarnationColumn+", "+identityColumn+", "+readOnlyPositionColumn, &text, &identity, &position)
 	if classify(err) == sqlstore.ReadOnly { // such a server refuses FOR UPDATE to all but administrators
-		_ = db.Get(ctx, "SELECT "+incarnationColumn+", "+standstillColumn, nil, &text, &position)
+		_ = db.Get(ctx, "SELECT "+incarnationColumn+", "+readOnlyPositionColumn, nil, &text, &position)
 	}
-	o.note(text, standstill{string(position), asked})
+	o.note(text, readOnlyState{string(position), asked})
 	seen.Incarnation, seen.Durability = text, seen.Mark.Durability
 	if err != nil || seen.Incarnation == seen.Mark.Incarnation {
 		return seen, err
@@ -76,17 +76,17 @@ func (o *observer) observe(ctx context.Context, db sqlstore.Session) (sqlstore.O
 	return seen, err
 }
 
-func (o *observer) note(incarnation string, s standstill) {
+func (o *monitor) note(incarnation string, s readOnlyState) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	maps.DeleteFunc(o.readOnly, func(_ string, s standstill) bool { return s.outdated() })
+	maps.DeleteFunc(o.readOnly, func(_ string, s readOnlyState) bool { return s.outdated() })
 	if s.seen.After(o.readOnly[incarnation].seen) {
 		o.readOnly[incarnation] = s
 	}
 }
 
 // finalPosition returns the position at which an incarnation stopped taking writes, if that is known.
-func (o *observer) finalPosition(incarnation string) string {
+func (o *monitor) finalPosition(incarnation string) string {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if s := o.readOnly[incarnation]; !s.outdated() {

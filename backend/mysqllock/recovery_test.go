@@ -114,18 +114,18 @@ func TestG13_BehindAProxyThatHidesTheSwitch(t *testing.T) {
 
 	t.Run("ASemiSynchronousReplicaThatTimedOutIsPromoted", func(t *testing.T) {
 		makeSemiSynchronous(t, first, second)("timeout = 100")
-		var checkShortcuts func()
+		var checkFastPaths func()
 		early := &hidingProxy{} // for checks that must not use up the scenario's recovery
 		early.target.Store(first)
-		cutOff, hasty := sqltest.OpenProbe(t, first.URL()+"?table=cut_off"), early.probe(t, "hasty")
+		cutOff, tooEarly := sqltest.OpenProbe(t, first.URL()+"?table=cut_off"), early.probe(t, "too_early")
 		wantRecovery(t, cutOff, false)
-		wantRecovery(t, hasty, false)
+		wantRecovery(t, tooEarly, false)
 		drivertest.RunRecovery(t, drivertest.Forgetful{
 			Backend: func(t *testing.T, recovery time.Duration) dibs.Backend {
 				return New(proxy.open(t), WithRecovery(recovery))
 			},
 			Snapshot: func() {
-				checkShortcuts = readyShortcuts(t, early)
+				checkFastPaths = readyFastPaths(t, early)
 				second.CatchUp(t)
 				second.Lag(t)
 			},
@@ -134,28 +134,28 @@ func TestG13_BehindAProxyThatHidesTheSwitch(t *testing.T) {
 				cutOff.Claim("n", driver.Exclusive, true)
 				first.SQL(t, "SET GLOBAL read_only = ON")
 				second.Promote(t)
-				wantReadOnly(t, hasty)
+				wantReadOnly(t, tooEarly)
 				early.target.Store(second)
-				wantRecovery(t, hasty, true) // the replica had not caught up
-				checkShortcuts()
+				wantRecovery(t, tooEarly, true) // the replica had not caught up
+				checkFastPaths()
 			},
 		})
 		proxy.probe(t, "cut_off").Claim("n", driver.Exclusive, false)
 	})
 }
 
-// readyShortcuts leaves a client for each statement that grants, and returns
+// readyFastPaths leaves a client for each statement that grants, and returns
 // their next calls, which are the first to meet a new primary.
-func readyShortcuts(t *testing.T, proxy *hidingProxy) func() {
+func readyFastPaths(t *testing.T, proxy *hidingProxy) func() {
 	fresh, idle, confirming, handing := proxy.probe(t, "fresh"), proxy.probe(t, "idle"), proxy.probe(t, "confirming"), proxy.probe(t, "handing")
 	wantRecovery(t, fresh, false)
 
 	idle.Drop(idle.Claim("n", driver.Exclusive, true))
 
 	rival := proxy.probe(t, "confirming")
-	held, heir := rival.Claim("n", driver.Exclusive, true), confirming.Claim("n", driver.Exclusive, false)
+	held, successor := rival.Claim("n", driver.Exclusive, true), confirming.Claim("n", driver.Exclusive, false)
 	rival.Drop(held)
-	confirming.Await(heir)
+	confirming.Await(successor)
 
 	holder := handing.Claim("n", driver.Exclusive, true)
 	handing.Claim("n", driver.Exclusive, false)
@@ -164,7 +164,7 @@ func readyShortcuts(t *testing.T, proxy *hidingProxy) func() {
 		wantRecovery(t, fresh, true)
 		idle.Claim("n", driver.Exclusive, false)
 
-		_, err := confirming.Acquire(t.Context(), heir)
+		_, err := confirming.Acquire(t.Context(), successor)
 		sqltest.Must(t, err)
 		server := proxy.target.Load()
 		if mark := server.SQL(t, "SELECT value FROM dibs.confirming_records"); !strings.Contains(mark, "/"+strconv.Itoa(server.Port)+"/") {

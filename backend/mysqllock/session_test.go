@@ -72,7 +72,7 @@ func TestSessionSettings(t *testing.T) {
 	}
 }
 
-// useEveryStatement takes the shortcuts and the transactions, with empty and awkward texts.
+// useEveryStatement takes the fast paths and the transactions, with empty and awkward texts.
 func useEveryStatement(t *testing.T, p *sqltest.Probe) {
 	t.Helper()
 	for _, text := range awkwardTexts {

@@ -29,7 +29,7 @@ const (
 )
 
 func newStore(db *sql.DB, s settings, client driver.Listener, release func() error) *sqlstore.Store {
-	short, place := &shortcuts{}, &home{tables: s.tables}
+	fast, tables := &fastPaths{}, &locator{tables: s.tables}
 	return sqlstore.New(db, &sqlstore.Dialect{
 		Tables:     s.tables,
 		Schema:     schema,
@@ -49,19 +49,19 @@ func newStore(db *sql.DB, s settings, client driver.Listener, release func() err
 		Lock:           lock,
 		ByKey:          joinKeys,
 		OnPrimary:      onPrimary,
-		Beat:           short.Beat,
-		Spare:          func(ctx context.Context) (*sql.Conn, error) { return sqlstore.Overdraw(ctx, db, db.Conn) },
+		Heartbeat:      fast.Heartbeat,
+		Spare:          func(ctx context.Context) (*sql.Conn, error) { return sqlstore.Overflow(ctx, db, db.Conn) },
 		Classify:       classify,
-		Diagnose:       place.diagnose,
+		Diagnose:       tables.diagnose,
 		MaxPollPause:   100 * time.Millisecond,
 		Bind:           bind,
 		Prepare:        true,
 		FirstRecords:   firstRecords,
-		Greet:          short.greet,
+		ProbeServer:    fast.probeServer,
 		Recovery:       newRecovery(s.recovery),
-		Home:           place,
-		Shortcuts:      short,
-		QueueShortcuts: short,
+		Locator:        tables,
+		FastPaths:      fast,
+		QueueFastPaths: fast,
 	}, client, release)
 }
 
@@ -96,7 +96,7 @@ func onConflict(key string, columns []string) string {
 	return " ON DUPLICATE KEY UPDATE " + sqlstore.Assignments(columns, "VALUES(", ")")
 }
 
-func (s *shortcuts) greet(ctx context.Context, db sqlstore.Session) error {
+func (s *fastPaths) probeServer(ctx context.Context, db sqlstore.Session) error {
 	var autocommit bool
 	var version string
 	switch err := db.Get(ctx, "SELECT @@SESSION.autocommit, VERSION()", nil, &autocommit, &version); {

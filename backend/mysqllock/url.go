@@ -36,10 +36,10 @@ func open(ctx context.Context, rawURL string, client driver.Listener, opts drive
 	if err != nil {
 		return nil, driver.Invalidf("%w", err)
 	}
-	patience := storeurl.OpenTimeout(config.Timeout)
-	db := sql.OpenDB(sqlstore.Patient(connector, patience))
+	timeout := storeurl.OpenTimeout(config.Timeout)
+	db := sql.OpenDB(sqlstore.WithConnectTimeout(connector, timeout))
 	sqlstore.LimitPool(db, sqlstore.MaxConnections)
-	if err := sqlstore.AwaitFirstAnswer(ctx, db, patience); err != nil {
+	if err := sqlstore.AwaitFirstAnswer(ctx, db, timeout); err != nil {
 		return nil, advice.Explain(err)
 	}
 	store, err := newStore(db, s, client, db.Close).Connect(ctx, opts.ReadOnly)

@@ -59,10 +59,10 @@ func TestTLSIsVerified(t *testing.T) {
 		server.URL() + "?tls_server_name=other&tls_ca=" + cert:                         "add tls_server_name=NAME",
 		server.URL() + "?tls_server_name=other&ssl_check_hostname=true&ssl_ca=" + cert: "add tls_server_name=NAME",
 	})
-	stranger, _ := rig.Certificate(t, t.TempDir())
+	otherCA, _ := rig.Certificate(t, t.TempDir())
 	for _, params := range []string{
 		"tls=true", "sslMode=VERIFY_IDENTITY", "sslaccept=strict", "ssl=true", `ssl={"rejectUnauthorized":true}`, "useSSL=true",
-		"ssl-mode=VERIFY_CA", "sslca=" + stranger, "tls=true&ssl-mode=PREFERRED", "sslMode=REQUIRED&verifyServerCertificate=true",
+		"ssl-mode=VERIFY_CA", "sslca=" + otherCA, "tls=true&ssl-mode=PREFERRED", "sslMode=REQUIRED&verifyServerCertificate=true",
 	} {
 		sqltest.Refuse(t, dibs.ErrUnavailable, map[string]string{server.URL() + "?" + params: "add tls_ca=FILE"})
 	}

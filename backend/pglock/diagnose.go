@@ -21,7 +21,7 @@ func (s *server) diagnose(ctx context.Context, db sqlstore.Session) []driver.Fin
 	}
 	return []driver.Finding{
 		checkDurability(ctx, db), checkReplication(ctx, db), db.CheckClock(ctx), s.checkListen(ctx, db),
-		s.home.checkSchemas(ctx, db), checkAccess(ctx, db), checkEncoding(ctx, db),
+		s.locator.checkSchemas(ctx, db), checkAccess(ctx, db), checkEncoding(ctx, db),
 	}
 }
 
@@ -78,16 +78,16 @@ func checkReplication(ctx context.Context, db sqlstore.Session) driver.Finding {
 }
 
 // checkSchemas looks for lock tables that the search path could lead another client to.
-func (h home) checkSchemas(ctx context.Context, db sqlstore.Session) driver.Finding {
+func (h locator) checkSchemas(ctx context.Context, db sqlstore.Session) driver.Finding {
 	const check = "schema"
-	s, err := h.survey(ctx, db)
+	s, err := h.readCatalog(ctx, db)
 	if err != nil {
 		return sqlstore.Unchecked(check, err)
 	}
 	used, _ := s.used()
 	own := cmp.Or(h.tables.Schema, used.schema)
 	var others []string
-	for _, seen := range s.sightings {
+	for _, seen := range s.tableSets {
 		if seen.schema != own {
 			others = append(others, strconv.Quote(seen.schema))
 		}

@@ -32,8 +32,8 @@ func testMarkFormat(t *testing.T, server *pgrig.Server) {
 
 	mark, err := recovery.Decode(store.Rows(t, "SELECT value FROM $t_records")[0])
 	sqltest.Must(t, err)
-	want := history{"7590000000000000001", 2, 16390, 1767225600000000, []string{riskCommit, riskStandby}}
-	if got := parseHistory(mark.Durability); !reflect.DeepEqual(got, want) || want.String() != mark.Durability {
+	want := durabilityNote{"7590000000000000001", 2, 16390, 1767225600000000, []string{riskCommit, riskStandby}}
+	if got := parseNote(mark.Durability); !reflect.DeepEqual(got, want) || want.String() != mark.Durability {
 		t.Fatalf("the note reads as %+v, and is written as %s", got, want)
 	}
 	p := sqltest.Attach(t, store.Backend(t, sqltest.Direct))

@@ -15,7 +15,7 @@ import (
 
 // An incarnation is one run of a server with one set of tables. A standby is never
 // checked, so its promotion needs no sign of its own. Whether an incarnation has all
-// the writes of the one before is for history.continues to say.
+// the writes of the one before is for durabilityNote.continues to say.
 const (
 	// lastCrash is when the server last reset its statistics, as it does in every crash
 	// recovery. That shows even the crash of a backend, after which the postmaster lives on.
@@ -28,9 +28,9 @@ const (
 	// too slow for each grant, unless a crash can lose it.
 	lastCrashIfCheap = "CASE WHEN current_setting('stats_fetch_consistency', true) IS NOT NULL OR current_setting('synchronous_commit') = 'off' THEN " + lastCrash + " END"
 
-	// serverFence is the sqlstore.Recovery's Server. It avoids operators and casts, since behind
+	// serverFingerprint is the sqlstore.Recovery's Server. It avoids operators and casts, since behind
 	// a pooler it is planned for each grant.
-	serverFence = "timestamptz_send(GREATEST(pg_postmaster_start_time(), " + lastCrashIfCheap + ")), " + tablesID +
+	serverFingerprint = "timestamptz_send(GREATEST(pg_postmaster_start_time(), " + lastCrashIfCheap + ")), " + tablesID +
 		", current_setting('synchronous_commit'), current_setting('synchronous_standby_names')"
 
 	// Neon turns fsync off because its commits are made durable by the service that it names as a standby.
@@ -45,8 +45,8 @@ const (
 		"(pg_current_wal_flush_lsn() - '0/0')::bigint, coalesce((pg_last_wal_replay_lsn() - '0/0')::bigint, 0), pg_last_wal_receive_lsn() IS NOT NULL, " + standbysColumn
 )
 
-// run is what a server says of itself.
-type run struct {
+// serverRun is what a server says of itself.
+type serverRun struct {
 	started, crashed int64 // Unix microseconds
 	tables           int64
 	fsyncOff         bool
@@ -62,17 +62,17 @@ type run struct {
 	standbys standbys
 }
 
-func (r run) began() time.Time { return time.UnixMicro(max(r.started, r.crashed)) }
+func (r serverRun) began() time.Time { return time.UnixMicro(max(r.started, r.crashed)) }
 
-func (r run) incarnation() string { return fmt.Sprintf("%d-%d", r.began().UnixMicro(), r.tables) }
+func (r serverRun) incarnation() string { return fmt.Sprintf("%d-%d", r.began().UnixMicro(), r.tables) }
 
 // fromBackup reports whether the server began as a copy of a running one. A base backup ends
 // its WAL at the end of a segment, whose size is whole megabytes. A crash seldom does.
-func (r run) fromBackup() bool { return !r.streamed && r.replayed > 0 && r.replayed%(1<<20) == 0 }
+func (r serverRun) fromBackup() bool { return !r.streamed && r.replayed > 0 && r.replayed%(1<<20) == 0 }
 
 // lacksWALOf reports whether r began with less WAL than an earlier run was seen to have.
 // Nothing else tells a restored snapshot of the files from a restart.
-func (r run) lacksWALOf(earlier run) bool {
+func (r serverRun) lacksWALOf(earlier serverRun) bool {
 	if r.system == "" || r.system != earlier.system {
 		return false
 	}
@@ -82,17 +82,17 @@ func (r run) lacksWALOf(earlier run) bool {
 	return r.flushed < earlier.flushed
 }
 
-// observer is a client's view of its server's incarnations.
-type observer struct {
+// monitor is a client's view of its server's incarnations.
+type monitor struct {
 	walHidden atomic.Bool
 
 	mu      sync.Mutex
-	last    run
+	last    serverRun
 	lacking string // an incarnation that lacks writes that this client has seen
 }
 
 // observe is the sqlstore.Recovery's Observe.
-func (o *observer) observe(ctx context.Context, db sqlstore.Session) (sqlstore.Observation, error) {
+func (o *monitor) observe(ctx context.Context, db sqlstore.Session) (sqlstore.Observation, error) {
 	seen, r, err := readRun(ctx, db, !o.walHidden.Load())
 	if slices.Contains(walRefusals, sqlState(err)) && !o.walHidden.Load() {
 		seen, r, err = readRun(ctx, db, false)
@@ -101,7 +101,7 @@ func (o *observer) observe(ctx context.Context, db sqlstore.Session) (sqlstore.O
 	if err != nil {
 		return seen, err
 	}
-	before, now := parseHistory(seen.Mark.Durability), historyOf(r)
+	before, now := parseNote(seen.Mark.Durability), noteOf(r)
 	seen.Incarnation, seen.Lost = r.incarnation(), o.remember(r)
 	switch {
 	case seen.Mark.Incarnation == seen.Incarnation:
@@ -123,7 +123,7 @@ func (o *observer) observe(ctx context.Context, db sqlstore.Session) (sqlstore.O
 // not supported, or not for its wal_level.
 var walRefusals = []string{"42501", "42883", "0A000", "55000"}
 
-func readRun(ctx context.Context, db sqlstore.Session, withWAL bool) (seen sqlstore.Observation, r run, err error) {
+func readRun(ctx context.Context, db sqlstore.Session, withWAL bool) (seen sqlstore.Observation, r serverRun, err error) {
 	dest := []any{&r.started, &r.crashed, &r.tables, &r.fsyncOff, &r.commit, &r.unlogged}
 	if !withWAL {
 		seen, err = db.ReadMark(ctx, runColumns, dest...)
@@ -143,7 +143,7 @@ func readRun(ctx context.Context, db sqlstore.Session, withWAL bool) (seen sqlst
 }
 
 // remember takes in a run, and reports whether it lacks writes that this client has seen.
-func (o *observer) remember(r run) bool {
+func (o *monitor) remember(r serverRun) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if r.incarnation() != o.last.incarnation() && r.lacksWALOf(o.last) {

@@ -34,15 +34,15 @@ func testFullDB(t *testing.T, server *pgrig.Server) {
 	}
 }
 
-// testRunningAcquire stalls a shortcut after it has taken its snapshot, for as long as
+// testRunningAcquire stalls a fast path after it has taken its snapshot, for as long as
 // its Release in doubt takes.
 func testRunningAcquire(t *testing.T, s sqltest.Store) {
 	late, releaser := sqltest.Attach(t, s.Backend(t, sqltest.Direct)), sqltest.Attach(t, s.Backend(t, sqltest.Direct))
 	late.Drop(late.Claim("n", driver.Exclusive, true)) // so that it expects to find the row
 	held := late.Claim("n", driver.Exclusive, true)
-	s.Exec(t, "CREATE TABLE $t_gate AS SELECT false AS open",
+	s.Exec(t, "CREATE TABLE $t_barrier AS SELECT false AS open",
 		`CREATE FUNCTION $t_stall() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-			WHILE current_query() LIKE '%RETURNING token' AND NOT (SELECT open FROM $t_gate) LOOP PERFORM pg_sleep(0.01); END LOOP;
+			WHILE current_query() LIKE '%RETURNING token' AND NOT (SELECT open FROM $t_barrier) LOOP PERFORM pg_sleep(0.01); END LOOP;
 			RETURN NULL;
 		END $$`,
 		"CREATE RULE keep AS ON DELETE TO $t DO INSTEAD NOTHING", // from the sweeper
@@ -62,7 +62,7 @@ func testRunningAcquire(t *testing.T, s sqltest.Store) {
 	})
 	_, err := releaser.Release(t.Context(), sqltest.InDoubt(req))
 	sqltest.Must(t, err)
-	s.Exec(t, "UPDATE $t_gate SET open = true")
+	s.Exec(t, "UPDATE $t_barrier SET open = true")
 	if reply, held := <-answered, s.Rows(t, "SELECT name FROM $t WHERE claim_id <> ''"); reply.Granted || len(held) > 0 {
 		t.Fatalf("got %+v, and %q are held", reply, held)
 	}
@@ -73,9 +73,9 @@ func testRunningAcquire(t *testing.T, s sqltest.Store) {
 func testRunningInsert(t *testing.T, s sqltest.Store) {
 	p := sqltest.Attach(t, s.Backend(t, sqltest.Direct))
 	p.Claim("first", driver.Exclusive, true)
-	s.Exec(t, "CREATE TABLE $t_gate AS SELECT false AS open",
+	s.Exec(t, "CREATE TABLE $t_barrier AS SELECT false AS open",
 		`CREATE FUNCTION $t_stall() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-			WHILE NOT (SELECT open FROM $t_gate) LOOP PERFORM pg_sleep(0.01); END LOOP;
+			WHILE NOT (SELECT open FROM $t_barrier) LOOP PERFORM pg_sleep(0.01); END LOOP;
 			RETURN NEW;
 		END $$`,
 		"CREATE TRIGGER stall BEFORE INSERT ON $t FOR EACH ROW EXECUTE FUNCTION $t_stall()")
@@ -90,7 +90,7 @@ func testRunningInsert(t *testing.T, s sqltest.Store) {
 		}
 		return nil
 	})
-	s.Exec(t, "UPDATE $t_meta SET token_floor = 64::bigint << 55", "UPDATE $t_gate SET open = true")
+	s.Exec(t, "UPDATE $t_meta SET token_floor = 64::bigint << 55", "UPDATE $t_barrier SET open = true")
 	if reply := <-answered; reply.Token <= 1<<55 {
 		t.Fatalf("got %+v, which is not above the floor", reply)
 	}

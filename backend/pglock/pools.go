@@ -19,21 +19,21 @@ import (
 // maxOutside is enough for a listener, the spares of holders and a diagnosis.
 const maxOutside = 6
 
-// newStoreOnPool gives the application's pool a small twin, with the same hooks, for
+// newStoreOnPool gives the application's pool a small outside, with the same hooks, for
 // the connections that cannot be the pool's. It connects only when one is needed.
 func newStoreOnPool(pool *pgxpool.Pool, with settings, client driver.Listener) (*sqlstore.Store, error) {
 	config := pool.Config()
 	config.MaxConns, config.MinConns, config.MinIdleConns, config.MaxConnIdleTime = maxOutside, 0, 0, sqlstore.MaxIdleTime
 	forListening(config.ConnConfig)
-	twin, err := pgxpool.NewWithConfig(context.Background(), config)
+	outside, err := pgxpool.NewWithConfig(context.Background(), config)
 	if err != nil {
 		return nil, err
 	}
-	s := &server{db: stdlib.OpenDBFromPool(pool), outside: stdlib.OpenDBFromPool(twin), isPgx: true, poolSize: int(pool.Stat().MaxConns())}
+	s := &server{db: stdlib.OpenDBFromPool(pool), outside: stdlib.OpenDBFromPool(outside), isPgx: true, poolSize: int(pool.Stat().MaxConns())}
 	s.spare, s.hookPath = s.outside.Conn, pgxpath.OfHooks(pool)
 	s.poolFull = func() bool { return pool.Stat().AcquiredConns() >= pool.Stat().MaxConns() }
 	return s.store(with, client, func() error {
-		defer twin.Close()
+		defer outside.Close()
 		return errors.Join(s.db.Close(), s.outside.Close())
 	}), nil
 }
@@ -47,7 +47,7 @@ func newStore(db *sql.DB, with settings, client driver.Listener, release func() 
 		s.db, s.poolSize = sql.OpenDB(bounded{db}), db.Stats().MaxOpenConnections
 		s.db.SetMaxIdleConns(0)
 	}
-	s.spare = func(ctx context.Context) (*sql.Conn, error) { return sqlstore.Overdraw(ctx, db, s.db.Conn) }
+	s.spare = func(ctx context.Context) (*sql.Conn, error) { return sqlstore.Overflow(ctx, db, s.db.Conn) }
 	s.outside = stdlib.OpenDB(pgx.ConnConfig{}, stdlib.OptionBeforeConnect(s.copyConfig))
 	return s.store(with, client, func() error {
 		err := s.outside.Close()

@@ -19,12 +19,12 @@ func withRowLocked(ctx context.Context, db sqlstore.Session, name string, change
 // transaction. One that was made in between was not.
 const lockedHere = "xmax::text = (txid_current() % 4294967296)::text"
 
-// Join implements sqlstore.QueueShortcuts.
-func (s *server) Join(ctx context.Context, db sqlstore.Session, req driver.Request) (obstacle *sqlstore.Obstacle, err error) {
+// Join implements sqlstore.QueueFastPaths.
+func (s *server) Join(ctx context.Context, db sqlstore.Session, req driver.Request) (joined *sqlstore.Holder, err error) {
 	if !s.pipelinesAfterLocking(req.Name, req.Owner) {
 		return nil, nil
 	}
-	var holder sqlstore.Obstacle
+	var holder sqlstore.Holder
 	err = withRowLocked(ctx, db, req.Name, statement{
 		query: `WITH joined AS (
 			INSERT INTO {claims} (claim_id, name, mode, host, pid, label, since, expires, permits, stamp, place)
@@ -33,41 +33,41 @@ func (s *server) Join(ctx context.Context, db sqlstore.Session, req driver.Reque
 			FROM {locks} held WHERE name = ? AND claim_id <> ? AND ` + heldExclusively + " AND " + lockedHere + notSynced + `
 				AND NOT EXISTS (SELECT FROM {records} WHERE name = ?)
 			ON CONFLICT DO NOTHING RETURNING name AS wanted)
-			UPDATE {locks} SET claims = claims + 1 WHERE name = (SELECT wanted FROM joined) RETURNING ` + db.ObstacleColumns(),
+			UPDATE {locks} SET claims = claims + 1 WHERE name = (SELECT wanted FROM joined) RETURNING ` + db.HolderColumns(),
 		args: []any{
 			req.ID, string(req.Mode), req.Owner.Host, req.Owner.PID, req.Owner.Label, req.PlaceTTL().Milliseconds(), req.Limit, req.Sent,
 			req.Name, req.ID, sqlstore.TombstonePrefix + req.ID,
 		},
-		dest: holder.Dest(), visit: func() { obstacle = &holder },
+		dest: holder.Dest(), visit: func() { joined = &holder },
 	})
-	return obstacle, err
+	return joined, err
 }
 
-// HandOn's statement is in two parts, between which goes the condition that it may grant.
-var handOnStart = `WITH heir AS (
+// HandOff's statement is in two parts, between which goes the condition that it may grant.
+var handOffStart = `WITH successor AS (
 	DELETE FROM {claims} WHERE mode = 'exclusive' AND ` + isLive + ` AND claim_id <> ? AND claim_id = (
 		SELECT (SELECT claim_id FROM {claims} WHERE name = held.name AND place > 0 ORDER BY place LIMIT 1)
 		FROM {locks} held WHERE name = ? AND claim_id = ? AND ` + heldExclusively + " AND " + lockedHere + ") AND "
 
-var handOnEnd = ` RETURNING *)
-	UPDATE {locks} held SET claim_id = heir.claim_id, host = heir.host, pid = heir.pid, label = heir.label,
-		since = statement_timestamp(), expires = heir.expires, claims = GREATEST(claims - 1, 0),
+var handOffEnd = ` RETURNING *)
+	UPDATE {locks} held SET claim_id = successor.claim_id, host = successor.host, pid = successor.pid, label = successor.label,
+		since = statement_timestamp(), expires = successor.expires, claims = GREATEST(claims - 1, 0),
 		token = GREATEST(token + 64, (SELECT token_floor + 64 FROM {meta} WHERE id = 1), ` + clockToken + `)
-	FROM heir WHERE held.name = heir.name
-	RETURNING heir.claim_id, token / 64, stamp, claims, CASE WHEN ` + heirsClient + ` <> ? THEN pg_notify('` + channelPrefix + `' || ` + heirsClient + `,
-		heir.claim_id || ' ' || token / 64 || ' ' || CASE WHEN ` + standbyAwaited + ` THEN '-1' ELSE stamp || ' durable' END) END IS NULL`
+	FROM successor WHERE held.name = successor.name
+	RETURNING successor.claim_id, token / 64, stamp, claims, CASE WHEN ` + successorsClient + ` <> ? THEN pg_notify('` + channelPrefix + `' || ` + successorsClient + `,
+		successor.claim_id || ' ' || token / 64 || ' ' || CASE WHEN ` + standbyAwaited + ` THEN '-1' ELSE stamp || ' durable' END) END IS NULL`
 
-var heirsClient = "left(heir.claim_id, " + strconv.Itoa(len(driver.NewClientID())) + ")"
+var successorsClient = "left(successor.claim_id, " + strconv.Itoa(len(driver.NewClientID())) + ")"
 
-// HandOn implements sqlstore.QueueShortcuts.
-func (s *server) HandOn(ctx context.Context, db sqlstore.Session, holder driver.Request) (heir *sqlstore.Heir, err error) {
+// HandOff implements sqlstore.QueueFastPaths.
+func (s *server) HandOff(ctx context.Context, db sqlstore.Session, holder driver.Request) (successor *sqlstore.Successor, err error) {
 	if !s.pipelinesAfterLocking(holder.Name, driver.Owner{}) {
 		return nil, nil
 	}
-	var next sqlstore.Heir
+	var next sqlstore.Successor
 	err = withRowLocked(ctx, db, holder.Name, statement{
-		query: handOnStart + db.MayGrant() + handOnEnd, args: []any{holder.ID, holder.Name, holder.ID, db.Fence(), driver.ClientOf(holder.ID)},
-		dest: []any{&next.ID, &next.Token, &next.Sent, &next.Behind, nil}, visit: func() { heir = &next },
+		query: handOffStart + db.MayGrant() + handOffEnd, args: []any{holder.ID, holder.Name, holder.ID, db.Fingerprint(), driver.ClientOf(holder.ID)},
+		dest: []any{&next.ID, &next.Token, &next.Sent, &next.Behind, nil}, visit: func() { successor = &next },
 	})
-	return heir, err
+	return successor, err
 }

@@ -14,7 +14,7 @@ const insertRecords = `INSERT INTO {records} (name, claim_id, expires, value)
 	WHERE ` + knownFormat + ` ON CONFLICT DO NOTHING RETURNING claim_id`
 
 // record is the sqlstore.Dialect's FirstRecords.
-func (s *server) record(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims, values [][]byte, keeps []time.Duration) (recorded []string, err error) {
+func (s *server) FirstRecords(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims, values [][]byte, keeps []time.Duration) (recorded []string, err error) {
 	if !s.pipelines() {
 		return nil, nil
 	}

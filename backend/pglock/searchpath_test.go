@@ -115,9 +115,9 @@ func TestG11_ALeakedSearchPathLeadsToNoOtherTables(t *testing.T) {
 		s, url := site{t, server, "postgres"}, server.Bouncer(t)
 		s.sql("CREATE SCHEMA tenant")
 		sqltest.Hold(t, sqltest.Open(t, server.URL()), "n")
-		stranger := storeAt(t, url, "", onDB)
+		otherClient := storeAt(t, url, "", onDB)
 		for range 16 { // the pooler takes its connections in turn
-			stranger.Exec(t, leak)
+			otherClient.Exec(t, leak)
 		}
 		s.wantBusy(sqltest.Open(t, url))
 		s.wantTablesIn("public")

@@ -58,16 +58,16 @@ func (s standbys) awaited() (count int, names []string) {
 // count is how many standbys there are at least, connected or not.
 func (s standbys) count() int {
 	_, names := s.awaited()
-	named, strangers := len(names), 0
+	named, unnamed := len(names), 0
 	if slices.Contains(names, "*") {
 		named--
 	}
 	for _, name := range s.Connected {
 		if !slices.Contains(names, strings.ToLower(name)) {
-			strangers++
+			unnamed++
 		}
 	}
-	return max(named+strangers, len(s.Connected)+s.Away)
+	return max(named+unnamed, len(s.Connected)+s.Away)
 }
 
 // allSynchronous reports whether a commit waits for every standby.
@@ -77,7 +77,7 @@ func (s standbys) allSynchronous() bool {
 }
 
 // Connected implements sqlstore.Replicas.
-func (o *observer) Connected() bool {
+func (o *monitor) Connected() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	awaited := o.last.standbys.allSynchronous() && o.last.commit != "local"
@@ -85,13 +85,13 @@ func (o *observer) Connected() bool {
 }
 
 // Position implements sqlstore.Replicas.
-func (*observer) Position(ctx context.Context, db sqlstore.Session) (position string, err error) {
+func (*monitor) Position(ctx context.Context, db sqlstore.Session) (position string, err error) {
 	err = db.Read(ctx, "SELECT pg_current_wal_flush_lsn()::text", nil, []any{&position}, func() {})
 	return position, err
 }
 
 // Reached implements sqlstore.Replicas.
-func (*observer) Reached(ctx context.Context, db sqlstore.Session, position string) (reached bool, err error) {
+func (*monitor) Reached(ctx context.Context, db sqlstore.Session, position string) (reached bool, err error) {
 	err = db.Read(ctx, "SELECT NOT EXISTS (SELECT "+connectedStandbys+" AND "+progress+" < ?::text::pg_lsn)", []any{position}, []any{&reached}, func() {})
 	return reached, err
 }

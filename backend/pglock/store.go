@@ -29,9 +29,9 @@ const (
 
 // server is what a store knows of the way to its database.
 type server struct {
-	db    *sql.DB
-	home  home
-	isPgx bool
+	db      *sql.DB
+	locator locator
+	isPgx   bool
 
 	// If db is only a way to the pool.
 	poolSize int
@@ -49,11 +49,11 @@ type server struct {
 	startupPath atomic.Pointer[string] // the search_path in pgx's configuration
 	hookPath    searchpath.Configured  // may be nil
 
-	observer observer
+	monitor monitor
 }
 
 func (s *server) store(with settings, client driver.Listener, release func() error) *sqlstore.Store {
-	s.home = home{with.tables, s.configuredPath}
+	s.locator = locator{with.tables, s.configuredPath}
 	return sqlstore.New(s.db, &sqlstore.Dialect{
 		Tables:     with.tables,
 		Schema:     schema,
@@ -69,13 +69,13 @@ func (s *server) store(with settings, client driver.Listener, release func() err
 		OnConflict: sqlstore.OnConflict,
 		Lock:       lock,
 		OnPrimary:  onPrimary,
-		Beat:       beat,
+		Heartbeat:  heartbeat,
 		Standby:    sqlstore.Standby{Awaited: standbyAwaited, CatchUp: onPrimary("SELECT FROM {meta} FOR KEY SHARE", 0)},
 		PoolSize:   s.poolSize,
 		PoolFull:   s.poolFull,
-		Replicas:   &s.observer,
+		Replicas:   &s.monitor,
 		Recovery: sqlstore.Recovery{
-			Time: with.recovery, Server: serverFence, Observe: s.observer.observe,
+			Time: with.recovery, Server: serverFingerprint, Observe: s.monitor.observe,
 			Durably: "SET LOCAL synchronous_commit = on",
 		},
 		Spare:          s.spare,
@@ -83,11 +83,11 @@ func (s *server) store(with settings, client driver.Listener, release func() err
 		Diagnose:       s.diagnose,
 		MaxPollPause:   100 * time.Millisecond,
 		Bind:           s.bind,
-		Greet:          s.greet,
-		Home:           s.home,
-		Shortcuts:      s,
-		QueueShortcuts: s,
-		FirstRecords:   s.record,
+		ProbeServer:    s.probeServer,
+		Locator:        s.locator,
+		FastPaths:      s,
+		QueueFastPaths: s,
+		FirstRecords:   s.FirstRecords,
 		Signals:        s,
 	}, client, release)
 }
@@ -109,9 +109,9 @@ func onPrimary(query string, _ int) string {
 	return "WITH on_primary AS (UPDATE {meta} SET format = format WHERE false) " + query
 }
 
-// greet finds out whether a pooler is in between: it gives its clients process
+// probeServer finds out whether a pooler is in between: it gives its clients process
 // IDs of its own making.
-func (s *server) greet(ctx context.Context, db sqlstore.Session) error {
+func (s *server) probeServer(ctx context.Context, db sqlstore.Session) error {
 	if !s.isPgx {
 		return nil
 	}

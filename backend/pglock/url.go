@@ -37,10 +37,10 @@ func open(ctx context.Context, rawURL string, client driver.Listener, opts drive
 		return nil, err
 	}
 	hosts := splitByHost(config.ConnConfig)
-	patience := storeurl.OpenTimeout(config.ConnConfig.ConnectTimeout * time.Duration(len(hosts)))
-	db := sql.OpenDB(sqlstore.Patient(&hostList{hosts: hosts}, patience))
+	timeout := storeurl.OpenTimeout(config.ConnConfig.ConnectTimeout * time.Duration(len(hosts)))
+	db := sql.OpenDB(sqlstore.WithConnectTimeout(&hostList{hosts: hosts}, timeout))
 	sqlstore.LimitPool(db, int(config.MaxConns))
-	if err := sqlstore.AwaitFirstAnswer(ctx, db, patience); err != nil {
+	if err := sqlstore.AwaitFirstAnswer(ctx, db, timeout); err != nil {
 		return nil, explainOpen(err)
 	}
 	store, err := newStore(db, with, client, db.Close).Connect(ctx, opts.ReadOnly)

@@ -54,7 +54,7 @@ func TestTLSIsVerified(t *testing.T) {
 	t.Parallel()
 	server, cert := pgrig.StartTLS(t)
 	sqltest.Token(t, sqltest.Open(t, server.URL()+"?sslmode=verify-full&sslrootcert="+cert), "n")
-	stranger, _ := rig.Certificate(t, t.TempDir())
+	otherCA, _ := rig.Certificate(t, t.TempDir())
 	for _, params := range []string{
 		"?sslaccept=strict&sslcert=" + cert, "?sslmode=require&sslaccept=accept_invalid_certs", "?ssl=true", "?sslmode=no-verify",
 		"?ssl=true&sslfactory=org.postgresql.ssl.NonValidatingFactory", "?requiressl=1&ssl_min_protocol_version=TLSv1.3",
@@ -63,7 +63,7 @@ func TestTLSIsVerified(t *testing.T) {
 	}
 	const hint = "add sslrootcert=FILE"
 	sqltest.Refuse(t, dibs.ErrUnavailable, map[string]string{
-		server.URL() + "?sslmode=verify-full&sslrootcert=" + stranger:      hint,
+		server.URL() + "?sslmode=verify-full&sslrootcert=" + otherCA:       hint,
 		server.URL() + "?sslmode=require&sslaccept=strict":                 hint,
 		server.URL() + "?ssl=verify-full&connect_timeout=30":               hint,
 		"jdbc:postgresql://postgres@" + server.Addr + "/postgres?ssl=true": hint,

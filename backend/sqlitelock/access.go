@@ -10,11 +10,11 @@ import (
 	sqlite3 "modernc.org/sqlite/lib"
 )
 
-// checkHarmless turns away a user who may write to the folder and not to the file.
+// checkFileAccess turns away a user who may write to the folder and not to the file.
 // Even to read, SQLite would make side files that only this user can write, and
 // it could not remove them again.
-func checkHarmless(path string) error {
-	if missing := lacks(path); missing != "" && lacks(filepath.Dir(sideFiles(path)[0])) == "" {
+func checkFileAccess(path string) error {
+	if missing := missingPermission(path); missing != "" && missingPermission(filepath.Dir(sideFiles(path)[0])) == "" {
 		return fmt.Errorf("this user has no %s permission on it, and even listing locks needs to read and write", missing)
 	}
 	return nil
@@ -32,7 +32,7 @@ func explainDenial(path string, err error) error {
 	}
 	sides := sideFiles(path)
 	for _, needed := range []string{path, sides[0], sides[1], filepath.Dir(sides[0])} {
-		if missing := lacks(needed); missing != "" {
+		if missing := missingPermission(needed); missing != "" {
 			return fmt.Errorf("this user has no %s permission on %q: %w", missing, needed, err)
 		}
 	}

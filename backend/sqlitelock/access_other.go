@@ -2,5 +2,5 @@
 
 package sqlitelock
 
-// lacks cannot tell which permissions are missing here.
-func lacks(string) string { return "" }
+// missingPermission cannot tell which permissions are missing here.
+func missingPermission(string) string { return "" }

@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// lacks names a permission that this user does not have on an existing file.
-func lacks(path string) string {
+// missingPermission names a permission that this user does not have on an existing file.
+func missingPermission(path string) string {
 	denied := func(mode uint32) bool {
 		err := unix.Access(path, mode)
 		return errors.Is(err, unix.EACCES) || errors.Is(err, unix.EROFS)

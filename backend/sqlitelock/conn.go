@@ -23,7 +23,7 @@ type rawConn interface {
 type conn struct {
 	rawConn
 	file   *file
-	era    int64
+	epoch  int64
 	opened []openedFile // the database first
 }
 
@@ -52,11 +52,11 @@ func (o openedFile) gone() bool {
 	return errors.Is(err, fs.ErrNotExist) || err == nil && !os.SameFile(info, o.info)
 }
 
-// stale reports whether a file is gone, and if so ends the connection's era.
+// stale reports whether a file is gone, and if so ends the connection's epoch.
 func (c *conn) stale() bool {
 	for _, opened := range c.opened {
 		if opened.gone() {
-			c.file.era.CompareAndSwap(c.era, c.era+1)
+			c.file.epoch.CompareAndSwap(c.epoch, c.epoch+1)
 			return true
 		}
 	}

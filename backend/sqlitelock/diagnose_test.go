@@ -38,8 +38,8 @@ func TestDiagnoseFindsWhatVoidsAGuarantee(t *testing.T) {
 	sound.WantFinding("filesystem", driver.OK, "locks.db")
 	sound.WantFinding("durability", driver.OK, "")
 
-	hasty := openAsApplication(t, path, "_pragma=synchronous(NORMAL)")
-	sqltest.Attach(t, New(hasty)).WantFinding("durability", driver.Warning, "synchronous is 1")
+	unsynced := openAsApplication(t, path, "_pragma=synchronous(NORMAL)")
+	sqltest.Attach(t, New(unsynced)).WantFinding("durability", driver.Warning, "synchronous is 1")
 
 	inMemory, err := sql.Open("sqlite", ":memory:")
 	sqltest.Must(t, err)

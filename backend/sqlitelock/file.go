@@ -30,8 +30,8 @@ type file struct {
 	path, table    string
 	folderOptional bool
 
-	// era rises when the file or a side file is found deleted or replaced.
-	era atomic.Int64
+	// epoch rises when the file or a side file is found deleted or replaced.
+	epoch atomic.Int64
 }
 
 func (f *file) pool() *sql.DB {
@@ -64,7 +64,7 @@ func (f *file) connect(ctx context.Context) (*conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &conn{file: f, era: f.era.Load()}
+	c := &conn{file: f, epoch: f.epoch.Load()}
 	if err := c.remember(f.path); err != nil {
 		return nil, err
 	}
@@ -79,7 +79,7 @@ func (f *file) connect(ctx context.Context) (*conn, error) {
 		err = initialize(ctx, c.rawConn, f.path)
 	}
 	if err == nil { // a read opens the side files, which then stay for as long as c does
-		_, err = number(ctx, c.rawConn, "PRAGMA schema_version")
+		_, err = queryInt(ctx, c.rawConn, "PRAGMA schema_version")
 	}
 	if err != nil {
 		_ = raw.Close()
@@ -116,7 +116,7 @@ func (f *file) prepare(ctx context.Context) (own bool, err error) {
 	case info.Size() == 0:
 		return true, nil
 	}
-	if err := checkHarmless(f.path); err != nil {
+	if err := checkFileAccess(f.path); err != nil {
 		return false, err
 	}
 	return checkContent(ctx, f.path, f.table)
@@ -186,9 +186,9 @@ func peek(ctx context.Context, path, params, query string, args ...any) (number 
 // initialize marks a new file before it has a write-ahead log, so that the mark
 // is in the file itself from its first byte on.
 func initialize(ctx context.Context, c rawConn, path string) error {
-	id, err := number(ctx, c, "PRAGMA application_id")
+	id, err := queryInt(ctx, c, "PRAGMA application_id")
 	if err == nil && id != applicationID {
-		err = mark(ctx, c, path)
+		err = writeApplicationID(ctx, c, path)
 	}
 	if err == nil {
 		_, err = c.ExecContext(ctx, "PRAGMA journal_mode = WAL", nil)
@@ -196,12 +196,12 @@ func initialize(ctx context.Context, c rawConn, path string) error {
 	return err
 }
 
-// mark leaves its transaction open if it fails.
-func mark(ctx context.Context, c rawConn, path string) error {
+// writeApplicationID leaves its transaction open if it fails.
+func writeApplicationID(ctx context.Context, c rawConn, path string) error {
 	if _, err := c.ExecContext(ctx, "BEGIN EXCLUSIVE", nil); err != nil {
 		return err
 	}
-	id, err := number(ctx, c, "PRAGMA application_id")
+	id, err := queryInt(ctx, c, "PRAGMA application_id")
 	if err != nil {
 		return err
 	}
@@ -218,7 +218,7 @@ func mark(ctx context.Context, c rawConn, path string) error {
 	return err
 }
 
-func number(ctx context.Context, c rawConn, query string) (int64, error) {
+func queryInt(ctx context.Context, c rawConn, query string) (int64, error) {
 	rows, err := c.QueryContext(ctx, query, nil)
 	if err != nil {
 		return 0, err

@@ -42,7 +42,7 @@ func New(db *sql.DB, opts ...Option) dibs.Backend {
 		if err != nil {
 			return nil, err
 		}
-		dialect.Greet = checkLocal
+		dialect.ProbeServer = checkLocal
 		return sqlstore.New(db, dialect, client, nil), nil
 	})
 }

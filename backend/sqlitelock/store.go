@@ -30,22 +30,22 @@ func newDialect(opts ...Option) (*sqlstore.Dialect, error) {
 		OnConflict:   sqlstore.OnConflict,
 		Classify:     classify,
 		Diagnose:     diagnose,
-		Beat:         beat,
+		Heartbeat:    heartbeat,
 		MaxPollPause: 100 * time.Millisecond,
 	}, err
 }
 
-// beat waits for no disk, if the connection is the backend's own and has a write-ahead
+// heartbeat waits for no disk, if the connection is the backend's own and has a write-ahead
 // log. A crowd's heartbeats then keep the write lock only for moments.
-func beat(ctx context.Context, db sqlstore.Session, b sqlstore.Beat) (kept int64, err error) {
+func heartbeat(ctx context.Context, db sqlstore.Session, b sqlstore.Heartbeat) (kept int64, err error) {
 	err = db.On(ctx, func(c *sql.Conn) error {
 		if hasOwnLog(c) {
-			defer restoreSync(ctx, c)
+			defer resetSync(ctx, c)
 			if _, err := c.ExecContext(ctx, "PRAGMA synchronous = NORMAL"); err != nil {
 				return err
 			}
 		}
-		kept, err = db.With(c).Exec(ctx, "UPDATE {claims} SET "+sqlstore.BeatSet+" WHERE "+sqlstore.BeatWhere, b.Args()...)
+		kept, err = db.With(c).Exec(ctx, "UPDATE {claims} SET "+sqlstore.HeartbeatSet+" WHERE "+sqlstore.HeartbeatWhere, b.Args()...)
 		return err
 	})
 	return kept, err
@@ -60,7 +60,7 @@ func hasOwnLog(c *sql.Conn) (has bool) {
 	return has
 }
 
-func restoreSync(ctx context.Context, c *sql.Conn) {
+func resetSync(ctx context.Context, c *sql.Conn) {
 	if _, err := c.ExecContext(context.WithoutCancel(ctx), "PRAGMA synchronous = FULL"); err != nil {
 		sqlstore.Discard(c)
 	}

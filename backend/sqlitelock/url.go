@@ -41,7 +41,7 @@ func open(ctx context.Context, rawURL string, client driver.Listener, opts drive
 	if _, err := store.Connect(ctx, opts.ReadOnly); err != nil {
 		return nil, err
 	}
-	return &fileStore{Store: store, file: f, eras: map[string]int64{}}, nil
+	return &fileStore{Store: store, file: f, epochs: map[string]int64{}}, nil
 }
 
 // awaitFile gives the making of a file, which takes several syncs, a call's time of its own.

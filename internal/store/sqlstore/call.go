@@ -16,7 +16,7 @@ import (
 // that does not pause leaves the writer no processor. So only holders hurry.
 const (
 	maxRetryPause   = 4 * time.Millisecond
-	maxPatientPause = 128 * time.Millisecond
+	maxBackoffPause = 128 * time.Millisecond
 )
 
 // patientKey marks the context of calls for claims that do not hold their locks.
@@ -85,7 +85,7 @@ func Retry(ctx context.Context, classify func(error) Fault, try func() error) er
 	var contention error
 	longest := maxRetryPause
 	if ctx.Value(patientKey{}) != nil {
-		longest = maxPatientPause
+		longest = maxBackoffPause
 	}
 	for pause := maxRetryPause / 16; ; pause = min(2*pause, longest) {
 		switch err := try(); {
@@ -122,7 +122,7 @@ func (s *Store) transactOn(ctx context.Context, db Session, work func(Session) e
 	return db.On(ctx, func(conn *sql.Conn) error {
 		return s.asWriter(ctx, func() error {
 			err := s.beginAndCommit(ctx, conn, work)
-			if !s.restore(ctx, conn, err) {
+			if !s.cleanUp(ctx, conn, err) {
 				Discard(conn)
 			}
 			return err
@@ -158,8 +158,8 @@ type notBegun struct{ error }
 
 func (e notBegun) Unwrap() error { return e.error }
 
-// restore reports whether conn is fit to return to its pool after this outcome.
-func (s *Store) restore(ctx context.Context, conn *sql.Conn, outcome error) bool {
+// cleanUp reports whether conn is fit to return to its pool after this outcome.
+func (s *Store) cleanUp(ctx context.Context, conn *sql.Conn, outcome error) bool {
 	if outcome != nil {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), time.Second)

@@ -29,8 +29,8 @@ type connections struct {
 	single atomic.Bool
 	calls  atomic.Int32
 
-	only      gate      // held by whoever uses the single connection
-	listening *sql.Conn // the listener's, which it lends while single; guarded by only
+	singleSem gate      // held by whoever uses the single connection
+	listening *sql.Conn // the listener's, which it lends while single; guarded by singleSem
 
 	mu        sync.Mutex
 	borrowers int           // using the single connection, or waiting for it
@@ -42,8 +42,8 @@ const (
 	// maxSpares lets a call be repeated while another hangs.
 	maxSpares = 2
 
-	// poolPatience is how long a holder's call, other than a renewal, waits for the pool.
-	poolPatience = 250 * time.Millisecond
+	// maxPoolWait is how long a holder's call, other than a renewal, waits for the pool.
+	maxPoolWait = 250 * time.Millisecond
 )
 
 var errPoolFull = errors.New("all connections of the application's pool stayed in use")
@@ -51,7 +51,7 @@ var errPoolFull = errors.New("all connections of the application's pool stayed i
 func newConnections(db *sql.DB, spare func(context.Context) (*sql.Conn, error)) *connections {
 	return &connections{
 		db: db, spare: spare, renewalSpares: make(gate, maxSpares), otherSpares: make(gate, maxSpares),
-		only: make(gate, 1), interrupt: func() {}, returned: make(chan struct{}, 1),
+		singleSem: make(gate, 1), interrupt: func() {}, returned: make(chan struct{}, 1),
 	}
 }
 
@@ -72,10 +72,10 @@ func (c *connections) use(ctx context.Context, work func(*sql.Conn) error) error
 	if c.single.Load() {
 		c.addBorrowers(1)
 		defer c.addBorrowers(-1)
-		if err := c.only.enter(ctx); err != nil {
+		if err := c.singleSem.enter(ctx); err != nil {
 			return err
 		}
-		defer c.only.leave()
+		defer c.singleSem.leave()
 		if c.listening != nil {
 			err := work(c.listening)
 			if err != nil && c.listening.PingContext(ctx) != nil {
@@ -95,8 +95,8 @@ func (c *connections) use(ctx context.Context, work func(*sql.Conn) error) error
 }
 
 // orSpare is the route of a holder's calls: if the pool has no connection for them
-// within patience, they take one that is beyond the application's reach (G10).
-func (c *connections) orSpare(spares gate, patience time.Duration) route {
+// within timeout, they take one that is beyond the application's reach (G10).
+func (c *connections) orSpare(spares gate, timeout time.Duration) route {
 	if c.spare == nil {
 		return c.use
 	}
@@ -106,9 +106,9 @@ func (c *connections) orSpare(spares gate, patience time.Duration) route {
 			begun = true
 			return work(conn)
 		}
-		brief, cancel := context.WithTimeout(ctx, patience)
+		limited, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
-		if err := c.use(brief, begin); begun || brief.Err() == nil {
+		if err := c.use(limited, begin); begun || limited.Err() == nil {
 			return err
 		}
 		if err := c.useSpare(ctx, spares, begin); begun || ctx.Err() != nil {
@@ -157,8 +157,8 @@ func (c *connections) whenIdle(ctx context.Context, work func(idle context.Conte
 	for !c.interruptBy(interrupt) {
 		<-c.returned // calls are bounded
 	}
-	c.only <- struct{}{}
-	defer c.only.leave()
+	c.singleSem <- struct{}{}
+	defer c.singleSem.leave()
 	if c.listening == nil {
 		if c.listening, err = connect(ctx, c.db); err != nil {
 			return err

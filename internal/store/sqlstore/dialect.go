@@ -74,11 +74,11 @@ type Dialect struct {
 	// reads to replicas. The SELECT does not end in ORDER BY or LIMIT.
 	OnPrimary func(query string, columns int) string
 
-	// Beat updates the claim table with BeatSet and BeatWhere, unless the row is
+	// Heartbeat updates the claim table with HeartbeatSet and HeartbeatWhere, unless the row is
 	// locked, and returns how many rows it changed. It need not be durable.
-	Beat func(context.Context, Session, Beat) (int64, error)
+	Heartbeat func(context.Context, Session, Heartbeat) (int64, error)
 
-	// FirstRecords, if not nil, is a shortcut that stores the records of live holders whose
+	// FirstRecords, if not nil, is a fast path that stores the records of live holders whose
 	// names have no row in the record table. It returns the IDs of those.
 	FirstRecords func(ctx context.Context, db Session, claims Claims, values [][]byte, keeps []time.Duration) ([]string, error)
 
@@ -104,10 +104,10 @@ type Dialect struct {
 
 	// The rest may be nil.
 	Bind           func(query string, args []any) (string, []any) // adapts a statement to the SQL driver
-	Greet          func(context.Context, Session) error           // runs before the first other statement
-	Home           Home
-	Shortcuts      Shortcuts
-	QueueShortcuts QueueShortcuts
+	ProbeServer    func(context.Context, Session) error           // runs before the first other statement
+	Locator        Locator
+	FastPaths      FastPaths
+	QueueFastPaths QueueFastPaths
 	Signals        Signals
 
 	checked atomic.Pointer[checked] // nil before the first check of the incarnation
@@ -122,21 +122,21 @@ type Standby struct {
 
 func (s Standby) awaited() string { return cmp.Or(s.Awaited, "false") }
 
-// Beat is a waiter's heartbeat. Its times are in the dialect's layout.
-type Beat struct {
+// Heartbeat is a waiter's heartbeat. Its times are in the dialect's layout.
+type Heartbeat struct {
 	ID            string
 	Sent          int64
 	Now, Deadline string
 }
 
-// What a Beat sets, and where.
+// What a Heartbeat sets, and where.
 const (
-	BeatSet   = "expires = ?, stamp = ?"
-	BeatWhere = "claim_id = ? AND place > 0 AND expires > ? AND stamp <= ?"
+	HeartbeatSet   = "expires = ?, stamp = ?"
+	HeartbeatWhere = "claim_id = ? AND place > 0 AND expires > ? AND stamp <= ?"
 )
 
-// Args are the parameters of BeatSet and BeatWhere.
-func (b Beat) Args() []any { return []any{b.Deadline, b.Sent, b.ID, b.Now, b.Sent} }
+// Args are the parameters of HeartbeatSet and HeartbeatWhere.
+func (b Heartbeat) Args() []any { return []any{b.Deadline, b.Sent, b.ID, b.Now, b.Sent} }
 
 // Fault is what an error from the database means to the store.
 type Fault int
@@ -152,7 +152,7 @@ const (
 	Denied
 )
 
-// Shortcuts do the commonest calls for exclusive claims without a transaction.
+// FastPaths do the commonest calls for exclusive claims without a transaction.
 // They pass over the rows where a transaction has to decide, and do nothing if the
 // format is not Format. They never wait for a row: they pass over it, or fail as
 // Blocked. Each returns how many claims it served.
@@ -161,7 +161,7 @@ const (
 //
 // Their clock may be stale, which is safe: it makes a lock look held for longer,
 // and a new deadline is still a full TTL from when the client sent the call.
-type Shortcuts interface {
+type FastPaths interface {
 	// TakeIdle grants locks whose rows have no live holder and no rows in the claim table.
 	// All get the clock as their token, provided that is above their last. It grants
 	// no claim whose tombstone is committed by the time that it has locked the row.

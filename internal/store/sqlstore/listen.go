@@ -67,7 +67,7 @@ func (s *Store) listen() {
 
 func (s *Store) receive(idle context.Context, conn *sql.Conn, sub *subscription) error {
 	if conn != sub.conn || time.Now().After(sub.checkAt) {
-		if err := s.tell(conn, s.dialect.Signals.Subscribe); err != nil {
+		if err := s.changeSubscription(conn, s.dialect.Signals.Subscribe); err != nil {
 			return err
 		}
 		if conn != sub.conn {
@@ -86,7 +86,7 @@ func (s *Store) receive(idle context.Context, conn *sql.Conn, sub *subscription)
 		case signal == nil:
 			return s.open.Err()
 		}
-		s.hear(*signal)
+		s.deliver(*signal)
 	}
 }
 
@@ -95,7 +95,7 @@ func (s *Store) stayMuted(idle context.Context, conn *sql.Conn, sub *subscriptio
 		*sub = subscription{}
 		s.waiting.listening.Store(false)
 		s.waiting.wake()
-		if err := s.tell(conn, s.dialect.Signals.Unsubscribe); err != nil {
+		if err := s.changeSubscription(conn, s.dialect.Signals.Unsubscribe); err != nil {
 			return err
 		}
 	}
@@ -103,17 +103,17 @@ func (s *Store) stayMuted(idle context.Context, conn *sql.Conn, sub *subscriptio
 	return s.open.Err()
 }
 
-func (s *Store) tell(conn *sql.Conn, change func(ctx context.Context, conn *sql.Conn, clientID string) error) error {
+func (s *Store) changeSubscription(conn *sql.Conn, change func(ctx context.Context, conn *sql.Conn, clientID string) error) error {
 	ctx, cancel := context.WithTimeout(s.open, driver.CallTimeout)
 	defer cancel()
 	return change(ctx, conn, s.client.ID())
 }
 
-func (s *Store) hear(signal Signal) {
+func (s *Store) deliver(signal Signal) {
 	if signal.Durable {
 		s.granted(signal.HandOff)
 		return
 	}
-	s.waiting.call(signal.ID)
+	s.waiting.markWoken(signal.ID)
 	s.client.Wake(signal.ID)
 }

@@ -24,7 +24,7 @@ type Observation struct {
 	// mark says. Intact then does not count, nor does another client's word for it.
 	Lost bool
 
-	fence, digest string
+	fingerprint, digest string
 }
 
 // ReadMark fills in Now and Mark. In the same statement it reads the dialect's own columns into dest.
@@ -32,9 +32,9 @@ func (s Session) ReadMark(ctx context.Context, columns string, dest ...any) (see
 	var m meta
 	var value []byte
 	d := s.dialect
-	query := "SELECT " + d.metaColumns() + ", " + d.fenceColumn() + ", COALESCE(claim_id, 'none'), value, " + columns +
+	query := "SELECT " + d.metaColumns() + ", " + d.fingerprintColumn() + ", COALESCE(claim_id, 'none'), value, " + columns +
 		" FROM {meta} LEFT JOIN {records} ON name = '" + MarkName + "' WHERE id = 1"
-	dest = append(append(m.dest(), &seen.fence, &seen.digest, &value), dest...)
+	dest = append(append(m.dest(), &seen.fingerprint, &seen.digest, &value), dest...)
 	if err := s.Read(ctx, query, nil, dest, func() {}); err != nil {
 		return seen, err
 	}
@@ -70,15 +70,15 @@ func (k *markKeeper) Observe(ctx context.Context) (seen lockstate.Observation, e
 }
 
 // SwapMark implements recovery.Server. It always reports false, so that the tracker looks
-// again: that tells who won, and gives the fence that goes with the new mark.
+// again: that tells who won, and gives the fingerprint that goes with the new mark.
 func (k *markKeeper) SwapMark(ctx context.Context, _ lockstate.Observation, next lockstate.Mark) (bool, error) {
 	d, value := k.store.dialect, []byte(recovery.Encode(next))
 	sum := sha256.Sum256(value)
 	digest := hex.EncodeToString(sum[:8])
 	err := k.store.transactOn(ctx, k.db, func(tx Session) error {
 		// A proxy may have led this transaction to another server than the one observed.
-		fences, err := tx.column(ctx, "SELECT "+d.fenceColumn()+" FROM {meta} WHERE id = 1")
-		if err != nil || len(fences) == 0 || fences[0] != k.last.fence {
+		fingerprints, err := tx.column(ctx, "SELECT "+d.fingerprintColumn()+" FROM {meta} WHERE id = 1")
+		if err != nil || len(fingerprints) == 0 || fingerprints[0] != k.last.fingerprint {
 			return err
 		}
 		if d.Recovery.Durably != "" {

@@ -19,7 +19,7 @@ const (
 // queues sums up where the client's waiters stand. The counts are estimates.
 type queues struct {
 	fewestAhead, totalAhead int64
-	mayJump                 bool // one of them can be granted together with those ahead
+	mayGoEarly              bool // one of them can be granted together with those ahead
 }
 
 // pace chooses the pauses between polls.
@@ -46,7 +46,7 @@ func (p *pace) after(seen queues, start, end time.Time) time.Duration {
 	still := end.Sub(p.moved) / pollBackoff
 	pause := min(max(still, end.Sub(start)/2), p.longest)
 	pause += min(max(p.perPlace, min(still/8, maxPlacePause))*time.Duration(seen.fewestAhead), maxQueuePause)
-	if seen.mayJump {
+	if seen.mayGoEarly {
 		return min(pause, p.longest)
 	}
 	return pause

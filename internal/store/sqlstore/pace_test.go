@@ -37,16 +37,16 @@ func goRound(clients int, hold time.Duration, hiccup time.Duration) (delay time.
 		if turn == settling*clients {
 			delay, polls = 0, 0
 		}
-		heir := queue[0]
+		successor := queue[0]
 		queue = slices.Delete(queue, 0, 1)
-		delay += heir.due.Sub(now)
-		pollUntil(heir.due)
-		heir.after(queues{}, now, now)
+		delay += successor.due.Sub(now)
+		pollUntil(successor.due)
+		successor.after(queues{}, now, now)
 		if turn < 3*clients && turn%(clients/2) == 0 {
 			pollUntil(now.Add(hiccup))
 		}
 		pollUntil(now.Add(hold/2 + time.Duration(random.Int64N(int64(hold)))))
-		join(heir)
+		join(successor)
 	}
 	return delay / time.Duration(measured*clients), polls / (measured * clients)
 }

@@ -23,12 +23,12 @@ type record struct {
 
 // Record implements driver.Driver.
 func (s *Store) Record(_ context.Context, req driver.Request, value []byte, keep time.Duration) (bool, error) {
-	r := &request{Request: req, record: &record{value: value, keep: keep}, shortcut: s.recordFirst}
+	r := &request{Request: req, record: &record{value: value, keep: keep}, fastPath: s.recordFirst}
 	r.InDoubt = false
 	r.decide = func(state *lockstate.State, change *lockstate.Change) { r.missing = !state.Holds(change.Now, req.ID) }
 	lane := s.records
 	if len(value) > maxBatchedRecord {
-		lane = s.newLane(s.finishing)
+		lane = s.newLane(s.holderRoute)
 	}
 	s.submit(lane, r)
 	if r.record.ours && r.err == nil {
@@ -37,7 +37,7 @@ func (s *Store) Record(_ context.Context, req driver.Request, value []byte, keep
 	return r.record.ours && r.err == nil, r.err
 }
 
-// recordFirst is the shortcut for Record.
+// recordFirst is the fast path for Record.
 func (s *Store) recordFirst(ctx context.Context, db Session, requests []*request) ([]*request, error) {
 	claims, chosen, _ := s.choose(requests, func(r *request) bool { return r.record != nil }, anyTerms)
 	if len(chosen) == 0 || s.dialect.FirstRecords == nil {
@@ -73,7 +73,7 @@ func (t *transaction) writeRecords(ctx context.Context) error {
 	}
 	var name, author string
 	authors := map[string]string{}
-	query := "SELECT name, claim_id FROM {records} WHERE expires > ? AND name IN " + Marks(len(requests))
+	query := "SELECT name, claim_id FROM {records} WHERE expires > ? AND name IN " + Params(len(requests))
 	if err := t.tx.Read(ctx, query, args, []any{&name, &author}, func() { authors[name] = author }); err != nil {
 		return err
 	}
@@ -115,7 +115,7 @@ func (s *Store) recallAll(recalls []*recall) {
 			}
 			defer s.reader.leave()
 		}
-		return s.conns.orSpare(s.conns.otherSpares, poolPatience)(ctx, func(conn *sql.Conn) (err error) {
+		return s.conns.orSpare(s.conns.otherSpares, maxPoolWait)(ctx, func(conn *sql.Conn) (err error) {
 			found, err = s.readRecords(ctx, s.pool.With(conn), names)
 			return err
 		})
@@ -137,7 +137,7 @@ func (s *Store) readRecords(ctx context.Context, db Session, names []any) (map[s
 	var expires time.Time
 	found, d := map[string]driver.Record{}, s.dialect
 	query := "SELECT format, " + d.Standby.awaited() + ", name, value, " + d.timeColumn(d.Now) + ", " + d.timeColumn("COALESCE(expires, "+d.Now+")") +
-		" FROM {meta} LEFT JOIN {records} ON name IN " + Marks(len(names)) + " AND expires > " + d.Now
+		" FROM {meta} LEFT JOIN {records} ON name IN " + Params(len(names)) + " AND expires > " + d.Now
 	err := db.Read(ctx, query, names, []any{&m.format, &awaited, &name, &value, timeDest{&m.now}, timeDest{&expires}}, func() {
 		if name.Valid {
 			found[name.String] = driver.Record{Value: value, Remaining: expires.Sub(m.now)}

@@ -14,8 +14,8 @@ import (
 // Recovery is a dialect's part in G13.
 //
 // A pool or a proxy can lead any statement to a new server, so each one that grants
-// compares a fence with the one that the client last checked. The fence is Server and the
-// mark's digest. A shortcut that finds another does nothing, and a transaction has the
+// compares a fingerprint with the one that the client last checked. The fingerprint is Server and the
+// mark's digest. A fast path that finds another does nothing, and a transaction has the
 // client check the incarnation and starts over.
 type Recovery struct {
 	Time time.Duration // 0 turns it off
@@ -31,37 +31,37 @@ type Recovery struct {
 	Durably string
 }
 
-// noFence is the fence where recovery is off.
-const noFence = "off"
+// noFingerprint is the fingerprint where recovery is off.
+const noFingerprint = "off"
 
 var errUnchecked = errors.New("the server or its recovery mark has changed")
 
 // checked is the outcome of a check of the incarnation.
 type checked struct {
-	fence    string
-	mark     lockstate.Mark
-	resumeAt time.Time // the end of the recovery, on this host's clock
+	fingerprint string
+	mark        lockstate.Mark
+	resumeAt    time.Time // the end of the recovery, on this host's clock
 }
 
 func (c *checked) recovering() bool { return time.Now().Before(c.resumeAt) }
 
-// fenceColumn selects the fence.
-func (d *Dialect) fenceColumn() string {
+// fingerprintColumn selects the fingerprint.
+func (d *Dialect) fingerprintColumn() string {
 	if d.Recovery.Time == 0 {
-		return "'" + noFence + "'"
+		return "'" + noFingerprint + "'"
 	}
 	return "CONCAT(" + d.Recovery.Server + ", ' ', COALESCE((SELECT mark.claim_id FROM {records} mark WHERE mark.name = '" + MarkName + "'), 'none'))"
 }
 
-// MayGrant is a condition for each shortcut that grants, confirms or hands on a lock. It
+// MayGrant is a condition for each fast path that grants, confirms or hands on a lock. It
 // holds only in the incarnation that the client has checked, and not during a recovery.
-// Its one parameter is Session.Fence.
-func (s Session) MayGrant() string { return s.dialect.fenceColumn() + " = ?" }
+// Its one parameter is Session.Fingerprint.
+func (s Session) MayGrant() string { return s.dialect.fingerprintColumn() + " = ?" }
 
-// Fence is the parameter of MayGrant.
-func (s Session) Fence() string {
+// Fingerprint is the parameter of MayGrant.
+func (s Session) Fingerprint() string {
 	if c := s.dialect.checked.Load(); c != nil && !c.recovering() {
-		return c.fence
+		return c.fingerprint
 	}
 	return "closed"
 }
@@ -70,7 +70,7 @@ func (s Session) Fence() string {
 // another, or every holder would soon have a second connection.
 func (s *Store) CheckIncarnation(ctx context.Context) error {
 	return s.withTables(ctx, func(ctx context.Context) error {
-		return s.conns.orSpare(s.conns.renewalSpares, poolPatience)(ctx, func(conn *sql.Conn) error {
+		return s.conns.orSpare(s.conns.renewalSpares, maxPoolWait)(ctx, func(conn *sql.Conn) error {
 			return s.check(ctx, s.pool.With(conn))
 		})
 	})
@@ -80,14 +80,14 @@ func (s *Store) check(ctx context.Context, db Session) error {
 	keeper := &markKeeper{store: s, db: db}
 	seen, err := s.tracker.Check(ctx, keeper)
 	if err == nil {
-		s.dialect.checked.Store(&checked{keeper.last.fence, seen.Mark, time.Now().Add(seen.Mark.Recovery(seen.Now))})
+		s.dialect.checked.Store(&checked{keeper.last.fingerprint, seen.Mark, time.Now().Add(seen.Mark.Recovery(seen.Now))})
 	} else if s.fault(err) == ReadOnly && db.conn != nil { // after a failover, a new one may reach the primary
 		Discard(db.conn)
 	}
 	return err
 }
 
-// whenChecked runs work, and again after a check whenever it meets another fence.
+// whenChecked runs work, and again after a check whenever it meets another fingerprint.
 func (s *Store) whenChecked(ctx context.Context, db Session, work func() error) error {
 	for {
 		if err := work(); !errors.Is(err, errUnchecked) {
@@ -99,10 +99,10 @@ func (s *Store) whenChecked(ctx context.Context, db Session, work func() error) 
 	}
 }
 
-// recoveryAt returns how much longer a server with this fence grants nothing.
-func (d *Dialect) recoveryAt(fence string, now time.Time) (time.Duration, error) {
+// recoveryAt returns how much longer a server with this fingerprint grants nothing.
+func (d *Dialect) recoveryAt(fingerprint string, now time.Time) (time.Duration, error) {
 	c := d.checked.Load()
-	if c == nil || c.fence != fence {
+	if c == nil || c.fingerprint != fingerprint {
 		return 0, errUnchecked
 	}
 	return c.mark.Recovery(now), nil
@@ -112,12 +112,12 @@ func (d *Dialect) recoveryAt(fence string, now time.Time) (time.Duration, error)
 func (s *Store) Restore(ctx context.Context, holders []driver.Holder) []driver.Renewal {
 	requests := make([]*request, len(holders))
 	for i, holder := range holders {
-		r := &request{Request: holder.Request, wanted: ctx, token: holder.Token, missing: true}
+		r := &request{Request: holder.Request, ctx: ctx, token: holder.Token, missing: true}
 		r.InDoubt = false
 		r.decide = func(state *lockstate.State, change *lockstate.Change) { r.missing = !state.Restore(change, holder) }
 		requests[i] = r
 	}
-	return s.renewAll(ctx, requests, poolPatience)
+	return s.renewAll(ctx, requests, maxPoolWait)
 }
 
 // disconnected has the client check the incarnation after an error that may be a broken connection.

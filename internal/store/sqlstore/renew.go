@@ -14,20 +14,20 @@ import (
 // Renew implements driver.Driver. It passes no lane.
 func (s *Store) Renew(ctx context.Context, reqs []driver.Request) []driver.Renewal {
 	// How long the renewals wait for the pool, and then for one another's rows.
-	patience := driver.CallTimeout / 4
+	timeout := driver.CallTimeout / 4
 	requests := make([]*request, len(reqs))
 	for i, req := range reqs {
-		r := &request{Request: req, shortcut: s.extend}
+		r := &request{Request: req, fastPath: s.extend}
 		r.decide = func(state *lockstate.State, change *lockstate.Change) { r.missing = !state.Renew(change.Now, req) }
-		requests[i], patience = r, min(patience, req.TTL/12)
+		requests[i], timeout = r, min(timeout, req.TTL/12)
 	}
-	return s.renewAll(ctx, requests, patience)
+	return s.renewAll(ctx, requests, timeout)
 }
 
-func (s *Store) renewAll(ctx context.Context, requests []*request, patience time.Duration) []driver.Renewal {
+func (s *Store) renewAll(ctx context.Context, requests []*request, timeout time.Duration) []driver.Renewal {
 	ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
 	defer cancel()
-	s.renew(ctx, requests, patience)
+	s.renew(ctx, requests, timeout)
 
 	renewals := make([]driver.Renewal, len(requests))
 	for i, r := range requests {
@@ -36,16 +36,16 @@ func (s *Store) renewAll(ctx context.Context, requests []*request, patience time
 	return renewals
 }
 
-func (s *Store) renew(ctx context.Context, requests []*request, patience time.Duration) {
+func (s *Store) renew(ctx context.Context, requests []*request, timeout time.Duration) {
 	if len(requests) == 0 {
 		return
 	}
-	via := s.conns.orSpare(s.conns.renewalSpares, patience)
+	via := s.conns.orSpare(s.conns.renewalSpares, timeout)
 	blocked := func() []*request {
 		return slices.DeleteFunc(slices.Clone(requests), func(r *request) bool { return !r.blocked() })
 	}
 	s.serve(ctx, via, requests, 0)
-	giveUpAt := time.Now().Add(patience)
+	giveUpAt := time.Now().Add(timeout)
 	for pause, due := time.Millisecond, blocked(); len(due) > 0; pause, due = 2*pause, blocked() {
 		name := due[rand.N(len(due))].Name
 		s.waitForRow(ctx, via, slices.DeleteFunc(due, func(r *request) bool { return r.Name != name }), giveUpAt)

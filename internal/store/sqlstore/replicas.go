@@ -33,9 +33,9 @@ func (s *Store) awaitReplicas() {
 
 func (s *Store) pollReplicas([]struct{}) {
 	// The statements get longer than the wait, since one that is cut short costs its connection.
-	ctx, cancel := context.WithTimeout(s.open, poolPatience+2*replicaWait)
+	ctx, cancel := context.WithTimeout(s.open, maxPoolWait+2*replicaWait)
 	defer cancel()
-	_ = s.finishing(ctx, func(conn *sql.Conn) error {
+	_ = s.holderRoute(ctx, func(conn *sql.Conn) error {
 		db, giveUpAt := s.pool.With(conn), time.Now().Add(replicaWait)
 		position, err := s.dialect.Replicas.Position(ctx, db)
 		if err != nil {

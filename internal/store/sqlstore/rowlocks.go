@@ -33,7 +33,7 @@ func (t *transaction) lockNames(ctx context.Context) (err error) {
 			return err
 		}
 		if len(absent) > 0 && t.wait == 0 {
-			passedOver, err := t.tx.column(ctx, "SELECT name FROM {locks} WHERE name IN "+Marks(len(absent)), Args(absent)...)
+			passedOver, err := t.tx.column(ctx, "SELECT name FROM {locks} WHERE name IN "+Params(len(absent)), Args(absent)...)
 			if err != nil {
 				return err
 			}
@@ -44,19 +44,19 @@ func (t *transaction) lockNames(ctx context.Context) (err error) {
 	return t.tx.upsert(ctx, table{lockTable.name, lockTable.columns[:1]}, nil, Args(absent))
 }
 
-// readLocks reads the rows, the clock, the fence and the token floor. It comes after the rows
+// readLocks reads the rows, the clock, the fingerprint and the token floor. It comes after the rows
 // are locked, since any of them could be stale after a wait.
 func (t *transaction) readLocks(ctx context.Context) (err error) {
-	d, tombstones, buried := t.tx.dialect, t.tombstonesOfAcquires(), "0"
+	d, tombstones, tombstoned := t.tx.dialect, t.tombstonesOfAcquires(), "0"
 	if len(tombstones) > 0 {
-		buried = "(SELECT count(*) FROM {records} WHERE name IN " + Marks(len(tombstones)) + ")"
+		tombstoned = "(SELECT count(*) FROM {records} WHERE name IN " + Params(len(tombstones)) + ")"
 	}
 	t.meta, t.locks = meta{}, make(map[string]*lock, len(t.names))
 	var r row
 	var stored int
-	var fence string
-	query := "SELECT " + buried + ", " + d.fenceColumn() + ", " + d.lockColumns() + ", " + d.metaColumns() + " FROM {meta}, {locks} WHERE id = 1 AND name IN " + Marks(len(t.names))
-	dest := slices.Concat([]any{&stored, &fence}, r.dest(), t.meta.dest())
+	var fingerprint string
+	query := "SELECT " + tombstoned + ", " + d.fingerprintColumn() + ", " + d.lockColumns() + ", " + d.metaColumns() + " FROM {meta}, {locks} WHERE id = 1 AND name IN " + Params(len(t.names))
+	dest := slices.Concat([]any{&stored, &fingerprint}, r.dest(), t.meta.dest())
 	if err := t.tx.Read(ctx, query, Args(tombstones, t.names), dest, func() { t.locks[r.name] = &lock{row: r} }); err != nil {
 		return err
 	}
@@ -68,7 +68,7 @@ func (t *transaction) readLocks(ctx context.Context) (err error) {
 			return driver.Invalidf("the table %s does not keep the name %q byte for byte: make it from the published schema", d.Tables.Name, name)
 		}
 	}
-	if t.recovery, err = d.recoveryAt(fence, t.meta.now); err != nil {
+	if t.recovery, err = d.recoveryAt(fingerprint, t.meta.now); err != nil {
 		return err
 	}
 	return t.readTombstones(ctx, stored > 0)

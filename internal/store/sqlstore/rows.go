@@ -73,7 +73,7 @@ type lock struct {
 
 	unreadHolders bool // claims has only some of the shared holders
 
-	crowded bool // the transaction leaves it with rows in the claim table
+	contended bool // the transaction leaves it with rows in the claim table
 }
 
 // unread stands in a queue for the waiters that were not read.

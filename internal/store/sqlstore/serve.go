@@ -24,10 +24,10 @@ const maxRowWaiters = 4
 // request is one call's part in a batch.
 type request struct {
 	driver.Request
-	shortcut func(context.Context, Session, []*request) (rest []*request, err error) // may be nil
+	fastPath func(context.Context, Session, []*request) (rest []*request, err error) // may be nil
 	decide   func(*lockstate.State, *lockstate.Change)                               // may run several times
 
-	wanted  context.Context // of an Acquire, a Transfer or a Restore
+	ctx     context.Context // of an Acquire, a Transfer or a Restore
 	arrived time.Time       // of an Acquire
 	from    string          // of a Transfer
 	token   int64           // of a Restore
@@ -36,17 +36,17 @@ type request struct {
 	reply       driver.Reply // of an Acquire
 	queueLength int          // that it found, as far as it read
 	missing     bool
-	wasLive     bool // before a shortcut that may have released it
+	wasLive     bool // before a fast path that may have released it
 	err         error
 
-	hasty      bool // it has been blocked before, and must not hold up a lane
-	unwritten  bool // it was turned away without a change to its place
-	mayBeThere bool // a try whose outcome is not known may have stored it
+	wasBlocked  bool // it has been blocked before, and must not hold up a lane
+	unwritten   bool // it was turned away without a change to its place
+	maybeStored bool // a try whose outcome is not known may have stored it
 }
 
 func (r *request) blocked() bool { return errors.Is(r.err, errBlocked) }
 
-func (r *request) abandoned() bool { return r.wanted != nil && r.wanted.Err() != nil }
+func (r *request) abandoned() bool { return r.ctx != nil && r.ctx.Err() != nil }
 
 // lane batches calls that take one route.
 type lane struct {
@@ -57,7 +57,7 @@ type lane struct {
 func (s *Store) newLane(via route) lane {
 	return lane{via: via, Batcher: batch.New(1, maxBatch, func(requests []*request) {
 		wait := LockWait
-		if slices.ContainsFunc(requests, func(r *request) bool { return r.hasty || r.Name != requests[0].Name }) {
+		if slices.ContainsFunc(requests, func(r *request) bool { return r.wasBlocked || r.Name != requests[0].Name }) {
 			wait = 0
 		}
 		ctx := context.Background()
@@ -70,11 +70,11 @@ func (s *Store) newLane(via route) lane {
 
 func (s *Store) mayHold(r *request) bool {
 	p, _ := s.waiting.get(r.ID)
-	return r.wanted == nil || p.called
+	return r.ctx == nil || p.woken
 }
 
-// inTurn is the route of batches.
-func (s *Store) inTurn(ctx context.Context, work func(*sql.Conn) error) error {
+// batchRoute is the route of batches.
+func (s *Store) batchRoute(ctx context.Context, work func(*sql.Conn) error) error {
 	if s.dialect.Lock == nil {
 		if err := s.batches.enter(ctx); err != nil {
 			return err
@@ -84,13 +84,13 @@ func (s *Store) inTurn(ctx context.Context, work func(*sql.Conn) error) error {
 	return s.conns.use(ctx, work)
 }
 
-// finishing is the route of what a holder needs to finish its work, which the
+// holderRoute is the route of what a holder needs to finish its work, which the
 // application's use of a shared pool must hold up no more than a renewal.
-func (s *Store) finishing(ctx context.Context, work func(*sql.Conn) error) error {
+func (s *Store) holderRoute(ctx context.Context, work func(*sql.Conn) error) error {
 	if s.dialect.Lock == nil {
-		return s.inTurn(ctx, work)
+		return s.batchRoute(ctx, work)
 	}
-	return s.conns.orSpare(s.conns.otherSpares, poolPatience)(ctx, work)
+	return s.conns.orSpare(s.conns.otherSpares, maxPoolWait)(ctx, work)
 }
 
 // submit sends r through a lane, and again for as long as it is blocked.
@@ -99,7 +99,7 @@ func (s *Store) submit(lane lane, r *request) {
 	if !r.blocked() {
 		return
 	}
-	r.hasty = true
+	r.wasBlocked = true
 	giveUpAt := time.Now().Add(driver.CallTimeout - 3*LockWait)
 	for pause := time.Millisecond; r.blocked(); pause = min(2*pause, LockWait) {
 		s.waitForRow(context.Background(), lane.via, []*request{r}, giveUpAt)
@@ -136,7 +136,7 @@ func (s *Store) serve(ctx context.Context, via route, requests []*request, wait 
 			rest, err = s.try(ctx, Session{dialect: s.dialect, conn: conn}, rest, wait)
 			if err != nil && s.fault(err) == OtherFault {
 				for _, r := range rest {
-					r.mayBeThere = true
+					r.maybeStored = true
 				}
 				s.disconnected()
 			}
@@ -151,7 +151,7 @@ func (s *Store) serve(ctx context.Context, via route, requests []*request, wait 
 	}
 }
 
-// try takes the shortcut, and gives the rest one transaction. It returns the
+// try takes the fast path, and gives the rest one transaction. It returns the
 // requests that its error is about.
 func (s *Store) try(ctx context.Context, db Session, requests []*request, wait time.Duration) (rest []*request, err error) {
 	rest = slices.DeleteFunc(requests, func(r *request) bool {
@@ -161,14 +161,14 @@ func (s *Store) try(ctx context.Context, db Session, requests []*request, wait t
 		}
 		return r.err != nil
 	})
-	if len(rest) > 0 && s.dialect.checked.Load() == nil { // or a shortcut would waste its round trips
+	if len(rest) > 0 && s.dialect.checked.Load() == nil { // or a fast path would waste its round trips
 		if err := s.check(ctx, db); err != nil {
 			return rest, err
 		}
 	}
-	if len(rest) > 0 && rest[0].shortcut != nil {
+	if len(rest) > 0 && rest[0].fastPath != nil {
 		// After any other fault nothing has changed, and a transaction will deal with it.
-		rest, err = rest[0].shortcut(ctx, db, rest)
+		rest, err = rest[0].fastPath(ctx, db, rest)
 		if err != nil && s.fault(err) == OtherFault {
 			return rest, err
 		}
@@ -201,9 +201,9 @@ func (s *Store) try(ctx context.Context, db Session, requests []*request, wait t
 // acquireError says whether an Acquire that failed is in doubt.
 func acquireError(r *request) error {
 	switch dropped := errors.Is(r.err, driver.ErrNotSent); {
-	case dropped && r.mayBeThere:
-		return r.wanted.Err()
-	case dropped || r.mayBeThere || driver.Refused(r.err):
+	case dropped && r.maybeStored:
+		return r.ctx.Err()
+	case dropped || r.maybeStored || driver.Refused(r.err):
 		return r.err
 	}
 	return nothingStored{r.err}

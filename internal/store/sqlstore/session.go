@@ -135,7 +135,7 @@ func (s Session) upsert(ctx context.Context, t table, overwrite []string, values
 	width := len(t.columns)
 	for chunk := range slices.Chunk(values, maxRows*width) {
 		query := "INSERT INTO " + t.name + " (" + strings.Join(t.columns, ", ") + ") VALUES " +
-			Repeat(Marks(width), len(chunk)/width) + s.dialect.OnConflict(t.columns[0], overwrite)
+			Repeat(Params(width), len(chunk)/width) + s.dialect.OnConflict(t.columns[0], overwrite)
 		if _, err := s.Exec(ctx, query, chunk...); err != nil {
 			return err
 		}
@@ -148,7 +148,7 @@ func (s Session) byKey(t table, n int) string {
 	if s.dialect.ByKey != nil {
 		return s.dialect.ByKey(t.name, t.columns[0], n)
 	}
-	return t.name + " WHERE " + t.columns[0] + " IN " + Marks(n)
+	return t.name + " WHERE " + t.columns[0] + " IN " + Params(n)
 }
 
 // deleteIn deletes the rows whose key is among keys.
@@ -172,8 +172,8 @@ func (s Session) deleteIf(ctx context.Context, t table, keys []string, also stri
 // Repeat makes a list of n items, where n is positive.
 func Repeat(item string, n int) string { return item + strings.Repeat(", "+item, n-1) }
 
-// Marks makes a list of n parameters in parentheses.
-func Marks(n int) string { return "(" + Repeat("?", n) + ")" }
+// Params makes a list of n parameters in parentheses.
+func Params(n int) string { return "(" + Repeat("?", n) + ")" }
 
 // Args joins lists of text into a list of parameters.
 func Args(lists ...[]string) (args []any) {

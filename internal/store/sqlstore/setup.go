@@ -19,12 +19,12 @@ var (
 	errReadOnly = errors.New("the server has read_only set")
 )
 
-// ErrUnused says that dibs never used a store. A Home or a connector may return it
+// ErrUnused says that dibs never used a store. A Locator or a connector may return it
 // for a database that is not there.
 var ErrUnused = errors.New("the store has no lock tables")
 
-// Home is a dialect's say in where the tables are.
-type Home interface {
+// Locator is a dialect's say in where the tables are.
+type Locator interface {
 	// Check runs on first use. It fails if the tables' names do not lead to the
 	// tables that other clients use.
 	Check(ctx context.Context, db Session) error
@@ -70,13 +70,13 @@ func (s *Store) checkTables(ctx context.Context) error {
 	if s.ready.Load() {
 		return nil
 	}
-	if s.dialect.Greet != nil {
-		if err := s.dialect.Greet(ctx, s.pool); err != nil {
+	if s.dialect.ProbeServer != nil {
+		if err := s.dialect.ProbeServer(ctx, s.pool); err != nil {
 			return err
 		}
 	}
-	if s.dialect.Home != nil {
-		if err := s.dialect.Home.Check(ctx, s.pool); err != nil {
+	if s.dialect.Locator != nil {
+		if err := s.dialect.Locator.Check(ctx, s.pool); err != nil {
 			return err
 		}
 	}
@@ -162,10 +162,10 @@ func (s *Store) createTables(ctx context.Context) error {
 		if err := tx.Get(ctx, "SELECT "+s.dialect.Writable, nil, &writable); err != nil || !writable {
 			return cmp.Or(err, errReadOnly)
 		}
-		if s.dialect.Home == nil {
+		if s.dialect.Locator == nil {
 			return tx.execAll(ctx, statements)
 		}
-		return s.dialect.Home.Create(ctx, tx, func() error { return tx.execAll(ctx, statements) })
+		return s.dialect.Locator.Create(ctx, tx, func() error { return tx.execAll(ctx, statements) })
 	})
 }
 

@@ -56,7 +56,7 @@ type Store struct {
 	replicaWaits                *batch.Batcher[struct{}]
 	recalls                     *batch.Batcher[*recall]
 
-	crowded    nameSet     // had rows in the claim table at their last transaction, so a shortcut would waste round trips
+	contended  nameSet     // had rows in the claim table at their last transaction, so a fast path would waste round trips
 	rowWaiters nameSet     // in waitForRow
 	newNames   atomic.Bool // some of the last names taken had no row, so the next may well have none
 	waiting    waiting
@@ -86,13 +86,13 @@ func New(db *sql.DB, dialect *Dialect, client driver.Listener, release func() er
 	if dialect.Recovery.Time > 0 {
 		s.tracker = recovery.NewTracker(dialect.Recovery.Time, client)
 	} else {
-		dialect.checked.Store(&checked{fence: noFence})
+		dialect.checked.Store(&checked{fingerprint: noFingerprint})
 	}
-	s.acquires, s.recalls = s.newLane(s.inTurn), batch.New(1, maxBatch, s.recallAll)
+	s.acquires, s.recalls = s.newLane(s.batchRoute), batch.New(1, maxBatch, s.recallAll)
 	s.replicaWaits = batch.New(1, math.MaxInt, s.pollReplicas)
-	s.releases, s.records = s.acquires, s.acquires // a transaction serves all with one commit, a shortcut only one
-	if dialect.Shortcuts != nil {
-		s.releases, s.records = s.newLane(s.finishing), s.newLane(s.finishing)
+	s.releases, s.records = s.acquires, s.acquires // a transaction serves all with one commit, a fast path only one
+	if dialect.FastPaths != nil {
+		s.releases, s.records = s.newLane(s.holderRoute), s.newLane(s.holderRoute)
 	}
 	return s
 }
@@ -101,7 +101,7 @@ func New(db *sql.DB, dialect *Dialect, client driver.Listener, release func() er
 // It is for a pool that the backend opened itself.
 func (s *Store) Connect(ctx context.Context, readOnly bool) (driver.Driver, error) {
 	s.conns.single.Store(true)
-	s.conns.spare = func(ctx context.Context) (*sql.Conn, error) { return Overdraw(ctx, s.db, s.db.Conn) }
+	s.conns.spare = func(ctx context.Context) (*sql.Conn, error) { return Overflow(ctx, s.db, s.db.Conn) }
 	s.ownsPool, s.conns.full = true, nil
 	if err := s.firstCall(ctx, readOnly); err != nil {
 		_ = s.Close()
@@ -121,14 +121,14 @@ func (s *Store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 		return driver.Reply{}, driver.ErrNotSent
 	}
 	req.InDoubt = false
-	r := &request{Request: req, wanted: ctx, arrived: time.Now(), shortcut: s.take}
+	r := &request{Request: req, ctx: ctx, arrived: time.Now(), fastPath: s.take}
 	r.decide = func(state *lockstate.State, change *lockstate.Change) {
 		r.reply = state.Acquire(change, req)
 		r.queueLength = len(state.Waiters)
 	}
 	s.submit(s.acquires, r)
 	if req.Wait && s.dialect.Lock == nil {
-		s.turnAwayIfTaken(r)
+		s.reportBusyIfHeld(r)
 	}
 	switch {
 	case r.err != nil:
@@ -147,11 +147,11 @@ func (s *Store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 
 // Release implements driver.Driver.
 func (s *Store) Release(_ context.Context, req driver.Request) (bool, error) {
-	r := &request{Request: req, shortcut: s.free}
+	r := &request{Request: req, fastPath: s.free}
 	r.decide = func(state *lockstate.State, change *lockstate.Change) {
 		r.missing = state.Release(change, req.ID)
 		if req.InDoubt {
-			bury(state, change)
+			touchIdleRow(state, change)
 		}
 	}
 	s.waiting.remove(req.ID)

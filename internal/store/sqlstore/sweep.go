@@ -71,7 +71,7 @@ func (s *Store) sweepLocks(ctx context.Context, m meta) (found int, err error) {
 	var name string
 	var token, highest int64
 	before := s.dialect.timeArg(m.now.Add(-idleAfter))
-	query := someOf("SELECT name, token FROM {locks} WHERE expires < ? UNION ALL SELECT name, 0 FROM {claims} WHERE expires < ?")
+	query := limitToSweep("SELECT name, token FROM {locks} WHERE expires < ? UNION ALL SELECT name, 0 FROM {claims} WHERE expires < ?")
 	err = s.pool.Read(ctx, query, []any{before, before}, []any{&name, &token}, func() {
 		requests = append(requests, &request{Request: driver.Request{Name: name}, decide: (*lockstate.State).Settle})
 		highest = max(highest, token)
@@ -94,7 +94,7 @@ func (s *Store) sweepLocks(ctx context.Context, m meta) (found int, err error) {
 
 func (s *Store) sweepRecords(ctx context.Context, m meta) (found int, err error) {
 	now := s.dialect.timeArg(m.now)
-	names, err := s.pool.column(ctx, someOf("SELECT name FROM {records} WHERE expires <= ?"), now)
+	names, err := s.pool.column(ctx, limitToSweep("SELECT name FROM {records} WHERE expires <= ?"), now)
 	if err != nil || len(names) == 0 {
 		return 0, err
 	}
@@ -109,7 +109,7 @@ func (s *Store) sweepRecords(ctx context.Context, m meta) (found int, err error)
 	return len(names), err
 }
 
-// someOf limits a query to what one round cleans.
-func someOf(query string) string {
+// limitToSweep limits a query to what one round cleans.
+func limitToSweep(query string) string {
 	return "SELECT * FROM (" + query + " LIMIT " + strconv.Itoa(sweepSize) + ") AS stale"
 }

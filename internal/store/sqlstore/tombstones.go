@@ -11,10 +11,10 @@ import (
 // earlier releases leave it alone until it expires. No key of Once begins that way.
 const TombstonePrefix = "\x1dtombstone:"
 
-// bury is what a Release in doubt adds to the lock's change. A shortcut that looked
+// touchIdleRow is what a Release in doubt adds to the lock's change. A fast path that looked
 // for the tombstone just too early may be about to take the idle row. To spend
 // a token changes that row, and keeps it from being swept.
-func bury(state *lockstate.State, change *lockstate.Change) {
+func touchIdleRow(state *lockstate.State, change *lockstate.Change) {
 	if state.Idle() {
 		change.NextToken()
 	}
@@ -23,19 +23,19 @@ func bury(state *lockstate.State, change *lockstate.Change) {
 // tombstonesOfAcquires names those that would keep out the transaction's claims.
 func (t *transaction) tombstonesOfAcquires() (names []string) {
 	for r := range t.all() {
-		if r.wanted != nil {
+		if r.ctx != nil {
 			names = append(names, TombstonePrefix+r.ID)
 		}
 	}
 	return names
 }
 
-// readTombstones fills t.buried, which counts those that t itself will write.
+// readTombstones fills t.tombstoned, which counts those that t itself will write.
 func (t *transaction) readTombstones(ctx context.Context, anyStored bool) error {
-	t.buried = map[string]bool{}
+	t.tombstoned = map[string]bool{}
 	for r := range t.all() {
 		if r.InDoubt {
-			t.buried[r.ID] = true
+			t.tombstoned[r.ID] = true
 		}
 	}
 	if !anyStored {
@@ -43,7 +43,7 @@ func (t *transaction) readTombstones(ctx context.Context, anyStored bool) error 
 	}
 	var id string
 	names := t.tombstonesOfAcquires()
-	return t.tx.Read(ctx, "SELECT claim_id FROM {records} WHERE name IN "+Marks(len(names)), Args(names), []any{&id}, func() { t.buried[id] = true })
+	return t.tx.Read(ctx, "SELECT claim_id FROM {records} WHERE name IN "+Params(len(names)), Args(names), []any{&id}, func() { t.tombstoned[id] = true })
 }
 
 func (t *transaction) writeTombstones(ctx context.Context) error {

@@ -29,12 +29,12 @@ type transaction struct {
 	wait     time.Duration         // for the row of its one name, or 0
 	sweeping bool                  // idle rows are deleted
 
-	tx       Session
-	meta     meta
-	recovery time.Duration // how much of it is left
-	locks    map[string]*lock
-	buried   map[string]bool // the IDs that have a tombstone
-	handOffs []driver.HandOff
+	tx         Session
+	meta       meta
+	recovery   time.Duration // how much of it is left
+	locks      map[string]*lock
+	tombstoned map[string]bool // the IDs that have a tombstone
+	handOffs   []driver.HandOff
 }
 
 func newTransaction(requests []*request, wait time.Duration) *transaction {
@@ -62,7 +62,7 @@ func (t *transaction) all() iter.Seq[*request] {
 // run commits a transaction and signals its hand-offs.
 func (s *Store) run(ctx context.Context, db Session, t *transaction) error {
 	work := func(tx Session) error {
-		if err := t.advance(ctx, tx); err != nil || s.dialect.Signals == nil {
+		if err := t.apply(ctx, tx); err != nil || s.dialect.Signals == nil {
 			return err
 		}
 		for remote := range slices.Chunk(slices.DeleteFunc(slices.Clone(t.handOffs), s.isLocal), maxRows) {
@@ -76,7 +76,7 @@ func (s *Store) run(ctx context.Context, db Session, t *transaction) error {
 		return err
 	}
 	for name, l := range t.locks {
-		s.setCrowded(name, l.crowded)
+		s.setContended(name, l.contended)
 	}
 	for _, handOff := range t.handOffs {
 		if s.isLocal(handOff) {
@@ -86,19 +86,19 @@ func (s *Store) run(ctx context.Context, db Session, t *transaction) error {
 	return nil
 }
 
-const maxCrowded = 1024
+const maxContended = 1024
 
-func (s *Store) setCrowded(name string, crowded bool) {
-	if !crowded {
-		s.crowded.remove(name)
-	} else if !s.crowded.has(name) && !s.crowded.add(name, maxCrowded) {
-		s.crowded.clear()
+func (s *Store) setContended(name string, contended bool) {
+	if !contended {
+		s.contended.remove(name)
+	} else if !s.contended.has(name) && !s.contended.add(name, maxContended) {
+		s.contended.clear()
 	}
 }
 
 func (s *Store) isLocal(h driver.HandOff) bool { return driver.ClientOf(h.ID) == s.client.ID() }
 
-func (t *transaction) advance(ctx context.Context, tx Session) error {
+func (t *transaction) apply(ctx context.Context, tx Session) error {
 	t.tx = tx
 	if err := t.lockNames(ctx); err != nil || len(t.names) == 0 {
 		return err
@@ -146,7 +146,7 @@ func (t *transaction) readClaims(ctx context.Context, window int) error {
 		return nil
 	}
 	var r row
-	query := "SELECT " + t.tx.dialect.claimColumns() + " FROM {claims} WHERE name IN " + Marks(len(short))
+	query := "SELECT " + t.tx.dialect.claimColumns() + " FROM {claims} WHERE name IN " + Params(len(short))
 	return t.tx.Read(ctx, query, Args(short), r.dest(), func() {
 		if l := t.locks[r.name]; l != nil {
 			l.claims = append(l.claims, r)
@@ -170,7 +170,7 @@ func (t *transaction) readLongQueue(ctx context.Context, l *lock, window int) er
 	query := "SELECT * FROM (SELECT 1 AS part" + from + "name = ? AND place > 0 ORDER BY place LIMIT " + strconv.Itoa(window) + ") AS front" +
 		" UNION ALL SELECT * FROM (SELECT 0 AS part" + from + "name = ? ORDER BY place DESC LIMIT 1) AS back" +
 		" UNION ALL SELECT * FROM (SELECT 2 AS part" + from + "name = ? AND place = 0 ORDER BY place LIMIT " + strconv.Itoa(holders) + ") AS holders" +
-		" UNION ALL SELECT 0" + from + "claim_id IN " + Marks(2*len(t.requests[name]))
+		" UNION ALL SELECT 0" + from + "claim_id IN " + Params(2*len(t.requests[name]))
 	var r row
 	var part int
 	var endOfFront, endOfQueue int64
@@ -206,7 +206,7 @@ func (t *transaction) decide() (c changes, decided bool) {
 		state := l.state()
 		lastToken = l.row.Token
 		for _, r := range t.requests[name] {
-			if r.wanted == nil || !t.buried[r.ID] {
+			if r.ctx == nil || !t.tombstoned[r.ID] {
 				r.decide(&state, &rules)
 			}
 			if !r.missing { // later tokens are above a restored one
@@ -219,7 +219,7 @@ func (t *transaction) decide() (c changes, decided bool) {
 		}
 		summary := l.summary(&state, rules.Now, lastToken)
 		summary.claims = c.addClaims(l, &state)
-		l.crowded = summary.claims > 0
+		l.contended = summary.claims > 0
 		if t.sweeping && state.Idle() && lastToken <= t.meta.floor {
 			c.deletedLocks = append(c.deletedLocks, name)
 		} else if summary != l.row {

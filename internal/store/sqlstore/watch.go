@@ -21,15 +21,15 @@ type waiting struct {
 }
 
 type place struct {
-	until  time.Time // without another heartbeat
-	called bool      // it seems to have been handed the lock
+	until time.Time // without another heartbeat
+	woken bool      // it seems to have been handed the lock
 }
 
 // add reports whether the claim is new, and the only one.
 func (w *waiting) add(req driver.Request) (first bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if p, known := w.claims[req.ID]; (!known || p.called) && !w.listening.Load() {
+	if p, known := w.claims[req.ID]; (!known || p.woken) && !w.listening.Load() {
 		w.wake()
 	}
 	first = len(w.claims) == 0
@@ -46,15 +46,15 @@ func (w *waiting) get(id string) (p place, waits bool) {
 	return p, waits
 }
 
-// call marks a claim as called, and reports whether that is news.
-func (w *waiting) call(id string) bool {
+// markWoken marks a claim as woken, and reports whether that is news.
+func (w *waiting) markWoken(id string) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	p, known := w.claims[id]
 	if known {
 		w.claims[id] = place{p.until, true}
 	}
-	return known && !p.called
+	return known && !p.woken
 }
 
 func (w *waiting) remove(id string) {
@@ -63,15 +63,15 @@ func (w *waiting) remove(id string) {
 	delete(w.claims, id)
 }
 
-// uncalled returns the IDs of the claims that are thought to be in their queues.
-func (w *waiting) uncalled() map[string]bool {
+// queued returns the IDs of the claims that are thought to be in their queues.
+func (w *waiting) queued() map[string]bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	ids, now := map[string]bool{}, time.Now()
 	for id, p := range w.claims {
 		if p.until.Before(now) {
 			delete(w.claims, id)
-		} else if !p.called {
+		} else if !p.woken {
 			ids[id] = true
 		}
 	}
@@ -113,13 +113,13 @@ func (s *Store) keepPolling() {
 		if !background.Sleep(s.open, minPollPause) { // however often it is woken
 			return
 		}
-		ids, start := s.waiting.uncalled(), time.Now()
+		ids, start := s.waiting.queued(), time.Now()
 		if len(ids) == 0 {
 			continue
 		}
 		several := len(ids) > 1
 		seen, err := s.poll(ids)
-		if several || err != nil || seen.fewestAhead <= nearFront || seen.mayJump {
+		if several || err != nil || seen.fewestAhead <= nearFront || seen.mayGoEarly {
 			s.mute(false)
 		}
 		if err != nil {
@@ -159,11 +159,11 @@ func (s *Store) poll(ids map[string]bool) (seen queues, err error) {
 				seen.fewestAhead = ahead.Int64
 			}
 			seen.totalAhead += ahead.Int64
-			seen.mayJump = seen.mayJump || driver.Mode(mode) != driver.Exclusive
+			seen.mayGoEarly = seen.mayGoEarly || driver.Mode(mode) != driver.Exclusive
 		})
 	})
 	for id := range ids {
-		if err == nil && s.waiting.call(id) {
+		if err == nil && s.waiting.markWoken(id) {
 			s.client.Wake(id)
 		}
 	}

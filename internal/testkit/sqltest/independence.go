@@ -65,10 +65,10 @@ func LockedRow(t *testing.T, newStore NewStore) {
 			client := s.Client(t)
 			leases := holdMany(t, client, 20)
 			victim := leases[c.victim]
-			obstacle, err := s.DB.Begin()
+			blocker, err := s.DB.Begin()
 			Must(t, err)
-			defer obstacle.Rollback() //nolint:errcheck // the test is over
-			_, err = obstacle.Exec(strings.NewReplacer("$t", s.Table, "$id", peek.ID(victim)).Replace(c.statement))
+			defer blocker.Rollback() //nolint:errcheck // the test is over
+			_, err = blocker.Exec(strings.NewReplacer("$t", s.Table, "$id", peek.ID(victim)).Replace(c.statement))
 			Must(t, err)
 
 			// Calls on the victim's name keep arriving among the others.

@@ -57,16 +57,16 @@ func manySharers(t *testing.T, s Store) {
 	if counts := s.Rows(t, "SELECT claims FROM $t WHERE name = 'n'"); counts[0] != "46" {
 		t.Fatalf("the lock counts %s claims", counts[0])
 	}
-	heir := driver.Transfer{Request: readers[44], From: readers[44].ID}
-	heir.ID = driver.NewID(p.ID())
-	if reply, err := p.Driver.Transfer(t.Context(), heir); !reply.Granted {
+	successor := driver.Transfer{Request: readers[44], From: readers[44].ID}
+	successor.ID = driver.NewID(p.ID())
+	if reply, err := p.Driver.Transfer(t.Context(), successor); !reply.Granted {
 		t.Fatalf("the transfer gave %+v, %v", reply, err)
 	}
-	s.Exec(t, "UPDATE $t_claims SET expires = '"+time.Unix(1e9, 0).UTC().Format("2006-01-02 15:04:05.000000")+"' WHERE place = 0 AND claim_id <> '"+heir.ID+"'")
+	s.Exec(t, "UPDATE $t_claims SET expires = '"+time.Unix(1e9, 0).UTC().Format("2006-01-02 15:04:05.000000")+"' WHERE place = 0 AND claim_id <> '"+successor.ID+"'")
 	if missing, err := p.Release(t.Context(), readers[0]); !missing {
 		t.Fatalf("an expired holder was there: %v", err)
 	}
 	p.Ask(writer, false)
-	p.Drop(heir.Request)
+	p.Drop(successor.Request)
 	p.Ask(writer, true)
 }

@@ -180,7 +180,7 @@ var tableTests = map[string]func(*testing.T, Store){
 		}
 	},
 
-	"LookingMakesNoTables":                                     LookMakesNothing,
+	"ReadingMakesNoTables":                                     ReadingMakesNothing,
 	"AClientCleansUpInRoundsWithoutBeingAsked":                 SweepInRounds,
 	"G9_TombstonesRaceWithAcquires":                            RaceTombstones,
 	"G9_ATombstoneIsARecordThatLastsItsTime":                   tombstoneRecord,

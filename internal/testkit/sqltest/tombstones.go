@@ -14,10 +14,10 @@ import (
 // names and known ones. Whichever comes first, nothing may stay.
 func RaceTombstones(t *testing.T, s Store) {
 	late, releaser := Attach(t, s.Backend(t, Direct)), Attach(t, s.Backend(t, Direct))
-	luck := rand.New(rand.NewPCG(1, 2))
+	jitter := rand.New(rand.NewPCG(1, 2))
 	for round := range 60 {
 		req := late.Request(strconv.Itoa(round/3), driver.Exclusive)
-		headStart := time.Duration(luck.IntN(3000)) * time.Microsecond
+		headStart := time.Duration(jitter.IntN(3000)) * time.Microsecond
 		Together(t, 2, func(i int) error {
 			if i == 0 {
 				return errorOf(releaser.Release(t.Context(), InDoubt(req)))

@@ -47,8 +47,8 @@ func ConnectSlowly(t *testing.T, url, addr, param string) {
 	Token(t, Open(t, url+"?"+param), "slow")
 }
 
-// LookMakesNothing checks that reading a store that dibs never used leaves it so.
-func LookMakesNothing(t *testing.T, s Store) {
+// ReadingMakesNothing checks that reading a store that dibs never used leaves it so.
+func ReadingMakesNothing(t *testing.T, s Store) {
 	client := s.Client(t)
 	if status, err := client.Inspect(t.Context(), "n"); err != nil || status.Name != "n" || len(status.Holders) > 0 {
 		t.Fatalf("got %+v, %v", status, err)

@@ -25,14 +25,14 @@ func update(table, key string, keys []string) string {
 		"LIMIT 1000 FOR UPDATE NOWAIT) AS locking STRAIGHT_JOIN */ " + table + " target" + byKey + " /*!80001 ON " + key + " = locked */ SET "
 }
 
-// unburied is the condition that a claim has no tombstone. Since it depends on the
+// hasNoTombstone is the condition that a claim has no tombstone. Since it depends on the
 // row and locks, it is checked late, and sees all that is committed by then.
-func unburied(id string) string {
+func hasNoTombstone(id string) string {
 	return "(SELECT 1 FROM {records} r WHERE r.name = CONCAT(" + literal(sqlstore.TombstonePrefix) + ", " + id + ") LOCK IN SHARE MODE) IS NULL"
 }
 
-// shortcuts are the sqlstore.Shortcuts and sqlstore.QueueShortcuts.
-type shortcuts struct {
+// fastPaths are the sqlstore.FastPaths and sqlstore.QueueFastPaths.
+type fastPaths struct {
 	blocks      atomic.Bool // the server runs them
 	heedsNoWait atomic.Bool // it is MariaDB
 }
@@ -43,17 +43,17 @@ func termsOf(claims sqlstore.Claims) []any {
 
 // TakeIdle needs no floor: a row that has had a token is above the one that it started
 // from. LAST_INSERT_ID puts the new token in the reply.
-func (*shortcuts) TakeIdle(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (taken, token int64, err error) {
+func (*fastPaths) TakeIdle(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (taken, token int64, err error) {
 	names := literals(claims.Names)
 	id := "ELT(FIELD(target.name, " + names + "), " + literals(claims.IDs) + ")"
 	return exec(ctx, db, update("{locks}", "name", claims.Names)+"claim_id = "+id+", mode = 'exclusive', host = ?, pid = ?, label = ?, "+
 		"since = UTC_TIMESTAMP(6), expires = "+deadline+", token = LAST_INSERT_ID("+clockToken+") WHERE name IN ("+names+") "+
-		"AND claims = 0 AND expires <= UTC_TIMESTAMP(6) AND token > 0 AND token < "+clockToken+" AND "+usable+" AND "+unburied(id)+" AND "+db.MayGrant(),
-		append(termsOf(claims), db.Fence())...)
+		"AND claims = 0 AND expires <= UTC_TIMESTAMP(6) AND token > 0 AND token < "+clockToken+" AND "+usable+" AND "+hasNoTombstone(id)+" AND "+db.MayGrant(),
+		append(termsOf(claims), db.Fingerprint())...)
 }
 
 // TakeNew has a shared lock keep the floor from rising until the rows are there.
-func (s *shortcuts) TakeNew(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (taken, token int64, err error) {
+func (s *fastPaths) TakeNew(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (taken, token int64, err error) {
 	if !s.heedsNoWait.Load() {
 		claims, err = withoutRows(ctx, db, claims)
 		if err != nil || len(claims.Names) == 0 {
@@ -67,8 +67,8 @@ func (s *shortcuts) TakeNew(ctx context.Context, db sqlstore.Session, claims sql
 	return exec(ctx, db, noWait+"INSERT IGNORE INTO {locks} (name, claim_id, mode, host, pid, label, since, expires, token) "+
 		"SELECT name, claim_id, 'exclusive', ?, ?, ?, UTC_TIMESTAMP(6), "+deadline+", LAST_INSERT_ID("+clockToken+") FROM {meta}, "+
 		"(SELECT ? AS name, ? AS claim_id"+strings.Repeat(" UNION ALL SELECT ?, ?", len(claims.Names)-1)+") AS wanted "+
-		"WHERE id = 1 AND format = 1 AND token_floor < "+clockToken+" AND "+writable+" AND "+unburied("wanted.claim_id")+" AND "+db.MayGrant()+" LOCK IN SHARE MODE",
-		append(wanted, db.Fence())...)
+		"WHERE id = 1 AND format = 1 AND token_floor < "+clockToken+" AND "+writable+" AND "+hasNoTombstone("wanted.claim_id")+" AND "+db.MayGrant()+" LOCK IN SHARE MODE",
+		append(wanted, db.Fingerprint())...)
 }
 
 // withoutRows returns the claims whose names have no row. On MySQL an INSERT cannot be kept
@@ -86,7 +86,7 @@ func withoutRows(ctx context.Context, db sqlstore.Session, claims sqlstore.Claim
 }
 
 // Free looks at several claims first, since a count does not say which were missing.
-func (*shortcuts) Free(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (freed int64, live []string, err error) {
+func (*fastPaths) Free(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (freed int64, live []string, err error) {
 	if len(claims.IDs) > 1 {
 		var name, id string
 		seen := sqlstore.Claims{}
@@ -110,12 +110,12 @@ func (*shortcuts) Free(ctx context.Context, db sqlstore.Session, claims sqlstore
 
 const extension = "expires = GREATEST(expires, " + deadline + ")"
 
-func (*shortcuts) Extend(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (int64, error) {
+func (*fastPaths) Extend(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (int64, error) {
 	return db.Exec(ctx, updateHolders(claims, extension), claims.TTL.Microseconds())
 }
 
-func (*shortcuts) Confirm(ctx context.Context, db sqlstore.Session, claim sqlstore.Claims) (int64, error) {
-	extended, token, err := exec(ctx, db, updateHolders(claim, extension+", token = LAST_INSERT_ID(token)")+" AND "+db.MayGrant(), claim.TTL.Microseconds(), db.Fence())
+func (*fastPaths) Confirm(ctx context.Context, db sqlstore.Session, claim sqlstore.Claims) (int64, error) {
+	extended, token, err := exec(ctx, db, updateHolders(claim, extension+", token = LAST_INSERT_ID(token)")+" AND "+db.MayGrant(), claim.TTL.Microseconds(), db.Fingerprint())
 	return extended * token, err
 }
 
@@ -125,8 +125,8 @@ func updateHolders(claims sqlstore.Claims, assignments string) string {
 		" WHERE name IN (" + literals(claims.Names) + ") AND claim_id IN (" + literals(claims.IDs) + ") AND expires > UTC_TIMESTAMP(6) AND " + usable
 }
 
-func (*shortcuts) Beat(ctx context.Context, db sqlstore.Session, b sqlstore.Beat) (int64, error) {
-	return db.Exec(ctx, update("{claims}", "claim_id", []string{b.ID})+sqlstore.BeatSet+" WHERE "+sqlstore.BeatWhere, b.Args()...)
+func (*fastPaths) Heartbeat(ctx context.Context, db sqlstore.Session, b sqlstore.Heartbeat) (int64, error) {
+	return db.Exec(ctx, update("{claims}", "claim_id", []string{b.ID})+sqlstore.HeartbeatSet+" WHERE "+sqlstore.HeartbeatWhere, b.Args()...)
 }
 
 func exec(ctx context.Context, db sqlstore.Session, query string, args ...any) (affected, lastInsertID int64, err error) {

@@ -13,8 +13,8 @@ import (
 // writing would take that lock, and the processor, from the holder that they wait for. So
 // a waiter that has another claim in its way gives up a write, and asks again a second later.
 const (
-	// joinPatience is how long a new waiter tries for its place before that.
-	joinPatience = 500 * time.Millisecond
+	// joinTimeout is how long a new waiter tries for its place before that.
+	joinTimeout = 500 * time.Millisecond
 
 	// overdue is a time left at which a default lease should long have been renewed.
 	overdue = driver.MaxPlaceTTL / 2
@@ -36,31 +36,31 @@ func (s *Store) yieldToHolder(ctx context.Context, db Session, r *request) bool 
 	if last == 0 {
 		return false
 	}
-	holder, l, _, err := s.readObstacle(ctx, db, r)
+	holder, l, _, err := s.readHolder(ctx, db, r)
 	if err != nil || holder == nil || holder.Remaining > overdue || l.row.Deadline.UnixMicro() != last {
 		return false
 	}
-	r.turnAway(holder)
+	r.reportBusy(holder)
 	return true
 }
 
 // giveWay turns r away after contention, once it has tried enough, if an exclusive holder is in its way.
 func (s *Store) giveWay(ctx context.Context, db Session, r *request) bool {
-	if s.gaveWayTo.Load() == 0 && time.Since(r.arrived) < joinPatience {
+	if s.gaveWayTo.Load() == 0 && time.Since(r.arrived) < joinTimeout {
 		return false
 	}
-	holder, l, _, err := s.readObstacle(ctx, db, r)
+	holder, l, _, err := s.readHolder(ctx, db, r)
 	if err != nil || holder == nil {
 		return false
 	}
 	s.gaveWayTo.Store(l.row.Deadline.UnixMicro())
-	r.turnAway(holder)
+	r.reportBusy(holder)
 	return true
 }
 
-// turnAwayIfTaken is for a waiter that a crowd has kept from the write lock for a whole
+// reportBusyIfHeld is for a waiter that a crowd has kept from the write lock for a whole
 // call. If another claim is in its way too, that is no outage.
-func (s *Store) turnAwayIfTaken(r *request) {
+func (s *Store) reportBusyIfHeld(r *request) {
 	if s.fault(r.err) != Contention && !errors.Is(r.err, context.DeadlineExceeded) {
 		return
 	}
@@ -68,10 +68,10 @@ func (s *Store) turnAwayIfTaken(r *request) {
 	isOwn := func(e driver.Entry) bool { return e.ID == r.ID }
 	if err == nil && len(status.Holders) > 0 && !slices.ContainsFunc(status.Holders, isOwn) &&
 		(len(status.Waiters) > 0 || status.Holders[0].Mode == driver.Exclusive || r.Mode == driver.Exclusive) {
-		r.turnAway(&status.Holders[0])
+		r.reportBusy(&status.Holders[0])
 	}
 }
 
-func (r *request) turnAway(holder *driver.Entry) {
+func (r *request) reportBusy(holder *driver.Entry) {
 	r.reply, r.err, r.unwritten = driver.Reply{Holder: holder, RetryIn: holder.Remaining}, nil, true
 }

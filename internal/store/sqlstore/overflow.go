@@ -10,18 +10,18 @@ import (
 // raising keeps clients that share a pool from taking a raised limit for the real one.
 var raising sync.Mutex
 
-// Overdraw has take get a connection from a full pool, by raising the pool's limit for
+// Overflow has take get a connection from a full pool, by raising the pool's limit for
 // the moment that it takes to start connecting.
 //
 // database/sql has no other way to a further connection, and to set one aside in
 // advance would hang a program that needs all of its own. The pool wakes none of
 // its waiters for the new room, and is back at its limit once any connection returns.
-func Overdraw(ctx context.Context, db *sql.DB, take func(context.Context) (*sql.Conn, error)) (conn *sql.Conn, err error) {
+func Overflow(ctx context.Context, db *sql.DB, take func(context.Context) (*sql.Conn, error)) (conn *sql.Conn, err error) {
 	// A newcomer may slip into the room first, and that looks like a slow server.
-	for patience := 500 * time.Millisecond; ; patience *= 4 {
-		brief, cancel := context.WithTimeout(ctx, patience)
-		<-withRoom(db, func() { conn, err = take(brief) })
-		expired := brief.Err() != nil
+	for timeout := 500 * time.Millisecond; ; timeout *= 4 {
+		limited, cancel := context.WithTimeout(ctx, timeout)
+		<-withRaisedLimit(db, func() { conn, err = take(limited) })
+		expired := limited.Err() != nil
 		cancel()
 		if err == nil || !expired || ctx.Err() != nil {
 			return conn, err
@@ -29,8 +29,8 @@ func Overdraw(ctx context.Context, db *sql.DB, take func(context.Context) (*sql.
 	}
 }
 
-// withRoom starts take, and returns a channel that is closed when it has ended.
-func withRoom(db *sql.DB, take func()) <-chan struct{} {
+// withRaisedLimit starts take, and returns a channel that is closed when it has ended.
+func withRaisedLimit(db *sql.DB, take func()) <-chan struct{} {
 	raising.Lock()
 	defer raising.Unlock()
 	before := db.Stats()

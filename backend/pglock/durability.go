@@ -15,9 +15,9 @@ const (
 	riskStandby  = "standby"  // a standby need not have it
 )
 
-// history is the mark's note on an incarnation, from which the next one works out
+// durabilityNote is the mark's note on an incarnation, from which the next one works out
 // whether it has all its writes.
-type history struct {
+type durabilityNote struct {
 	system   string // empty if the WAL cannot be seen
 	timeline int64
 	tables   int64
@@ -25,8 +25,8 @@ type history struct {
 	risks    []string // sorted
 }
 
-func historyOf(r run) history {
-	h := history{system: r.system, timeline: r.timeline, tables: r.tables, crashed: r.crashed}
+func noteOf(r serverRun) durabilityNote {
+	h := durabilityNote{system: r.system, timeline: r.timeline, tables: r.tables, crashed: r.crashed}
 	for risk, present := range map[string]bool{
 		riskFsync: r.fsyncOff, riskCommit: r.commit == "off", riskUnlogged: r.unlogged,
 		riskLocal: r.commit == "local", riskStandby: !r.standbys.allSynchronous(),
@@ -42,7 +42,7 @@ func historyOf(r run) history {
 // merge adds what other clients have noted of the same incarnation. Their risks stay, as
 // they may come from their own settings. The standbys' risk can pass: a standby that has
 // the note of that has all that was committed before it.
-func (h history) merge(stored history) history {
+func (h durabilityNote) merge(stored durabilityNote) durabilityNote {
 	risks := slices.DeleteFunc(h.risks, func(risk string) bool { return risk == riskStandby && h.system == "" })
 	for _, risk := range stored.risks {
 		if risk != riskStandby || h.system == "" {
@@ -57,23 +57,23 @@ func (h history) merge(stored history) history {
 	return h
 }
 
-func (h history) has(risks ...string) bool {
+func (h durabilityNote) has(risks ...string) bool {
 	return slices.ContainsFunc(risks, func(risk string) bool { return slices.Contains(h.risks, risk) })
 }
 
-func (h history) atRiskInCrash() bool { return h.has(riskFsync, riskCommit, riskUnlogged) }
+func (h durabilityNote) atRiskInCrash() bool { return h.has(riskFsync, riskCommit, riskUnlogged) }
 
-func (h history) sameTables(before history) bool {
+func (h durabilityNote) sameTables(before durabilityNote) bool {
 	return h.system != "" && h.system == before.system && h.tables == before.tables
 }
 
-func (h history) sameServer(before history) bool {
+func (h durabilityNote) sameServer(before durabilityNote) bool {
 	return h.sameTables(before) && h.timeline == before.timeline
 }
 
 // continues reports whether h surely has all that the incarnation before committed. A
 // restore to a point in time begins a timeline too, but has not streamed.
-func (h history) continues(before history, streamed bool) bool {
+func (h durabilityNote) continues(before durabilityNote, streamed bool) bool {
 	if h.sameServer(before) {
 		stoppedCleanly := h.crashed == before.crashed && !before.has(riskFsync)
 		return stoppedCleanly || !before.atRiskInCrash()
@@ -82,17 +82,17 @@ func (h history) continues(before history, streamed bool) bool {
 	return promoted && !before.has(riskCommit, riskUnlogged, riskLocal, riskStandby)
 }
 
-func (h history) String() string {
+func (h durabilityNote) String() string {
 	number := func(n int64) []string { return []string{strconv.FormatInt(n, 10)} }
 	return url.Values{"system": {h.system}, "timeline": number(h.timeline), "tables": number(h.tables), "crashed": number(h.crashed), "risk": h.risks}.Encode()
 }
 
-// parseHistory leaves out what it cannot read, which then proves nothing.
-func parseHistory(text string) history {
+// parseNote leaves out what it cannot read, which then proves nothing.
+func parseNote(text string) durabilityNote {
 	fields, _ := url.ParseQuery(text)
 	number := func(name string) int64 {
 		n, _ := strconv.ParseInt(fields.Get(name), 10, 64)
 		return n
 	}
-	return history{fields.Get("system"), number("timeline"), number("tables"), number("crashed"), fields["risk"]}
+	return durabilityNote{fields.Get("system"), number("timeline"), number("tables"), number("crashed"), fields["risk"]}
 }

@@ -41,7 +41,7 @@ func (c *slowConnector) Connect(ctx context.Context) (sqldriver.Conn, error) {
 func TestASlowConnectionServesALaterCall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		slow := &slowConnector{}
-		connector := Patient(slow, 15*time.Second)
+		connector := WithConnectTimeout(slow, 15*time.Second)
 		connect := func() error {
 			ctx, cancel := context.WithTimeout(t.Context(), driver.CallTimeout)
 			defer cancel()
@@ -51,7 +51,7 @@ func TestASlowConnectionServesALaterCall(t *testing.T) {
 		if first, second := connect(), connect(); !errors.Is(first, context.DeadlineExceeded) || second != nil {
 			t.Fatalf("the calls gave %v and %v", first, second)
 		}
-		time.Sleep(2 * lateOffer)
+		time.Sleep(2 * maxUnclaimed)
 		_ = connect()
 		if err := connector.(io.Closer).Close(); err != nil || slow.open.Load() != 1 {
 			t.Fatalf("%d connections are open, and one was taken: %v", slow.open.Load(), err)
@@ -77,7 +77,7 @@ func (c *firstFails) Connect(context.Context) (sqldriver.Conn, error) {
 // database/sql connects on one goroutine without a deadline, and its whole pool waits for that.
 func TestACallWhoseConnectionWentToAnotherTriesAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		connector := Patient(&firstFails{}, 15*time.Second)
+		connector := WithConnectTimeout(&firstFails{}, 15*time.Second)
 		defer connector.(io.Closer).Close()
 		go func() { _, _ = connector.Connect(t.Context()) }()
 		synctest.Wait()

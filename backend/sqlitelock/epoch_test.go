@@ -86,7 +86,7 @@ func TestG9_NothingIsKeptOfALeaseThatHasEnded(t *testing.T) {
 	sqltest.WantError(t, err, dibs.ErrLost, "deleted")
 
 	sqltest.Must(t, client.Close())
-	if len(store.eras) > 0 {
-		t.Errorf("the store remembers %d claims", len(store.eras))
+	if len(store.epochs) > 0 {
+		t.Errorf("the store remembers %d claims", len(store.epochs))
 	}
 }

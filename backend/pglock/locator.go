@@ -12,7 +12,7 @@ import (
 	"github.com/dibs/dibs/internal/store/sqlstore"
 )
 
-// home keeps the clients of a database in one set of tables (G11).
+// locator keeps the clients of a database in one set of tables (G11).
 //
 // A table name without a schema is looked up on the search path. By default that
 // begins with the role's own schema, so two roles with the same URL can each get
@@ -20,27 +20,27 @@ import (
 // puts one first on its path, has chosen its store and is left to it.
 //
 // The schema is found once, on the path that package searchpath chooses, and then pinned.
-type home struct {
+type locator struct {
 	tables     sqlstore.Tables
 	configured searchpath.Configured
 }
 
-// sighting is a schema that has lock tables of our name.
-type sighting struct {
+// tableSet is a schema that has lock tables of our name.
+type tableSet struct {
 	schema   string
 	used     bool // the search path leads here
 	readable bool
 	personal bool // the role of the same name made them, and reaches them by default
 }
 
-// survey is the database as one role sees it.
-type survey struct {
+// catalog is the database as one role sees it.
+type catalog struct {
 	role, target string // target is where new tables would go
 	path         []string
-	sightings    []sighting // public first, then by age: of a split, the first goes on working
+	tableSets    []tableSet // public first, then by age: of a split, the first goes on working
 }
 
-var surveyQuery = `SELECT current_user::text, coalesce(current_schema()::text, ''), ` + searchpath.Columns + `,
+var catalogQuery = `SELECT current_user::text, coalesce(current_schema()::text, ''), ` + searchpath.Columns + `,
 	coalesce(n.nspname::text, ''), coalesce(pg_table_is_visible(c.oid), false),
 	coalesce(has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT'), false),
 	EXISTS (SELECT FROM pg_roles r WHERE r.oid = c.relowner AND r.rolname = n.nspname AND NOT EXISTS (
@@ -51,9 +51,9 @@ var surveyQuery = `SELECT current_user::text, coalesce(current_schema()::text, '
 	LEFT JOIN pg_namespace n ON n.oid = c.relnamespace
 	WHERE d.datname = current_database() AND ` + searchpath.Under("?") + ` ORDER BY n.nspname <> 'public', c.oid`
 
-func (h home) survey(ctx context.Context, db sqlstore.Session) (s survey, err error) {
+func (h locator) readCatalog(ctx context.Context, db sqlstore.Session) (s catalog, err error) {
 	look := func(ctx context.Context, path sql.NullString) (view searchpath.View, err error) {
-		s, view, err = h.surveyUnder(ctx, db, path)
+		s, view, err = h.readCatalogUnder(ctx, db, path)
 		return view, err
 	}
 	if h.tables.Schema != "" {
@@ -64,12 +64,12 @@ func (h home) survey(ctx context.Context, db sqlstore.Session) (s survey, err er
 	return s, err
 }
 
-func (h home) surveyUnder(ctx context.Context, db sqlstore.Session, path sql.NullString) (s survey, view searchpath.View, err error) {
-	var seen sighting
+func (h locator) readCatalogUnder(ctx context.Context, db sqlstore.Session, path sql.NullString) (s catalog, view searchpath.View, err error) {
+	var seen tableSet
 	dest := []any{&s.role, &s.target, &view.Path, &view.Default, &seen.schema, &seen.used, &seen.readable, &seen.personal}
-	err = db.Each(ctx, surveyQuery, []any{h.tables.Bare + "_meta", path}, dest, func() {
+	err = db.Each(ctx, catalogQuery, []any{h.tables.Bare + "_meta", path}, dest, func() {
 		if seen.schema != "" {
-			s.sightings = append(s.sightings, seen)
+			s.tableSets = append(s.tableSets, seen)
 		}
 	})
 	for schema := range strings.SplitSeq(view.Path, ",") {
@@ -85,33 +85,33 @@ func (h home) surveyUnder(ctx context.Context, db sqlstore.Session, path sql.Nul
 	return s, view, err
 }
 
-func (s survey) used() (sighting, bool) {
-	if i := slices.IndexFunc(s.sightings, func(seen sighting) bool { return seen.used }); i >= 0 {
-		return s.sightings[i], true
+func (s catalog) used() (tableSet, bool) {
+	if i := slices.IndexFunc(s.tableSets, func(seen tableSet) bool { return seen.used }); i >= 0 {
+		return s.tableSets[i], true
 	}
-	return sighting{schema: s.target}, false
+	return tableSet{schema: s.target}, false
 }
 
-// rival returns tables that this role has to use instead of those that it would.
-func (s survey) rival() (sighting, bool) {
+// conflict returns tables that this role has to use instead of those that it would.
+func (s catalog) conflict() (tableSet, bool) {
 	_, found := s.used()
 	byDefault := s.path[0] == "$user"
-	for _, seen := range s.sightings {
+	for _, seen := range s.tableSets {
 		onPath := slices.Contains(s.path, seen.schema)
 		switch {
 		case seen.used:
-			return sighting{}, false
+			return tableSet{}, false
 		case onPath && (byDefault || !found), byDefault && seen.personal:
 			return seen, true
 		}
 	}
-	return sighting{}, false
+	return tableSet{}, false
 }
 
 // refusal says why the role may not go on, if so.
-func (h home) refusal(s survey) error {
+func (h locator) refusal(s catalog) error {
 	own, found := s.used()
-	if rival, split := s.rival(); split {
+	if rival, split := s.conflict(); split {
 		cure := fmt.Sprintf("to share the locks, add table=%s.%s to the URL (or use WithTable)", rival.schema, h.tables.Bare)
 		if !rival.readable {
 			cure += ", and run: " + h.grant(rival.schema, s.role)
@@ -129,13 +129,13 @@ func (h home) refusal(s survey) error {
 	return nil
 }
 
-func (h home) grant(schema, role string) string {
+func (h locator) grant(schema, role string) string {
 	return fmt.Sprintf("GRANT USAGE ON SCHEMA %s TO %s; GRANT SELECT, INSERT, UPDATE, DELETE ON %s TO %[2]s",
 		identifier(schema), identifier(role), h.list(schema))
 }
 
 // list names the four tables in a schema.
-func (h home) list(schema string) string {
+func (h locator) list(schema string) string {
 	var names []string
 	for _, suffix := range []string{"", "_claims", "_records", "_meta"} {
 		names = append(names, identifier(schema)+"."+identifier(h.tables.Bare+suffix))
@@ -148,7 +148,7 @@ func identifier(name string) string {
 }
 
 // pin names the tables by their schema. A question mark would pass for a parameter.
-func (h home) pin(schema string) {
+func (h locator) pin(schema string) {
 	quoted := identifier(schema)
 	if strings.Contains(schema, "?") {
 		quoted = "U&" + strings.NewReplacer(`\`, `\\`, "?", `\003F`).Replace(quoted)
@@ -156,12 +156,12 @@ func (h home) pin(schema string) {
 	h.tables.Pin(quoted)
 }
 
-// Check implements sqlstore.Home.
-func (h home) Check(ctx context.Context, db sqlstore.Session) error {
+// Check implements sqlstore.Locator.
+func (h locator) Check(ctx context.Context, db sqlstore.Session) error {
 	if h.tables.Schema != "" {
 		return nil
 	}
-	s, err := h.survey(ctx, db)
+	s, err := h.readCatalog(ctx, db)
 	if err != nil {
 		return err
 	}
@@ -181,19 +181,19 @@ func (h home) Check(ctx context.Context, db sqlstore.Session) error {
 // creationLock is the key of an advisory lock. It spells "dibs" twice.
 const creationLock = "7235422524092801651"
 
-// Create implements sqlstore.Home.
-func (h home) Create(ctx context.Context, tx sqlstore.Session, create func() error) error {
+// Create implements sqlstore.Locator.
+func (h locator) Create(ctx context.Context, tx sqlstore.Session, create func() error) error {
 	// Of two roles that begin at once, the second has to see the tables of the first.
 	if err := tx.Get(ctx, "SELECT pg_advisory_xact_lock("+creationLock+")", nil); err != nil {
 		return err
 	}
-	s, err := h.survey(ctx, tx)
+	s, err := h.readCatalog(ctx, tx)
 	if err != nil {
 		return err
 	}
 	own, found := s.used()
 	if schema := h.tables.Schema; schema != "" {
-		found = slices.ContainsFunc(s.sightings, func(seen sighting) bool { return seen.schema == schema })
+		found = slices.ContainsFunc(s.tableSets, func(seen tableSet) bool { return seen.schema == schema })
 		err = makeSchema(ctx, tx, schema)
 	} else if err = h.refusal(s); err == nil && own.schema == "" {
 		err = fmt.Errorf("the search_path of the role %q has no schema that it may use: name one, as in table=ops.%s", s.role, h.tables.Bare)

@@ -11,30 +11,30 @@ import (
 	"github.com/dibs/dibs/internal/store/background"
 )
 
-// lateOffer is how long a connection that came too late for its call waits for another.
-const lateOffer = 30 * time.Second
+// maxUnclaimed is how long a connection that came too late for its call waits for another.
+const maxUnclaimed = 30 * time.Second
 
-// Patient lets connecting take as long as patience, though no call waits for longer
+// WithConnectTimeout lets connecting take as long as timeout, though no call waits for longer
 // than CallTimeout: an attempt outlives its call, and serves a later one.
-func Patient(connector sqldriver.Connector, patience time.Duration) sqldriver.Connector {
-	if patience <= driver.CallTimeout {
+func WithConnectTimeout(connector sqldriver.Connector, timeout time.Duration) sqldriver.Connector {
+	if timeout <= driver.CallTimeout {
 		return connector
 	}
-	p := &patient{Connector: connector, patience: patience, late: make(chan sqldriver.Conn)}
+	p := &backgroundConnector{Connector: connector, timeout: timeout, late: make(chan sqldriver.Conn)}
 	p.attempts, p.open = background.NewGroup()
 	return p
 }
 
-type patient struct {
+type backgroundConnector struct {
 	sqldriver.Connector
-	patience time.Duration
-	late     chan sqldriver.Conn
+	timeout time.Duration
+	late    chan sqldriver.Conn
 
 	open     context.Context
 	attempts *background.Group
 }
 
-func (p *patient) Connect(ctx context.Context) (sqldriver.Conn, error) {
+func (p *backgroundConnector) Connect(ctx context.Context) (sqldriver.Conn, error) {
 	select {
 	case conn := <-p.late:
 		return conn, nil
@@ -58,8 +58,8 @@ func (p *patient) Connect(ctx context.Context) (sqldriver.Conn, error) {
 	}
 }
 
-func (p *patient) attempt() error {
-	ctx, cancel := context.WithTimeout(p.open, p.patience)
+func (p *backgroundConnector) attempt() error {
+	ctx, cancel := context.WithTimeout(p.open, p.timeout)
 	defer cancel()
 	conn, err := p.Connector.Connect(ctx)
 	if err != nil {
@@ -69,14 +69,14 @@ func (p *patient) attempt() error {
 	case p.late <- conn:
 		return nil
 	case <-p.open.Done():
-	case <-time.After(lateOffer):
+	case <-time.After(maxUnclaimed):
 	}
 	_ = conn.Close()
 	return nil
 }
 
 // Close is called by the pool's.
-func (p *patient) Close() error {
+func (p *backgroundConnector) Close() error {
 	p.attempts.Stop()
 	p.attempts.Wait()
 	return nil
@@ -84,11 +84,11 @@ func (p *patient) Close() error {
 
 // AwaitFirstAnswer waits for a database that may take longer than a call does, as
 // one that sleeps when idle. If it fails it closes db.
-func AwaitFirstAnswer(ctx context.Context, db *sql.DB, patience time.Duration) error {
-	if patience <= driver.CallTimeout {
+func AwaitFirstAnswer(ctx context.Context, db *sql.DB, timeout time.Duration) error {
+	if timeout <= driver.CallTimeout {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	err := db.PingContext(ctx)
 	if err == nil {

@@ -41,8 +41,8 @@ func (c countingConn) ExecContext(ctx context.Context, query string, args []sqld
 	return c.rawConn.ExecContext(ctx, query, args)
 }
 
-// crowdedFile returns a holder's probe, another client's, and a check of how often that one tries to write.
-func crowdedFile(t *testing.T) (path string, holder, waiter *sqltest.Probe, wantWrites func(want int64, during func())) {
+// contendedFile returns a holder's probe, another client's, and a check of how often that one tries to write.
+func contendedFile(t *testing.T) (path string, holder, waiter *sqltest.Probe, wantWrites func(want int64, during func())) {
 	path = filepath.Join(t.TempDir(), "locks.db")
 	counted := &countingFile{file: &file{path: path, table: sqlstore.DefaultTable}}
 	db := sql.OpenDB(counted)
@@ -59,7 +59,7 @@ func crowdedFile(t *testing.T) (path string, holder, waiter *sqltest.Probe, want
 
 func TestG10_AWaiterLeavesABusyFileToTheHolder(t *testing.T) {
 	t.Parallel()
-	path, holder, waiter, wantWrites := crowdedFile(t)
+	path, holder, waiter, wantWrites := contendedFile(t)
 	holder.Claim("n", driver.Exclusive, true)
 	other, err := openAsApplication(t, path, "").Conn(t.Context())
 	sqltest.Must(t, err)
@@ -86,9 +86,9 @@ func TestG10_AWaiterLeavesABusyFileToTheHolder(t *testing.T) {
 	}
 }
 
-func TestG10_ACrowdWritesOnlyTheHeartbeatsThatItNeeds(t *testing.T) {
+func TestG10_ALongQueueWritesOnlyTheHeartbeatsThatItNeeds(t *testing.T) {
 	t.Parallel()
-	_, holder, waiter, wantWrites := crowdedFile(t)
+	_, holder, waiter, wantWrites := contendedFile(t)
 	for i := range 10 {
 		holder.Claim("n", driver.Exclusive, i == 0)
 	}

@@ -15,14 +15,14 @@ type fileStore struct {
 	*sqlstore.Store
 	file *file
 
-	mu   sync.Mutex
-	eras map[string]int64 // by claim ID
+	mu     sync.Mutex
+	epochs map[string]int64 // by claim ID
 }
 
 func (s *fileStore) Acquire(ctx context.Context, req driver.Request) (driver.Reply, error) {
 	reply, err := s.Store.Acquire(ctx, req)
 	if err == nil && req.Renewed && (reply.Granted || req.Wait) { // only these are sure to be released or found lost
-		s.note(req.ID)
+		s.remember(req.ID)
 	}
 	return reply, err
 }
@@ -43,7 +43,7 @@ func (s *fileStore) Transfer(ctx context.Context, t driver.Transfer) (driver.Rep
 	}
 	s.drop(t.From)
 	if t.TakeOver && t.Renewed && reply.Granted {
-		s.note(t.ID)
+		s.remember(t.ID)
 	}
 	return reply, nil
 }
@@ -53,14 +53,14 @@ func (s *fileStore) drop(id string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	outdated := s.outdated(id)
-	delete(s.eras, id)
+	delete(s.epochs, id)
 	return outdated
 }
 
-func (s *fileStore) note(id string) {
+func (s *fileStore) remember(id string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.eras[id] = s.file.era.Load()
+	s.epochs[id] = s.file.epoch.Load()
 }
 
 func (s *fileStore) Renew(ctx context.Context, reqs []driver.Request) []driver.Renewal {
@@ -72,7 +72,7 @@ func (s *fileStore) Renew(ctx context.Context, reqs []driver.Request) []driver.R
 			renewals[i] = driver.Renewal{}
 		}
 		if !renewals[i].Held && renewals[i].Err == nil {
-			delete(s.eras, req.ID)
+			delete(s.epochs, req.ID)
 		}
 	}
 	return renewals
@@ -85,6 +85,6 @@ func (s *fileStore) Release(ctx context.Context, req driver.Request) (bool, erro
 }
 
 func (s *fileStore) outdated(id string) bool {
-	era, known := s.eras[id]
-	return known && era != s.file.era.Load()
+	epoch, known := s.epochs[id]
+	return known && epoch != s.file.epoch.Load()
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/dibs/dibs/internal/store/sqlstore"
 )
 
-// home checks and makes the tables, and the database that their name has before its dot.
-type home struct {
+// locator checks and makes the tables, and the database that their name has before its dot.
+type locator struct {
 	tables sqlstore.Tables
 	pinned sync.Once
 }
@@ -24,7 +24,7 @@ var plainName = regexp.MustCompile(`^[\w$-]+$`)
 
 // pin names the tables by the database of first use, so that an application's later USE
 // on a shared pool cannot lead to a second set.
-func (h *home) pin(ctx context.Context, db sqlstore.Session) error {
+func (h *locator) pin(ctx context.Context, db sqlstore.Session) error {
 	if h.tables.Schema != "" {
 		return nil
 	}
@@ -36,8 +36,8 @@ func (h *home) pin(ctx context.Context, db sqlstore.Session) error {
 	return nil
 }
 
-// Check implements sqlstore.Home.
-func (h *home) Check(ctx context.Context, db sqlstore.Session) error {
+// Check implements sqlstore.Locator.
+func (h *locator) Check(ctx context.Context, db sqlstore.Session) error {
 	if err := cmp.Or(h.pin(ctx, db), h.checkDatabase(ctx, db)); err != nil {
 		return err
 	}
@@ -48,7 +48,7 @@ func (h *home) Check(ctx context.Context, db sqlstore.Session) error {
 	return err
 }
 
-func (h *home) checkDatabase(ctx context.Context, db sqlstore.Session) error {
+func (h *locator) checkDatabase(ctx context.Context, db sqlstore.Session) error {
 	if h.tables.Schema == "" {
 		return nil
 	}
@@ -61,7 +61,7 @@ func (h *home) checkDatabase(ctx context.Context, db sqlstore.Session) error {
 }
 
 // withoutInnoDB names one of the tables that has another engine, if there is one.
-func (h *home) withoutInnoDB(ctx context.Context, db sqlstore.Session) (table string, err error) {
+func (h *locator) withoutInnoDB(ctx context.Context, db sqlstore.Session) (table string, err error) {
 	database := "DATABASE()"
 	if h.tables.Schema != "" {
 		database = "'" + h.tables.Schema + "'"
@@ -71,9 +71,9 @@ func (h *home) withoutInnoDB(ctx context.Context, db sqlstore.Session) (table st
 	return table, err
 }
 
-// Create implements sqlstore.Home. It looks first, since even IF NOT EXISTS needs
+// Create implements sqlstore.Locator. It looks first, since even IF NOT EXISTS needs
 // the right to create a database.
-func (h *home) Create(ctx context.Context, tx sqlstore.Session, create func() error) error {
+func (h *locator) Create(ctx context.Context, tx sqlstore.Session, create func() error) error {
 	err := h.checkDatabase(ctx, tx)
 	if errors.Is(err, sqlstore.ErrUnused) {
 		if _, err = tx.Exec(ctx, "CREATE DATABASE IF NOT EXISTS "+quote+h.tables.Schema+quote); err != nil {

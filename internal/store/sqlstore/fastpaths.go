@@ -9,18 +9,18 @@ import (
 	"github.com/dibs/dibs/internal/driver"
 )
 
-// Claims are exclusive claims on different names, sorted. Their terms are the same, as far as a shortcut uses them.
+// Claims are exclusive claims on different names, sorted. Their terms are the same, as far as a fast path uses them.
 type Claims struct {
 	Names, IDs []string
 	TTL        time.Duration // the longest
 	Owner      driver.Owner
 }
 
-// choose splits requests into those that one shortcut can serve and the rest.
+// choose splits requests into those that one fast path can serve and the rest.
 // alike says which terms they have to share.
 func (s *Store) choose(requests []*request, fit func(*request) bool, alike func(a, b *request) bool) (claims Claims, chosen, rest []*request) {
 	for _, r := range requests {
-		if s.dialect.Shortcuts != nil && r.Mode == driver.Exclusive && !r.hasty && fit(r) && (len(chosen) == 0 || alike(chosen[0], r)) {
+		if s.dialect.FastPaths != nil && r.Mode == driver.Exclusive && !r.wasBlocked && fit(r) && (len(chosen) == 0 || alike(chosen[0], r)) {
 			chosen = append(chosen, r)
 		} else {
 			rest = append(rest, r)
@@ -39,38 +39,38 @@ func (s *Store) choose(requests []*request, fit func(*request) bool, alike func(
 	return claims, distinct, rest
 }
 
-func everyOne(*request) bool { return true }
+func anyRequest(*request) bool { return true }
 
 func anyTerms(_, _ *request) bool { return true }
 
-// take is the shortcut for Acquire. If it serves only some claims, the transaction finds
+// take is the fast path for Acquire. If it serves only some claims, the transaction finds
 // those granted, as it does for any replay.
 func (s *Store) take(ctx context.Context, db Session, requests []*request) ([]*request, error) {
 	if s.dialect.checked.Load().recovering() { // only a transaction says so in its reply
 		return requests, nil
 	}
-	if len(requests) == 1 && requests[0].wanted != nil {
+	if len(requests) == 1 && requests[0].ctx != nil {
 		switch p, waits := s.waiting.get(requests[0].ID); {
-		case p.called:
+		case p.woken:
 			return s.confirm(ctx, db, requests)
 		case waits:
-			return s.beat(ctx, db, requests)
-		case s.crowded.has(requests[0].Name):
+			return s.heartbeat(ctx, db, requests)
+		case s.contended.has(requests[0].Name):
 			return s.join(ctx, db, requests)
 		}
 	}
 	claims, chosen, rest := s.choose(requests,
 		func(r *request) bool {
 			_, waits := s.waiting.get(r.ID)
-			return !waits && !s.crowded.has(r.Name)
+			return !waits && !s.contended.has(r.Name)
 		},
 		func(a, b *request) bool { return a.TTL == b.TTL && a.Owner == b.Owner })
 	if len(chosen) == 0 {
 		return requests, nil
 	}
-	taken, token, err := s.takeFree(ctx, db, claims)
+	taken, token, err := s.takeIdleOrNew(ctx, db, claims)
 	for _, r := range chosen {
-		r.mayBeThere = r.mayBeThere || taken > 0
+		r.maybeStored = r.maybeStored || taken > 0
 	}
 	if err == nil && taken == 0 {
 		return s.join(ctx, db, requests)
@@ -84,14 +84,14 @@ func (s *Store) take(ctx context.Context, db Session, requests []*request) ([]*r
 	return rest, nil
 }
 
-// takeFree tries first what worked last.
-func (s *Store) takeFree(ctx context.Context, db Session, claims Claims) (taken, token int64, err error) {
+// takeIdleOrNew tries first what worked last.
+func (s *Store) takeIdleOrNew(ctx context.Context, db Session, claims Claims) (taken, token int64, err error) {
 	first := s.newNames.Load()
 	for _, areNew := range [2]bool{first, !first} {
 		if areNew {
-			taken, token, err = s.dialect.Shortcuts.TakeNew(ctx, db, claims)
+			taken, token, err = s.dialect.FastPaths.TakeNew(ctx, db, claims)
 		} else {
-			taken, token, err = s.dialect.Shortcuts.TakeIdle(ctx, db, claims)
+			taken, token, err = s.dialect.FastPaths.TakeIdle(ctx, db, claims)
 		}
 		if err != nil || taken > 0 {
 			s.newNames.Store(err == nil && (areNew || taken < int64(len(claims.IDs))))
@@ -101,13 +101,13 @@ func (s *Store) takeFree(ctx context.Context, db Session, claims Claims) (taken,
 	return taken, token, err
 }
 
-// confirm is the shortcut for a single claim that seems to have been handed the lock.
+// confirm is the fast path for a single claim that seems to have been handed the lock.
 func (s *Store) confirm(ctx context.Context, db Session, single []*request) ([]*request, error) {
-	claim, chosen, _ := s.choose(single, everyOne, anyTerms)
+	claim, chosen, _ := s.choose(single, anyRequest, anyTerms)
 	if len(chosen) == 0 {
 		return single, nil
 	}
-	token, err := s.dialect.Shortcuts.Confirm(ctx, db, claim)
+	token, err := s.dialect.FastPaths.Confirm(ctx, db, claim)
 	if err != nil || token == 0 {
 		return single, err
 	}
@@ -115,15 +115,15 @@ func (s *Store) confirm(ctx context.Context, db Session, single []*request) ([]*
 	return nil, nil
 }
 
-// maxSteadyBeats is the longest queue in which every heartbeat is written, where one lock serves all rows.
-const maxSteadyBeats = 8
+// maxShortQueue is the longest queue in which every heartbeat is written, where one lock serves all rows.
+const maxShortQueue = 8
 
-// beat is the shortcut for the heartbeat of a single waiter. Behind a live exclusive
+// heartbeat is the fast path for the heartbeat of a single waiter. Behind a live exclusive
 // holder there is nothing to decide, so a crowd's heartbeats leave the lock's row to
 // the hand-offs. One that crosses it has the send time that goes with its deadline.
-func (s *Store) beat(ctx context.Context, db Session, single []*request) ([]*request, error) {
+func (s *Store) heartbeat(ctx context.Context, db Session, single []*request) ([]*request, error) {
 	r, d := single[0], s.dialect
-	holder, l, m, err := s.readObstacle(ctx, db, r)
+	holder, l, m, err := s.readHolder(ctx, db, r)
 	if err != nil || holder == nil || l.row.claims == 0 {
 		return single, err
 	}
@@ -133,11 +133,11 @@ func (s *Store) beat(ctx context.Context, db Session, single []*request) ([]*req
 	if left > r.PlaceTTL() { // it asks for less time than it has, so this is no plain heartbeat
 		left = 0
 	}
-	r.unwritten = d.Lock == nil && l.row.claims > maxSteadyBeats && left > r.PlaceTTL()*3/4
+	r.unwritten = d.Lock == nil && l.row.claims > maxShortQueue && left > r.PlaceTTL()*3/4
 	if !r.unwritten {
 		var kept int64
 		err := s.asWriter(ctx, func() (err error) {
-			kept, err = d.Beat(ctx, db, Beat{r.ID, r.Sent, d.timeArg(m.now), d.timeArg(m.now.Add(r.PlaceTTL()))})
+			kept, err = d.Heartbeat(ctx, db, Heartbeat{r.ID, r.Sent, d.timeArg(m.now), d.timeArg(m.now.Add(r.PlaceTTL()))})
 			return err
 		})
 		r.unwritten = s.fault(err) == Contention && left > r.PlaceTTL()/2
@@ -149,11 +149,11 @@ func (s *Store) beat(ctx context.Context, db Session, single []*request) ([]*req
 	return nil, nil
 }
 
-// readObstacle returns the live exclusive holder of r's lock, unless that is r or a transaction has to decide.
-func (s *Store) readObstacle(ctx context.Context, db Session, r *request) (holder *driver.Entry, l lock, m meta, err error) {
+// readHolder returns the live exclusive holder of r's lock, unless that is r or a transaction has to decide.
+func (s *Store) readHolder(ctx context.Context, db Session, r *request) (holder *driver.Entry, l lock, m meta, err error) {
 	d := s.dialect
 	query := "SELECT " + d.lockColumns() + ", " + d.metaColumns() + " FROM {meta}, {locks} WHERE id = 1 AND name = ? AND " + db.MayGrant()
-	if err := db.Read(ctx, query, []any{r.Name, db.Fence()}, append(l.row.dest(), m.dest()...), func() {}); err != nil {
+	if err := db.Read(ctx, query, []any{r.Name, db.Fingerprint()}, append(l.row.dest(), m.dest()...), func() {}); err != nil {
 		return nil, l, m, err
 	}
 	state := l.state()
@@ -164,24 +164,24 @@ func (s *Store) readObstacle(ctx context.Context, db Session, r *request) (holde
 	return &holders[0], l, m, nil
 }
 
-// free is the shortcut for Release.
+// free is the fast path for Release.
 func (s *Store) free(ctx context.Context, db Session, requests []*request) (_ []*request, err error) {
-	crowded := s.alone(requests) && s.crowded.has(requests[0].Name)
-	if crowded {
-		requests, err = s.handOn(ctx, db, requests)
+	contended := s.mayUseQueuePath(requests) && s.contended.has(requests[0].Name)
+	if contended {
+		requests, err = s.handOff(ctx, db, requests)
 		if err != nil || len(requests) == 0 {
 			return requests, err
 		}
 	}
-	claims, chosen, rest := s.choose(requests, func(r *request) bool { return !r.InDoubt && (crowded || !s.crowded.has(r.Name)) }, anyTerms)
+	claims, chosen, rest := s.choose(requests, func(r *request) bool { return !r.InDoubt && (contended || !s.contended.has(r.Name)) }, anyTerms)
 	if len(chosen) == 0 {
 		return requests, nil
 	}
-	freed, live, err := s.dialect.Shortcuts.Free(ctx, db, claims)
+	freed, live, err := s.dialect.FastPaths.Free(ctx, db, claims)
 	for _, r := range chosen {
 		if slices.Contains(live, r.ID) {
 			r.wasLive = true
-			s.crowded.remove(r.Name)
+			s.contended.remove(r.Name)
 		} else {
 			rest = append(rest, r)
 		}
@@ -189,19 +189,19 @@ func (s *Store) free(ctx context.Context, db Session, requests []*request) (_ []
 	switch {
 	case err != nil || freed != int64(len(live)):
 		return requests, err
-	case freed == 0 && !crowded:
-		return s.handOn(ctx, db, requests)
+	case freed == 0 && !contended:
+		return s.handOff(ctx, db, requests)
 	}
 	return rest, nil
 }
 
-// extend is the shortcut for Renew.
+// extend is the fast path for Renew.
 func (s *Store) extend(ctx context.Context, db Session, requests []*request) ([]*request, error) {
-	claims, chosen, rest := s.choose(requests, everyOne, func(a, b *request) bool { return a.TTL == b.TTL })
+	claims, chosen, rest := s.choose(requests, anyRequest, func(a, b *request) bool { return a.TTL == b.TTL })
 	if len(chosen) == 0 {
 		return requests, nil
 	}
-	if extended, err := s.dialect.Shortcuts.Extend(ctx, db, claims); err != nil || extended != int64(len(chosen)) {
+	if extended, err := s.dialect.FastPaths.Extend(ctx, db, claims); err != nil || extended != int64(len(chosen)) {
 		return requests, err
 	}
 	return rest, nil

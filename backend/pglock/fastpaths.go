@@ -28,8 +28,8 @@ const (
 	maxDelay = 30 * time.Second
 )
 
-// taking is the parts of the statements that grant claims.
-type taking struct {
+// grant is the parts of the statements that grant claims.
+type grant struct {
 	id      string // of the claim on a row's name
 	terms   []any  // the parameters of id, the owner and the deadline
 	allowed string // the condition on the floor, the tombstones and the incarnation
@@ -38,8 +38,8 @@ type taking struct {
 	taken, token int64
 }
 
-func newTaking(db sqlstore.Session, claims sqlstore.Claims) *taking {
-	t := &taking{id: "?", terms: []any{claims.IDs[0]}}
+func newGrant(db sqlstore.Session, claims sqlstore.Claims) *grant {
+	t := &grant{id: "?", terms: []any{claims.IDs[0]}}
 	if len(claims.IDs) > 1 {
 		t.id, t.terms = "("+list+")[array_position("+list+", name)]", []any{array(claims.IDs), array(claims.Names)}
 	}
@@ -48,36 +48,36 @@ func newTaking(db sqlstore.Session, claims sqlstore.Claims) *taking {
 	for i, id := range claims.IDs {
 		tombstones[i] = sqlstore.TombstonePrefix + id
 	}
-	isBuried, buried := among("name", tombstones)
-	t.allowed = "(SELECT token_floor FROM {meta} WHERE id = 1 AND format = 1) < " + clockToken + " AND NOT EXISTS (SELECT FROM {records} WHERE " + isBuried + ")"
-	t.allowed, t.given = t.allowed+" AND "+db.MayGrant(), []any{buried, db.Fence()}
+	isTombstone, tombstoneNames := among("name", tombstones)
+	t.allowed = "(SELECT token_floor FROM {meta} WHERE id = 1 AND format = 1) < " + clockToken + " AND NOT EXISTS (SELECT FROM {records} WHERE " + isTombstone + ")"
+	t.allowed, t.given = t.allowed+" AND "+db.MayGrant(), []any{tombstoneNames, db.Fingerprint()}
 	return t
 }
 
 // counted is a statement that adds each of its rows to those taken.
-func (t *taking) counted(each int64, query string, args ...any) statement {
+func (t *grant) counted(each int64, query string, args ...any) statement {
 	return statement{query + " RETURNING token", args, []any{&t.token}, func() { t.taken += each }}
 }
 
 // idle has the floor, the tombstones and the row from one snapshot, as rowsOf never
 // reaches a row that was made or changed later.
-func (t *taking) idle(names []string) statement {
+func (t *grant) idle(names []string) statement {
 	where, named := rowsOf(names, "claims = 0 AND NOT "+isLive+" AND token < "+clockToken)
 	return t.counted(1, "UPDATE {locks} SET claim_id = "+t.id+", mode = 'exclusive', host = ?, pid = ?, label = ?, "+
 		"since = statement_timestamp(), expires = "+deadline+", token = "+clockToken+where+" AND "+t.allowed,
 		slices.Concat(t.terms, []any{named}, t.given)...)
 }
 
-// TakeIdle implements sqlstore.Shortcuts.
+// TakeIdle implements sqlstore.FastPaths.
 func (s *server) TakeIdle(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (taken, token int64, err error) {
-	t := newTaking(db, claims)
+	t := newGrant(db, claims)
 	if err := s.run(ctx, db, claims, t.idle(claims.Names)); err != nil {
 		return 0, 0, err
 	}
 	return t.taken, t.token, nil
 }
 
-// TakeNew implements sqlstore.Shortcuts. A row may have come and gone since the snapshot
+// TakeNew implements sqlstore.FastPaths. A row may have come and gone since the snapshot
 // of an insert, so the floor and the tombstones have to be read after it.
 func (s *server) TakeNew(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (taken, token int64, err error) {
 	isNamed, named := among("name", claims.Names)
@@ -88,7 +88,7 @@ func (s *server) TakeNew(ctx context.Context, db sqlstore.Session, claims sqlsto
 	absent = " FROM " + absent + " AS wanted (name) WHERE (SELECT true FROM {locks} WHERE name = wanted.name) IS NULL AND " + knownFormat
 
 	if len(claims.Names) == 1 && s.pipelinesAfterLocking(named, claims.Owner) {
-		t := newTaking(db, claims)
+		t := newGrant(db, claims)
 		if err := pipeline(ctx, db, noWait,
 			t.counted(1, "INSERT INTO {locks} (name, claim_id, mode, host, pid, label, since, expires, token) SELECT name, "+t.id+
 				", 'exclusive', ?, ?, ?, statement_timestamp(), "+deadline+", "+clockToken+absent+" AND "+freshSnapshots+" ON CONFLICT DO NOTHING",
@@ -113,7 +113,7 @@ func (s *server) TakeNew(ctx context.Context, db sqlstore.Session, claims sqlsto
 	return s.TakeIdle(ctx, db, claims)
 }
 
-// Free implements sqlstore.Shortcuts.
+// Free implements sqlstore.FastPaths.
 func (s *server) Free(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (freed int64, live []string, err error) {
 	where, args := holders(claims, " AND claims = 0")
 	if claims.TTL <= maxDelay {
@@ -132,22 +132,22 @@ func (s *server) Free(ctx context.Context, db sqlstore.Session, claims sqlstore.
 
 const extension = "UPDATE {locks} SET expires = GREATEST(expires, " + deadline + ")"
 
-// Extend implements sqlstore.Shortcuts.
+// Extend implements sqlstore.FastPaths.
 func (s *server) Extend(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (int64, error) {
 	where, args := holders(claims, "")
 	return db.Exec(ctx, extension+where, append([]any{claims.TTL.Milliseconds()}, args...)...)
 }
 
-// Confirm implements sqlstore.Shortcuts.
+// Confirm implements sqlstore.FastPaths.
 func (s *server) Confirm(ctx context.Context, db sqlstore.Session, claim sqlstore.Claims) (token int64, err error) {
 	where, args := holders(claim, "")
-	err = db.Get(ctx, extension+where+" AND "+db.MayGrant()+" RETURNING token", slices.Concat([]any{claim.TTL.Milliseconds()}, args, []any{db.Fence()}), &token)
+	err = db.Get(ctx, extension+where+" AND "+db.MayGrant()+" RETURNING token", slices.Concat([]any{claim.TTL.Milliseconds()}, args, []any{db.Fingerprint()}), &token)
 	return token, err
 }
 
-func beat(ctx context.Context, db sqlstore.Session, b sqlstore.Beat) (int64, error) {
-	return db.Exec(ctx, "UPDATE {claims} SET "+sqlstore.BeatSet+
-		" WHERE ctid = (SELECT ctid FROM {claims} WHERE "+sqlstore.BeatWhere+" FOR UPDATE SKIP LOCKED)"+notSynced, b.Args()...)
+func heartbeat(ctx context.Context, db sqlstore.Session, b sqlstore.Heartbeat) (int64, error) {
+	return db.Exec(ctx, "UPDATE {claims} SET "+sqlstore.HeartbeatSet+
+		" WHERE ctid = (SELECT ctid FROM {claims} WHERE "+sqlstore.HeartbeatWhere+" FOR UPDATE SKIP LOCKED)"+notSynced, b.Args()...)
 }
 
 // holders is the WHERE clause for those of claims that hold their locks.
