@@ -10,13 +10,15 @@ import (
 )
 
 const (
-	deadline   = "UTC_TIMESTAMP(6) + INTERVAL ? MICROSECOND"
-	clockToken = "64 * TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
-	usable     = "(SELECT format FROM {meta} WHERE id = 1) = 1 AND " + writable
+	deadline = "UTC_TIMESTAMP(6) + INTERVAL ? MICROSECOND"
+	usable   = "(SELECT format FROM {meta} WHERE id = 1) = 1 AND " + writable
 
 	// noWait has MariaDB fail a statement that meets a locked row.
 	noWait = "/*M!100300 SET STATEMENT innodb_lock_wait_timeout = 0 FOR */ "
 )
+
+// nextToken is for handOffBlock, which has the row's last token in v_token.
+var nextToken, clockToken = sqlstore.TokenSQL("TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))", "v_token")
 
 // update begins an UPDATE of the rows with these keys, which fails if one is locked.
 // MySQL can only say so of a SELECT, whose LIMIT has it run first.

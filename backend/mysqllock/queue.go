@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"strconv"
 	"time"
 
 	"github.com/go-sql-driver/mysql"
@@ -86,7 +87,7 @@ func (s *fastPaths) Join(ctx context.Context, db sqlstore.Session, req driver.Re
 func handOffBlock(mayGrant string) string {
 	return block("DECLARE v_id VARBINARY(32); DECLARE v_host, v_label VARBINARY(255); DECLARE v_token, v_claims, v_pid BIGINT; DECLARE v_expires DATETIME(6);",
 		noWait+"SELECT token, GREATEST(claims - 1, 0) INTO v_token, v_claims"+lockHolder+`claim_id = ? FOR UPDATE;
-	SELECT claim_id, GREATEST(v_token + 64, (SELECT token_floor + 64 FROM {meta} WHERE id = 1), `+clockToken+`) INTO v_id, v_token
+	SELECT claim_id, `+nextToken+` INTO v_id, v_token
 		FROM {claims} WHERE name = ? AND place > 0 AND v_token IS NOT NULL AND `+usable+` AND `+mayGrant+` ORDER BY place LIMIT 1;
 	`+noWait+`SELECT host, pid, label, expires, stamp INTO v_host, v_pid, v_label, v_expires, v_found FROM {claims}
 		WHERE claim_id = v_id AND claim_id <> ? AND mode = 'exclusive' AND expires > UTC_TIMESTAMP(6) FOR UPDATE;
@@ -94,7 +95,7 @@ func handOffBlock(mayGrant string) string {
 		DELETE FROM {claims} WHERE claim_id = v_id;
 		UPDATE {locks} SET claim_id = v_id, host = v_host, pid = v_pid, label = v_label, since = UTC_TIMESTAMP(6),
 			expires = v_expires, token = v_token, claims = v_claims WHERE name = ?;
-	END IF;`, "v_id, v_token DIV 64, v_found, v_claims FROM DUAL")
+	END IF;`, "v_id, v_token DIV "+strconv.Itoa(sqlstore.TokenUnit)+", v_found, v_claims FROM DUAL")
 }
 
 // HandOff implements sqlstore.QueueFastPaths. Other clients poll for their hand-offs.

@@ -12,7 +12,6 @@ import (
 const (
 	list        = "?::text[]"
 	deadline    = "statement_timestamp() + ? * interval '1 millisecond'"
-	clockToken  = "64 * (date_part('epoch', now()) * 1000000)::bigint" // one for a whole pipeline
 	knownFormat = "(SELECT format FROM {meta} WHERE id = 1) = 1"
 	isLive      = "expires > statement_timestamp()"
 
@@ -27,6 +26,9 @@ const (
 	// lock is merely taken until its TTL ends. maxDelay bounds that.
 	maxDelay = 30 * time.Second
 )
+
+// The tokens' clock is now(), which has one value for all statements of a pipeline.
+var nextToken, clockToken = sqlstore.TokenSQL("(date_part('epoch', now()) * 1000000)::bigint", "token")
 
 // grant is the parts of the statements that grant claims.
 type grant struct {

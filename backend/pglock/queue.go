@@ -52,12 +52,15 @@ var handOffStart = `WITH successor AS (
 var handOffEnd = ` RETURNING *)
 	UPDATE {locks} held SET claim_id = successor.claim_id, host = successor.host, pid = successor.pid, label = successor.label,
 		since = statement_timestamp(), expires = successor.expires, claims = GREATEST(claims - 1, 0),
-		token = GREATEST(token + 64, (SELECT token_floor + 64 FROM {meta} WHERE id = 1), ` + clockToken + `)
+		token = ` + nextToken + `
 	FROM successor WHERE held.name = successor.name
-	RETURNING successor.claim_id, token / 64, stamp, claims, CASE WHEN ` + successorsClient + ` <> ? THEN pg_notify('` + channelPrefix + `' || ` + successorsClient + `,
-		successor.claim_id || ' ' || token / 64 || ' ' || CASE WHEN ` + standbyAwaited + ` THEN '-1' ELSE stamp || ' durable' END) END IS NULL`
+	RETURNING successor.claim_id, ` + driverToken + `, stamp, claims, CASE WHEN ` + successorsClient + ` <> ? THEN pg_notify('` + channelPrefix + `' || ` + successorsClient + `,
+		successor.claim_id || ' ' || ` + driverToken + ` || ' ' || CASE WHEN ` + standbyAwaited + ` THEN '-1' ELSE stamp || ' durable' END) END IS NULL`
 
-var successorsClient = "left(successor.claim_id, " + strconv.Itoa(len(driver.NewClientID())) + ")"
+var (
+	successorsClient = "left(successor.claim_id, " + strconv.Itoa(len(driver.NewClientID())) + ")"
+	driverToken      = "token / " + strconv.Itoa(sqlstore.TokenUnit)
+)
 
 // HandOff implements sqlstore.QueueFastPaths.
 func (s *server) HandOff(ctx context.Context, db sqlstore.Session, holder driver.Request) (successor *sqlstore.Successor, err error) {

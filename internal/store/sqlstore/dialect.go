@@ -26,10 +26,6 @@ const (
 	// Format is the version of the stored format.
 	Format = 1
 
-	// TokenUnit is the least distance between two stored tokens. They are stored
-	// as the lease shows them, for the operator's sake.
-	TokenUnit = 1 << driver.TurnBits
-
 	// AbandonAfter is how many seconds a server waits for a client in the middle
 	// of a transaction, so that a frozen or cut-off one cannot keep rows locked (G2).
 	AbandonAfter = "2"

@@ -197,9 +197,8 @@ func (t *transaction) readLongQueue(ctx context.Context, l *lock, window int) er
 func (t *transaction) decide() (c changes, decided bool) {
 	var lastToken int64
 	rules := lockstate.Change{Now: t.meta.now, Recovery: t.recovery, NextToken: func() int64 {
-		next := max(max(lastToken, t.meta.floor)/TokenUnit+1, t.meta.now.UnixMicro())
-		lastToken = next * TokenUnit
-		return next
+		lastToken = nextToken(lastToken, t.meta.floor, t.meta.now)
+		return lastToken / TokenUnit
 	}}
 	for _, name := range t.names {
 		l := t.locks[name]
