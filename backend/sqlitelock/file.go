@@ -97,13 +97,13 @@ func (f *file) prepare(ctx context.Context) (own bool, err error) {
 	if err := refuseNetwork(f.path); err != nil {
 		return false, err
 	}
-	looking := sqlstore.IsLooking(ctx)
-	switch info, err := statOrMake(f.path, !looking); {
+	mayCreate := sqlstore.MayCreate(ctx)
+	switch info, err := statOrCreate(f.path, mayCreate); {
 	case errors.Is(err, fs.ErrNotExist):
 		if _, err := os.Stat(filepath.Dir(f.path)); err != nil && !f.folderOptional {
 			return false, driver.Invalidf("the folder %q does not exist", filepath.Dir(f.path))
 		}
-		if looking {
+		if !mayCreate {
 			return false, sqlstore.ErrUnused
 		}
 		return false, err
@@ -111,7 +111,7 @@ func (f *file) prepare(ctx context.Context) (own bool, err error) {
 		return false, err
 	case !info.Mode().IsRegular():
 		return false, driver.Invalidf("%q is not a regular file: name one, such as locks.db", f.path)
-	case info.Size() == 0 && looking:
+	case info.Size() == 0 && !mayCreate:
 		return false, sqlstore.ErrUnused
 	case info.Size() == 0:
 		return true, nil
@@ -122,15 +122,15 @@ func (f *file) prepare(ctx context.Context) (own bool, err error) {
 	return checkContent(ctx, f.path, f.table)
 }
 
-// statOrMake makes a missing file itself, since SQLite would give it 0644 whatever
+// statOrCreate makes a missing file itself, since SQLite would give it 0644 whatever
 // the umask. The side files get its mode.
 //
 // Only SQLite may open a file that is in use: closing any other descriptor of it
 // would drop the locks of all this process's connections.
-func statOrMake(path string, mayMake bool) (fs.FileInfo, error) {
+func statOrCreate(path string, mayCreate bool) (fs.FileInfo, error) {
 	connections.Lock()
 	defer connections.Unlock()
-	if info, err := os.Stat(path); !mayMake || !errors.Is(err, fs.ErrNotExist) {
+	if info, err := os.Stat(path); !mayCreate || !errors.Is(err, fs.ErrNotExist) {
 		return info, err
 	}
 	made, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o666)

@@ -48,7 +48,7 @@ func open(ctx context.Context, rawURL string, client driver.Listener, opts drive
 func awaitFile(ctx context.Context, db *sql.DB) error {
 	ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
 	defer cancel()
-	return sqlstore.Retry(ctx, classify, func() error { return db.PingContext(ctx) })
+	return sqlstore.Retry(ctx, classify, sqlstore.MaxRetryPause, func() error { return db.PingContext(ctx) })
 }
 
 const escapeHint = "in a path, write %%3F for ? and %%25 for %%"

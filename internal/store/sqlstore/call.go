@@ -12,26 +12,33 @@ import (
 	"github.com/dibs/dibs/internal/store/background"
 )
 
-// SQLite has no queue for its write lock: whoever pauses for long starves, and a crowd
-// that does not pause leaves the writer no processor. So only holders hurry.
-const (
-	maxRetryPause   = 4 * time.Millisecond
-	maxBackoffPause = 128 * time.Millisecond
-)
+// MaxRetryPause is where the back-off after contention ends, for all but low-priority calls.
+// SQLite has no queue for its write lock, so a holder that paused for long would starve.
+const MaxRetryPause = 4 * time.Millisecond
 
-// patientKey marks the context of calls for claims that do not hold their locks.
-type patientKey struct{}
+// maxLowPriorityPause is longer, or many waiters would leave SQLite's writer no processor.
+const maxLowPriorityPause = 128 * time.Millisecond
+
+// callKind says how a call treats contention and missing tables.
+type callKind int
+
+const (
+	ordinary    callKind = iota
+	lowPriority          // no holder waits for it, so it backs off further from a single writer
+	noCreate             // it fails with ErrUnused where other calls make the tables
+)
 
 var errClosed = errors.New("the store is closed")
 
-// call gives work the tables and CallTimeout, and repeats it after contention.
-func (s *Store) call(ctx context.Context, work func(context.Context) error) error {
+// call is withTables for a call that counts towards opening the whole pool: see connections.
+func (s *Store) call(ctx context.Context, kind callKind, work func(context.Context) error) error {
 	s.conns.beginCall()
 	defer s.conns.endCall()
-	return s.withTables(ctx, work)
+	return s.withTables(ctx, kind, work)
 }
 
-func (s *Store) withTables(ctx context.Context, work func(context.Context) error) error {
+// withTables gives work the tables and CallTimeout, and repeats it after contention.
+func (s *Store) withTables(ctx context.Context, kind callKind, work func(context.Context) error) error {
 	if s.open.Err() != nil {
 		return errClosed
 	}
@@ -41,11 +48,15 @@ func (s *Store) withTables(ctx context.Context, work func(context.Context) error
 		}
 		return work(ctx)
 	}
-	err := s.within(ctx, driver.CallTimeout, checked)
+	err := s.within(ctx, kind, driver.CallTimeout, checked)
 	if s.lacksTables(err) {
 		s.ready.Store(false)
-		if err = s.within(ctx, createTimeout, s.createTables); err == nil {
-			err = s.within(ctx, driver.CallTimeout, checked)
+		prepare := s.createTables
+		if kind == noCreate {
+			prepare = s.findTables
+		}
+		if err = s.within(ctx, kind, createTimeout, prepare); err == nil {
+			err = s.within(ctx, kind, driver.CallTimeout, checked)
 		}
 	}
 	return s.explain(err)
@@ -66,11 +77,17 @@ func (s *Store) explain(err error) error {
 	return err
 }
 
-func (s *Store) within(ctx context.Context, timeout time.Duration, work func(context.Context) error) error {
+// within gives work a timeout, and repeats it after contention.
+func (s *Store) within(ctx context.Context, kind callKind, timeout time.Duration, work func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	err := Retry(ctx, s.dialect.Classify, func() error { return work(ctx) })
-	if err == nil || s.fault(err) != OtherFault || errors.Is(err, errPoolFull) || !errors.Is(ctx.Err(), context.DeadlineExceeded) {
+	maxPause := MaxRetryPause
+	if kind == lowPriority && s.dialect.singleWriter() {
+		maxPause = maxLowPriorityPause
+	}
+	err := Retry(ctx, s.dialect.Classify, maxPause, func() error { return work(ctx) })
+	unexplained := err != nil && s.fault(err) == OtherFault && !errors.Is(err, errPoolFull)
+	if !unexplained || !errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return err
 	}
 	if s.ownsPool { // the idle connections may be just as dead, and each would cost a timeout
@@ -81,13 +98,9 @@ func (s *Store) within(ctx context.Context, timeout time.Duration, work func(con
 }
 
 // Retry repeats try for as long as it meets Contention or is Blocked, and ctx lasts.
-func Retry(ctx context.Context, classify func(error) Fault, try func() error) error {
+func Retry(ctx context.Context, classify func(error) Fault, maxPause time.Duration, try func() error) error {
 	var contention error
-	longest := maxRetryPause
-	if ctx.Value(patientKey{}) != nil {
-		longest = maxBackoffPause
-	}
-	for pause := maxRetryPause / 16; ; pause = min(2*pause, longest) {
+	for pause := MaxRetryPause / 16; ; pause = min(2*pause, maxPause) {
 		switch err := try(); {
 		case err == nil:
 			return nil
@@ -120,7 +133,7 @@ func (s *Store) transact(ctx context.Context, work func(Session) error) error {
 
 func (s *Store) transactOn(ctx context.Context, db Session, work func(Session) error) error {
 	return db.On(ctx, func(conn *sql.Conn) error {
-		return s.asWriter(ctx, func() error {
+		return s.serialize(ctx, s.writer, func() error {
 			err := s.beginAndCommit(ctx, conn, work)
 			if !s.cleanUp(ctx, conn, err) {
 				Discard(conn)
@@ -128,17 +141,6 @@ func (s *Store) transactOn(ctx context.Context, db Session, work func(Session) e
 			return err
 		})
 	})
-}
-
-// asWriter keeps the client's own writes from competing for a database's only lock.
-func (s *Store) asWriter(ctx context.Context, write func() error) error {
-	if s.dialect.Lock == nil {
-		if err := s.writer.enter(ctx); err != nil {
-			return err
-		}
-		defer s.writer.leave()
-	}
-	return write()
 }
 
 func (s *Store) beginAndCommit(ctx context.Context, conn *sql.Conn, work func(Session) error) error {
@@ -175,17 +177,3 @@ func (s *Store) cleanUp(ctx context.Context, conn *sql.Conn, outcome error) bool
 	}
 	return s.fault(outcome) != ReadOnly // after a failover, a new one may reach the primary
 }
-
-// gate is a semaphore whose wait ends with a context.
-type gate chan struct{}
-
-func (g gate) enter(ctx context.Context) error {
-	select {
-	case g <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (g gate) leave() { <-g }

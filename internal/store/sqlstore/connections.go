@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/dibs/dibs/internal/driver"
 )
 
@@ -24,13 +26,13 @@ type connections struct {
 	spare func(context.Context) (*sql.Conn, error) // may be nil
 
 	// Renewals have spares of their own, so that other calls cannot hold them up (G10).
-	renewalSpares, otherSpares gate
+	renewalSpares, otherSpares *semaphore.Weighted
 
 	single atomic.Bool
 	calls  atomic.Int32
 
-	singleSem gate      // held by whoever uses the single connection
-	listening *sql.Conn // the listener's, which it lends while single; guarded by singleSem
+	singleSem *semaphore.Weighted // held by whoever uses the single connection
+	listening *sql.Conn           // the listener's, which it lends while single; guarded by singleSem
 
 	mu        sync.Mutex
 	borrowers int           // using the single connection, or waiting for it
@@ -50,8 +52,8 @@ var errPoolFull = errors.New("all connections of the application's pool stayed i
 
 func newConnections(db *sql.DB, spare func(context.Context) (*sql.Conn, error)) *connections {
 	return &connections{
-		db: db, spare: spare, renewalSpares: make(gate, maxSpares), otherSpares: make(gate, maxSpares),
-		singleSem: make(gate, 1), interrupt: func() {}, returned: make(chan struct{}, 1),
+		db: db, spare: spare, renewalSpares: semaphore.NewWeighted(maxSpares), otherSpares: semaphore.NewWeighted(maxSpares),
+		singleSem: semaphore.NewWeighted(1), interrupt: func() {}, returned: make(chan struct{}, 1),
 	}
 }
 
@@ -72,10 +74,10 @@ func (c *connections) use(ctx context.Context, work func(*sql.Conn) error) error
 	if c.single.Load() {
 		c.addBorrowers(1)
 		defer c.addBorrowers(-1)
-		if err := c.singleSem.enter(ctx); err != nil {
+		if err := c.singleSem.Acquire(ctx, 1); err != nil {
 			return err
 		}
-		defer c.singleSem.leave()
+		defer c.singleSem.Release(1)
 		if c.listening != nil {
 			err := work(c.listening)
 			if err != nil && c.listening.PingContext(ctx) != nil {
@@ -96,7 +98,7 @@ func (c *connections) use(ctx context.Context, work func(*sql.Conn) error) error
 
 // orSpare is the route of a holder's calls: if the pool has no connection for them
 // within timeout, they take one that is beyond the application's reach (G10).
-func (c *connections) orSpare(spares gate, timeout time.Duration) route {
+func (c *connections) orSpare(spares *semaphore.Weighted, timeout time.Duration) route {
 	if c.spare == nil {
 		return c.use
 	}
@@ -118,11 +120,11 @@ func (c *connections) orSpare(spares gate, timeout time.Duration) route {
 	}
 }
 
-func (c *connections) useSpare(ctx context.Context, spares gate, work func(*sql.Conn) error) error {
-	if err := spares.enter(ctx); err != nil {
+func (c *connections) useSpare(ctx context.Context, spares *semaphore.Weighted, work func(*sql.Conn) error) error {
+	if err := spares.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer spares.leave()
+	defer spares.Release(1)
 	conn, err := c.spare(ctx)
 	if err != nil {
 		return err
@@ -157,8 +159,8 @@ func (c *connections) whenIdle(ctx context.Context, work func(idle context.Conte
 	for !c.interruptBy(interrupt) {
 		<-c.returned // calls are bounded
 	}
-	c.singleSem <- struct{}{}
-	defer c.singleSem.leave()
+	_ = c.singleSem.Acquire(context.Background(), 1) // it cannot fail
+	defer c.singleSem.Release(1)
 	if c.listening == nil {
 		if c.listening, err = connect(ctx, c.db); err != nil {
 			return err

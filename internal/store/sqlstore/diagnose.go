@@ -9,7 +9,7 @@ import (
 
 // Diagnose implements driver.Driver.
 func (s *Store) Diagnose(ctx context.Context) (findings []driver.Finding) {
-	err := s.call(ctx, func(ctx context.Context) error {
+	err := s.call(ctx, ordinary, func(ctx context.Context) error {
 		findings = s.dialect.Diagnose(ctx, s.pool)
 		if s.dialect.Recovery.Observe != nil {
 			findings = append(findings, s.diagnoseRecovery(ctx))

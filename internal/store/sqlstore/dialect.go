@@ -109,6 +109,9 @@ type Dialect struct {
 	checked atomic.Pointer[checked] // nil before the first check of the incarnation
 }
 
+// singleWriter reports whether the database has one write lock for all its rows.
+func (d *Dialect) singleWriter() bool { return d.Lock == nil }
+
 // Standby is for a database that can show a commit which its synchronous standby
 // does not have, after the wait for that was cut short.
 type Standby struct {

@@ -133,10 +133,10 @@ func (s *Store) heartbeat(ctx context.Context, db Session, single []*request) ([
 	if left > r.PlaceTTL() { // it asks for less time than it has, so this is no plain heartbeat
 		left = 0
 	}
-	r.unwritten = d.Lock == nil && l.row.claims > maxShortQueue && left > r.PlaceTTL()*3/4
+	r.unwritten = d.singleWriter() && l.row.claims > maxShortQueue && left > r.PlaceTTL()*3/4
 	if !r.unwritten {
 		var kept int64
-		err := s.asWriter(ctx, func() (err error) {
+		err := s.serialize(ctx, s.writer, func() (err error) {
 			kept, err = d.Heartbeat(ctx, db, Heartbeat{r.ID, r.Sent, d.timeArg(m.now), d.timeArg(m.now.Add(r.PlaceTTL()))})
 			return err
 		})

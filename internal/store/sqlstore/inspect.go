@@ -16,7 +16,7 @@ const pageSize = 1000
 // Inspect implements driver.Driver.
 func (s *Store) Inspect(ctx context.Context, name string) (status driver.Status, err error) {
 	status.Name = name
-	err = s.look(ctx, func(ctx context.Context) error {
+	err = s.callIfUsed(ctx, func(ctx context.Context) error {
 		statuses, err := s.statuses(ctx, []string{name})
 		if err == nil {
 			status = statuses[0]
@@ -79,7 +79,7 @@ func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[driver.Status
 }
 
 func (s *Store) page(ctx context.Context, prefix, from string) (page []driver.Status, err error) {
-	err = s.look(ctx, func(ctx context.Context) error {
+	err = s.callIfUsed(ctx, func(ctx context.Context) error {
 		names, err := s.pool.texts(ctx, "SELECT name FROM {locks} WHERE name >= ? ORDER BY name LIMIT "+strconv.Itoa(pageSize), from)
 		if err != nil {
 			return err

@@ -108,16 +108,12 @@ func (s *Store) recallAll(recalls []*recall) {
 		names[i] = r.name
 	}
 	var found map[string]driver.Record
-	err := s.look(context.Background(), func(ctx context.Context) (err error) {
-		if s.dialect.Lock == nil { // it has no spare connection for renewals, so the pool must not fill (G10)
-			if err := s.reader.enter(ctx); err != nil {
+	err := s.callIfUsed(context.Background(), func(ctx context.Context) error {
+		return s.serialize(ctx, s.reader, func() error {
+			return s.conns.orSpare(s.conns.otherSpares, maxPoolWait)(ctx, func(conn *sql.Conn) (err error) {
+				found, err = s.readRecords(ctx, s.pool.With(conn), names)
 				return err
-			}
-			defer s.reader.leave()
-		}
-		return s.conns.orSpare(s.conns.otherSpares, maxPoolWait)(ctx, func(conn *sql.Conn) (err error) {
-			found, err = s.readRecords(ctx, s.pool.With(conn), names)
-			return err
+			})
 		})
 	})
 	for _, r := range recalls {
@@ -154,7 +150,7 @@ func (s *Store) readRecords(ctx context.Context, db Session, names []any) (map[s
 
 // Forget implements driver.Driver.
 func (s *Store) Forget(ctx context.Context, name string) (found bool, err error) {
-	err = s.look(ctx, func(ctx context.Context) error {
+	err = s.callIfUsed(ctx, func(ctx context.Context) error {
 		return s.transact(ctx, func(tx Session) error {
 			if _, err := tx.readMeta(ctx); err != nil {
 				return err

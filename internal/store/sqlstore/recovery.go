@@ -69,7 +69,7 @@ func (s Session) Fingerprint() string {
 // CheckIncarnation implements driver.Driver. It does not count as a call that overlaps
 // another, or every holder would soon have a second connection.
 func (s *Store) CheckIncarnation(ctx context.Context) error {
-	return s.withTables(ctx, func(ctx context.Context) error {
+	return s.withTables(ctx, ordinary, func(ctx context.Context) error {
 		return s.conns.orSpare(s.conns.renewalSpares, maxPoolWait)(ctx, func(conn *sql.Conn) error {
 			return s.check(ctx, s.pool.With(conn))
 		})

@@ -44,7 +44,7 @@ func (s *Store) renew(ctx context.Context, requests []*request, timeout time.Dur
 	blocked := func() []*request {
 		return slices.DeleteFunc(slices.Clone(requests), func(r *request) bool { return !r.blocked() })
 	}
-	s.serve(ctx, via, requests, 0)
+	s.serve(ctx, ordinary, via, requests, 0)
 	giveUpAt := time.Now().Add(timeout)
 	for pause, due := time.Millisecond, blocked(); len(due) > 0; pause, due = 2*pause, blocked() {
 		name := due[rand.N(len(due))].Name
@@ -53,6 +53,6 @@ func (s *Store) renew(ctx context.Context, requests []*request, timeout time.Dur
 		if len(due) == 0 || time.Now().Add(pause).After(giveUpAt) || !background.Sleep(ctx, pause) {
 			return
 		}
-		s.serve(ctx, via, due, 0)
+		s.serve(ctx, ordinary, via, due, 0)
 	}
 }

@@ -11,7 +11,7 @@ import (
 // lock locks the rows with these keys, and returns the keys that it did not get.
 // With no time to wait, it passes over the rows that someone else has locked.
 func (s Session) lock(ctx context.Context, t table, keys []string, wait time.Duration) (rest []string, err error) {
-	if s.dialect.Lock == nil {
+	if s.dialect.singleWriter() {
 		return nil, nil
 	}
 	var key string
@@ -28,7 +28,7 @@ func (s Session) lock(ctx context.Context, t table, keys []string, wait time.Dur
 // lockNames locks each name's row, making it if need be, or else sets the name aside.
 func (t *transaction) lockNames(ctx context.Context) (err error) {
 	absent := t.names
-	if t.tx.dialect.Lock != nil {
+	if !t.tx.dialect.singleWriter() {
 		if absent, err = t.tx.lock(ctx, lockTable, t.names, t.wait); err != nil {
 			return err
 		}

@@ -60,11 +60,11 @@ func (s *Store) newLane(via route) lane {
 		if slices.ContainsFunc(requests, func(r *request) bool { return r.wasBlocked || r.Name != requests[0].Name }) {
 			wait = 0
 		}
-		ctx := context.Background()
-		if s.dialect.Lock == nil && !slices.ContainsFunc(requests, s.mayHold) {
-			ctx = context.WithValue(ctx, patientKey{}, true)
+		kind := lowPriority
+		if slices.ContainsFunc(requests, s.mayHold) {
+			kind = ordinary
 		}
-		s.serve(ctx, via, requests, wait)
+		s.serve(context.Background(), kind, via, requests, wait)
 	})}
 }
 
@@ -75,19 +75,13 @@ func (s *Store) mayHold(r *request) bool {
 
 // batchRoute is the route of batches.
 func (s *Store) batchRoute(ctx context.Context, work func(*sql.Conn) error) error {
-	if s.dialect.Lock == nil {
-		if err := s.batches.enter(ctx); err != nil {
-			return err
-		}
-		defer s.batches.leave()
-	}
-	return s.conns.use(ctx, work)
+	return s.serialize(ctx, s.batches, func() error { return s.conns.use(ctx, work) })
 }
 
 // holderRoute is the route of what a holder needs to finish its work, which the
 // application's use of a shared pool must hold up no more than a renewal.
 func (s *Store) holderRoute(ctx context.Context, work func(*sql.Conn) error) error {
-	if s.dialect.Lock == nil {
+	if s.dialect.singleWriter() {
 		return s.batchRoute(ctx, work)
 	}
 	return s.conns.orSpare(s.conns.otherSpares, maxPoolWait)(ctx, work)
@@ -123,15 +117,15 @@ func (s *Store) waitForRow(ctx context.Context, via route, requests []*request, 
 	}
 	if wait >= time.Millisecond && s.rowWaiters.add(name, room) {
 		defer s.rowWaiters.remove(name)
-		s.serve(ctx, via, requests, wait)
+		s.serve(ctx, ordinary, via, requests, wait)
 	}
 }
 
 // serve makes one try for requests of one kind, and leaves its outcome in each. It
 // waits that long for a row, if they have just one name.
-func (s *Store) serve(ctx context.Context, via route, requests []*request, wait time.Duration) {
+func (s *Store) serve(ctx context.Context, kind callKind, via route, requests []*request, wait time.Duration) {
 	rest := slices.Clone(requests)
-	err := s.call(ctx, func(ctx context.Context) error {
+	err := s.call(ctx, kind, func(ctx context.Context) error {
 		return via(ctx, func(conn *sql.Conn) (err error) {
 			rest, err = s.try(ctx, Session{dialect: s.dialect, conn: conn}, rest, wait)
 			if err != nil && s.fault(err) == OtherFault {
@@ -198,18 +192,14 @@ func (s *Store) try(ctx context.Context, db Session, requests []*request, wait t
 	return nil, nil
 }
 
-// acquireError says whether an Acquire that failed is in doubt.
+// acquireError returns the error of an Acquire or a Transfer that failed. It matches
+// ErrNotSent only if no try can have stored the claim.
 func acquireError(r *request) error {
-	switch dropped := errors.Is(r.err, driver.ErrNotSent); {
-	case dropped && r.maybeStored:
+	switch {
+	case !r.maybeStored:
+		return driver.NotSent(r.err)
+	case errors.Is(r.err, driver.ErrNotSent): // it was abandoned between two tries
 		return r.ctx.Err()
-	case dropped || r.maybeStored || driver.Refused(r.err):
-		return r.err
 	}
-	return nothingStored{r.err}
+	return r.err
 }
-
-// nothingStored is a failure before a request reached the tables.
-type nothingStored struct{ error }
-
-func (e nothingStored) Unwrap() []error { return []error{e.error, driver.ErrNotSent} }

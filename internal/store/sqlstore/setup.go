@@ -96,15 +96,16 @@ func (s *Store) lacksTables(err error) bool {
 	return fault == NoTable || errors.Is(err, errNoMeta) || errors.Is(err, ErrUnused) || fault == Denied // MySQL denies access to a table that is not there
 }
 
-type lookingKey struct{}
+// noCreateKey marks the context of a noCreate call. SQLite makes its file when it connects,
+// and database/sql hands a connector nothing of the call but its context.
+type noCreateKey struct{}
 
-// IsLooking reports whether ctx is that of a call which only reads.
-func IsLooking(ctx context.Context) bool { return ctx.Value(lookingKey{}) != nil }
+// MayCreate tells a connector whether the call that it connects for may make the database.
+func MayCreate(ctx context.Context) bool { return ctx.Value(noCreateKey{}) == nil }
 
-// look is call for work that only reads. It makes no tables, and where there are
-// none it succeeds without work.
-func (s *Store) look(ctx context.Context, work func(context.Context) error) error {
-	if err := s.call(context.WithValue(ctx, lookingKey{}, true), work); !errors.Is(err, ErrUnused) {
+// callIfUsed makes a call that creates nothing. Where dibs has no tables, it succeeds without work.
+func (s *Store) callIfUsed(ctx context.Context, work func(context.Context) error) error {
+	if err := s.call(context.WithValue(ctx, noCreateKey{}, true), noCreate, work); !errors.Is(err, ErrUnused) {
 		return err
 	}
 	return nil
@@ -114,9 +115,9 @@ func (s *Store) look(ctx context.Context, work func(context.Context) error) erro
 func (s *Store) firstCall(ctx context.Context, readOnly bool) error {
 	nothing := func(context.Context) error { return nil }
 	if readOnly {
-		return s.look(ctx, nothing)
+		return s.callIfUsed(ctx, nothing)
 	}
-	if err := s.call(ctx, nothing); err != nil || s.dialect.Recovery.Time == 0 {
+	if err := s.call(ctx, ordinary, nothing); err != nil || s.dialect.Recovery.Time == 0 {
 		return err
 	}
 	_ = s.CheckIncarnation(ctx) // a replica can be opened too, and the first grant checks again
@@ -127,18 +128,20 @@ func (s *Store) probe(ctx context.Context, t table) error {
 	return s.pool.Get(ctx, "SELECT "+strings.Join(t.columns, ", ")+" FROM "+t.name+" WHERE 1 = 0", nil)
 }
 
+// findTables stands in for createTables in a noCreate call.
+func (s *Store) findTables(ctx context.Context) error {
+	err := s.checkTables(ctx)
+	if s.fault(err) == NoTable || errors.Is(err, errNoMeta) {
+		return ErrUnused
+	}
+	return err
+}
+
 func (s *Store) createTables(ctx context.Context) error {
-	if IsLooking(ctx) {
-		err := s.checkTables(ctx)
-		if s.fault(err) == NoTable || errors.Is(err, errNoMeta) {
-			return ErrUnused
-		}
+	if err := s.creating.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	if err := s.creating.enter(ctx); err != nil {
-		return err
-	}
-	defer s.creating.leave()
+	defer s.creating.Release(1)
 	// Another client may have made them meanwhile, and even DDL that does nothing
 	// would hold up its calls.
 	metaErr := s.checkTables(ctx)

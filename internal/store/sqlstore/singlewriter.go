@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/dibs/dibs/internal/driver"
 )
 
@@ -20,9 +22,20 @@ const (
 	overdue = driver.MaxPlaceTTL / 2
 )
 
+// serialize runs work under sem if the database has a single writer, and otherwise at once.
+func (s *Store) serialize(ctx context.Context, sem *semaphore.Weighted, work func() error) error {
+	if s.dialect.singleWriter() {
+		if err := sem.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		defer sem.Release(1)
+	}
+	return work()
+}
+
 // mayGiveWay reports whether requests is a single waiter without a place, on such a database.
 func (s *Store) mayGiveWay(requests []*request) bool {
-	if s.dialect.Lock != nil || len(requests) != 1 || requests[0].arrived.IsZero() || !requests[0].Wait {
+	if !s.dialect.singleWriter() || len(requests) != 1 || requests[0].arrived.IsZero() || !requests[0].Wait {
 		return false
 	}
 	_, waits := s.waiting.get(requests[0].ID)

@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/driver/lockstate"
 	"github.com/dibs/dibs/internal/store/background"
@@ -44,11 +46,12 @@ type Store struct {
 	ownsPool bool
 
 	ready    atomic.Bool // the tables were seen
-	creating gate
+	creating *semaphore.Weighted
 
-	// For a database that has one lock for all rows. Batches pass both, so that a
-	// renewal finds at most one of them ahead of it (G10).
-	batches, writer, reader gate
+	// These count only where the database has a single writer: see serialize.
+	writer  *semaphore.Weighted // keeps the client's own writes from competing for the write lock
+	batches *semaphore.Weighted // taken before writer, so that a renewal waits for one batch at most (G10)
+	reader  *semaphore.Weighted // keeps Recall from filling the pool, which renewals need (G10)
 
 	tracker *recovery.Tracker // nil without recovery
 
@@ -79,7 +82,7 @@ func New(db *sql.DB, dialect *Dialect, client driver.Listener, release func() er
 	}
 	s := &Store{
 		db: db, conns: conns, pool: Session{dialect: dialect, pool: conns}, dialect: dialect, client: client, release: release,
-		creating: make(gate, 1), batches: make(gate, 1), writer: make(gate, 1), reader: make(gate, 1),
+		creating: semaphore.NewWeighted(1), batches: semaphore.NewWeighted(1), writer: semaphore.NewWeighted(1), reader: semaphore.NewWeighted(1),
 		waiting: waiting{claims: map[string]place{}, changed: make(chan struct{}, 1)},
 	}
 	s.background, s.open = background.NewGroup()
@@ -127,7 +130,7 @@ func (s *Store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 		r.queueLength = len(state.Waiters)
 	}
 	s.submit(s.acquires, r)
-	if req.Wait && s.dialect.Lock == nil {
+	if req.Wait && s.dialect.singleWriter() {
 		s.reportBusyIfHeld(r)
 	}
 	switch {
@@ -180,7 +183,7 @@ func (s *Store) Ping(ctx context.Context) error {
 	if s.open.Err() != nil {
 		return errClosed
 	}
-	err := s.within(ctx, driver.CallTimeout, func(ctx context.Context) error {
+	err := s.within(ctx, ordinary, driver.CallTimeout, func(ctx context.Context) error {
 		if err := s.checkTables(ctx); err != nil {
 			return err
 		}

@@ -47,10 +47,7 @@ func (s *Store) keepSweeping() {
 
 // sweep is one bounded round. It returns how many rows it found to clean.
 func (s *Store) sweep(ctx context.Context) (found int, err error) {
-	if s.dialect.Lock == nil {
-		ctx = context.WithValue(ctx, patientKey{}, true)
-	}
-	err = s.within(ctx, driver.CallTimeout, func(ctx context.Context) error {
+	err = s.within(ctx, lowPriority, driver.CallTimeout, func(ctx context.Context) error {
 		m, err := s.pool.readMeta(ctx)
 		if err != nil {
 			return err

@@ -151,7 +151,7 @@ func (s *Store) poll(ids map[string]bool) (seen queues, err error) {
 	var id, mode string
 	var ahead sql.NullInt64
 	rows := 0
-	err = s.within(s.open, driver.CallTimeout, func(ctx context.Context) error {
+	err = s.within(s.open, ordinary, driver.CallTimeout, func(ctx context.Context) error {
 		return s.pool.Read(ctx, query, []any{s.client.ID(), s.client.ID() + "g"}, []any{&id, &mode, &ahead}, func() {
 			delete(ids, id)
 			rows++
