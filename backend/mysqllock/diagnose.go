@@ -54,7 +54,7 @@ func checkReplication(ctx context.Context, db sqlstore.Session) driver.Finding {
 	if err != nil {
 		return sqlstore.Unchecked(check, err)
 	}
-	semiSync, err := readSemiSync(ctx, db)
+	semiSync, err := readVariables(ctx, db, "SHOW GLOBAL VARIABLES LIKE 'rpl_semi_sync_%'", "SHOW GLOBAL STATUS LIKE 'rpl_semi_sync_%'")
 	acknowledging, _ := strconv.Atoi(semiSync["clients"])
 	switch {
 	case err != nil:
@@ -81,14 +81,13 @@ func checkReplication(ctx context.Context, db sqlstore.Session) driver.Finding {
 	}
 }
 
-// readSemiSync returns the primary's settings and status, by the part of their names that all releases share.
-func readSemiSync(ctx context.Context, db sqlstore.Session) (map[string]string, error) {
+// readVariables returns the names and values that SHOW statements list. The names of
+// semi-synchronous replication are cut to the part that all releases share.
+func readVariables(ctx context.Context, db sqlstore.Session, statements ...string) (map[string]string, error) {
 	var name, value string
 	values := map[string]string{}
-	for _, kind := range []string{"VARIABLES", "STATUS"} {
-		err := db.Each(ctx, "SHOW GLOBAL "+kind+" LIKE 'rpl_semi_sync_%'", nil, []any{&name, &value}, func() {
-			values[semiSyncPrefix.ReplaceAllString(name, "")] = value
-		})
+	for _, statement := range statements {
+		err := db.Each(ctx, statement, nil, []any{&name, &value}, func() { values[semiSyncPrefix.ReplaceAllString(name, "")] = value })
 		if err != nil {
 			return nil, err
 		}
@@ -100,13 +99,9 @@ var semiSyncPrefix = regexp.MustCompile(`(?i)^rpl_semi_sync_(master|source)_`)
 
 // checkCluster looks for servers whose row locks or clock are not those of every client.
 func checkCluster(ctx context.Context, db sqlstore.Session) driver.Finding {
-	const check = "cluster"
-	var name, value string
-	variables := map[string]string{}
-	err := db.Each(ctx, "SHOW VARIABLES WHERE Variable_name IN ('version', 'tidb_txn_mode', 'wsrep_on', 'group_replication_single_primary_mode')",
-		nil, []any{&name, &value}, func() { variables[name] = value })
+	variables, err := readVariables(ctx, db, "SHOW VARIABLES WHERE Variable_name IN ('version', 'tidb_txn_mode', 'wsrep_on', 'group_replication_single_primary_mode')")
 	if err != nil {
-		return sqlstore.Unchecked(check, err)
+		return sqlstore.Unchecked("cluster", err)
 	}
 	return judgeCluster(variables)
 }

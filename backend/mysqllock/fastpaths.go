@@ -33,7 +33,7 @@ func hasNoTombstone(id string) string {
 	return "(SELECT 1 FROM {records} r WHERE r.name = CONCAT(" + literal(sqlstore.TombstonePrefix) + ", " + id + ") LOCK IN SHARE MODE) IS NULL"
 }
 
-// fastPaths are the sqlstore.FastPaths and sqlstore.QueueFastPaths.
+// fastPaths implements sqlstore.FastPaths.
 type fastPaths struct {
 	blocks      atomic.Bool // the server runs them
 	heedsNoWait atomic.Bool // it is MariaDB

@@ -10,7 +10,6 @@
 package mysqllock
 
 import (
-	"cmp"
 	"database/sql"
 	_ "embed"
 	"time"
@@ -37,19 +36,12 @@ func WithTable(name string) Option { return func(c *config) { c.table = name } }
 // cannot reach the new primary. The default is 15 s, and 0 turns it off.
 func WithRecovery(d time.Duration) Option { return func(c *config) { c.recovery = d } }
 
-// settings are a checked config.
-type settings struct {
-	tables   sqlstore.Tables
-	recovery time.Duration
-}
-
-func configure(opts []Option) (settings, error) {
+func settingsFor(opts []Option) (sqlstore.Settings, error) {
 	c := config{table: sqlstore.DefaultTable, recovery: driver.DefaultRecovery}
 	for _, opt := range opts {
 		opt(&c)
 	}
-	tables, err := sqlstore.TablesFor(c.table, quote)
-	return settings{tables, c.recovery}, cmp.Or(err, driver.CheckRecovery(c.recovery))
+	return sqlstore.NewSettings(c.table, quote, c.recovery)
 }
 
 // New keeps locks in the caller's database, which it does not close, and makes
@@ -60,11 +52,11 @@ func New(db *sql.DB, opts ...Option) dibs.Backend {
 		if db == nil {
 			return nil, driver.Invalidf("mysqllock.New was given a nil database")
 		}
-		s, err := configure(opts)
+		s, err := settingsFor(opts)
 		if err != nil {
 			return nil, err
 		}
-		return newStore(db, s, client, nil), nil
+		return newStore(db, s, client), nil
 	})
 }
 
@@ -74,9 +66,9 @@ var schema string
 // Schema returns the statements that make the tables, for a migration or for a
 // user who may not create them. They can be run again.
 func Schema(opts ...Option) (string, error) {
-	s, err := configure(opts)
+	s, err := settingsFor(opts)
 	if err != nil {
 		return "", err
 	}
-	return s.tables.Expand(schema), nil
+	return s.Tables.Expand(schema), nil
 }

@@ -62,7 +62,7 @@ func runBlock(ctx context.Context, db sqlstore.Session, text string, args, dest 
 // lockHolder begins a statement that locks the row of a live exclusive holder.
 const lockHolder = " FROM {locks} WHERE name = ? AND mode = 'exclusive' AND expires > UTC_TIMESTAMP(6) AND "
 
-// Join implements sqlstore.QueueFastPaths.
+// Join implements sqlstore.FastPaths.
 func (s *fastPaths) Join(ctx context.Context, db sqlstore.Session, req driver.Request) (joined *sqlstore.Holder, err error) {
 	if !s.blocks.Load() {
 		return nil, nil
@@ -98,7 +98,7 @@ func handOffBlock(mayGrant string) string {
 	END IF;`, "v_id, v_token DIV "+strconv.Itoa(sqlstore.TokenUnit)+", v_found, v_claims FROM DUAL")
 }
 
-// HandOff implements sqlstore.QueueFastPaths. Other clients poll for their hand-offs.
+// HandOff implements sqlstore.FastPaths. Other clients poll for their hand-offs.
 func (s *fastPaths) HandOff(ctx context.Context, db sqlstore.Session, holder driver.Request) (successor *sqlstore.Successor, err error) {
 	if !s.blocks.Load() {
 		return nil, nil

@@ -10,9 +10,9 @@ import (
 	"github.com/dibs/dibs/internal/store/sqlstore"
 )
 
-// firstRecords is sqlstore.Dialect's FirstRecords. A count does not say which were stored,
+// FirstRecords implements sqlstore.FastPaths. A count does not say which were stored,
 // so unless all were, it leaves it to a transaction to find out.
-func firstRecords(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims, values [][]byte, keeps []time.Duration) ([]string, error) {
+func (*fastPaths) FirstRecords(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims, values [][]byte, keeps []time.Duration) ([]string, error) {
 	var args []any
 	for _, keep := range keeps {
 		args = append(args, keep.Microseconds())

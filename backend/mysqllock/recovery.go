@@ -34,6 +34,8 @@ type monitor struct {
 	readOnly map[string]readOnlyState // by incarnation
 }
 
+func newMonitor() *monitor { return &monitor{readOnly: map[string]readOnlyState{}} }
+
 // readOnlyState is where a server stood when it took no writes, as the primary does before a planned switch.
 type readOnlyState struct {
 	position string // empty if it does take writes
@@ -41,11 +43,6 @@ type readOnlyState struct {
 }
 
 func (s readOnlyState) outdated() bool { return time.Since(s.seen) > switchWindow }
-
-func newRecovery(d time.Duration) sqlstore.Recovery {
-	o := &monitor{readOnly: map[string]readOnlyState{}}
-	return sqlstore.Recovery{Time: d, Server: incarnationColumn, Observe: o.observe}
-}
 
 // observe is sqlstore.Recovery's Observe. The mark's note is a digest of the server's identity.
 func (o *monitor) observe(ctx context.Context, db sqlstore.Session) (sqlstore.Observation, error) {

@@ -28,10 +28,10 @@ const (
 	duplicateKey = 1062
 )
 
-func newStore(db *sql.DB, s settings, client driver.Listener, release func() error) *sqlstore.Store {
-	fast, tables := &fastPaths{}, &locator{tables: s.tables}
+func newStore(db *sql.DB, s sqlstore.Settings, client driver.Listener) *sqlstore.Store {
+	fast, tables := &fastPaths{}, &locator{tables: s.Tables}
 	return sqlstore.New(db, &sqlstore.Dialect{
-		Tables:     s.tables,
+		Tables:     s.Tables,
 		Schema:     schema,
 		Now:        "UTC_TIMESTAMP(6)",
 		ReadTime:   "CAST(%s AS CHAR)", // out of reach of the driver's parseTime and loc
@@ -43,26 +43,23 @@ func newStore(db *sql.DB, s settings, client driver.Listener, release func() err
 			"SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
 			"START TRANSACTION",
 		},
-		End:            end,
-		Reset:          "SET SESSION wait_timeout = @dibs_wait_timeout, SESSION innodb_lock_wait_timeout = @dibs_lock_timeout, SESSION sql_safe_updates = @dibs_safe_updates",
-		OnConflict:     onConflict,
-		Lock:           lock,
-		ByKey:          joinKeys,
-		OnPrimary:      onPrimary,
-		Heartbeat:      fast.Heartbeat,
-		Spare:          func(ctx context.Context) (*sql.Conn, error) { return sqlstore.Overflow(ctx, db, db.Conn) },
-		Classify:       classify,
-		Diagnose:       tables.diagnose,
-		MaxPollPause:   100 * time.Millisecond,
-		Bind:           bind,
-		Prepare:        true,
-		FirstRecords:   firstRecords,
-		ProbeServer:    fast.probeServer,
-		Recovery:       newRecovery(s.recovery),
-		Locator:        tables,
-		FastPaths:      fast,
-		QueueFastPaths: fast,
-	}, client, release)
+		End:         end,
+		Reset:       "SET SESSION wait_timeout = @dibs_wait_timeout, SESSION innodb_lock_wait_timeout = @dibs_lock_timeout, SESSION sql_safe_updates = @dibs_safe_updates",
+		OnConflict:  onConflict,
+		Lock:        lock,
+		ByKey:       joinKeys,
+		OnPrimary:   onPrimary,
+		Heartbeat:   fast.Heartbeat,
+		Spare:       func(ctx context.Context) (*sql.Conn, error) { return sqlstore.Overflow(ctx, db, db.Conn) },
+		Classify:    classify,
+		Diagnose:    tables.diagnose,
+		Bind:        bind,
+		Prepare:     true,
+		ProbeServer: fast.probeServer,
+		Recovery:    sqlstore.Recovery{Time: s.Recovery, Server: incarnationColumn, Observe: newMonitor().observe},
+		Locator:     tables,
+		FastPaths:   fast,
+	}, client)
 }
 
 // lock bounds its wait by the statement's time, since a wait for a row can only be

@@ -3,7 +3,6 @@ package mysqllock
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"net"
 	"net/url"
 	"regexp"
@@ -36,13 +35,11 @@ func open(ctx context.Context, rawURL string, client driver.Listener, opts drive
 	if err != nil {
 		return nil, driver.Invalidf("%w", err)
 	}
-	timeout := storeurl.OpenTimeout(config.Timeout)
-	db := sql.OpenDB(sqlstore.WithConnectTimeout(connector, timeout))
-	sqlstore.LimitPool(db, sqlstore.MaxConnections)
-	if err := sqlstore.AwaitFirstAnswer(ctx, db, timeout); err != nil {
+	db, err := sqlstore.OpenPool(ctx, connector, sqlstore.MaxConnections, storeurl.OpenTimeout(config.Timeout))
+	if err != nil {
 		return nil, advice.Explain(err)
 	}
-	store, err := newStore(db, s, client, db.Close).Connect(ctx, opts.ReadOnly)
+	store, err := newStore(db, s, client).Connect(ctx, opts.ReadOnly)
 	return store, advice.Explain(err)
 }
 
@@ -52,15 +49,15 @@ var (
 	dsnSocket  = regexp.MustCompile(`^(.*@|\w+://)unix\((/[^()@]*)\)(.*)`)
 )
 
-func parseURL(rawURL string) (*mysql.Config, settings, error) {
+func parseURL(rawURL string) (*mysql.Config, sqlstore.Settings, error) {
 	if parts := dsnSocket.FindStringSubmatch(rawURL); parts != nil {
 		rawURL = parts[1] + url.PathEscape(parts[2]) + parts[3]
 	}
 	u, err := storeurl.ParseWithSockets(dsnAddress.ReplaceAllString(rawURL, "$1$2"), 3306)
 	if err != nil {
-		return nil, settings{}, err
+		return nil, sqlstore.Settings{}, err
 	}
-	s, err := takeSettings(u)
+	s, err := sqlstore.TakeSettings(u, quote)
 	if err != nil {
 		return nil, s, err
 	}
@@ -71,21 +68,10 @@ func parseURL(rawURL string) (*mysql.Config, settings, error) {
 	if err := cmp.Or(takeLogin(u, config), takeAddress(u, config), takeTimeout(u, config), takeTLS(u, config), u.RefuseRest()); err != nil {
 		return nil, s, err
 	}
-	if config.DBName == "" && s.tables.Schema == "" {
+	if config.DBName == "" && s.Tables.Schema == "" {
 		return nil, s, driver.Invalidf("the URL names no database: write mysql://user:password@host:port/database")
 	}
 	return config, s, nil
-}
-
-func takeSettings(u *storeurl.URL) (s settings, err error) {
-	s.recovery = driver.DefaultRecovery
-	if text, given := u.Take("recovery"); given {
-		if s.recovery, err = driver.ParseRecovery(text); err != nil {
-			return s, err
-		}
-	}
-	s.tables, err = sqlstore.TakeTables(u, quote)
-	return s, err
 }
 
 func takeLogin(u *storeurl.URL, config *mysql.Config) error {

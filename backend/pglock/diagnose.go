@@ -146,22 +146,13 @@ func checkEncoding(ctx context.Context, db sqlstore.Session) driver.Finding {
 	}
 }
 
-// checkListen sends itself a notification.
 func (s *server) checkListen(ctx context.Context, db sqlstore.Session) driver.Finding {
 	const check = "notifications"
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	probe := driver.HandOff{ID: driver.NewID(driver.NewClientID())}
-	var heard bool
-	var sendErr error
-	err := s.Listen(ctx, driver.ClientOf(probe.ID),
-		func() { sendErr = s.Send(ctx, db, []driver.HandOff{probe}) },
-		func(driver.HandOff) {
-			heard = true
-			cancel()
-		})
+	err := s.signalSelf(ctx, db)
 	switch {
-	case heard:
+	case err == nil:
 		return driver.Finding{Check: check, Verdict: driver.OK, Detail: "waiters are woken by LISTEN and NOTIFY"}
 	case errors.Is(err, errors.ErrUnsupported):
 		return driver.Finding{
@@ -172,7 +163,7 @@ func (s *server) checkListen(ctx context.Context, db sqlstore.Session) driver.Fi
 	}
 	return driver.Finding{
 		Check: check, Verdict: driver.Warning,
-		Detail: fmt.Sprintf("a notification did not arrive, so a hand-off can take a second: %v", errors.Join(sendErr, err)),
+		Detail: fmt.Sprintf("a notification did not arrive, so a hand-off can take a second: %v", err),
 		Cure:   "allow each client one connection beyond its pool, with LISTEN",
 	}
 }

@@ -10,7 +10,6 @@
 package pglock
 
 import (
-	"cmp"
 	"database/sql"
 	_ "embed"
 	"time"
@@ -39,19 +38,12 @@ func WithTable(name string) Option { return func(c *config) { c.table = name } }
 // turns it off. Give all clients the same, and no less than the TTLs that it should cover.
 func WithRecovery(d time.Duration) Option { return func(c *config) { c.recovery = d } }
 
-// settings are options, or a URL's parameters, that have been checked.
-type settings struct {
-	tables   sqlstore.Tables
-	recovery time.Duration
-}
-
-func settingsFor(opts []Option) (settings, error) {
+func settingsFor(opts []Option) (sqlstore.Settings, error) {
 	c := config{table: sqlstore.DefaultTable, recovery: driver.DefaultRecovery}
 	for _, opt := range opts {
 		opt(&c)
 	}
-	tables, err := sqlstore.TablesFor(c.table, quote)
-	return settings{tables, c.recovery}, cmp.Or(err, driver.CheckRecovery(c.recovery))
+	return sqlstore.NewSettings(c.table, quote, c.recovery)
 }
 
 // New keeps locks in the database of the caller's pool, which it does not close.
@@ -79,7 +71,7 @@ func NewDB(db *sql.DB, opts ...Option) dibs.Backend {
 		if err != nil {
 			return nil, err
 		}
-		return newStore(db, with, client, nil), nil
+		return newStore(db, with, client), nil
 	})
 }
 
@@ -93,5 +85,5 @@ func Schema(opts ...Option) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return with.tables.Expand(schema), nil
+	return with.Tables.Expand(schema), nil
 }

@@ -21,7 +21,7 @@ const maxOutside = 6
 
 // newStoreOnPool gives the application's pool a small outside, with the same hooks, for
 // the connections that cannot be the pool's. It connects only when one is needed.
-func newStoreOnPool(pool *pgxpool.Pool, with settings, client driver.Listener) (*sqlstore.Store, error) {
+func newStoreOnPool(pool *pgxpool.Pool, with sqlstore.Settings, client driver.Listener) (*sqlstore.Store, error) {
 	config := pool.Config()
 	config.MaxConns, config.MinConns, config.MinIdleConns, config.MaxConnIdleTime = maxOutside, 0, 0, sqlstore.MaxIdleTime
 	forListening(config.ConnConfig)
@@ -32,33 +32,27 @@ func newStoreOnPool(pool *pgxpool.Pool, with settings, client driver.Listener) (
 	s := &server{db: stdlib.OpenDBFromPool(pool), outside: stdlib.OpenDBFromPool(outside), isPgx: true, poolSize: int(pool.Stat().MaxConns())}
 	s.spare, s.hookPath = s.outside.Conn, pgxpath.OfHooks(pool)
 	s.poolFull = func() bool { return pool.Stat().AcquiredConns() >= pool.Stat().MaxConns() }
-	return s.store(with, client, func() error {
+	s.close = func() error {
 		defer outside.Close()
 		return errors.Join(s.db.Close(), s.outside.Close())
-	}), nil
+	}
+	return s.store(with, client), nil
 }
 
 // newStore is for a pool of database/sql, which keeps its way of connecting to itself.
 // Connections outside it are made like the last one of its own that was seen.
-func newStore(db *sql.DB, with settings, client driver.Listener, release func() error) *sqlstore.Store {
+func newStore(db *sql.DB, with sqlstore.Settings, client driver.Listener) *sqlstore.Store {
 	s := &server{db: db, poolFull: func() bool { return sqlstore.IsFull(db) }}
+	s.outside = stdlib.OpenDB(pgx.ConnConfig{}, stdlib.OptionBeforeConnect(s.copyConfig))
+	s.close = s.outside.Close
 	_, s.isPgx = db.Driver().(*stdlib.Driver)
 	if !s.isPgx {
 		s.db, s.poolSize = sql.OpenDB(bounded{db}), db.Stats().MaxOpenConnections
 		s.db.SetMaxIdleConns(0)
+		s.close = func() error { return errors.Join(s.outside.Close(), s.db.Close()) }
 	}
 	s.spare = func(ctx context.Context) (*sql.Conn, error) { return sqlstore.Overflow(ctx, db, s.db.Conn) }
-	s.outside = stdlib.OpenDB(pgx.ConnConfig{}, stdlib.OptionBeforeConnect(s.copyConfig))
-	return s.store(with, client, func() error {
-		err := s.outside.Close()
-		if s.db != db {
-			err = errors.Join(err, s.db.Close())
-		}
-		if release != nil {
-			err = errors.Join(err, release())
-		}
-		return err
-	})
+	return s.store(with, client)
 }
 
 // copyConfig looks at the pool again if that costs no wait, as passwords may rotate.

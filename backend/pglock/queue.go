@@ -19,7 +19,7 @@ func withRowLocked(ctx context.Context, db sqlstore.Session, name string, change
 // transaction. One that was made in between was not.
 const lockedHere = "xmax::text = (txid_current() % 4294967296)::text"
 
-// Join implements sqlstore.QueueFastPaths.
+// Join implements sqlstore.FastPaths.
 func (s *server) Join(ctx context.Context, db sqlstore.Session, req driver.Request) (joined *sqlstore.Holder, err error) {
 	if !s.pipelinesAfterLocking(req.Name, req.Owner) {
 		return nil, nil
@@ -62,7 +62,7 @@ var (
 	driverToken      = "token / " + strconv.Itoa(sqlstore.TokenUnit)
 )
 
-// HandOff implements sqlstore.QueueFastPaths.
+// HandOff implements sqlstore.FastPaths.
 func (s *server) HandOff(ctx context.Context, db sqlstore.Session, holder driver.Request) (successor *sqlstore.Successor, err error) {
 	if !s.pipelinesAfterLocking(holder.Name, driver.Owner{}) {
 		return nil, nil

@@ -13,7 +13,7 @@ const insertRecords = `INSERT INTO {records} (name, claim_id, expires, value)
 	JOIN (SELECT name, claim_id FROM {locks} WHERE name = ANY (?::text[]) AND ` + isLive + ` FOR UPDATE SKIP LOCKED) AS held USING (name, claim_id)
 	WHERE ` + knownFormat + ` ON CONFLICT DO NOTHING RETURNING claim_id`
 
-// record is the sqlstore.Dialect's FirstRecords.
+// FirstRecords implements sqlstore.FastPaths.
 func (s *server) FirstRecords(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims, values [][]byte, keeps []time.Duration) (recorded []string, err error) {
 	if !s.pipelines() {
 		return nil, nil

@@ -71,28 +71,25 @@ func (s *server) Await(ctx context.Context, conn *sql.Conn) (signal *sqlstore.Si
 	return signal, err
 }
 
-// Listen subscribes on a connection of its own, and calls ready. It then calls heard
-// for each of the client's signals, until ctx ends or it fails.
-func (s *server) Listen(ctx context.Context, clientID string, ready func(), heard func(driver.HandOff)) error {
-	source := s.Source()
-	if source == nil {
+// signalSelf sends a signal to a listener on a connection of its own, and waits for it.
+func (s *server) signalSelf(ctx context.Context, db sqlstore.Session) error {
+	if s.Source() == nil {
 		return errors.ErrUnsupported
 	}
-	conn, err := source.Conn(ctx)
+	conn, err := s.outside.Conn(ctx)
 	if err != nil {
 		return err
 	}
 	defer sqlstore.Discard(conn)
+	clientID := driver.NewClientID()
 	if err := s.Subscribe(ctx, conn, clientID); err != nil {
 		return err
 	}
-	for ready(); ; {
-		signal, err := s.Await(ctx, conn)
-		if signal == nil {
-			return errors.Join(err, ctx.Err())
-		}
-		heard(signal.HandOff)
+	sendErr := s.Send(ctx, db, []driver.HandOff{{ID: driver.NewID(clientID)}})
+	if signal, err := s.Await(ctx, conn); signal == nil {
+		return errors.Join(sendErr, err, ctx.Err())
 	}
+	return nil
 }
 
 // withPgx fails with errors.ErrUnsupported if conn is another driver's.

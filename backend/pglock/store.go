@@ -39,6 +39,7 @@ type server struct {
 
 	outside *sql.DB // connections that are not the pool's
 	spare   func(context.Context) (*sql.Conn, error)
+	close   func() error // closes outside, and db unless it is the pool itself
 
 	// direct is set if a connection keeps its server process, so that it can
 	// prepare statements and listen. It holds what a new connection needs.
@@ -52,10 +53,10 @@ type server struct {
 	monitor monitor
 }
 
-func (s *server) store(with settings, client driver.Listener, release func() error) *sqlstore.Store {
-	s.locator = locator{with.tables, s.configuredPath}
+func (s *server) store(with sqlstore.Settings, client driver.Listener) *sqlstore.Store {
+	s.locator = locator{with.Tables, s.configuredPath}
 	return sqlstore.New(s.db, &sqlstore.Dialect{
-		Tables:     with.tables,
+		Tables:     with.Tables,
 		Schema:     schema,
 		Now:        "statement_timestamp()",
 		ReadTime:   "(date_part('epoch', %s) * 1000000)::bigint", // out of reach of DateStyle
@@ -75,21 +76,19 @@ func (s *server) store(with settings, client driver.Listener, release func() err
 		PoolFull:   s.poolFull,
 		Replicas:   &s.monitor,
 		Recovery: sqlstore.Recovery{
-			Time: with.recovery, Server: serverFingerprint, Observe: s.monitor.observe,
+			Time: with.Recovery, Server: serverFingerprint, Observe: s.monitor.observe,
 			Durably: "SET LOCAL synchronous_commit = on",
 		},
-		Spare:          s.spare,
-		Classify:       classify,
-		Diagnose:       s.diagnose,
-		MaxPollPause:   100 * time.Millisecond,
-		Bind:           s.bind,
-		ProbeServer:    s.probeServer,
-		Locator:        s.locator,
-		FastPaths:      s,
-		QueueFastPaths: s,
-		FirstRecords:   s.FirstRecords,
-		Signals:        s,
-	}, client, release)
+		Spare:       s.spare,
+		Classify:    classify,
+		Diagnose:    s.diagnose,
+		Bind:        s.bind,
+		ProbeServer: s.probeServer,
+		Locator:     s.locator,
+		FastPaths:   s,
+		Signals:     s,
+		Close:       s.close,
+	}, client)
 }
 
 var lockWait = "'" + sqlstore.LockWait.String() + "'"

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"database/sql"
 	"errors"
 	"maps"
 	"net"
@@ -38,12 +37,11 @@ func open(ctx context.Context, rawURL string, client driver.Listener, opts drive
 	}
 	hosts := splitByHost(config.ConnConfig)
 	timeout := storeurl.OpenTimeout(config.ConnConfig.ConnectTimeout * time.Duration(len(hosts)))
-	db := sql.OpenDB(sqlstore.WithConnectTimeout(&hostList{hosts: hosts}, timeout))
-	sqlstore.LimitPool(db, int(config.MaxConns))
-	if err := sqlstore.AwaitFirstAnswer(ctx, db, timeout); err != nil {
+	db, err := sqlstore.OpenPool(ctx, &hostList{hosts: hosts}, int(config.MaxConns), timeout)
+	if err != nil {
 		return nil, explainOpen(err)
 	}
-	store, err := newStore(db, with, client, db.Close).Connect(ctx, opts.ReadOnly)
+	store, err := newStore(db, with, client).Connect(ctx, opts.ReadOnly)
 	return store, explainOpen(err)
 }
 
@@ -57,19 +55,15 @@ func explainOpen(err error) error {
 
 // parseURL takes the URL apart before pgx does, which would read the end of a
 // password with an unescaped @ or / as the host, and show it in an error.
-func parseURL(rawURL string) (*pgxpool.Config, settings, error) {
+func parseURL(rawURL string) (*pgxpool.Config, sqlstore.Settings, error) {
 	port, _ := strconv.Atoi(os.Getenv("PGPORT"))
 	u, err := storeurl.ParseWithSockets(rawURL, cmp.Or(port, 5432))
 	if err != nil {
-		return nil, settings{}, err
+		return nil, sqlstore.Settings{}, err
 	}
-	tables, err := sqlstore.TakeTables(u, quote)
-	if schema, _ := u.Take("schema"); err == nil && schema != "" && tables.Schema == "" {
-		tables, err = tables.In(schema)
-	}
-	with := settings{tables, driver.DefaultRecovery}
-	if text, given := u.Take("recovery"); given && err == nil {
-		with.recovery, err = driver.ParseRecovery(text)
+	with, err := sqlstore.TakeSettings(u, quote)
+	if schema, _ := u.Take("schema"); err == nil && schema != "" && with.Tables.Schema == "" {
+		with.Tables, err = with.Tables.In(schema)
 	}
 	if err = cmp.Or(err, translate(u)); err != nil {
 		return nil, with, err

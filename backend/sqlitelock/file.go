@@ -34,11 +34,7 @@ type file struct {
 	epoch atomic.Int64
 }
 
-func (f *file) pool() *sql.DB {
-	db := sql.OpenDB(f)
-	sqlstore.LimitPool(db, 4)
-	return db
-}
+func (f *file) pool() *sql.DB { return sqlstore.NewPool(f, 4) }
 
 func (f *file) Driver() sqldriver.Driver { return &sqlite.Driver{} }
 

@@ -23,14 +23,6 @@ type Option func(*config)
 // tables have that name and a suffix.
 func WithTable(name string) Option { return func(c *config) { c.table = name } }
 
-func tablesFor(opts []Option) (sqlstore.Tables, error) {
-	c := config{table: sqlstore.DefaultTable}
-	for _, opt := range opts {
-		opt(&c)
-	}
-	return sqlstore.TablesFor(c.table, `"`)
-}
-
 // New keeps locks in the caller's database, beside its other tables, and makes
 // its own on first use. It changes none of db's settings, and does not close it.
 func New(db *sql.DB, opts ...Option) dibs.Backend {
@@ -38,11 +30,15 @@ func New(db *sql.DB, opts ...Option) dibs.Backend {
 		if db == nil {
 			return nil, driver.Invalidf("sqlitelock.New was given a nil database")
 		}
-		dialect, err := newDialect(opts...)
+		c := config{table: sqlstore.DefaultTable}
+		for _, opt := range opts {
+			opt(&c)
+		}
+		dialect, err := newDialect(c.table)
 		if err != nil {
 			return nil, err
 		}
 		dialect.ProbeServer = checkLocal
-		return sqlstore.New(db, dialect, client, nil), nil
+		return sqlstore.New(db, dialect, client), nil
 	})
 }

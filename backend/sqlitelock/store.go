@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	_ "embed"
 	"strings"
-	"time"
 
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/store/sqlstore"
@@ -14,24 +13,23 @@ import (
 //go:embed schema.sql
 var schema string
 
-func newDialect(opts ...Option) (*sqlstore.Dialect, error) {
-	tables, err := tablesFor(opts)
+func newDialect(table string) (*sqlstore.Dialect, error) {
+	tables, err := sqlstore.TablesFor(table, `"`)
 	if strings.Contains(tables.Name, ".") {
 		return nil, driver.Invalidf("the table name %q has a dot, and locks have to be in the main database", tables.Name)
 	}
 	return &sqlstore.Dialect{
-		Tables:       tables,
-		Schema:       schema,
-		Now:          "strftime('%Y-%m-%d %H:%M:%f000', 'now')",
-		ReadTime:     "%s",
-		TimeLayout:   sqlstore.ZonelessTime,
-		Writable:     "true",
-		Begin:        []string{"BEGIN IMMEDIATE"},
-		OnConflict:   sqlstore.OnConflict,
-		Classify:     classify,
-		Diagnose:     diagnose,
-		Heartbeat:    heartbeat,
-		MaxPollPause: 100 * time.Millisecond,
+		Tables:     tables,
+		Schema:     schema,
+		Now:        "strftime('%Y-%m-%d %H:%M:%f000', 'now')",
+		ReadTime:   "%s",
+		TimeLayout: sqlstore.ZonelessTime,
+		Writable:   "true",
+		Begin:      []string{"BEGIN IMMEDIATE"},
+		OnConflict: sqlstore.OnConflict,
+		Classify:   classify,
+		Diagnose:   diagnose,
+		Heartbeat:  heartbeat,
 	}, err
 }
 

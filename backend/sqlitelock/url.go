@@ -22,7 +22,7 @@ func open(ctx context.Context, rawURL string, client driver.Listener, opts drive
 	if err != nil {
 		return nil, err
 	}
-	dialect, err := newDialect(WithTable(table))
+	dialect, err := newDialect(table)
 	if err != nil {
 		return nil, err
 	}
@@ -37,7 +37,7 @@ func open(ctx context.Context, rawURL string, client driver.Listener, opts drive
 			return nil, errors.Join(err, db.Close())
 		}
 	}
-	store := sqlstore.New(db, dialect, client, db.Close)
+	store := sqlstore.New(db, dialect, client)
 	if _, err := store.Connect(ctx, opts.ReadOnly); err != nil {
 		return nil, err
 	}

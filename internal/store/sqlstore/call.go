@@ -2,7 +2,6 @@ package sqlstore
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -49,7 +48,7 @@ func (s *Store) withTables(ctx context.Context, kind callKind, work func(context
 		return work(ctx)
 	}
 	err := s.within(ctx, kind, driver.CallTimeout, checked)
-	if s.lacksTables(err) {
+	if s.lacksTables(err) || s.fault(err) == Denied { // MySQL denies access to a table that is not there
 		s.ready.Store(false)
 		prepare := s.createTables
 		if kind == noCreate {
@@ -123,57 +122,4 @@ func (s *Store) fault(err error) Fault {
 		return ReadOnly
 	}
 	return s.dialect.Classify(err)
-}
-
-// transact runs work in a transaction. It does without sql.Tx, which cannot
-// begin one the way that each dialect needs.
-func (s *Store) transact(ctx context.Context, work func(Session) error) error {
-	return s.transactOn(ctx, s.pool, work)
-}
-
-func (s *Store) transactOn(ctx context.Context, db Session, work func(Session) error) error {
-	return db.On(ctx, func(conn *sql.Conn) error {
-		return s.serialize(ctx, s.writer, func() error {
-			err := s.beginAndCommit(ctx, conn, work)
-			if !s.cleanUp(ctx, conn, err) {
-				Discard(conn)
-			}
-			return err
-		})
-	})
-}
-
-func (s *Store) beginAndCommit(ctx context.Context, conn *sql.Conn, work func(Session) error) error {
-	for _, statement := range s.dialect.Begin {
-		if _, err := conn.ExecContext(ctx, statement); err != nil {
-			return notBegun{err}
-		}
-	}
-	if err := work(Session{dialect: s.dialect, conn: conn}); err != nil {
-		return err
-	}
-	_, err := conn.ExecContext(ctx, "COMMIT"+s.dialect.End)
-	return err
-}
-
-type notBegun struct{ error }
-
-func (e notBegun) Unwrap() error { return e.error }
-
-// cleanUp reports whether conn is fit to return to its pool after this outcome.
-func (s *Store) cleanUp(ctx context.Context, conn *sql.Conn, outcome error) bool {
-	if outcome != nil {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-		defer cancel()
-		if _, err := conn.ExecContext(ctx, "ROLLBACK"+s.dialect.End); err != nil && (ctx.Err() != nil || !errors.As(outcome, &notBegun{})) {
-			return false
-		}
-	}
-	if s.dialect.Reset != "" {
-		if _, err := conn.ExecContext(ctx, s.dialect.Reset); err != nil {
-			return false
-		}
-	}
-	return s.fault(outcome) != ReadOnly // after a failover, a new one may reach the primary
 }

@@ -50,9 +50,9 @@ const (
 
 var errPoolFull = errors.New("all connections of the application's pool stayed in use")
 
-func newConnections(db *sql.DB, spare func(context.Context) (*sql.Conn, error)) *connections {
+func newConnections(db *sql.DB) *connections {
 	return &connections{
-		db: db, spare: spare, renewalSpares: semaphore.NewWeighted(maxSpares), otherSpares: semaphore.NewWeighted(maxSpares),
+		db: db, renewalSpares: semaphore.NewWeighted(maxSpares), otherSpares: semaphore.NewWeighted(maxSpares),
 		singleSem: semaphore.NewWeighted(1), interrupt: func() {}, returned: make(chan struct{}, 1),
 	}
 }

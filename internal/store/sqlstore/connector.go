@@ -14,61 +14,87 @@ import (
 // maxUnclaimed is how long a connection that came too late for its call waits for another.
 const maxUnclaimed = 30 * time.Second
 
-// WithConnectTimeout lets connecting take as long as timeout, though no call waits for longer
-// than CallTimeout: an attempt outlives its call, and serves a later one.
-func WithConnectTimeout(connector sqldriver.Connector, timeout time.Duration) sqldriver.Connector {
+// OpenPool makes a backend's own pool, of up to limit connections. If connecting may take
+// longer than a call does, as with a database that sleeps when idle, it waits for the first.
+func OpenPool(ctx context.Context, connector sqldriver.Connector, limit int, timeout time.Duration) (*sql.DB, error) {
 	if timeout <= driver.CallTimeout {
-		return connector
+		return NewPool(connector, limit), nil
 	}
-	p := &backgroundConnector{Connector: connector, timeout: timeout, late: make(chan sqldriver.Conn)}
-	p.attempts, p.open = background.NewGroup()
-	return p
+	db := NewPool(newBackgroundConnector(connector, timeout), limit)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	err := db.PingContext(ctx)
+	if err == nil {
+		return db, nil
+	}
+	_ = db.Close()
+	if ctx.Err() != nil {
+		return nil, fmt.Errorf("the database did not answer in time: %w", err)
+	}
+	return nil, err
 }
 
+// NewPool is OpenPool without the wait.
+func NewPool(connector sqldriver.Connector, limit int) *sql.DB {
+	db := sql.OpenDB(connector)
+	db.SetMaxOpenConns(min(limit, MaxConnections))
+	db.SetMaxIdleConns(MaxConnections)
+	db.SetConnMaxIdleTime(MaxIdleTime)
+	return db
+}
+
+func newBackgroundConnector(connector sqldriver.Connector, timeout time.Duration) sqldriver.Connector {
+	c := &backgroundConnector{Connector: connector, timeout: timeout, ready: make(chan sqldriver.Conn)}
+	c.attempts, c.open = background.NewGroup()
+	return c
+}
+
+// backgroundConnector lets connecting take up to timeout, though no call waits for longer
+// than CallTimeout. An attempt outlives its call, and serves a later one.
 type backgroundConnector struct {
 	sqldriver.Connector
 	timeout time.Duration
-	late    chan sqldriver.Conn
+	ready   chan sqldriver.Conn
 
 	open     context.Context
 	attempts *background.Group
 }
 
-func (p *backgroundConnector) Connect(ctx context.Context) (sqldriver.Conn, error) {
+func (c *backgroundConnector) Connect(ctx context.Context) (sqldriver.Conn, error) {
 	select {
-	case conn := <-p.late:
+	case conn := <-c.ready:
 		return conn, nil
 	default:
 	}
 	for {
 		ended := make(chan error, 1)
-		p.attempts.Go(func() { ended <- p.attempt() })
+		c.attempts.Go(func() { ended <- c.attempt() })
 		select {
-		case conn := <-p.late:
+		case conn := <-c.ready:
 			return conn, nil
 		case err := <-ended: // nil if another call took the connection, whose own attempt may fail
 			if err != nil {
 				return nil, err
 			}
-		case <-p.open.Done():
-			return nil, p.open.Err()
+		case <-c.open.Done():
+			return nil, c.open.Err()
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
 	}
 }
 
-func (p *backgroundConnector) attempt() error {
-	ctx, cancel := context.WithTimeout(p.open, p.timeout)
+func (c *backgroundConnector) attempt() error {
+	ctx, cancel := context.WithTimeout(c.open, c.timeout)
 	defer cancel()
-	conn, err := p.Connector.Connect(ctx)
+	conn, err := c.Connector.Connect(ctx)
 	if err != nil {
 		return err
 	}
 	select {
-	case p.late <- conn:
+	case c.ready <- conn:
 		return nil
-	case <-p.open.Done():
+	case <-c.open.Done():
 	case <-time.After(maxUnclaimed):
 	}
 	_ = conn.Close()
@@ -76,27 +102,8 @@ func (p *backgroundConnector) attempt() error {
 }
 
 // Close is called by the pool's.
-func (p *backgroundConnector) Close() error {
-	p.attempts.Stop()
-	p.attempts.Wait()
+func (c *backgroundConnector) Close() error {
+	c.attempts.Stop()
+	c.attempts.Wait()
 	return nil
-}
-
-// AwaitFirstAnswer waits for a database that may take longer than a call does, as
-// one that sleeps when idle. If it fails it closes db.
-func AwaitFirstAnswer(ctx context.Context, db *sql.DB, timeout time.Duration) error {
-	if timeout <= driver.CallTimeout {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	err := db.PingContext(ctx)
-	if err == nil {
-		return nil
-	}
-	_ = db.Close()
-	if ctx.Err() != nil {
-		return fmt.Errorf("the database did not answer in time: %w", err)
-	}
-	return err
 }

@@ -41,7 +41,7 @@ func (c *slowConnector) Connect(ctx context.Context) (sqldriver.Conn, error) {
 func TestASlowConnectionServesALaterCall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		slow := &slowConnector{}
-		connector := WithConnectTimeout(slow, 15*time.Second)
+		connector := newBackgroundConnector(slow, 15*time.Second)
 		connect := func() error {
 			ctx, cancel := context.WithTimeout(t.Context(), driver.CallTimeout)
 			defer cancel()
@@ -77,7 +77,7 @@ func (c *firstFails) Connect(context.Context) (sqldriver.Conn, error) {
 // database/sql connects on one goroutine without a deadline, and its whole pool waits for that.
 func TestACallWhoseConnectionWentToAnotherTriesAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		connector := WithConnectTimeout(&firstFails{}, 15*time.Second)
+		connector := newBackgroundConnector(&firstFails{}, 15*time.Second)
 		defer connector.(io.Closer).Close()
 		go func() { _, _ = connector.Connect(t.Context()) }()
 		synctest.Wait()

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/recovery"
 )
 
 // Diagnose implements driver.Driver.
@@ -12,7 +13,7 @@ func (s *Store) Diagnose(ctx context.Context) (findings []driver.Finding) {
 	err := s.call(ctx, ordinary, func(ctx context.Context) error {
 		findings = s.dialect.Diagnose(ctx, s.pool)
 		if s.dialect.Recovery.Observe != nil {
-			findings = append(findings, s.diagnoseRecovery(ctx))
+			findings = append(findings, recovery.Diagnose(ctx, &markKeeper{store: s, db: s.pool}, s.dialect.Recovery.Time))
 		}
 		return nil
 	})

@@ -12,7 +12,6 @@
 package sqlstore
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"strings"
@@ -74,10 +73,6 @@ type Dialect struct {
 	// locked, and returns how many rows it changed. It need not be durable.
 	Heartbeat func(context.Context, Session, Heartbeat) (int64, error)
 
-	// FirstRecords, if not nil, is a fast path that stores the records of live holders whose
-	// names have no row in the record table. It returns the IDs of those.
-	FirstRecords func(ctx context.Context, db Session, claims Claims, values [][]byte, keeps []time.Duration) ([]string, error)
-
 	// Prepare keeps the SQL driver from pasting into a write the parameters that Bind leaves.
 	Prepare bool
 
@@ -96,15 +91,13 @@ type Dialect struct {
 	Classify func(error) Fault
 	Diagnose func(context.Context, Session) []driver.Finding
 
-	MaxPollPause time.Duration // where the back-off of polling ends
-
 	// The rest may be nil.
-	Bind           func(query string, args []any) (string, []any) // adapts a statement to the SQL driver
-	ProbeServer    func(context.Context, Session) error           // runs before the first other statement
-	Locator        Locator
-	FastPaths      FastPaths
-	QueueFastPaths QueueFastPaths
-	Signals        Signals
+	Bind        func(query string, args []any) (string, []any) // adapts a statement to the SQL driver
+	ProbeServer func(context.Context, Session) error           // runs before the first other statement
+	Close       func() error                                   // closes what the dialect has opened
+	Locator     Locator
+	FastPaths   FastPaths
+	Signals     Signals
 
 	checked atomic.Pointer[checked] // nil before the first check of the incarnation
 }
@@ -118,8 +111,6 @@ type Standby struct {
 	Awaited string // the condition that commits wait for a standby
 	CatchUp string // a statement that returns once the standby has all that is committed
 }
-
-func (s Standby) awaited() string { return cmp.Or(s.Awaited, "false") }
 
 // Heartbeat is a waiter's heartbeat. Its times are in the dialect's layout.
 type Heartbeat struct {
@@ -150,36 +141,6 @@ const (
 	ReadOnly
 	Denied
 )
-
-// FastPaths do the commonest calls for exclusive claims without a transaction.
-// They pass over the rows where a transaction has to decide, and do nothing if the
-// format is not Format. They never wait for a row: they pass over it, or fail as
-// Blocked. Each returns how many claims it served.
-//
-// TakeIdle, TakeNew and Confirm do nothing unless Session.MayGrant holds.
-//
-// Their clock may be stale, which is safe: it makes a lock look held for longer,
-// and a new deadline is still a full TTL from when the client sent the call.
-type FastPaths interface {
-	// TakeIdle grants locks whose rows have no live holder and no rows in the claim table.
-	// All get the clock as their token, provided that is above their last. It grants
-	// no claim whose tombstone is committed by the time that it has locked the row.
-	TakeIdle(ctx context.Context, db Session, claims Claims) (taken, token int64, err error)
-
-	// TakeNew is TakeIdle for names that have no row. It may take idle ones too.
-	TakeNew(ctx context.Context, db Session, claims Claims) (taken, token int64, err error)
-
-	// Free releases live holders whose locks have no rows in the claim table. It returns
-	// the IDs of all that it may have released, also with an error.
-	Free(ctx context.Context, db Session, claims Claims) (freed int64, live []string, err error)
-
-	// Extend renews live holders. It never shortens a deadline: a later renewal
-	// may have overtaken it.
-	Extend(ctx context.Context, db Session, claims Claims) (int64, error)
-
-	// Confirm is Extend for one claim. It returns the claim's token, or else 0.
-	Confirm(ctx context.Context, db Session, claim Claims) (token int64, err error)
-}
 
 // Signals carry hand-offs between clients, which otherwise poll for them.
 type Signals interface {

@@ -9,6 +9,49 @@ import (
 	"github.com/dibs/dibs/internal/driver"
 )
 
+// FastPaths make the commonest calls without a transaction. They pass over the rows where
+// a transaction has to decide, and do nothing if the format is not Format. Those that
+// grant, confirm or hand off a lock also do nothing unless Session.MayGrant holds.
+//
+// Those that take Claims never wait for a row: they pass over it, or fail as Blocked.
+// Join and HandOff take one round trip. They lock the lock's row before they read anything
+// else, wait LockWait for it at most, and return nil if they changed nothing.
+//
+// Their clock may be stale, which is safe: it makes a lock look held for longer,
+// and a new deadline is still a full TTL from when the client sent the call.
+type FastPaths interface {
+	// TakeIdle grants locks whose rows have no live holder and no rows in the claim table.
+	// All get the clock as their token, provided that is above their last. It grants
+	// no claim whose tombstone is committed by the time that it has locked the row.
+	TakeIdle(ctx context.Context, db Session, claims Claims) (taken, token int64, err error)
+
+	// TakeNew is TakeIdle for names that have no row. It may take idle ones too.
+	TakeNew(ctx context.Context, db Session, claims Claims) (taken, token int64, err error)
+
+	// Free releases live holders whose locks have no rows in the claim table. It returns
+	// the IDs of all that it may have released, also with an error.
+	Free(ctx context.Context, db Session, claims Claims) (freed int64, live []string, err error)
+
+	// Extend renews live holders. It never shortens a deadline, since a later renewal
+	// may have overtaken it.
+	Extend(ctx context.Context, db Session, claims Claims) (extended int64, err error)
+
+	// Confirm is Extend for one claim. It returns the claim's token, or else 0.
+	Confirm(ctx context.Context, db Session, claim Claims) (token int64, err error)
+
+	// FirstRecords stores the records of live holders whose names have no row in the
+	// record table. It returns the IDs of those holders.
+	FirstRecords(ctx context.Context, db Session, claims Claims, values [][]byte, keeps []time.Duration) ([]string, error)
+
+	// Join appends a claim that is new to the store and has no tombstone, if its lock
+	// has a live exclusive holder. It need not be durable.
+	Join(ctx context.Context, db Session, req driver.Request) (*Holder, error)
+
+	// HandOff releases a live exclusive holder if the first waiter is live and exclusive,
+	// and gives the lock to that waiter. It signals the hand-off, unless to the same client.
+	HandOff(ctx context.Context, db Session, holder driver.Request) (*Successor, error)
+}
+
 // Claims are exclusive claims on different names, sorted. Their terms are the same, as far as a fast path uses them.
 type Claims struct {
 	Names, IDs []string
@@ -49,7 +92,7 @@ func (s *Store) take(ctx context.Context, db Session, requests []*request) ([]*r
 	if s.dialect.checked.Load().recovering() { // only a transaction says so in its reply
 		return requests, nil
 	}
-	if len(requests) == 1 && requests[0].ctx != nil {
+	if len(requests) == 1 {
 		switch p, waits := s.waiting.get(requests[0].ID); {
 		case p.woken:
 			return s.confirm(ctx, db, requests)
@@ -173,7 +216,7 @@ func (s *Store) free(ctx context.Context, db Session, requests []*request) (_ []
 			return requests, err
 		}
 	}
-	claims, chosen, rest := s.choose(requests, func(r *request) bool { return !r.InDoubt && (contended || !s.contended.has(r.Name)) }, anyTerms)
+	claims, chosen, rest := s.choose(requests, func(r *request) bool { return !r.leavesTombstone && (contended || !s.contended.has(r.Name)) }, anyTerms)
 	if len(chosen) == 0 {
 		return requests, nil
 	}

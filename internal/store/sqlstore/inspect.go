@@ -80,11 +80,17 @@ func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[driver.Status
 
 func (s *Store) page(ctx context.Context, prefix, from string) (page []driver.Status, err error) {
 	err = s.callIfUsed(ctx, func(ctx context.Context) error {
-		names, err := s.pool.texts(ctx, "SELECT name FROM {locks} WHERE name >= ? ORDER BY name LIMIT "+strconv.Itoa(pageSize), from)
-		if err != nil {
-			return err
+		var name string
+		var names []string
+		query := "SELECT name FROM {locks} WHERE name >= ? ORDER BY name LIMIT " + strconv.Itoa(pageSize)
+		err := s.pool.Each(ctx, query, []any{from}, []any{&name}, func() {
+			if strings.HasPrefix(name, prefix) {
+				names = append(names, name)
+			}
+		})
+		if err == nil {
+			page, err = s.statuses(ctx, names)
 		}
-		page, err = s.statuses(ctx, slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, prefix) }))
 		return err
 	})
 	return page, err

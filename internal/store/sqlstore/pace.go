@@ -4,6 +4,7 @@ import "time"
 
 const (
 	minPollPause = time.Millisecond
+	maxPollPause = 100 * time.Millisecond // for a waiter that is next
 
 	// pollBackoff divides the time for which the queues have stood still to give the
 	// pause between polls, so polling adds at most that share to a hold.
@@ -24,13 +25,12 @@ type queues struct {
 
 // pace chooses the pauses between polls.
 type pace struct {
-	longest  time.Duration // for a waiter that is next
 	perPlace time.Duration
 	last     queues
 	moved    time.Time
 }
 
-func newPace(longest time.Duration) *pace { return &pace{longest: longest, perPlace: time.Millisecond} }
+func newPace() *pace { return &pace{perPlace: time.Millisecond} }
 
 // after returns the pause that follows a poll.
 func (p *pace) after(seen queues, start, end time.Time) time.Duration {
@@ -44,10 +44,10 @@ func (p *pace) after(seen queues, start, end time.Time) time.Duration {
 		p.last, p.moved = seen, start
 	}
 	still := end.Sub(p.moved) / pollBackoff
-	pause := min(max(still, end.Sub(start)/2), p.longest)
+	pause := min(max(still, end.Sub(start)/2), maxPollPause)
 	pause += min(max(p.perPlace, min(still/8, maxPlacePause))*time.Duration(seen.fewestAhead), maxQueuePause)
 	if seen.mayGoEarly {
-		return min(pause, p.longest)
+		return min(pause, maxPollPause)
 	}
 	return pause
 }

@@ -31,7 +31,7 @@ func goRound(clients int, hold time.Duration, hiccup time.Duration) (delay time.
 		now = end
 	}
 	for range clients {
-		join(&poller{pace: newPace(100 * time.Millisecond)})
+		join(&poller{pace: newPace()})
 	}
 	for turn := range (settling + measured) * clients {
 		if turn == settling*clients {

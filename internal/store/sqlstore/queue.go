@@ -7,20 +7,6 @@ import (
 	"github.com/dibs/dibs/internal/driver"
 )
 
-// QueueFastPaths take one claim into a queue, or one lock out of it, in a single round
-// trip. Each locks the lock's row before it reads anything else, and waits for that for
-// LockWait at most. Where a transaction has to decide, it changes nothing and returns nil.
-type QueueFastPaths interface {
-	// Join appends a claim that is new to the store and has no tombstone, if its lock
-	// has a live exclusive holder. It need not be durable.
-	Join(ctx context.Context, db Session, req driver.Request) (*Holder, error)
-
-	// HandOff releases a live exclusive holder if the first waiter is live and exclusive,
-	// and gives the lock to that one. It signals the hand-off, unless to the same client.
-	// It does nothing unless Session.MayGrant holds.
-	HandOff(ctx context.Context, db Session, holder driver.Request) (*Successor, error)
-}
-
 // Holder is the holder that a claim has joined the queue behind.
 type Holder struct {
 	row row
@@ -51,7 +37,7 @@ type Successor struct {
 
 // mayUseQueuePath reports whether the queue fast paths may have a batch.
 func (s *Store) mayUseQueuePath(requests []*request) bool {
-	return s.dialect.QueueFastPaths != nil && len(requests) == 1 && !requests[0].wasBlocked && !requests[0].InDoubt
+	return s.dialect.FastPaths != nil && len(requests) == 1 && !requests[0].wasBlocked && !requests[0].leavesTombstone
 }
 
 // join is the fast path for a single Acquire of a lock that seems to be taken.
@@ -60,7 +46,7 @@ func (s *Store) join(ctx context.Context, db Session, single []*request) ([]*req
 	if !s.mayUseQueuePath(single) || !r.Wait {
 		return single, nil
 	}
-	holder, err := s.dialect.QueueFastPaths.Join(ctx, db, r.Request)
+	holder, err := s.dialect.FastPaths.Join(ctx, db, r.Request)
 	if err != nil || holder == nil {
 		return single, err
 	}
@@ -79,7 +65,7 @@ func (s *Store) handOff(ctx context.Context, db Session, single []*request) ([]*
 	if !s.mayUseQueuePath(single) || r.Mode != driver.Exclusive {
 		return single, nil
 	}
-	successor, err := s.dialect.QueueFastPaths.HandOff(ctx, db, r.Request)
+	successor, err := s.dialect.FastPaths.HandOff(ctx, db, r.Request)
 	if err != nil || successor == nil {
 		return single, err
 	}

@@ -2,6 +2,7 @@ package sqlstore
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"database/sql"
 	"slices"
@@ -24,7 +25,6 @@ type record struct {
 // Record implements driver.Driver.
 func (s *Store) Record(_ context.Context, req driver.Request, value []byte, keep time.Duration) (bool, error) {
 	r := &request{Request: req, record: &record{value: value, keep: keep}, fastPath: s.recordFirst}
-	r.InDoubt = false
 	r.decide = func(state *lockstate.State, change *lockstate.Change) { r.missing = !state.Holds(change.Now, req.ID) }
 	lane := s.records
 	if len(value) > maxBatchedRecord {
@@ -40,14 +40,14 @@ func (s *Store) Record(_ context.Context, req driver.Request, value []byte, keep
 // recordFirst is the fast path for Record.
 func (s *Store) recordFirst(ctx context.Context, db Session, requests []*request) ([]*request, error) {
 	claims, chosen, _ := s.choose(requests, func(r *request) bool { return r.record != nil }, anyTerms)
-	if len(chosen) == 0 || s.dialect.FirstRecords == nil {
+	if len(chosen) == 0 {
 		return requests, nil
 	}
 	values, keeps := make([][]byte, len(chosen)), make([]time.Duration, len(chosen))
 	for i, r := range chosen {
 		values[i], keeps[i] = r.record.value, r.record.keep
 	}
-	recorded, err := s.dialect.FirstRecords(ctx, db, claims, values, keeps)
+	recorded, err := s.dialect.FastPaths.FirstRecords(ctx, db, claims, values, keeps)
 	if err != nil {
 		return requests, err
 	}
@@ -132,7 +132,7 @@ func (s *Store) readRecords(ctx context.Context, db Session, names []any) (map[s
 	var value []byte
 	var expires time.Time
 	found, d := map[string]driver.Record{}, s.dialect
-	query := "SELECT format, " + d.Standby.awaited() + ", name, value, " + d.timeColumn(d.Now) + ", " + d.timeColumn("COALESCE(expires, "+d.Now+")") +
+	query := "SELECT format, " + cmp.Or(d.Standby.Awaited, "false") + ", name, value, " + d.timeColumn(d.Now) + ", " + d.timeColumn("COALESCE(expires, "+d.Now+")") +
 		" FROM {meta} LEFT JOIN {records} ON name IN " + Params(len(names)) + " AND expires > " + d.Now
 	err := db.Read(ctx, query, names, []any{&m.format, &awaited, &name, &value, timeDest{&m.now}, timeDest{&expires}}, func() {
 		if name.Valid {
@@ -151,7 +151,7 @@ func (s *Store) readRecords(ctx context.Context, db Session, names []any) (map[s
 // Forget implements driver.Driver.
 func (s *Store) Forget(ctx context.Context, name string) (found bool, err error) {
 	err = s.callIfUsed(ctx, func(ctx context.Context) error {
-		return s.transact(ctx, func(tx Session) error {
+		return s.transact(ctx, s.pool, func(tx Session) error {
 			if _, err := tx.readMeta(ctx); err != nil {
 				return err
 			}
@@ -160,7 +160,7 @@ func (s *Store) Forget(ctx context.Context, name string) (found bool, err error)
 			if err != nil || !found {
 				return err
 			}
-			return tx.deleteIf(ctx, recordTable, []string{name}, " AND claim_id = ?", authors[0])
+			return tx.delete(ctx, recordTable, []string{name}, " AND claim_id = ?", authors[0])
 		})
 	})
 	if found && err == nil {

@@ -8,7 +8,6 @@ import (
 
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/driver/lockstate"
-	"github.com/dibs/dibs/internal/store/recovery"
 )
 
 // Recovery is a dialect's part in G13.
@@ -113,7 +112,6 @@ func (s *Store) Restore(ctx context.Context, holders []driver.Holder) []driver.R
 	requests := make([]*request, len(holders))
 	for i, holder := range holders {
 		r := &request{Request: holder.Request, ctx: ctx, token: holder.Token, missing: true}
-		r.InDoubt = false
 		r.decide = func(state *lockstate.State, change *lockstate.Change) { r.missing = !state.Restore(change, holder) }
 		requests[i] = r
 	}
@@ -125,8 +123,4 @@ func (s *Store) disconnected() {
 	if s.dialect.Recovery.Time > 0 {
 		s.client.Disconnected()
 	}
-}
-
-func (s *Store) diagnoseRecovery(ctx context.Context) driver.Finding {
-	return recovery.Diagnose(ctx, &markKeeper{store: s, db: s.pool}, s.dialect.Recovery.Time)
 }

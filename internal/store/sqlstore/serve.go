@@ -33,6 +33,8 @@ type request struct {
 	token   int64           // of a Restore
 	record  *record         // of a Record
 
+	leavesTombstone bool // it is a Release in doubt
+
 	reply       driver.Reply // of an Acquire
 	queueLength int          // that it found, as far as it read
 	missing     bool
@@ -127,7 +129,7 @@ func (s *Store) serve(ctx context.Context, kind callKind, via route, requests []
 	rest := slices.Clone(requests)
 	err := s.call(ctx, kind, func(ctx context.Context) error {
 		return via(ctx, func(conn *sql.Conn) (err error) {
-			rest, err = s.try(ctx, Session{dialect: s.dialect, conn: conn}, rest, wait)
+			rest, err = s.try(ctx, s.pool.With(conn), rest, wait)
 			if err != nil && s.fault(err) == OtherFault {
 				for _, r := range rest {
 					r.maybeStored = true

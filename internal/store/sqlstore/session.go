@@ -105,22 +105,9 @@ func (s Session) column(ctx context.Context, query string, args ...any) (texts [
 	return texts, err
 }
 
-func (s Session) readMeta(ctx context.Context) (m meta, err error) {
-	if err := s.Read(ctx, "SELECT "+s.dialect.metaColumns()+" FROM {meta}", nil, m.dest(), func() {}); err != nil {
-		return m, err
-	}
-	return m, s.checkMeta(m)
-}
-
 // Get runs a query for at most one row. Without one it leaves dest alone.
 func (s Session) Get(ctx context.Context, query string, args []any, dest ...any) error {
 	return s.Each(ctx, query, args, dest, func() {})
-}
-
-func (s Session) texts(ctx context.Context, query string, args ...any) (texts []string, err error) {
-	var text string
-	err = s.Each(ctx, query, args, []any{&text}, func() { texts = append(texts, text) })
-	return texts, err
 }
 
 // table describes the columns that an upsert gives. The first is the key.
@@ -151,12 +138,8 @@ func (s Session) byKey(t table, n int) string {
 	return t.name + " WHERE " + t.columns[0] + " IN " + Params(n)
 }
 
-// deleteIn deletes the rows whose key is among keys.
-func (s Session) deleteIn(ctx context.Context, t table, keys []string) error {
-	return s.deleteIf(ctx, t, keys, "")
-}
-
-func (s Session) deleteIf(ctx context.Context, t table, keys []string, also string, args ...any) error {
+// delete deletes the rows whose key is among keys. also is empty, or a further condition after AND.
+func (s Session) delete(ctx context.Context, t table, keys []string, also string, args ...any) error {
 	target := ""
 	if s.dialect.ByKey != nil {
 		target = t.name

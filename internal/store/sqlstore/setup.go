@@ -58,6 +58,15 @@ func (s Session) checkFormat(format int) error {
 	return nil
 }
 
+// readMeta reads the meta row from the primary, and fails unless locks can be taken.
+func (s Session) readMeta(ctx context.Context) (m meta, err error) {
+	if err := s.Read(ctx, "SELECT "+s.dialect.metaColumns()+" FROM {meta}", nil, m.dest(), func() {}); err != nil {
+		return m, err
+	}
+	return m, s.checkMeta(m)
+}
+
+// meta is readMeta for a call that a replica may answer.
 func (s Session) meta(ctx context.Context) (m meta, err error) {
 	if err := s.Get(ctx, "SELECT "+s.dialect.metaColumns()+" FROM {meta}", nil, m.dest()...); err != nil {
 		return m, err
@@ -92,8 +101,7 @@ func (s *Store) checkTables(ctx context.Context) error {
 }
 
 func (s *Store) lacksTables(err error) bool {
-	fault := s.fault(err)
-	return fault == NoTable || errors.Is(err, errNoMeta) || errors.Is(err, ErrUnused) || fault == Denied // MySQL denies access to a table that is not there
+	return s.fault(err) == NoTable || errors.Is(err, errNoMeta) || errors.Is(err, ErrUnused)
 }
 
 // noCreateKey marks the context of a noCreate call. SQLite makes its file when it connects,
@@ -124,14 +132,10 @@ func (s *Store) firstCall(ctx context.Context, readOnly bool) error {
 	return nil
 }
 
-func (s *Store) probe(ctx context.Context, t table) error {
-	return s.pool.Get(ctx, "SELECT "+strings.Join(t.columns, ", ")+" FROM "+t.name+" WHERE 1 = 0", nil)
-}
-
 // findTables stands in for createTables in a noCreate call.
 func (s *Store) findTables(ctx context.Context) error {
 	err := s.checkTables(ctx)
-	if s.fault(err) == NoTable || errors.Is(err, errNoMeta) {
+	if s.lacksTables(err) {
 		return ErrUnused
 	}
 	return err
@@ -147,7 +151,7 @@ func (s *Store) createTables(ctx context.Context) error {
 	metaErr := s.checkTables(ctx)
 	complete := true
 	for _, t := range []table{lockTable, claimTable, recordTable} {
-		err := s.probe(ctx, t)
+		err := s.pool.Get(ctx, "SELECT "+strings.Join(t.columns, ", ")+" FROM "+t.name+" WHERE 1 = 0", nil)
 		if s.fault(err) == NoColumn {
 			return err
 		}
@@ -160,23 +164,22 @@ func (s *Store) createTables(ctx context.Context) error {
 	if complete && errors.Is(metaErr, errNoMeta) { // as after a crash that empties them; this needs no right to create
 		statements = statements[len(statements)-1:]
 	}
-	return s.transact(ctx, func(tx Session) error {
+	return s.transact(ctx, s.pool, func(tx Session) error {
 		var writable bool
 		if err := tx.Get(ctx, "SELECT "+s.dialect.Writable, nil, &writable); err != nil || !writable {
 			return cmp.Or(err, errReadOnly)
 		}
+		create := func() error {
+			for _, statement := range statements {
+				if _, err := tx.Exec(ctx, strings.TrimSpace(statement)); err != nil {
+					return err
+				}
+			}
+			return nil
+		}
 		if s.dialect.Locator == nil {
-			return tx.execAll(ctx, statements)
+			return create()
 		}
-		return s.dialect.Locator.Create(ctx, tx, func() error { return tx.execAll(ctx, statements) })
+		return s.dialect.Locator.Create(ctx, tx, create)
 	})
-}
-
-func (s Session) execAll(ctx context.Context, statements []string) error {
-	for _, statement := range statements {
-		if _, err := s.Exec(ctx, strings.TrimSpace(statement)); err != nil {
-			return err
-		}
-	}
-	return nil
 }

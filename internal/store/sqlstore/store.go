@@ -28,13 +28,6 @@ const (
 	MaxIdleTime = time.Minute
 )
 
-// LimitPool sizes a pool that a backend opened for itself.
-func LimitPool(db *sql.DB, limit int) {
-	db.SetMaxOpenConns(min(limit, MaxConnections))
-	db.SetMaxIdleConns(MaxConnections)
-	db.SetConnMaxIdleTime(MaxIdleTime)
-}
-
 // Store is one client's driver.Driver.
 type Store struct {
 	db       *sql.DB
@@ -42,7 +35,6 @@ type Store struct {
 	pool     Session
 	dialect  *Dialect
 	client   driver.Listener
-	release  func() error
 	ownsPool bool
 
 	ready    atomic.Bool // the tables were seen
@@ -73,15 +65,15 @@ type Store struct {
 	startWatch   sync.Once
 }
 
-// New returns a store on db, without I/O. Its Close ends with release, if not nil.
-func New(db *sql.DB, dialect *Dialect, client driver.Listener, release func() error) *Store {
-	conns := newConnections(db, dialect.Spare)
-	conns.full = dialect.PoolFull
+// New returns a store on db, without I/O.
+func New(db *sql.DB, dialect *Dialect, client driver.Listener) *Store {
+	conns := newConnections(db)
+	conns.spare, conns.full = dialect.Spare, dialect.PoolFull
 	if conns.full == nil {
 		conns.full = func() bool { return IsFull(db) }
 	}
 	s := &Store{
-		db: db, conns: conns, pool: Session{dialect: dialect, pool: conns}, dialect: dialect, client: client, release: release,
+		db: db, conns: conns, pool: Session{dialect: dialect, pool: conns}, dialect: dialect, client: client,
 		creating: semaphore.NewWeighted(1), batches: semaphore.NewWeighted(1), writer: semaphore.NewWeighted(1), reader: semaphore.NewWeighted(1),
 		waiting: waiting{claims: map[string]place{}, changed: make(chan struct{}, 1)},
 	}
@@ -101,7 +93,7 @@ func New(db *sql.DB, dialect *Dialect, client driver.Listener, release func() er
 }
 
 // Connect proves that the database answers and has the tables, or else closes s.
-// It is for a pool that the backend opened itself.
+// It is for a pool that the backend opened itself, which s then owns and closes.
 func (s *Store) Connect(ctx context.Context, readOnly bool) (driver.Driver, error) {
 	s.conns.single.Store(true)
 	s.conns.spare = func(ctx context.Context) (*sql.Conn, error) { return Overflow(ctx, s.db, s.db.Conn) }
@@ -123,7 +115,6 @@ func (s *Store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 	if ctx.Err() != nil {
 		return driver.Reply{}, driver.ErrNotSent
 	}
-	req.InDoubt = false
 	r := &request{Request: req, ctx: ctx, arrived: time.Now(), fastPath: s.take}
 	r.decide = func(state *lockstate.State, change *lockstate.Change) {
 		r.reply = state.Acquire(change, req)
@@ -150,7 +141,7 @@ func (s *Store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 
 // Release implements driver.Driver.
 func (s *Store) Release(_ context.Context, req driver.Request) (bool, error) {
-	r := &request{Request: req, fastPath: s.free}
+	r := &request{Request: req, fastPath: s.free, leavesTombstone: req.InDoubt}
 	r.decide = func(state *lockstate.State, change *lockstate.Change) {
 		r.missing = state.Release(change, req.ID)
 		if req.InDoubt {
@@ -190,18 +181,21 @@ func (s *Store) Ping(ctx context.Context) error {
 		_, err := s.pool.readMeta(ctx)
 		return err
 	})
-	if s.fault(err) == NoTable || errors.Is(err, errNoMeta) || errors.Is(err, ErrUnused) {
+	if s.lacksTables(err) {
 		return nil
 	}
 	return s.explain(err)
 }
 
 // Close implements driver.Driver.
-func (s *Store) Close() error {
+func (s *Store) Close() (err error) {
 	s.background.Stop()
 	s.background.Wait()
-	if s.release == nil {
-		return nil
+	if s.dialect.Close != nil {
+		err = s.dialect.Close()
 	}
-	return s.release()
+	if s.ownsPool {
+		err = errors.Join(err, s.db.Close())
+	}
+	return err
 }

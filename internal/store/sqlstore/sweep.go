@@ -95,13 +95,13 @@ func (s *Store) sweepRecords(ctx context.Context, m meta) (found int, err error)
 	if err != nil || len(names) == 0 {
 		return 0, err
 	}
-	err = s.transact(ctx, func(tx Session) error {
+	err = s.transact(ctx, s.pool, func(tx Session) error {
 		passedOver, err := tx.lock(ctx, recordTable, names, 0)
 		if err != nil {
 			return err
 		}
 		names = slices.DeleteFunc(names, func(name string) bool { return slices.Contains(passedOver, name) })
-		return tx.deleteIf(ctx, recordTable, names, " AND expires <= ?", now)
+		return tx.delete(ctx, recordTable, names, " AND expires <= ?", now)
 	})
 	return len(names), err
 }

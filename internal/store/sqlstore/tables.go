@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 
 	"github.com/dibs/dibs/internal/driver"
-	"github.com/dibs/dibs/internal/store/storeurl"
 )
 
 // DefaultTable is the lock table's name unless the user gives another.
@@ -89,13 +88,4 @@ func (t Tables) Expand(sql string) string {
 		expanded.WriteString(name)
 		sql = after
 	}
-}
-
-// TakeTables is TablesFor with the URL parameter table.
-func TakeTables(u *storeurl.URL, quote string) (Tables, error) {
-	name, given := u.Take("table")
-	if !given {
-		name = DefaultTable
-	}
-	return TablesFor(name, quote)
 }

@@ -34,7 +34,7 @@ func (t *transaction) tombstonesOfAcquires() (names []string) {
 func (t *transaction) readTombstones(ctx context.Context, anyStored bool) error {
 	t.tombstoned = map[string]bool{}
 	for r := range t.all() {
-		if r.InDoubt {
+		if r.leavesTombstone {
 			t.tombstoned[r.ID] = true
 		}
 	}
@@ -50,7 +50,7 @@ func (t *transaction) writeTombstones(ctx context.Context) error {
 	var values []any
 	written := map[string]bool{}
 	for r := range t.all() {
-		if r.InDoubt && !written[r.ID] {
+		if r.leavesTombstone && !written[r.ID] {
 			written[r.ID] = true
 			values = append(values, TombstonePrefix+r.ID, r.ID, t.tx.dialect.timeArg(t.meta.now.Add(driver.TombstoneTTL)), []byte{0})
 		}

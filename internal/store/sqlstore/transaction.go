@@ -72,7 +72,7 @@ func (s *Store) run(ctx context.Context, db Session, t *transaction) error {
 		}
 		return nil
 	}
-	if err := s.whenChecked(ctx, db, func() error { return s.transactOn(ctx, db, work) }); err != nil {
+	if err := s.whenChecked(ctx, db, func() error { return s.transact(ctx, db, work) }); err != nil {
 		return err
 	}
 	for name, l := range t.locks {
@@ -243,10 +243,10 @@ func (t *transaction) write(ctx context.Context, c changes) error {
 	if err := t.tx.upsert(ctx, claimTable, claimTable.columns[1:], claims); err != nil {
 		return err
 	}
-	if err := t.tx.deleteIn(ctx, claimTable, c.deletedClaims); err != nil {
+	if err := t.tx.delete(ctx, claimTable, c.deletedClaims, ""); err != nil {
 		return err
 	}
-	if err := t.tx.deleteIn(ctx, lockTable, c.deletedLocks); err != nil {
+	if err := t.tx.delete(ctx, lockTable, c.deletedLocks, ""); err != nil {
 		return err
 	}
 	if err := t.writeTombstones(ctx); err != nil {

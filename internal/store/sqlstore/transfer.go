@@ -10,7 +10,6 @@ import (
 // Transfer implements driver.Driver.
 func (s *Store) Transfer(ctx context.Context, t driver.Transfer) (driver.Reply, error) {
 	r := &request{Request: t.Request, ctx: ctx, from: t.From}
-	r.InDoubt = false
 	r.decide = func(state *lockstate.State, change *lockstate.Change) { r.reply = state.Transfer(change, t) }
 	s.submit(s.records, r)
 	if r.err != nil {

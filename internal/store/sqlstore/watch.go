@@ -83,7 +83,7 @@ func (s *Store) watch() {
 	if signals := s.dialect.Signals; signals != nil && signals.Source() != nil {
 		s.listener = s.conns
 		if !s.ownsPool { // it keeps no connection of the application's
-			s.listener = newConnections(signals.Source(), nil)
+			s.listener = newConnections(signals.Source())
 		}
 		s.background.Go(s.keepListening)
 	}
@@ -100,7 +100,7 @@ func (s *Store) granted(handOff driver.HandOff) {
 // that has just moved.
 func (s *Store) keepPolling() {
 	var due <-chan time.Time
-	pace := newPace(s.dialect.MaxPollPause)
+	pace := newPace()
 	for {
 		select {
 		case <-s.open.Done():
@@ -123,7 +123,7 @@ func (s *Store) keepPolling() {
 			s.mute(false)
 		}
 		if err != nil {
-			due = time.After(s.dialect.MaxPollPause)
+			due = time.After(maxPollPause)
 		} else if pause := pace.after(seen, start, time.Now()); !s.waiting.listening.Load() {
 			due = time.After(pause)
 		}
