@@ -77,13 +77,19 @@ func (t *transaction) writeRecords(ctx context.Context) error {
 	if err := t.tx.Read(ctx, query, args, []any{&name, &author}, func() { authors[name] = author }); err != nil {
 		return err
 	}
-	var values []any
+	writers := map[string]*request{} // one for each name, since PostgreSQL refuses an upsert that has a key twice
 	for _, r := range requests {
-		if author := authors[r.Name]; !r.missing && (author == "" || r.Replaces && author != r.ID) {
-			authors[r.Name] = r.ID
-			values = append(values, r.Name, r.ID, t.tx.dialect.timeArg(t.meta.now.Add(r.record.keep)), r.record.value)
+		author, holds := authors[r.Name], !r.missing
+		if holds && author != r.ID && (author == "" || r.Replaces) {
+			authors[r.Name], writers[r.Name] = r.ID, r
 		}
 		r.record.ours = authors[r.Name] == r.ID
+	}
+	var values []any
+	for _, r := range requests {
+		if writers[r.Name] == r {
+			values = append(values, r.Name, r.ID, t.tx.dialect.timeArg(t.meta.now.Add(r.record.keep)), r.record.value)
+		}
 	}
 	return t.tx.upsert(ctx, recordTable, recordTable.columns[1:], values)
 }

@@ -217,3 +217,20 @@ func batchedRecords(t *testing.T, s Store) {
 		return err
 	})
 }
+
+// batchedReplacements has many holders of one lock replace its record at once.
+func batchedReplacements(t *testing.T, s Store) {
+	p := Attach(t, s.Backend(t, Direct))
+	reqs := make([]driver.Request, 20)
+	for i := range reqs {
+		reqs[i] = p.Claim("n", driver.Shared, true)
+		reqs[i].Replaces = true
+	}
+	Together(t, len(reqs), func(i int) error {
+		recorded, err := p.Record(t.Context(), reqs[i], []byte("same"), time.Hour)
+		if err == nil && !recorded {
+			return fmt.Errorf("claim %d did not replace the record", i)
+		}
+		return err
+	})
+}

@@ -186,6 +186,7 @@ var tableTests = map[string]func(*testing.T, Store){
 	"G9_ATombstoneIsARecordThatLastsItsTime":                   tombstoneRecord,
 	"G10_LeasesOutliveAFloodOfOnce":                            floodOfOnce,
 	"RecordsAndRecallsThatShareAStatementKeepTheirOwnOutcomes": batchedRecords,
+	"RecordsInOneBatchReplaceEachOther":                        batchedReplacements,
 	"G1_ManySharedHoldersKeepAWriterOutToTheLast":              manySharers,
 	"ListGoesThroughManyPages":                                 ListPages,
 	"G1_ContentionOverManyNamesIsNeverAnError":                 Contend,
