@@ -11,12 +11,12 @@ import (
 	"github.com/dibs/dibs/internal/store/sqlstore"
 )
 
-func (h *locator) diagnose(ctx context.Context, db sqlstore.Session) []driver.Finding {
+func (l *locator) diagnose(ctx context.Context, db sqlstore.Session) []driver.Finding {
 	var takesWrites bool
 	if err := db.Get(ctx, "SELECT "+writable, nil, &takesWrites); !takesWrites || err != nil {
 		return []driver.Finding{sqlstore.NotWritable(err), db.CheckClock(ctx)}
 	}
-	return []driver.Finding{checkDurability(ctx, db), h.checkEngine(ctx, db), checkReplication(ctx, db), checkCluster(ctx, db), db.CheckClock(ctx)}
+	return []driver.Finding{checkDurability(ctx, db), l.checkEngine(ctx, db), checkReplication(ctx, db), checkCluster(ctx, db), db.CheckClock(ctx)}
 }
 
 func checkDurability(ctx context.Context, db sqlstore.Session) driver.Finding {
@@ -33,9 +33,9 @@ func checkDurability(ctx context.Context, db sqlstore.Session) driver.Finding {
 	return sqlstore.Durable
 }
 
-func (h *locator) checkEngine(ctx context.Context, db sqlstore.Session) driver.Finding {
+func (l *locator) checkEngine(ctx context.Context, db sqlstore.Session) driver.Finding {
 	const check = "engine"
-	switch table, err := h.withoutInnoDB(ctx, db); {
+	switch table, err := l.withoutInnoDB(ctx, db); {
 	case err != nil:
 		return sqlstore.Unchecked(check, err)
 	case table != "":

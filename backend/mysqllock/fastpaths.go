@@ -20,8 +20,8 @@ const (
 // nextToken is for handOffBlock, which has the row's last token in v_token.
 var nextToken, clockToken = sqlstore.TokenSQL("TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))", "v_token")
 
-// update begins an UPDATE of the rows with these keys, which fails if one is locked.
-// MySQL can only say so of a SELECT, whose LIMIT has it run first.
+// update begins an UPDATE of the rows with these keys, which fails if one is locked. MySQL has
+// NOWAIT only for a SELECT, so the UPDATE joins one, whose LIMIT makes it run first.
 func update(table, key string, keys []string) string {
 	return noWait + "UPDATE /*!80001 (SELECT " + key + " AS locked FROM " + table + byKey + " WHERE " + key + " IN (" + literals(keys) + ") " +
 		"LIMIT 1000 FOR UPDATE NOWAIT) AS locking STRAIGHT_JOIN */ " + table + " target" + byKey + " /*!80001 ON " + key + " = locked */ SET "
@@ -35,7 +35,7 @@ func hasNoTombstone(id string) string {
 
 // fastPaths implements sqlstore.FastPaths.
 type fastPaths struct {
-	blocks      atomic.Bool // the server runs them
+	blocks      atomic.Bool // the server runs compound statements: see block
 	heedsNoWait atomic.Bool // it is MariaDB
 }
 
@@ -43,8 +43,8 @@ func termsOf(claims sqlstore.Claims) []any {
 	return []any{claims.Owner.Host, claims.Owner.PID, claims.Owner.Label, claims.TTL.Microseconds()}
 }
 
-// TakeIdle needs no floor: a row that has had a token is above the one that it started
-// from. LAST_INSERT_ID puts the new token in the reply.
+// TakeIdle need not read the floor, since a row's token is above the floor that the row began
+// with. LAST_INSERT_ID puts the new token in the reply.
 func (*fastPaths) TakeIdle(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (taken, token int64, err error) {
 	names := literals(claims.Names)
 	id := "ELT(FIELD(target.name, " + names + "), " + literals(claims.IDs) + ")"
@@ -87,7 +87,8 @@ func withoutRows(ctx context.Context, db sqlstore.Session, claims sqlstore.Claim
 	return claims, err
 }
 
-// Free looks at several claims first, since a count does not say which were missing.
+// Free reads the rows first if there are several claims, since a count would not say which were
+// missing.
 func (*fastPaths) Free(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (freed int64, live []string, err error) {
 	if len(claims.IDs) > 1 {
 		var name, id string

@@ -24,36 +24,36 @@ var plainName = regexp.MustCompile(`^[\w$-]+$`)
 
 // pin names the tables by the database of first use, so that an application's later USE
 // on a shared pool cannot lead to a second set.
-func (h *locator) pin(ctx context.Context, db sqlstore.Session) error {
-	if h.tables.Schema != "" {
+func (l *locator) pin(ctx context.Context, db sqlstore.Session) error {
+	if l.tables.Schema != "" {
 		return nil
 	}
 	var database sql.NullString
 	if err := db.Get(ctx, "SELECT DATABASE() FROM DUAL FOR UPDATE", nil, &database); err != nil || !plainName.MatchString(database.String) {
 		return err
 	}
-	h.pinned.Do(func() { h.tables.Pin(quote + database.String + quote) })
+	l.pinned.Do(func() { l.tables.Pin(quote + database.String + quote) })
 	return nil
 }
 
 // Check implements sqlstore.Locator.
-func (h *locator) Check(ctx context.Context, db sqlstore.Session) error {
-	if err := cmp.Or(h.pin(ctx, db), h.checkDatabase(ctx, db)); err != nil {
+func (l *locator) Check(ctx context.Context, db sqlstore.Session) error {
+	if err := cmp.Or(l.pin(ctx, db), l.checkDatabase(ctx, db)); err != nil {
 		return err
 	}
-	table, err := h.withoutInnoDB(ctx, db)
+	table, err := l.withoutInnoDB(ctx, db)
 	if table != "" {
 		return driver.Unsupportedf("the table %s has no row locks, so two clients could hold a lock: run ALTER TABLE %[1]s ENGINE = InnoDB", table)
 	}
 	return err
 }
 
-func (h *locator) checkDatabase(ctx context.Context, db sqlstore.Session) error {
-	if h.tables.Schema == "" {
+func (l *locator) checkDatabase(ctx context.Context, db sqlstore.Session) error {
+	if l.tables.Schema == "" {
 		return nil
 	}
 	var exists bool
-	err := db.Get(ctx, "SELECT true FROM information_schema.schemata WHERE schema_name = '"+h.tables.Schema+"'", nil, &exists)
+	err := db.Get(ctx, "SELECT true FROM information_schema.schemata WHERE schema_name = '"+l.tables.Schema+"'", nil, &exists)
 	if err == nil && !exists {
 		return sqlstore.ErrUnused
 	}
@@ -61,23 +61,23 @@ func (h *locator) checkDatabase(ctx context.Context, db sqlstore.Session) error 
 }
 
 // withoutInnoDB names one of the tables that has another engine, if there is one.
-func (h *locator) withoutInnoDB(ctx context.Context, db sqlstore.Session) (table string, err error) {
+func (l *locator) withoutInnoDB(ctx context.Context, db sqlstore.Session) (table string, err error) {
 	database := "DATABASE()"
-	if h.tables.Schema != "" {
-		database = "'" + h.tables.Schema + "'"
+	if l.tables.Schema != "" {
+		database = "'" + l.tables.Schema + "'"
 	}
 	err = db.Get(ctx, fmt.Sprintf("SELECT table_name FROM information_schema.tables WHERE table_schema = %s AND engine <> 'InnoDB' "+
-		"AND table_name IN ('%[2]s', '%[2]s_claims', '%[2]s_records', '%[2]s_meta')", database, h.tables.Bare), nil, &table)
+		"AND table_name IN ('%[2]s', '%[2]s_claims', '%[2]s_records', '%[2]s_meta')", database, l.tables.Bare), nil, &table)
 	return table, err
 }
 
 // Create implements sqlstore.Locator. It looks first, since even IF NOT EXISTS needs
 // the right to create a database.
-func (h *locator) Create(ctx context.Context, tx sqlstore.Session, create func() error) error {
-	err := h.checkDatabase(ctx, tx)
+func (l *locator) Create(ctx context.Context, tx sqlstore.Session, create func() error) error {
+	err := l.checkDatabase(ctx, tx)
 	if errors.Is(err, sqlstore.ErrUnused) {
-		if _, err = tx.Exec(ctx, "CREATE DATABASE IF NOT EXISTS "+quote+h.tables.Schema+quote); err != nil {
-			err = fmt.Errorf("this user sees no database %q, and making it failed: have an administrator create it and grant its use: %w", h.tables.Schema, err)
+		if _, err = tx.Exec(ctx, "CREATE DATABASE IF NOT EXISTS "+quote+l.tables.Schema+quote); err != nil {
+			err = fmt.Errorf("this user sees no database %q, and making it failed: have an administrator create it and grant its use: %w", l.tables.Schema, err)
 		}
 	}
 	if err != nil {

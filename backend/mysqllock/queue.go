@@ -20,8 +20,8 @@ const (
 	blockPause = 200 * time.Microsecond
 )
 
-// block is a transaction that MariaDB runs by itself, in one round trip. The body may
-// leave what it has found in variables, and result is selected if found is then set.
+// block is a transaction that MariaDB runs by itself, in one round trip. variables declares what
+// body needs. If body sets v_found, the block returns the selection result.
 func block(variables, body, result string) string {
 	return "BEGIN NOT ATOMIC DECLARE v_found BIGINT; " + variables +
 		" DECLARE CONTINUE HANDLER FOR NOT FOUND BEGIN END;" +

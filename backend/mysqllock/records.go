@@ -10,8 +10,8 @@ import (
 	"github.com/dibs/dibs/internal/store/sqlstore"
 )
 
-// FirstRecords implements sqlstore.FastPaths. A count does not say which were stored,
-// so unless all were, it leaves it to a transaction to find out.
+// FirstRecords implements sqlstore.FastPaths. A count does not say which records were stored, so
+// unless all were, a transaction has to find out.
 func (*fastPaths) FirstRecords(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims, values [][]byte, keeps []time.Duration) ([]string, error) {
 	var args []any
 	for _, keep := range keeps {

@@ -45,7 +45,7 @@ type readOnlyState struct {
 func (s readOnlyState) outdated() bool { return time.Since(s.seen) > switchWindow }
 
 // observe is sqlstore.Recovery's Observe. The mark's note is a digest of the server's identity.
-func (o *monitor) observe(ctx context.Context, db sqlstore.Session) (sqlstore.Observation, error) {
+func (m *monitor) observe(ctx context.Context, db sqlstore.Session) (sqlstore.Observation, error) {
 	var text string
 	var identity, position []byte
 	asked := time.Now()
@@ -53,7 +53,7 @@ func (o *monitor) observe(ctx context.Context, db sqlstore.Session) (sqlstore.Ob
 	if classify(err) == sqlstore.ReadOnly { // such a server refuses FOR UPDATE to all but administrators
 		_ = db.Get(ctx, "SELECT "+incarnationColumn+", "+readOnlyPositionColumn, nil, &text, &position)
 	}
-	o.note(text, readOnlyState{string(position), asked})
+	m.note(text, readOnlyState{string(position), asked})
 	seen.Incarnation, seen.Durability = text, seen.Mark.Durability
 	if err != nil || seen.Incarnation == seen.Mark.Incarnation {
 		return seen, err
@@ -68,25 +68,25 @@ func (o *monitor) observe(ctx context.Context, db sqlstore.Session) (sqlstore.Ob
 	case seen.Durability == seen.Mark.Durability:
 		seen.Intact, seen.Started = marked.durable, present.startedBy()
 	default:
-		seen.Intact, err = hasExecuted(ctx, db, text, o.finalPosition(seen.Mark.Incarnation))
+		seen.Intact, err = hasExecuted(ctx, db, text, m.finalPosition(seen.Mark.Incarnation))
 	}
 	return seen, err
 }
 
-func (o *monitor) note(incarnation string, s readOnlyState) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	maps.DeleteFunc(o.readOnly, func(_ string, s readOnlyState) bool { return s.outdated() })
-	if s.seen.After(o.readOnly[incarnation].seen) {
-		o.readOnly[incarnation] = s
+func (m *monitor) note(incarnation string, s readOnlyState) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	maps.DeleteFunc(m.readOnly, func(_ string, s readOnlyState) bool { return s.outdated() })
+	if s.seen.After(m.readOnly[incarnation].seen) {
+		m.readOnly[incarnation] = s
 	}
 }
 
 // finalPosition returns the position at which an incarnation stopped taking writes, if that is known.
-func (o *monitor) finalPosition(incarnation string) string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if s := o.readOnly[incarnation]; !s.outdated() {
+func (m *monitor) finalPosition(incarnation string) string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if s := m.readOnly[incarnation]; !s.outdated() {
 		return s.position
 	}
 	return ""

@@ -86,7 +86,8 @@ func takeLogin(u *storeurl.URL, config *mysql.Config) error {
 		return driver.Invalidf("the URL names one database in its path and another in the parameter database or schema: keep one")
 	}
 	// Django's and SQLAlchemy's way to set session variables. Any other statement could change the database.
-	if command := u.Query.Get("init_command"); strings.HasPrefix(strings.ToUpper(command), "SET ") && !strings.Contains(strings.TrimSuffix(command, ";"), ";") {
+	command := strings.TrimSuffix(u.Query.Get("init_command"), ";")
+	if strings.HasPrefix(strings.ToUpper(command), "SET ") && !strings.Contains(command, ";") {
 		u.Take("init_command")
 	}
 	var cleartextErr, nativeErr error

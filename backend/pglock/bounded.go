@@ -10,9 +10,9 @@ import (
 	"github.com/dibs/dibs/internal/store/sqlstore"
 )
 
-// bounded lends the connections of a pool whose driver may outstay a context. lib/pq
-// only asks the server to cancel, and so waits for a silent one for ever. Such a
-// call is left behind, and its connection returns to the pool when it ends.
+// bounded is a connector that wraps the connections of another pool, whose driver may not return
+// when a context ends. lib/pq only asks the server to cancel, and so waits for a silent server for
+// ever. Such a call is left running, and its connection is closed when it ends.
 type bounded struct{ db *sql.DB }
 
 func (b bounded) Driver() sqldriver.Driver { return b.db.Driver() }

@@ -78,14 +78,14 @@ func checkReplication(ctx context.Context, db sqlstore.Session) driver.Finding {
 }
 
 // checkSchemas looks for lock tables that the search path could lead another client to.
-func (h locator) checkSchemas(ctx context.Context, db sqlstore.Session) driver.Finding {
+func (l locator) checkSchemas(ctx context.Context, db sqlstore.Session) driver.Finding {
 	const check = "schema"
-	s, err := h.readCatalog(ctx, db)
+	s, err := l.readCatalog(ctx, db)
 	if err != nil {
 		return sqlstore.Unchecked(check, err)
 	}
 	used, _ := s.used()
-	own := cmp.Or(h.tables.Schema, used.schema)
+	own := cmp.Or(l.tables.Schema, used.schema)
 	var others []string
 	for _, seen := range s.tableSets {
 		if seen.schema != own {
@@ -96,9 +96,9 @@ func (h locator) checkSchemas(ctx context.Context, db sqlstore.Session) driver.F
 	if len(others) > 0 {
 		finding.Detail += fmt.Sprintf(", and exclude nobody who uses those in %s", strings.Join(others, ", "))
 	}
-	if len(others) > 0 && h.tables.Schema == "" {
+	if len(others) > 0 && l.tables.Schema == "" {
 		finding.Verdict = driver.Warning
-		finding.Cure = fmt.Sprintf("say which are meant: give all clients that share locks one table, as in table=%s.%s", own, h.tables.Bare)
+		finding.Cure = fmt.Sprintf("say which are meant: give all clients that share locks one table, as in table=%s.%s", own, l.tables.Bare)
 	}
 	return finding
 }

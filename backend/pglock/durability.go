@@ -26,73 +26,73 @@ type durabilityNote struct {
 }
 
 func noteOf(r serverRun) durabilityNote {
-	h := durabilityNote{system: r.system, timeline: r.timeline, tables: r.tables, crashed: r.crashed}
+	n := durabilityNote{system: r.system, timeline: r.timeline, tables: r.tables, crashed: r.crashed}
 	for risk, present := range map[string]bool{
 		riskFsync: r.fsyncOff, riskCommit: r.commit == "off", riskUnlogged: r.unlogged,
 		riskLocal: r.commit == "local", riskStandby: !r.standbys.allSynchronous(),
 	} {
 		if present {
-			h.risks = append(h.risks, risk)
+			n.risks = append(n.risks, risk)
 		}
 	}
-	slices.Sort(h.risks)
-	return h
+	slices.Sort(n.risks)
+	return n
 }
 
-// merge adds what other clients have noted of the same incarnation. Their risks stay, as
-// they may come from their own settings. The standbys' risk can pass: a standby that has
-// the note of that has all that was committed before it.
-func (h durabilityNote) merge(stored durabilityNote) durabilityNote {
-	risks := slices.DeleteFunc(h.risks, func(risk string) bool { return risk == riskStandby && h.system == "" })
+// merge adds what other clients have noted of the same incarnation. Their risks stay, as they may
+// come from those clients' own settings. Only riskStandby can end: a standby that has received the
+// note without it also has all that was committed before that note.
+func (n durabilityNote) merge(stored durabilityNote) durabilityNote {
+	risks := slices.DeleteFunc(n.risks, func(risk string) bool { return risk == riskStandby && n.system == "" })
 	for _, risk := range stored.risks {
-		if risk != riskStandby || h.system == "" {
+		if risk != riskStandby || n.system == "" {
 			risks = append(risks, risk)
 		}
 	}
-	if h.system == "" {
-		h.system, h.timeline = stored.system, stored.timeline
+	if n.system == "" {
+		n.system, n.timeline = stored.system, stored.timeline
 	}
 	slices.Sort(risks)
-	h.risks = slices.Compact(risks)
-	return h
+	n.risks = slices.Compact(risks)
+	return n
 }
 
-func (h durabilityNote) has(risks ...string) bool {
-	return slices.ContainsFunc(risks, func(risk string) bool { return slices.Contains(h.risks, risk) })
+func (n durabilityNote) has(risks ...string) bool {
+	return slices.ContainsFunc(risks, func(risk string) bool { return slices.Contains(n.risks, risk) })
 }
 
-func (h durabilityNote) atRiskInCrash() bool { return h.has(riskFsync, riskCommit, riskUnlogged) }
+func (n durabilityNote) atRiskInCrash() bool { return n.has(riskFsync, riskCommit, riskUnlogged) }
 
-func (h durabilityNote) sameTables(before durabilityNote) bool {
-	return h.system != "" && h.system == before.system && h.tables == before.tables
+func (n durabilityNote) sameTables(before durabilityNote) bool {
+	return n.system != "" && n.system == before.system && n.tables == before.tables
 }
 
-func (h durabilityNote) sameServer(before durabilityNote) bool {
-	return h.sameTables(before) && h.timeline == before.timeline
+func (n durabilityNote) sameServer(before durabilityNote) bool {
+	return n.sameTables(before) && n.timeline == before.timeline
 }
 
-// continues reports whether h surely has all that the incarnation before committed. A
+// continues reports whether n surely has all that the incarnation before committed. A
 // restore to a point in time begins a timeline too, but has not streamed.
-func (h durabilityNote) continues(before durabilityNote, streamed bool) bool {
-	if h.sameServer(before) {
-		stoppedCleanly := h.crashed == before.crashed && !before.has(riskFsync)
+func (n durabilityNote) continues(before durabilityNote, streamed bool) bool {
+	if n.sameServer(before) {
+		stoppedCleanly := n.crashed == before.crashed && !before.has(riskFsync)
 		return stoppedCleanly || !before.atRiskInCrash()
 	}
-	promoted := h.sameTables(before) && h.timeline == before.timeline+1 && streamed
+	promoted := n.sameTables(before) && n.timeline == before.timeline+1 && streamed
 	return promoted && !before.has(riskCommit, riskUnlogged, riskLocal, riskStandby)
 }
 
-func (h durabilityNote) String() string {
-	number := func(n int64) []string { return []string{strconv.FormatInt(n, 10)} }
-	return url.Values{"system": {h.system}, "timeline": number(h.timeline), "tables": number(h.tables), "crashed": number(h.crashed), "risk": h.risks}.Encode()
+func (n durabilityNote) String() string {
+	number := func(value int64) []string { return []string{strconv.FormatInt(value, 10)} }
+	return url.Values{"system": {n.system}, "timeline": number(n.timeline), "tables": number(n.tables), "crashed": number(n.crashed), "risk": n.risks}.Encode()
 }
 
 // parseNote leaves out what it cannot read, which then proves nothing.
 func parseNote(text string) durabilityNote {
 	fields, _ := url.ParseQuery(text)
 	number := func(name string) int64 {
-		n, _ := strconv.ParseInt(fields.Get(name), 10, 64)
-		return n
+		value, _ := strconv.ParseInt(fields.Get(name), 10, 64)
+		return value
 	}
 	return durabilityNote{fields.Get("system"), number("timeline"), number("tables"), number("crashed"), fields["risk"]}
 }

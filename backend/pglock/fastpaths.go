@@ -56,13 +56,13 @@ func newGrant(db sqlstore.Session, claims sqlstore.Claims) *grant {
 	return t
 }
 
-// counted is a statement that adds each of its rows to those taken.
+// counted makes a statement that adds each to t.taken for every row that it changes.
 func (t *grant) counted(each int64, query string, args ...any) statement {
 	return statement{query + " RETURNING token", args, []any{&t.token}, func() { t.taken += each }}
 }
 
-// idle has the floor, the tombstones and the row from one snapshot, as rowsOf never
-// reaches a row that was made or changed later.
+// idle is the statement that takes idle rows. It sees the floor, the tombstones and the row in one
+// snapshot, since rowsOf never reaches a row that was made or changed later.
 func (t *grant) idle(names []string) statement {
 	where, named := rowsOf(names, "claims = 0 AND NOT "+isLive+" AND token < "+clockToken)
 	return t.counted(1, "UPDATE {locks} SET claim_id = "+t.id+", mode = 'exclusive', host = ?, pid = ?, label = ?, "+

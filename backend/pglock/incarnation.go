@@ -92,17 +92,17 @@ type monitor struct {
 }
 
 // observe is the sqlstore.Recovery's Observe.
-func (o *monitor) observe(ctx context.Context, db sqlstore.Session) (sqlstore.Observation, error) {
-	seen, r, err := readRun(ctx, db, !o.walHidden.Load())
-	if slices.Contains(walRefusals, sqlState(err)) && !o.walHidden.Load() {
+func (m *monitor) observe(ctx context.Context, db sqlstore.Session) (sqlstore.Observation, error) {
+	seen, r, err := readRun(ctx, db, !m.walHidden.Load())
+	if slices.Contains(walRefusals, sqlState(err)) && !m.walHidden.Load() {
 		seen, r, err = readRun(ctx, db, false)
-		o.walHidden.Store(err == nil)
+		m.walHidden.Store(err == nil)
 	}
 	if err != nil {
 		return seen, err
 	}
 	before, now := parseNote(seen.Mark.Durability), noteOf(r)
-	seen.Incarnation, seen.Lost = r.incarnation(), o.remember(r)
+	seen.Incarnation, seen.Lost = r.incarnation(), m.remember(r)
 	switch {
 	case seen.Mark.Incarnation == seen.Incarnation:
 		now = now.merge(before)
@@ -143,12 +143,12 @@ func readRun(ctx context.Context, db sqlstore.Session, withWAL bool) (seen sqlst
 }
 
 // remember takes in a run, and reports whether it lacks writes that this client has seen.
-func (o *monitor) remember(r serverRun) bool {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if r.incarnation() != o.last.incarnation() && r.lacksWALOf(o.last) {
-		o.lacking = r.incarnation()
+func (m *monitor) remember(r serverRun) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if r.incarnation() != m.last.incarnation() && r.lacksWALOf(m.last) {
+		m.lacking = r.incarnation()
 	}
-	o.last = r
-	return o.lacking == r.incarnation()
+	m.last = r
+	return m.lacking == r.incarnation()
 }

@@ -37,7 +37,7 @@ type tableSet struct {
 type catalog struct {
 	role, target string // target is where new tables would go
 	path         []string
-	tableSets    []tableSet // public first, then by age: of a split, the first goes on working
+	tableSets    []tableSet // public first, then by age: where there are several, the users of the first can go on
 }
 
 var catalogQuery = `SELECT current_user::text, coalesce(current_schema()::text, ''), ` + searchpath.Columns + `,
@@ -51,23 +51,23 @@ var catalogQuery = `SELECT current_user::text, coalesce(current_schema()::text, 
 	LEFT JOIN pg_namespace n ON n.oid = c.relnamespace
 	WHERE d.datname = current_database() AND ` + searchpath.Under("?") + ` ORDER BY n.nspname <> 'public', c.oid`
 
-func (h locator) readCatalog(ctx context.Context, db sqlstore.Session) (s catalog, err error) {
+func (l locator) readCatalog(ctx context.Context, db sqlstore.Session) (s catalog, err error) {
 	look := func(ctx context.Context, path sql.NullString) (view searchpath.View, err error) {
-		s, view, err = h.readCatalogUnder(ctx, db, path)
+		s, view, err = l.readCatalogUnder(ctx, db, path)
 		return view, err
 	}
-	if h.tables.Schema != "" {
+	if l.tables.Schema != "" {
 		_, err = look(ctx, sql.NullString{})
 	} else {
-		_, err = searchpath.Choose(ctx, h.tables.Bare, look, h.configured)
+		_, err = searchpath.Choose(ctx, l.tables.Bare, look, l.configured)
 	}
 	return s, err
 }
 
-func (h locator) readCatalogUnder(ctx context.Context, db sqlstore.Session, path sql.NullString) (s catalog, view searchpath.View, err error) {
+func (l locator) readCatalogUnder(ctx context.Context, db sqlstore.Session, path sql.NullString) (s catalog, view searchpath.View, err error) {
 	var seen tableSet
 	dest := []any{&s.role, &s.target, &view.Path, &view.Default, &seen.schema, &seen.used, &seen.readable, &seen.personal}
-	err = db.Each(ctx, catalogQuery, []any{h.tables.Bare + "_meta", path}, dest, func() {
+	err = db.Each(ctx, catalogQuery, []any{l.tables.Bare + "_meta", path}, dest, func() {
 		if seen.schema != "" {
 			s.tableSets = append(s.tableSets, seen)
 		}
@@ -108,37 +108,37 @@ func (s catalog) conflict() (tableSet, bool) {
 	return tableSet{}, false
 }
 
-// refusal says why the role may not go on, if so.
-func (h locator) refusal(s catalog) error {
+// refusal returns an error if the role must not use the tables that its search path leads to.
+func (l locator) refusal(s catalog) error {
 	own, found := s.used()
 	if rival, split := s.conflict(); split {
-		cure := fmt.Sprintf("to share the locks, add table=%s.%s to the URL (or use WithTable)", rival.schema, h.tables.Bare)
+		cure := fmt.Sprintf("to share the locks, add table=%s.%s to the URL (or use WithTable)", rival.schema, l.tables.Bare)
 		if !rival.readable {
-			cure += ", and run: " + h.grant(rival.schema, s.role)
+			cure += ", and run: " + l.grant(rival.schema, s.role)
 		}
 		if own.schema != "" {
-			cure += fmt.Sprintf("; to keep them apart, add table=%s.%s", own.schema, h.tables.Bare)
+			cure += fmt.Sprintf("; to keep them apart, add table=%s.%s", own.schema, l.tables.Bare)
 		}
 		return driver.Unsupportedf("this database has lock tables in the schema %q, but the search_path of the role %q does not lead there, "+
 			"and with two sets of tables a lock can have two holders: %s", rival.schema, s.role, cure)
 	}
 	if found && !own.readable {
 		return fmt.Errorf("the role %q has no rights on the lock tables in the schema %q, and tables of its own would exclude nobody: run %s",
-			s.role, own.schema, h.grant(own.schema, s.role))
+			s.role, own.schema, l.grant(own.schema, s.role))
 	}
 	return nil
 }
 
-func (h locator) grant(schema, role string) string {
+func (l locator) grant(schema, role string) string {
 	return fmt.Sprintf("GRANT USAGE ON SCHEMA %s TO %s; GRANT SELECT, INSERT, UPDATE, DELETE ON %s TO %[2]s",
-		identifier(schema), identifier(role), h.list(schema))
+		identifier(schema), identifier(role), l.list(schema))
 }
 
 // list names the four tables in a schema.
-func (h locator) list(schema string) string {
+func (l locator) list(schema string) string {
 	var names []string
 	for _, suffix := range []string{"", "_claims", "_records", "_meta"} {
-		names = append(names, identifier(schema)+"."+identifier(h.tables.Bare+suffix))
+		names = append(names, identifier(schema)+"."+identifier(l.tables.Bare+suffix))
 	}
 	return strings.Join(names, ", ")
 }
@@ -147,30 +147,31 @@ func identifier(name string) string {
 	return quote + strings.ReplaceAll(name, quote, quote+quote) + quote
 }
 
-// pin names the tables by their schema. A question mark would pass for a parameter.
-func (h locator) pin(schema string) {
+// pin names the tables by their schema. It escapes a question mark, which would pass for a
+// parameter.
+func (l locator) pin(schema string) {
 	quoted := identifier(schema)
 	if strings.Contains(schema, "?") {
 		quoted = "U&" + strings.NewReplacer(`\`, `\\`, "?", `\003F`).Replace(quoted)
 	}
-	h.tables.Pin(quoted)
+	l.tables.Pin(quoted)
 }
 
 // Check implements sqlstore.Locator.
-func (h locator) Check(ctx context.Context, db sqlstore.Session) error {
-	if h.tables.Schema != "" {
+func (l locator) Check(ctx context.Context, db sqlstore.Session) error {
+	if l.tables.Schema != "" {
 		return nil
 	}
-	s, err := h.readCatalog(ctx, db)
+	s, err := l.readCatalog(ctx, db)
 	if err != nil {
 		return err
 	}
-	if err := h.refusal(s); err != nil {
+	if err := l.refusal(s); err != nil {
 		return err
 	}
 	own, found := s.used()
 	if own.schema != "" {
-		h.pin(own.schema)
+		l.pin(own.schema)
 	}
 	if !found {
 		return sqlstore.ErrUnused
@@ -182,26 +183,29 @@ func (h locator) Check(ctx context.Context, db sqlstore.Session) error {
 const creationLock = "7235422524092801651"
 
 // Create implements sqlstore.Locator.
-func (h locator) Create(ctx context.Context, tx sqlstore.Session, create func() error) error {
+func (l locator) Create(ctx context.Context, tx sqlstore.Session, create func() error) error {
 	// Of two roles that begin at once, the second has to see the tables of the first.
 	if err := tx.Get(ctx, "SELECT pg_advisory_xact_lock("+creationLock+")", nil); err != nil {
 		return err
 	}
-	s, err := h.readCatalog(ctx, tx)
+	s, err := l.readCatalog(ctx, tx)
 	if err != nil {
 		return err
 	}
 	own, found := s.used()
-	if schema := h.tables.Schema; schema != "" {
+	if schema := l.tables.Schema; schema != "" {
 		found = slices.ContainsFunc(s.tableSets, func(seen tableSet) bool { return seen.schema == schema })
-		err = makeSchema(ctx, tx, schema)
-	} else if err = h.refusal(s); err == nil && own.schema == "" {
-		err = fmt.Errorf("the search_path of the role %q has no schema that it may use: name one, as in table=ops.%s", s.role, h.tables.Bare)
-	} else if err == nil { // a repair belongs beside what is left
-		h.pin(own.schema)
-	}
-	if err != nil {
-		return err
+		if err := makeSchema(ctx, tx, schema); err != nil {
+			return err
+		}
+	} else {
+		if err := l.refusal(s); err != nil {
+			return err
+		}
+		if own.schema == "" {
+			return fmt.Errorf("the search_path of the role %q has no schema that it may use: name one, as in table=ops.%s", s.role, l.tables.Bare)
+		}
+		l.pin(own.schema) // so that missing tables are made beside those that are left
 	}
 	if err := create(); err != nil || found {
 		return err

@@ -63,7 +63,7 @@ func send(ctx context.Context, db sqlstore.Session, batch *pgx.Batch, statements
 	})
 }
 
-// run makes one statement about claims.
+// run sends one statement about claims, in the cheapest way that the connection allows.
 func (s *server) run(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims, one statement) error {
 	switch {
 	case !s.pipelines():

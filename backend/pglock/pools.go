@@ -19,8 +19,8 @@ import (
 // maxOutside is enough for a listener, the spares of holders and a diagnosis.
 const maxOutside = 6
 
-// newStoreOnPool gives the application's pool a small outside, with the same hooks, for
-// the connections that cannot be the pool's. It connects only when one is needed.
+// newStoreOnPool makes a second, small pool with the same hooks, for the connections that cannot
+// come from the application's. It connects only when one is needed.
 func newStoreOnPool(pool *pgxpool.Pool, with sqlstore.Settings, client driver.Listener) (*sqlstore.Store, error) {
 	config := pool.Config()
 	config.MaxConns, config.MinConns, config.MinIdleConns, config.MaxConnIdleTime = maxOutside, 0, 0, sqlstore.MaxIdleTime
@@ -39,8 +39,8 @@ func newStoreOnPool(pool *pgxpool.Pool, with sqlstore.Settings, client driver.Li
 	return s.store(with, client), nil
 }
 
-// newStore is for a pool of database/sql, which keeps its way of connecting to itself.
-// Connections outside it are made like the last one of its own that was seen.
+// newStore is for a sql.DB, which does not tell how it connects. So connections outside it copy
+// the configuration of one of its own.
 func newStore(db *sql.DB, with sqlstore.Settings, client driver.Listener) *sqlstore.Store {
 	s := &server{db: db, poolFull: func() bool { return sqlstore.IsFull(db) }}
 	s.outside = stdlib.OpenDB(pgx.ConnConfig{}, stdlib.OptionBeforeConnect(s.copyConfig))
@@ -55,7 +55,8 @@ func newStore(db *sql.DB, with sqlstore.Settings, client driver.Listener) *sqlst
 	return s.store(with, client)
 }
 
-// copyConfig looks at the pool again if that costs no wait, as passwords may rotate.
+// copyConfig configures a connection outside the pool. Passwords may rotate, so it first looks at
+// an idle connection of the pool, if there is one.
 func (s *server) copyConfig(ctx context.Context, config *pgx.ConnConfig) error {
 	if s.db.Stats().Idle > 0 {
 		if conn, err := s.db.Conn(ctx); err == nil {
@@ -71,7 +72,8 @@ func (s *server) copyConfig(ctx context.Context, config *pgx.ConnConfig) error {
 	return nil
 }
 
-// forListening has pgx keep notifications, and end a wait for one without a word to the server.
+// forListening has pgx keep notifications, and end a wait for one without sending the server a
+// cancellation.
 func forListening(config *pgx.ConnConfig) {
 	config.OnNotification = nil
 	config.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {

@@ -77,11 +77,11 @@ func (s standbys) allSynchronous() bool {
 }
 
 // Connected implements sqlstore.Replicas.
-func (o *monitor) Connected() bool {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	awaited := o.last.standbys.allSynchronous() && o.last.commit != "local"
-	return o.last.standbys.Measurable > 0 && !awaited
+func (m *monitor) Connected() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	awaited := m.last.standbys.allSynchronous() && m.last.commit != "local"
+	return m.last.standbys.Measurable > 0 && !awaited
 }
 
 // Position implements sqlstore.Replicas.

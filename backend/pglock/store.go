@@ -33,7 +33,7 @@ type server struct {
 	locator locator
 	isPgx   bool
 
-	// If db is only a way to the pool.
+	// These describe the real pool, where db only wraps another.
 	poolSize int
 	poolFull func() bool
 
@@ -64,7 +64,7 @@ func (s *server) store(with sqlstore.Settings, client driver.Listener) *sqlstore
 		Writable:   "true",
 		Begin: []string{"BEGIN ISOLATION LEVEL READ COMMITTED; " +
 			"SET LOCAL enable_seqscan = off; " + // a plan that was made for an empty table outlives that state
-			"SET LOCAL jit = off; " + // which a scan that cannot be avoided would now set off
+			"SET LOCAL jit = off; " + // a scan that cannot be avoided now looks costly enough to start it
 			"SET LOCAL lock_timeout = " + lockWait + "; " +
 			"SET LOCAL idle_in_transaction_session_timeout = '" + sqlstore.AbandonAfter + "s'"},
 		OnConflict: sqlstore.OnConflict,
@@ -95,7 +95,7 @@ var lockWait = "'" + sqlstore.LockWait.String() + "'"
 
 func lock(selection string, wait time.Duration) string {
 	if wait > 0 {
-		// Each text is prepared on each connection, so there are few.
+		// The wait is rounded, since each distinct text is prepared on each connection.
 		wait = max(wait.Truncate(sqlstore.LockWait), sqlstore.LockWait)
 		return fmt.Sprintf("SELECT %s AND (SELECT set_config('lock_timeout', '%d', true)) <> '' FOR UPDATE", selection, wait.Milliseconds())
 	}
@@ -108,8 +108,8 @@ func onPrimary(query string, _ int) string {
 	return "WITH on_primary AS (UPDATE {meta} SET format = format WHERE false) " + query
 }
 
-// probeServer finds out whether a pooler is in between: it gives its clients process
-// IDs of its own making.
+// probeServer finds out whether a pooler is in between. A pooler gives its clients process IDs
+// that differ from the server's.
 func (s *server) probeServer(ctx context.Context, db sqlstore.Session) error {
 	if !s.isPgx {
 		return nil
@@ -136,7 +136,9 @@ func (s *server) probeServer(ctx context.Context, db sqlstore.Session) error {
 
 // configuredPath is the searchpath.Configured. A pooler may pass on a URL's path with a SET.
 func (s *server) configuredPath(ctx context.Context, present string) (sql.NullString, error) {
-	if path := s.startupPath.Load(); path != nil && *path != "" && strings.ReplaceAll(*path, " ", "") == strings.ReplaceAll(present, " ", "") {
+	path := s.startupPath.Load()
+	isSet := path != nil && *path != ""
+	if isSet && strings.ReplaceAll(*path, " ", "") == strings.ReplaceAll(present, " ", "") {
 		return sql.NullString{String: present, Valid: true}, nil
 	}
 	if s.hookPath == nil {

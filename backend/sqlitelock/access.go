@@ -10,9 +10,8 @@ import (
 	sqlite3 "modernc.org/sqlite/lib"
 )
 
-// checkFileAccess turns away a user who may write to the folder and not to the file.
-// Even to read, SQLite would make side files that only this user can write, and
-// it could not remove them again.
+// checkFileAccess refuses a user who may write to the folder and not to the file. Even to read,
+// SQLite would make side files that only this user can write, and it could not remove them again.
 func checkFileAccess(path string) error {
 	if missing := missingPermission(path); missing != "" && missingPermission(filepath.Dir(sideFiles(path)[0])) == "" {
 		return fmt.Errorf("this user has no %s permission on it, and even listing locks needs to read and write", missing)

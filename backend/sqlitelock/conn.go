@@ -46,7 +46,7 @@ func (c *conn) remember(path string) error {
 	return err
 }
 
-// gone does not count a failure to look.
+// gone reports whether the file was deleted or replaced. Any other failure of Stat does not count.
 func (o openedFile) gone() bool {
 	info, err := os.Stat(o.path)
 	return errors.Is(err, fs.ErrNotExist) || err == nil && !os.SameFile(info, o.info)

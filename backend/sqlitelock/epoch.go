@@ -8,9 +8,8 @@ import (
 	"github.com/dibs/dibs/internal/store/sqlstore"
 )
 
-// fileStore loses the claims that were made before its file was deleted or
-// replaced. The new file may have them too, as a copy does, but a rival may have
-// had the lock in between.
+// fileStore treats claims as lost if they were made before its file was deleted or replaced. The
+// new file may have them too, as a copy does, but another client may have had the lock in between.
 type fileStore struct {
 	*sqlstore.Store
 	file *file

@@ -153,7 +153,8 @@ func checkContent(ctx context.Context, path, table string) (own bool, err error)
 		tables, err = peek(ctx, path, params, "SELECT count(*) FROM sqlite_schema WHERE name = ?", table+"_meta")
 	}
 	failure, _ := errors.AsType[*sqlite.Error](err)
-	if err == nil && tables == 0 || failure != nil && failure.Code() == sqlite3.SQLITE_NOTADB {
+	notADatabase := failure != nil && failure.Code() == sqlite3.SQLITE_NOTADB
+	if notADatabase || err == nil && tables == 0 {
 		return false, driver.Invalidf("%q is not a dibs database, and was left as it is: name another file", path)
 	}
 	return false, err
@@ -179,7 +180,7 @@ func peek(ctx context.Context, path, params, query string, args ...any) (number 
 	return number, err
 }
 
-// initialize marks a new file before it has a write-ahead log, so that the mark
+// initialize gives a new file its application ID before it has a write-ahead log, so that the ID
 // is in the file itself from its first byte on.
 func initialize(ctx context.Context, c rawConn, path string) error {
 	id, err := queryInt(ctx, c, "PRAGMA application_id")
@@ -192,7 +193,7 @@ func initialize(ctx context.Context, c rawConn, path string) error {
 	return err
 }
 
-// writeApplicationID leaves its transaction open if it fails.
+// writeApplicationID leaves its transaction open if it fails, so the caller has to close c.
 func writeApplicationID(ctx context.Context, c rawConn, path string) error {
 	if _, err := c.ExecContext(ctx, "BEGIN EXCLUSIVE", nil); err != nil {
 		return err
@@ -201,7 +202,7 @@ func writeApplicationID(ctx context.Context, c rawConn, path string) error {
 	if err != nil {
 		return err
 	}
-	// Side files beside an unmarked file are those of a deleted one, which may be in use.
+	// Side files beside a file without the ID are those of a deleted file, which may be in use.
 	for _, side := range sideFiles(path) {
 		if id == applicationID {
 			break

@@ -33,8 +33,8 @@ func newDialect(table string) (*sqlstore.Dialect, error) {
 	}, err
 }
 
-// heartbeat waits for no disk, if the connection is the backend's own and has a write-ahead
-// log. A crowd's heartbeats then keep the write lock only for moments.
+// heartbeat does not wait for the disk, if the connection is the backend's own and has a
+// write-ahead log. Each heartbeat then keeps the write lock only for a moment.
 func heartbeat(ctx context.Context, db sqlstore.Session, b sqlstore.Heartbeat) (kept int64, err error) {
 	err = db.On(ctx, func(c *sql.Conn) error {
 		if hasOwnLog(c) {

@@ -52,7 +52,7 @@ func (t Table) Update(ctx context.Context, db *sql.DB, key any, columns Columns,
 		u.values = append(u.values, columns[name])
 	}
 	isConflict := func(err error) bool {
-		// An inner update's conflict has had its attempts.
+		// ErrConflict comes from an Update inside change, which has used up its own attempts.
 		return !errors.Is(err, ErrConflict) && (errors.Is(err, errChanged) || sqlfence.IsContention(err))
 	}
 	return guarding.Retry(ctx, cmp.Or(t.Attempts, guarding.DefaultAttempts), isConflict, func() error { return u.try(ctx) })
@@ -100,7 +100,7 @@ type update struct {
 }
 
 func (u update) try(ctx context.Context) error {
-	// Read inside the transaction, the row would be locked at SERIALIZABLE in MySQL.
+	// The row is read before the transaction, in which MySQL would lock it at SERIALIZABLE.
 	version, err := u.load(ctx)
 	if err != nil {
 		return fmt.Errorf("dibs: reading a row of %q: %w", u.table.Name, err)

@@ -27,7 +27,8 @@ func CheckTable(name string) error {
 	return CheckIdentifiers("table's name", strings.Split(name, ".")...)
 }
 
-// CheckIdentifiers refuses names that cannot be quoted. The message calls them what.
+// CheckIdentifiers refuses names that cannot be quoted. what says in the error which kind of name
+// it is.
 func CheckIdentifiers(what string, names ...string) error {
 	for _, name := range names {
 		if err := driver.CheckName(what, name); err != nil {
@@ -80,7 +81,7 @@ type statements struct {
 	hold   []string // likewise, and the first locks the row
 }
 
-// statements takes the table's quoted name.
+// statements returns the statements for a table, whose name is quoted.
 func (d Dialect) statements(table string) statements {
 	const create = "CREATE TABLE IF NOT EXISTS %s (name %s NOT NULL PRIMARY KEY, token BIGINT NOT NULL, format SMALLINT NOT NULL)%s"
 	name := d.Parameter(1)

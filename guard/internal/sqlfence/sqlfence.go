@@ -123,8 +123,8 @@ func (t *Table) hold(ctx context.Context, tx Tx, fence Fence) error {
 	return nil
 }
 
-// explain looks at the stamp from outside tx. Under snapshot isolation, a later
-// stamp shows inside it only as a failure to serialize.
+// explain rolls tx back, and reads the stamp to tell a stale token from another failure. Under
+// snapshot isolation, a later stamp shows inside tx only as a failure to serialize.
 func (t *Table) explain(ctx context.Context, tx Tx, fence Fence, failure error) error {
 	_ = tx.Rollback(ctx)
 	if stamp, err := t.read(ctx, fence.name); err == nil {

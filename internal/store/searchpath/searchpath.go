@@ -41,9 +41,11 @@ func Choose(ctx context.Context, table string, look Look, configured Configured)
 		return present, err
 	}
 	if configured != nil {
-		if path, err := configured(ctx, present.Path); err != nil {
+		path, err := configured(ctx, present.Path)
+		if err != nil {
 			return View{}, err
-		} else if path.Valid {
+		}
+		if path.Valid {
 			return look(ctx, path)
 		}
 	}

@@ -89,7 +89,7 @@ func (s *Store) within(ctx context.Context, kind callKind, timeout time.Duration
 	if !unexplained || !errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return err
 	}
-	if s.ownsPool { // the idle connections may be just as dead, and each would cost a timeout
+	if s.ownsPool { // the idle connections may be dead too, and each would cost a call its timeout
 		s.db.SetMaxIdleConns(0)
 		s.db.SetMaxIdleConns(MaxConnections)
 	}

@@ -15,11 +15,11 @@ import (
 	"github.com/dibs/dibs/internal/driver"
 )
 
-// connections hands out those of a pool.
+// connections hands out the connections of a pool.
 //
-// In a pool of its own, a client that makes one call at a time makes do with one
-// connection: its sweeps, polls and listening share it with the calls. Hundreds of
-// waiting commands would otherwise use up the server's.
+// If dibs opened the pool, a client that makes one call at a time uses a single connection, which
+// its sweeps, polls and listener share with the calls. Hundreds of waiting commands would
+// otherwise use up the server's connections.
 type connections struct {
 	db    *sql.DB
 	full  func() bool                              // nil unless the pool is the application's
@@ -32,7 +32,7 @@ type connections struct {
 	calls  atomic.Int32
 
 	singleSem *semaphore.Weighted // held by whoever uses the single connection
-	listening *sql.Conn           // the listener's, which it lends while single; guarded by singleSem
+	listening *sql.Conn           // the listener's connection, which calls borrow while single; guarded by singleSem
 
 	mu        sync.Mutex
 	borrowers int           // using the single connection, or waiting for it
@@ -59,7 +59,8 @@ func newConnections(db *sql.DB) *connections {
 
 // beginCall opens the whole pool, for good, once two calls overlap.
 func (c *connections) beginCall() {
-	if c.calls.Add(1) > 1 && c.single.Load() && c.db.Stats().MaxOpenConnections != 1 {
+	overlaps := c.calls.Add(1) > 1
+	if overlaps && c.single.Load() && c.db.Stats().MaxOpenConnections != 1 {
 		c.single.Store(false)
 	}
 }
@@ -89,7 +90,8 @@ func (c *connections) use(ctx context.Context, work func(*sql.Conn) error) error
 	conn, err := c.db.Conn(ctx)
 	if err != nil && ctx.Err() != nil && c.full != nil && c.full() {
 		return fmt.Errorf("%w: %w", errPoolFull, err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	defer conn.Close()
@@ -150,14 +152,14 @@ func (c *connections) addBorrowers(n int) {
 	}
 }
 
-// whenIdle runs work on the listener's connection as soon as no call wants it. idle
-// ends when one does. work has to fail when ctx ends, and its failure closes the
+// whenIdle runs work on the listener's connection as soon as no call wants that. The context idle
+// ends when a call does want it. work has to fail when ctx ends, and its failure closes the
 // connection.
 func (c *connections) whenIdle(ctx context.Context, work func(idle context.Context, conn *sql.Conn) error) (err error) {
 	idle, interrupt := context.WithCancel(ctx)
 	defer interrupt()
 	for !c.interruptBy(interrupt) {
-		<-c.returned // calls are bounded
+		<-c.returned // every call has a timeout, so this ends
 	}
 	_ = c.singleSem.Acquire(context.Background(), 1) // it cannot fail
 	defer c.singleSem.Release(1)
@@ -179,7 +181,8 @@ func (c *connections) interruptListener() {
 	c.interrupt()
 }
 
-// interruptBy has the next borrower call interrupt, unless there is one now.
+// interruptBy makes interrupt the function that the next borrower calls. It does nothing, and
+// reports false, while there is a borrower.
 func (c *connections) interruptBy(interrupt func()) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()

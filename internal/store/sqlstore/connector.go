@@ -101,7 +101,7 @@ func (c *backgroundConnector) attempt() error {
 	return nil
 }
 
-// Close is called by the pool's.
+// Close ends the attempts. sql.DB calls it when the pool is closed.
 func (c *backgroundConnector) Close() error {
 	c.attempts.Stop()
 	c.attempts.Wait()

@@ -56,9 +56,9 @@ type Dialect struct {
 	// overwrites these columns, if any.
 	OnConflict func(key string, columns []string) string
 
-	// Lock makes a SELECT that locks its rows, from what follows that word up to the
-	// end of a WHERE clause. It waits that long for them, or with 0 passes over those
-	// that are locked. Lock is nil if Begin locks the whole database.
+	// Lock makes a SELECT that locks its rows. selection is the text from after SELECT to the end of a
+	// WHERE clause. The statement waits up to wait for locked rows, or with 0 passes over them. Lock
+	// is nil if Begin locks the whole database.
 	Lock func(selection string, wait time.Duration) string
 
 	// ByKey, if not nil, is what follows FROM to pick the rows with n keys.
@@ -73,7 +73,8 @@ type Dialect struct {
 	// locked, and returns how many rows it changed. It need not be durable.
 	Heartbeat func(context.Context, Session, Heartbeat) (int64, error)
 
-	// Prepare keeps the SQL driver from pasting into a write the parameters that Bind leaves.
+	// Prepare has a write prepared if Bind leaves it any parameters, so that the SQL driver does not
+	// paste them into its text.
 	Prepare bool
 
 	Standby Standby
@@ -81,7 +82,7 @@ type Dialect struct {
 	Recovery Recovery
 	Replicas Replicas // may be nil
 
-	// For a sql.DB that is only a way to the pool.
+	// PoolSize and PoolFull describe the real pool, where the sql.DB only wraps another.
 	PoolSize int
 	PoolFull func() bool
 
@@ -119,7 +120,7 @@ type Heartbeat struct {
 	Now, Deadline string
 }
 
-// What a Heartbeat sets, and where.
+// These are the SET and WHERE clauses of a Heartbeat.
 const (
 	HeartbeatSet   = "expires = ?, stamp = ?"
 	HeartbeatWhere = "claim_id = ? AND place > 0 AND expires > ? AND stamp <= ?"
@@ -162,7 +163,7 @@ type Signals interface {
 	Await(ctx context.Context, conn *sql.Conn) (*Signal, error)
 }
 
-// Signal is word of a hand-off.
+// Signal tells a waiter of a hand-off.
 type Signal struct {
 	driver.HandOff
 	Durable bool // otherwise the waiter has to confirm it with a write

@@ -52,18 +52,20 @@ type FastPaths interface {
 	HandOff(ctx context.Context, db Session, holder driver.Request) (*Successor, error)
 }
 
-// Claims are exclusive claims on different names, sorted. Their terms are the same, as far as a fast path uses them.
+// Claims are exclusive claims on different names, sorted by name. They have the same TTL and owner
+// if the fast path stores those.
 type Claims struct {
 	Names, IDs []string
 	TTL        time.Duration // the longest
 	Owner      driver.Owner
 }
 
-// choose splits requests into those that one fast path can serve and the rest.
-// alike says which terms they have to share.
+// choose splits requests into those that one fast path can serve and the rest. fit says whether a
+// request may be chosen, and alike whether two may be chosen together.
 func (s *Store) choose(requests []*request, fit func(*request) bool, alike func(a, b *request) bool) (claims Claims, chosen, rest []*request) {
 	for _, r := range requests {
-		if s.dialect.FastPaths != nil && r.Mode == driver.Exclusive && !r.wasBlocked && fit(r) && (len(chosen) == 0 || alike(chosen[0], r)) {
+		eligible := s.dialect.FastPaths != nil && r.Mode == driver.Exclusive && !r.wasBlocked
+		if eligible && fit(r) && (len(chosen) == 0 || alike(chosen[0], r)) {
 			chosen = append(chosen, r)
 		} else {
 			rest = append(rest, r)
@@ -89,7 +91,7 @@ func anyTerms(_, _ *request) bool { return true }
 // take is the fast path for Acquire. If it serves only some claims, the transaction finds
 // those granted, as it does for any replay.
 func (s *Store) take(ctx context.Context, db Session, requests []*request) ([]*request, error) {
-	if s.dialect.checked.Load().recovering() { // only a transaction says so in its reply
+	if s.dialect.checked.Load().recovering() { // only a transaction can tell the client how long the recovery lasts
 		return requests, nil
 	}
 	if len(requests) == 1 {
@@ -127,7 +129,7 @@ func (s *Store) take(ctx context.Context, db Session, requests []*request) ([]*r
 	return rest, nil
 }
 
-// takeIdleOrNew tries first what worked last.
+// takeIdleOrNew tries TakeIdle and TakeNew, beginning with the one that worked last.
 func (s *Store) takeIdleOrNew(ctx context.Context, db Session, claims Claims) (taken, token int64, err error) {
 	first := s.newNames.Load()
 	for _, areNew := range [2]bool{first, !first} {
@@ -158,19 +160,20 @@ func (s *Store) confirm(ctx context.Context, db Session, single []*request) ([]*
 	return nil, nil
 }
 
-// maxShortQueue is the longest queue in which every heartbeat is written, where one lock serves all rows.
+// maxShortQueue is the longest queue in which a single writer stores every heartbeat.
 const maxShortQueue = 8
 
-// heartbeat is the fast path for the heartbeat of a single waiter. Behind a live exclusive
-// holder there is nothing to decide, so a crowd's heartbeats leave the lock's row to
-// the hand-offs. One that crosses it has the send time that goes with its deadline.
+// heartbeat is the fast path for the heartbeat of a single waiter. Behind a live exclusive holder
+// there is nothing to decide, so it does not lock the lock's row, which hand-offs need. It writes
+// the send time and the deadline together, so a hand-off that races with it sees a matching pair.
 func (s *Store) heartbeat(ctx context.Context, db Session, single []*request) ([]*request, error) {
 	r, d := single[0], s.dialect
 	holder, l, m, err := s.readHolder(ctx, db, r)
 	if err != nil || holder == nil || l.row.claims == 0 {
 		return single, err
 	}
-	// A crowd that insisted on each heartbeat would keep the holder from a database's only write lock.
+	// With a single writer, a waiter skips the write while its place has time to spare. The heartbeats
+	// of a long queue would otherwise keep the holder from the write lock.
 	p, _ := s.waiting.get(r.ID)
 	left := time.Until(p.until)
 	if left > r.PlaceTTL() { // it asks for less time than it has, so this is no plain heartbeat

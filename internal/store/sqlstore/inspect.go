@@ -57,8 +57,8 @@ func (s *Store) statuses(ctx context.Context, names []string) ([]driver.Status, 
 // List implements driver.Driver.
 func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[driver.Status, error] {
 	return func(yield func(driver.Status, error) bool) {
-		// No name has a NUL, so none lies between a name and that name with \x01 added.
-		// Those of Once begin with a control character, and sort before a space.
+		// No name has a NUL, so none lies between a name and that name with \x01 added. The names of Once
+		// begin with a control character, so starting at a space skips them.
 		for from := cmp.Or(prefix, " "); ; {
 			page, err := s.page(ctx, prefix, from)
 			if err != nil {

@@ -25,7 +25,10 @@ const (
 
 // mute stops or resumes listening. The listener keeps its connection meanwhile.
 func (s *Store) mute(muted bool) {
-	if s.listener != nil && s.muted.Swap(muted) != muted {
+	if s.listener == nil {
+		return
+	}
+	if was := s.muted.Swap(muted); was != muted {
 		s.listener.interruptListener()
 	}
 }
@@ -55,7 +58,8 @@ type subscription struct {
 // listen passes on signals until the store closes or a connection fails.
 func (s *Store) listen() {
 	var sub subscription
-	for err := error(nil); err == nil; {
+	var err error
+	for err == nil {
 		err = s.listener.whenIdle(s.open, func(idle context.Context, conn *sql.Conn) error {
 			if s.muted.Load() {
 				return s.stayMuted(idle, conn, &sub)
@@ -72,7 +76,7 @@ func (s *Store) receive(idle context.Context, conn *sql.Conn, sub *subscription)
 		}
 		if conn != sub.conn {
 			s.waiting.listening.Store(true)
-			s.waiting.wake() // for what was handed off before
+			s.waiting.wake() // a poll finds the hand-offs from before the subscription
 		}
 		*sub = subscription{conn, time.Now().Add(checkEvery)}
 	}

@@ -10,14 +10,15 @@ import (
 // raising keeps clients that share a pool from taking a raised limit for the real one.
 var raising sync.Mutex
 
-// Overflow has take get a connection from a full pool, by raising the pool's limit for
-// the moment that it takes to start connecting.
+// Overflow gets one more connection from a full pool. It raises the pool's limit, calls take, and
+// lowers the limit as soon as the pool has begun to connect.
 //
-// database/sql has no other way to a further connection, and to set one aside in
-// advance would hang a program that needs all of its own. The pool wakes none of
-// its waiters for the new room, and is back at its limit once any connection returns.
+// database/sql has no other way to a further connection, and to set one aside in advance would
+// hang a program that needs all of its own. Raising the limit wakes none of the pool's waiters,
+// and the pool is back at its size once any connection returns.
 func Overflow(ctx context.Context, db *sql.DB, take func(context.Context) (*sql.Conn, error)) (conn *sql.Conn, err error) {
-	// A newcomer may slip into the room first, and that looks like a slow server.
+	// Another caller may get the extra connection first. That looks like a slow server, so each try is
+	// given longer.
 	for timeout := 500 * time.Millisecond; ; timeout *= 4 {
 		limited, cancel := context.WithTimeout(ctx, timeout)
 		<-withRaisedLimit(db, func() { conn, err = take(limited) })
@@ -45,7 +46,7 @@ func withRaisedLimit(db *sql.DB, take func()) <-chan struct{} {
 	}()
 	for before.MaxOpenConnections > 0 {
 		now := db.Stats()
-		if now.MaxOpenConnections != raised { // its owner has set another
+		if now.MaxOpenConnections != raised { // the application has set another limit
 			break
 		}
 		if now.OpenConnections > before.OpenConnections || isClosed(done) {

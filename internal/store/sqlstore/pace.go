@@ -6,12 +6,12 @@ const (
 	minPollPause = time.Millisecond
 	maxPollPause = 100 * time.Millisecond // for a waiter that is next
 
-	// pollBackoff divides the time for which the queues have stood still to give the
-	// pause between polls, so polling adds at most that share to a hold.
+	// The pause between polls is the time for which the queues have stood still, divided by
+	// pollBackoff. So polling adds at most that share to a hold.
 	pollBackoff = 8
 
-	// A waiter lets half the time pass that those ahead of it are likely to take, by
-	// the pace of its queue, within these bounds.
+	// A waiter further back also sleeps for half the time that those ahead of it are likely to take.
+	// These bound that sleep for each place ahead, and for the whole queue.
 	minPlacePause = time.Millisecond / 4
 	maxPlacePause = 100 * time.Millisecond
 	maxQueuePause = 2 * time.Second
@@ -35,8 +35,8 @@ func newPace() *pace { return &pace{perPlace: time.Millisecond} }
 // after returns the pause that follows a poll.
 func (p *pace) after(seen queues, start, end time.Time) time.Duration {
 	if places := p.last.fewestAhead - seen.fewestAhead; places > 0 {
-		// It falls at once and rises slowly. A waiter that oversleeps stalls the queue,
-		// and if the others took that for its pace, they would oversleep too.
+		// perPlace falls at once and rises slowly. A waiter that oversleeps stalls the queue, and if the
+		// others took that for the queue's pace, they would oversleep too.
 		half := start.Sub(p.moved) / time.Duration(2*places)
 		p.perPlace = max(min(half, p.perPlace+p.perPlace/8, maxPlacePause), minPlacePause)
 	}

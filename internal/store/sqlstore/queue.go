@@ -13,7 +13,7 @@ type Holder struct {
 	now time.Time
 }
 
-// HolderColumns selects an Holder from the lock table.
+// HolderColumns selects a Holder from the lock table.
 func (s Session) HolderColumns() string {
 	return s.dialect.lockColumns() + ", " + s.dialect.timeColumn(s.dialect.Now)
 }
@@ -35,7 +35,7 @@ type Successor struct {
 	Behind int // how many still wait
 }
 
-// mayUseQueuePath reports whether the queue fast paths may have a batch.
+// mayUseQueuePath reports whether a batch is one request that Join or HandOff may serve.
 func (s *Store) mayUseQueuePath(requests []*request) bool {
 	return s.dialect.FastPaths != nil && len(requests) == 1 && !requests[0].wasBlocked && !requests[0].leavesTombstone
 }

@@ -12,10 +12,10 @@ import (
 
 // Recovery is a dialect's part in G13.
 //
-// A pool or a proxy can lead any statement to a new server, so each one that grants
-// compares a fingerprint with the one that the client last checked. The fingerprint is Server and the
-// mark's digest. A fast path that finds another does nothing, and a transaction has the
-// client check the incarnation and starts over.
+// A pool or a proxy can lead any statement to a new server. So each statement that grants compares
+// the server's fingerprint, which is Server and the mark's digest, with the one that the client
+// last checked. If they differ, a fast path does nothing, and a transaction has the client check
+// the incarnation and starts over.
 type Recovery struct {
 	Time time.Duration // 0 turns it off
 
@@ -52,7 +52,7 @@ func (d *Dialect) fingerprintColumn() string {
 	return "CONCAT(" + d.Recovery.Server + ", ' ', COALESCE((SELECT mark.claim_id FROM {records} mark WHERE mark.name = '" + MarkName + "'), 'none'))"
 }
 
-// MayGrant is a condition for each fast path that grants, confirms or hands on a lock. It
+// MayGrant is a condition for each fast path that grants, confirms or hands off a lock. It
 // holds only in the incarnation that the client has checked, and not during a recovery.
 // Its one parameter is Session.Fingerprint.
 func (s Session) MayGrant() string { return s.dialect.fingerprintColumn() + " = ?" }
@@ -80,7 +80,7 @@ func (s *Store) check(ctx context.Context, db Session) error {
 	seen, err := s.tracker.Check(ctx, keeper)
 	if err == nil {
 		s.dialect.checked.Store(&checked{keeper.last.fingerprint, seen.Mark, time.Now().Add(seen.Mark.Recovery(seen.Now))})
-	} else if s.fault(err) == ReadOnly && db.conn != nil { // after a failover, a new one may reach the primary
+	} else if s.fault(err) == ReadOnly && db.conn != nil { // after a failover, a new connection may reach the primary
 		Discard(db.conn)
 	}
 	return err

@@ -11,9 +11,9 @@ import (
 	"github.com/dibs/dibs/internal/store/background"
 )
 
-// Renew implements driver.Driver. It passes no lane.
+// Renew implements driver.Driver. It uses no lane, so that no other call can hold it up (G10).
 func (s *Store) Renew(ctx context.Context, reqs []driver.Request) []driver.Renewal {
-	// How long the renewals wait for the pool, and then for one another's rows.
+	// The timeout bounds the renewals' wait for the pool, and then their wait for locked rows.
 	timeout := driver.CallTimeout / 4
 	requests := make([]*request, len(reqs))
 	for i, req := range reqs {
@@ -46,7 +46,11 @@ func (s *Store) renew(ctx context.Context, requests []*request, timeout time.Dur
 	}
 	s.serve(ctx, ordinary, via, requests, 0)
 	giveUpAt := time.Now().Add(timeout)
-	for pause, due := time.Millisecond, blocked(); len(due) > 0; pause, due = 2*pause, blocked() {
+	for pause := time.Millisecond; ; pause *= 2 {
+		due := blocked()
+		if len(due) == 0 {
+			return
+		}
 		name := due[rand.N(len(due))].Name
 		s.waitForRow(ctx, via, slices.DeleteFunc(due, func(r *request) bool { return r.Name != name }), giveUpAt)
 		due = blocked()

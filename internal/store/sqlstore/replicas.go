@@ -24,7 +24,8 @@ type Replicas interface {
 	Reached(ctx context.Context, db Session, position string) (bool, error)
 }
 
-// awaitReplicas follows a commit. Concurrent calls share one wait, which never fails.
+// awaitReplicas waits a moment for the replicas to get a commit. Concurrent calls share one wait,
+// which never fails.
 func (s *Store) awaitReplicas() {
 	if replicas := s.dialect.Replicas; replicas != nil && replicas.Connected() {
 		s.replicaWaits.Do(struct{}{})
@@ -32,7 +33,8 @@ func (s *Store) awaitReplicas() {
 }
 
 func (s *Store) pollReplicas([]struct{}) {
-	// The statements get longer than the wait, since one that is cut short costs its connection.
+	// The statements' timeout is longer than the wait, since a statement that is cut short costs its
+	// connection.
 	ctx, cancel := context.WithTimeout(s.open, maxPoolWait+2*replicaWait)
 	defer cancel()
 	_ = s.holderRoute(ctx, func(conn *sql.Conn) error {

@@ -47,15 +47,15 @@ func (t *transaction) lockNames(ctx context.Context) (err error) {
 // readLocks reads the rows, the clock, the fingerprint and the token floor. It comes after the rows
 // are locked, since any of them could be stale after a wait.
 func (t *transaction) readLocks(ctx context.Context) (err error) {
-	d, tombstones, tombstoned := t.tx.dialect, t.tombstonesOfAcquires(), "0"
+	d, tombstones, countTombstones := t.tx.dialect, t.tombstoneNames(), "0"
 	if len(tombstones) > 0 {
-		tombstoned = "(SELECT count(*) FROM {records} WHERE name IN " + Params(len(tombstones)) + ")"
+		countTombstones = "(SELECT count(*) FROM {records} WHERE name IN " + Params(len(tombstones)) + ")"
 	}
 	t.meta, t.locks = meta{}, make(map[string]*lock, len(t.names))
 	var r row
 	var stored int
 	var fingerprint string
-	query := "SELECT " + tombstoned + ", " + d.fingerprintColumn() + ", " + d.lockColumns() + ", " + d.metaColumns() + " FROM {meta}, {locks} WHERE id = 1 AND name IN " + Params(len(t.names))
+	query := "SELECT " + countTombstones + ", " + d.fingerprintColumn() + ", " + d.lockColumns() + ", " + d.metaColumns() + " FROM {meta}, {locks} WHERE id = 1 AND name IN " + Params(len(t.names))
 	dest := slices.Concat([]any{&stored, &fingerprint}, r.dest(), t.meta.dest())
 	if err := t.tx.Read(ctx, query, Args(tombstones, t.names), dest, func() { t.locks[r.name] = &lock{row: r} }); err != nil {
 		return err

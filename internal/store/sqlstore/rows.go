@@ -92,7 +92,7 @@ func (l *lock) state() (state lockstate.State) {
 	for _, r := range l.claims {
 		switch {
 		case r.ID == l.row.ID || r.place == holding && r.Mode != l.row.Mode:
-			// It outlived a lock row that was deleted by hand.
+			// This row is left over from a lock row that was deleted by hand.
 		case r.place == holding:
 			state.Holders = append(state.Holders, r.Claim)
 		default:
@@ -105,14 +105,16 @@ func (l *lock) state() (state lockstate.State) {
 	return state
 }
 
-// needsUnread reports whether the queue has moved up to waiters that were not read, or
-// whether it matters which of the holders that were not read are still there. It does
-// not while one that was read still holds, as it then has all along.
+// needsUnread reports whether the decision depends on rows that were not read. It does once the
+// queue has moved up to unread waiters. Unread shared holders matter only if none that was read
+// still holds, since one that does has kept writers out all along.
 func (l *lock) needsUnread(state *lockstate.State, now time.Time) bool {
 	stillHolds := func(r row) bool {
 		return r.place == holding && r.Deadline.After(now) && state.Holds(now, r.ID) && r.Mode == driver.Shared
 	}
-	return l.unreadAfter > 0 && slices.Index(state.Waiters, unread) <= 0 || l.unreadHolders && !slices.ContainsFunc(l.claims, stillHolds)
+	needsWaiters := l.unreadAfter > 0 && slices.Index(state.Waiters, unread) <= 0
+	needsHolders := l.unreadHolders && !slices.ContainsFunc(l.claims, stillHolds)
+	return needsWaiters || needsHolders
 }
 
 // changes is what a transaction has to write.

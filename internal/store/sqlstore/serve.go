@@ -36,19 +36,22 @@ type request struct {
 	leavesTombstone bool // it is a Release in doubt
 
 	reply       driver.Reply // of an Acquire
-	queueLength int          // that it found, as far as it read
+	queueLength int          // the waiters that an Acquire found, as far as it read
 	missing     bool
-	wasLive     bool // before a fast path that may have released it
+	wasLive     bool // a fast path found the claim live, and may have released it
 	err         error
 
 	wasBlocked  bool // it has been blocked before, and must not hold up a lane
-	unwritten   bool // it was turned away without a change to its place
+	unwritten   bool // it was answered as busy, and its place was not written
 	maybeStored bool // a try whose outcome is not known may have stored it
 }
 
 func (r *request) blocked() bool { return errors.Is(r.err, errBlocked) }
 
-func (r *request) abandoned() bool { return r.ctx != nil && r.ctx.Err() != nil }
+// addsClaim reports whether r is an Acquire, a Transfer or a Restore, which a tombstone keeps out.
+func (r *request) addsClaim() bool { return r.ctx != nil }
+
+func (r *request) abandoned() bool { return r.addsClaim() && r.ctx.Err() != nil }
 
 // lane batches calls that take one route.
 type lane struct {
@@ -70,9 +73,10 @@ func (s *Store) newLane(via route) lane {
 	})}
 }
 
+// mayHold reports whether r may be a holder's call, as opposed to a waiter's or a newcomer's.
 func (s *Store) mayHold(r *request) bool {
 	p, _ := s.waiting.get(r.ID)
-	return r.ctx == nil || p.woken
+	return !r.addsClaim() || p.woken
 }
 
 // batchRoute is the route of batches.
@@ -80,8 +84,8 @@ func (s *Store) batchRoute(ctx context.Context, work func(*sql.Conn) error) erro
 	return s.serialize(ctx, s.batches, func() error { return s.conns.use(ctx, work) })
 }
 
-// holderRoute is the route of what a holder needs to finish its work, which the
-// application's use of a shared pool must hold up no more than a renewal.
+// holderRoute is the route of the calls with which a holder finishes its work. Like renewals, they
+// must get through while the application has filled a shared pool (G10).
 func (s *Store) holderRoute(ctx context.Context, work func(*sql.Conn) error) error {
 	if s.dialect.singleWriter() {
 		return s.batchRoute(ctx, work)
@@ -123,8 +127,8 @@ func (s *Store) waitForRow(ctx context.Context, via route, requests []*request, 
 	}
 }
 
-// serve makes one try for requests of one kind, and leaves its outcome in each. It
-// waits that long for a row, if they have just one name.
+// serve makes one try for requests of one kind, and leaves the outcome in each. If wait is
+// positive they have just one name, and it waits that long for its row.
 func (s *Store) serve(ctx context.Context, kind callKind, via route, requests []*request, wait time.Duration) {
 	rest := slices.Clone(requests)
 	err := s.call(ctx, kind, func(ctx context.Context) error {
@@ -157,13 +161,13 @@ func (s *Store) try(ctx context.Context, db Session, requests []*request, wait t
 		}
 		return r.err != nil
 	})
-	if len(rest) > 0 && s.dialect.checked.Load() == nil { // or a fast path would waste its round trips
+	if len(rest) > 0 && s.dialect.checked.Load() == nil { // before the first check, a fast path could only waste its round trips
 		if err := s.check(ctx, db); err != nil {
 			return rest, err
 		}
 	}
 	if len(rest) > 0 && rest[0].fastPath != nil {
-		// After any other fault nothing has changed, and a transaction will deal with it.
+		// All faults but OtherFault promise that nothing has changed, so the transaction can go on.
 		rest, err = rest[0].fastPath(ctx, db, rest)
 		if err != nil && s.fault(err) == OtherFault {
 			return rest, err

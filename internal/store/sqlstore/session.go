@@ -138,7 +138,7 @@ func (s Session) byKey(t table, n int) string {
 	return t.name + " WHERE " + t.columns[0] + " IN " + Params(n)
 }
 
-// delete deletes the rows whose key is among keys. also is empty, or a further condition after AND.
+// delete deletes the rows whose key is among keys. also is empty, or AND and a further condition.
 func (s Session) delete(ctx context.Context, t table, keys []string, also string, args ...any) error {
 	target := ""
 	if s.dialect.ByKey != nil {

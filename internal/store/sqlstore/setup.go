@@ -23,7 +23,7 @@ var (
 // for a database that is not there.
 var ErrUnused = errors.New("the store has no lock tables")
 
-// Locator is a dialect's say in where the tables are.
+// Locator decides which schema has the tables, and makes them there.
 type Locator interface {
 	// Check runs on first use. It fails if the tables' names do not lead to the
 	// tables that other clients use.
@@ -119,7 +119,7 @@ func (s *Store) callIfUsed(ctx context.Context, work func(context.Context) error
 	return nil
 }
 
-// firstCall makes the tables and the mark, unless the caller will only look.
+// firstCall makes the tables and the mark, unless the client will only read.
 func (s *Store) firstCall(ctx context.Context, readOnly bool) error {
 	nothing := func(context.Context) error { return nil }
 	if readOnly {
@@ -146,8 +146,8 @@ func (s *Store) createTables(ctx context.Context) error {
 		return err
 	}
 	defer s.creating.Release(1)
-	// Another client may have made them meanwhile, and even DDL that does nothing
-	// would hold up its calls.
+	// Another client may have made the tables meanwhile, and even DDL that does nothing would hold up
+	// its calls.
 	metaErr := s.checkTables(ctx)
 	complete := true
 	for _, t := range []table{lockTable, claimTable, recordTable} {
@@ -161,7 +161,7 @@ func (s *Store) createTables(ctx context.Context) error {
 		return nil
 	}
 	statements := strings.Split(strings.TrimSuffix(s.dialect.Schema, ";\n"), ";\n")
-	if complete && errors.Is(metaErr, errNoMeta) { // as after a crash that empties them; this needs no right to create
+	if complete && errors.Is(metaErr, errNoMeta) { // a crash empties unlogged tables, and the INSERT alone needs no right to create
 		statements = statements[len(statements)-1:]
 	}
 	return s.transact(ctx, s.pool, func(tx Session) error {

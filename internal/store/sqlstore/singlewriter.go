@@ -11,14 +11,15 @@ import (
 	"github.com/dibs/dibs/internal/driver"
 )
 
-// A database with one write lock has no queue for it. A crowd of waiters that insisted on
-// writing would take that lock, and the processor, from the holder that they wait for. So
-// a waiter that has another claim in its way gives up a write, and asks again a second later.
+// A database with a single writer has no queue for its write lock. Many waiters that kept trying
+// to write would take that lock, and the processor, from the holder that they wait for. So a
+// waiter that has another claim in its way gives way: it is answered as busy without a write, and
+// asks again a second later.
 const (
-	// joinTimeout is how long a new waiter tries for its place before that.
+	// joinTimeout is how long a new waiter tries to write its place before it gives way.
 	joinTimeout = 500 * time.Millisecond
 
-	// overdue is a time left at which a default lease should long have been renewed.
+	// A default lease that has only this much time left should long have been renewed.
 	overdue = driver.MaxPlaceTTL / 2
 )
 
@@ -33,17 +34,19 @@ func (s *Store) serialize(ctx context.Context, sem *semaphore.Weighted, work fun
 	return work()
 }
 
-// mayGiveWay reports whether requests is a single waiter without a place, on such a database.
+// mayGiveWay reports whether the database has a single writer, and requests is one new waiter.
 func (s *Store) mayGiveWay(requests []*request) bool {
-	if !s.dialect.singleWriter() || len(requests) != 1 || requests[0].arrived.IsZero() || !requests[0].Wait {
+	if !s.dialect.singleWriter() || len(requests) != 1 {
 		return false
 	}
-	_, waits := s.waiting.get(requests[0].ID)
-	return !waits
+	r := requests[0]
+	isAcquire := !r.arrived.IsZero()
+	_, hasPlace := s.waiting.get(r.ID)
+	return isAcquire && r.Wait && !hasPlace
 }
 
-// yieldToHolder turns r away if the client's last waiter gave way, and the same holder has
-// not renewed since although it is running out of time.
+// yieldToHolder answers r as busy before any write, if the holder that the client last gave way to
+// has not renewed since, and is running out of time.
 func (s *Store) yieldToHolder(ctx context.Context, db Session, r *request) bool {
 	last := s.gaveWayTo.Load()
 	if last == 0 {
@@ -57,7 +60,8 @@ func (s *Store) yieldToHolder(ctx context.Context, db Session, r *request) bool 
 	return true
 }
 
-// giveWay turns r away after contention, once it has tried enough, if an exclusive holder is in its way.
+// giveWay answers r as busy after contention, once it has tried long enough, if an exclusive
+// holder is in its way.
 func (s *Store) giveWay(ctx context.Context, db Session, r *request) bool {
 	if s.gaveWayTo.Load() == 0 && time.Since(r.arrived) < joinTimeout {
 		return false
@@ -71,16 +75,18 @@ func (s *Store) giveWay(ctx context.Context, db Session, r *request) bool {
 	return true
 }
 
-// reportBusyIfHeld is for a waiter that a crowd has kept from the write lock for a whole
-// call. If another claim is in its way too, that is no outage.
+// reportBusyIfHeld is for a waiter that did not get the write lock in a whole call. If another
+// claim is in its way too, it is told that the lock is busy, and not that the store is down.
 func (s *Store) reportBusyIfHeld(r *request) {
 	if s.fault(r.err) != Contention && !errors.Is(r.err, context.DeadlineExceeded) {
 		return
 	}
 	status, err := s.Inspect(context.Background(), r.Name)
 	isOwn := func(e driver.Entry) bool { return e.ID == r.ID }
-	if err == nil && len(status.Holders) > 0 && !slices.ContainsFunc(status.Holders, isOwn) &&
-		(len(status.Waiters) > 0 || status.Holders[0].Mode == driver.Exclusive || r.Mode == driver.Exclusive) {
+	if err != nil || len(status.Holders) == 0 || slices.ContainsFunc(status.Holders, isOwn) {
+		return
+	}
+	if len(status.Waiters) > 0 || status.Holders[0].Mode == driver.Exclusive || r.Mode == driver.Exclusive {
 		r.reportBusy(&status.Holders[0])
 	}
 }

@@ -52,7 +52,7 @@ type Store struct {
 	recalls                     *batch.Batcher[*recall]
 
 	contended  nameSet     // had rows in the claim table at their last transaction, so a fast path would waste round trips
-	rowWaiters nameSet     // in waitForRow
+	rowWaiters nameSet     // the names that a call is waiting for in waitForRow
 	newNames   atomic.Bool // some of the last names taken had no row, so the next may well have none
 	waiting    waiting
 	gaveWayTo  atomic.Int64 // the deadline of the holder that a waiter last gave way to, or 0 once a transaction got through
@@ -85,7 +85,7 @@ func New(db *sql.DB, dialect *Dialect, client driver.Listener) *Store {
 	}
 	s.acquires, s.recalls = s.newLane(s.batchRoute), batch.New(1, maxBatch, s.recallAll)
 	s.replicaWaits = batch.New(1, math.MaxInt, s.pollReplicas)
-	s.releases, s.records = s.acquires, s.acquires // a transaction serves all with one commit, a fast path only one
+	s.releases, s.records = s.acquires, s.acquires // a transaction serves all kinds of call with one commit, but a fast path only one kind
 	if dialect.FastPaths != nil {
 		s.releases, s.records = s.newLane(s.holderRoute), s.newLane(s.holderRoute)
 	}

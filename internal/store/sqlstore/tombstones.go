@@ -11,26 +11,26 @@ import (
 // earlier releases leave it alone until it expires. No key of Once begins that way.
 const TombstonePrefix = "\x1dtombstone:"
 
-// touchIdleRow is what a Release in doubt adds to the lock's change. A fast path that looked
-// for the tombstone just too early may be about to take the idle row. To spend
-// a token changes that row, and keeps it from being swept.
+// touchIdleRow is for a Release in doubt. A fast path that looked for the tombstone just too early
+// may be about to take the idle row. Spending a token changes that row, which stops the fast path,
+// and keeps the row from being swept.
 func touchIdleRow(state *lockstate.State, change *lockstate.Change) {
 	if state.Idle() {
 		change.NextToken()
 	}
 }
 
-// tombstonesOfAcquires names those that would keep out the transaction's claims.
-func (t *transaction) tombstonesOfAcquires() (names []string) {
+// tombstoneNames returns the names of the tombstones that would keep out the transaction's claims.
+func (t *transaction) tombstoneNames() (names []string) {
 	for r := range t.all() {
-		if r.ctx != nil {
+		if r.addsClaim() {
 			names = append(names, TombstonePrefix+r.ID)
 		}
 	}
 	return names
 }
 
-// readTombstones fills t.tombstoned, which counts those that t itself will write.
+// readTombstones fills t.tombstoned, and includes the tombstones that t itself will write.
 func (t *transaction) readTombstones(ctx context.Context, anyStored bool) error {
 	t.tombstoned = map[string]bool{}
 	for r := range t.all() {
@@ -42,7 +42,7 @@ func (t *transaction) readTombstones(ctx context.Context, anyStored bool) error 
 		return nil
 	}
 	var id string
-	names := t.tombstonesOfAcquires()
+	names := t.tombstoneNames()
 	return t.tx.Read(ctx, "SELECT claim_id FROM {records} WHERE name IN "+Params(len(names)), Args(names), []any{&id}, func() { t.tombstoned[id] = true })
 }
 

@@ -21,7 +21,7 @@ const (
 	wholeQueue  = math.MaxInt32
 )
 
-// transaction changes some names.
+// transaction applies a batch of requests to the rows of their names.
 type transaction struct {
 	requests map[string][]*request // by name, in the order of arrival
 	names    []string              // sorted, so that all clients make rows in one order
@@ -91,7 +91,10 @@ const maxContended = 1024
 func (s *Store) setContended(name string, contended bool) {
 	if !contended {
 		s.contended.remove(name)
-	} else if !s.contended.has(name) && !s.contended.add(name, maxContended) {
+		return
+	}
+	remembered := s.contended.has(name) || s.contended.add(name, maxContended)
+	if !remembered { // the set is full, and it is only a hint
 		s.contended.clear()
 	}
 }
@@ -119,10 +122,11 @@ func (t *transaction) apply(ctx context.Context, tx Session) error {
 			window *= 8
 			continue
 		}
-		switch locked, err := t.lockClaims(ctx, c); {
-		case err != nil:
+		locked, err := t.lockClaims(ctx, c)
+		if err != nil {
 			return err
-		case locked:
+		}
+		if locked {
 			return t.write(ctx, c)
 		}
 	}
@@ -193,7 +197,8 @@ func (t *transaction) readLongQueue(ctx context.Context, l *lock, window int) er
 	return err
 }
 
-// decide applies the requests to what was read, unless that is too little.
+// decide applies the requests to the rows that were read. It reports false if it needs more of
+// them.
 func (t *transaction) decide() (c changes, decided bool) {
 	var lastToken int64
 	rules := lockstate.Change{Now: t.meta.now, Recovery: t.recovery, NextToken: func() int64 {
@@ -205,7 +210,7 @@ func (t *transaction) decide() (c changes, decided bool) {
 		state := l.state()
 		lastToken = l.row.Token
 		for _, r := range t.requests[name] {
-			if r.ctx == nil || !t.tombstoned[r.ID] {
+			if !r.addsClaim() || !t.tombstoned[r.ID] {
 				r.decide(&state, &rules)
 			}
 			if !r.missing { // later tokens are above a restored one

@@ -78,11 +78,11 @@ func (w *waiting) queued() map[string]bool {
 	return ids
 }
 
-// watch starts what tells the client of hand-offs from other clients.
+// watch starts the listener and the poller, which tell the client of hand-offs from other clients.
 func (s *Store) watch() {
 	if signals := s.dialect.Signals; signals != nil && signals.Source() != nil {
 		s.listener = s.conns
-		if !s.ownsPool { // it keeps no connection of the application's
+		if !s.ownsPool { // the listener must not keep one of the application's connections
 			s.listener = newConnections(signals.Source())
 		}
 		s.background.Go(s.keepListening)
@@ -110,7 +110,7 @@ func (s *Store) keepPolling() {
 		case <-due:
 		}
 		due = nil
-		if !background.Sleep(s.open, minPollPause) { // however often it is woken
+		if !background.Sleep(s.open, minPollPause) { // this bounds the rate of polls, however often it is woken
 			return
 		}
 		ids, start := s.waiting.queued(), time.Now()
@@ -124,7 +124,10 @@ func (s *Store) keepPolling() {
 		}
 		if err != nil {
 			due = time.After(maxPollPause)
-		} else if pause := pace.after(seen, start, time.Now()); !s.waiting.listening.Load() {
+			continue
+		}
+		pause := pace.after(seen, start, time.Now())
+		if !s.waiting.listening.Load() {
 			due = time.After(pause)
 		}
 	}
@@ -133,8 +136,9 @@ func (s *Store) keepPolling() {
 // maxCounted bounds the waiters for which a poll reads all that is ahead of them.
 const maxCounted = 8
 
-// aheadColumn is how many turns come before the waiter "own". Its distance in places
-// is cheaper, but includes readers, who go together, and waiters that have gone.
+// aheadColumn selects how many turns come before the waiter "own". The distance in places is
+// cheaper to work out, but it counts waiters that have gone, and each of the readers that go
+// together.
 func (d *Dialect) aheadColumn(waiters int) string {
 	const distance = "place - (SELECT place FROM {claims} head WHERE head.name = own.name AND head.place > 0 ORDER BY place LIMIT 1)"
 	if waiters > maxCounted {
