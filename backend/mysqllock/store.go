@@ -30,7 +30,8 @@ const (
 
 func newStore(db *sql.DB, s sqlstore.Settings, client driver.Listener) *sqlstore.Store {
 	fast, tables := &fastPaths{}, &locator{tables: s.Tables}
-	return sqlstore.New(db, &sqlstore.Dialect{
+	spare := func(ctx context.Context) (*sql.Conn, error) { return sqlstore.Overflow(ctx, db, db.Conn) }
+	return sqlstore.New(sqlstore.Pool{DB: db, Spare: spare}, &sqlstore.Dialect{
 		Tables:     s.Tables,
 		Schema:     schema,
 		Now:        "UTC_TIMESTAMP(6)",
@@ -50,7 +51,6 @@ func newStore(db *sql.DB, s sqlstore.Settings, client driver.Listener) *sqlstore
 		ByKey:       joinKeys,
 		OnPrimary:   onPrimary,
 		Heartbeat:   fast.Heartbeat,
-		Spare:       func(ctx context.Context) (*sql.Conn, error) { return sqlstore.Overflow(ctx, db, db.Conn) },
 		Classify:    classify,
 		Diagnose:    tables.diagnose,
 		Bind:        bind,

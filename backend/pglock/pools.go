@@ -29,12 +29,12 @@ func newStoreOnPool(pool *pgxpool.Pool, with sqlstore.Settings, client driver.Li
 	if err != nil {
 		return nil, err
 	}
-	s := &server{db: stdlib.OpenDBFromPool(pool), outside: stdlib.OpenDBFromPool(outside), isPgx: true, poolSize: int(pool.Stat().MaxConns())}
-	s.spare, s.hookPath = s.outside.Conn, pgxpath.OfHooks(pool)
-	s.poolFull = func() bool { return pool.Stat().AcquiredConns() >= pool.Stat().MaxConns() }
-	s.close = func() error {
+	s := &server{outside: stdlib.OpenDBFromPool(outside), isPgx: true, hookPath: pgxpath.OfHooks(pool)}
+	s.pool = sqlstore.Pool{DB: stdlib.OpenDBFromPool(pool), Size: int(pool.Stat().MaxConns()), Spare: s.outside.Conn}
+	s.pool.Full = func() bool { return pool.Stat().AcquiredConns() >= pool.Stat().MaxConns() }
+	s.pool.Close = func() error {
 		defer outside.Close()
-		return errors.Join(s.db.Close(), s.outside.Close())
+		return errors.Join(s.pool.DB.Close(), s.outside.Close())
 	}
 	return s.store(with, client), nil
 }
@@ -42,24 +42,24 @@ func newStoreOnPool(pool *pgxpool.Pool, with sqlstore.Settings, client driver.Li
 // newStore is for a sql.DB, which does not tell how it connects. So connections outside it copy
 // the configuration of one of its own.
 func newStore(db *sql.DB, with sqlstore.Settings, client driver.Listener) *sqlstore.Store {
-	s := &server{db: db, poolFull: func() bool { return sqlstore.IsFull(db) }}
+	s := &server{}
 	s.outside = stdlib.OpenDB(pgx.ConnConfig{}, stdlib.OptionBeforeConnect(s.copyConfig))
-	s.close = s.outside.Close
+	s.pool = sqlstore.Pool{DB: db, Full: func() bool { return sqlstore.IsFull(db) }, Close: s.outside.Close}
 	_, s.isPgx = db.Driver().(*stdlib.Driver)
 	if !s.isPgx {
-		s.db, s.poolSize = sql.OpenDB(bounded{db}), db.Stats().MaxOpenConnections
-		s.db.SetMaxIdleConns(0)
-		s.close = func() error { return errors.Join(s.outside.Close(), s.db.Close()) }
+		s.pool.DB, s.pool.Size = sql.OpenDB(bounded{db}), db.Stats().MaxOpenConnections
+		s.pool.DB.SetMaxIdleConns(0)
+		s.pool.Close = func() error { return errors.Join(s.outside.Close(), s.pool.DB.Close()) }
 	}
-	s.spare = func(ctx context.Context) (*sql.Conn, error) { return sqlstore.Overflow(ctx, db, s.db.Conn) }
+	s.pool.Spare = func(ctx context.Context) (*sql.Conn, error) { return sqlstore.Overflow(ctx, db, s.pool.DB.Conn) }
 	return s.store(with, client)
 }
 
 // copyConfig configures a connection outside the pool. Passwords may rotate, so it first looks at
 // an idle connection of the pool, if there is one.
 func (s *server) copyConfig(ctx context.Context, config *pgx.ConnConfig) error {
-	if s.db.Stats().Idle > 0 {
-		if conn, err := s.db.Conn(ctx); err == nil {
+	if s.pool.DB.Stats().Idle > 0 {
+		if conn, err := s.pool.DB.Conn(ctx); err == nil {
 			_ = withPgx(conn, func(own *pgx.Conn) error {
 				s.direct.Store(own.Config())
 				return nil

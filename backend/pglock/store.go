@@ -29,17 +29,11 @@ const (
 
 // server is what a store knows of the way to its database.
 type server struct {
-	db      *sql.DB
+	pool    sqlstore.Pool
 	locator locator
 	isPgx   bool
 
-	// These describe the real pool, where db only wraps another.
-	poolSize int
-	poolFull func() bool
-
 	outside *sql.DB // connections that are not the pool's
-	spare   func(context.Context) (*sql.Conn, error)
-	close   func() error // closes outside, and db unless it is the pool itself
 
 	// direct is set if a connection keeps its server process, so that it can
 	// prepare statements and listen. It holds what a new connection needs.
@@ -55,7 +49,7 @@ type server struct {
 
 func (s *server) store(with sqlstore.Settings, client driver.Listener) *sqlstore.Store {
 	s.locator = locator{with.Tables, s.configuredPath}
-	return sqlstore.New(s.db, &sqlstore.Dialect{
+	return sqlstore.New(s.pool, &sqlstore.Dialect{
 		Tables:     with.Tables,
 		Schema:     schema,
 		Now:        "statement_timestamp()",
@@ -72,14 +66,11 @@ func (s *server) store(with sqlstore.Settings, client driver.Listener) *sqlstore
 		OnPrimary:  onPrimary,
 		Heartbeat:  heartbeat,
 		Standby:    sqlstore.Standby{Awaited: standbyAwaited, CatchUp: onPrimary("SELECT FROM {meta} FOR KEY SHARE", 0)},
-		PoolSize:   s.poolSize,
-		PoolFull:   s.poolFull,
 		Replicas:   &s.monitor,
 		Recovery: sqlstore.Recovery{
 			Time: with.Recovery, Server: serverFingerprint, Observe: s.monitor.observe,
 			Durably: "SET LOCAL synchronous_commit = on",
 		},
-		Spare:       s.spare,
 		Classify:    classify,
 		Diagnose:    s.diagnose,
 		Bind:        s.bind,
@@ -87,7 +78,6 @@ func (s *server) store(with sqlstore.Settings, client driver.Listener) *sqlstore
 		Locator:     s.locator,
 		FastPaths:   s,
 		Signals:     s,
-		Close:       s.close,
 	}, client)
 }
 

@@ -39,6 +39,6 @@ func New(db *sql.DB, opts ...Option) dibs.Backend {
 			return nil, err
 		}
 		dialect.ProbeServer = checkLocal
-		return sqlstore.New(db, dialect, client), nil
+		return sqlstore.New(sqlstore.Pool{DB: db}, dialect, client), nil
 	})
 }

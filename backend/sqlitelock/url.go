@@ -37,7 +37,7 @@ func open(ctx context.Context, rawURL string, client driver.Listener, opts drive
 			return nil, errors.Join(err, db.Close())
 		}
 	}
-	store := sqlstore.New(db, dialect, client)
+	store := sqlstore.New(sqlstore.Pool{DB: db}, dialect, client)
 	if _, err := store.Connect(ctx, opts.ReadOnly); err != nil {
 		return nil, err
 	}

@@ -89,9 +89,9 @@ func (s *Store) within(ctx context.Context, kind callKind, timeout time.Duration
 	if !unexplained || !errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return err
 	}
-	if s.ownsPool { // the idle connections may be dead too, and each would cost a call its timeout
-		s.db.SetMaxIdleConns(0)
-		s.db.SetMaxIdleConns(MaxConnections)
+	if s.conns.owned { // the idle connections may be dead too, and each would cost a call its timeout
+		s.conns.DB.SetMaxIdleConns(0)
+		s.conns.DB.SetMaxIdleConns(MaxConnections)
 	}
 	return fmt.Errorf("the database did not answer in time: %w", err)
 }

@@ -15,15 +15,26 @@ import (
 	"github.com/dibs/dibs/internal/driver"
 )
 
+// Pool is where a store's connections come from. Only DB is required.
+type Pool struct {
+	DB *sql.DB
+
+	// Size and Full describe the real pool, where DB only wraps another.
+	Size int
+	Full func() bool
+
+	Spare func(context.Context) (*sql.Conn, error) // connects without waiting for the pool
+	Close func() error                             // closes what the backend has opened beside the pool
+}
+
 // connections hands out the connections of a pool.
 //
 // If dibs opened the pool, a client that makes one call at a time uses a single connection, which
 // its sweeps, polls and listener share with the calls. Hundreds of waiting commands would
 // otherwise use up the server's connections.
 type connections struct {
-	db    *sql.DB
-	full  func() bool                              // nil unless the pool is the application's
-	spare func(context.Context) (*sql.Conn, error) // may be nil
+	Pool
+	owned bool // the backend opened DB, and not the application
 
 	// Renewals have spares of their own, so that other calls cannot hold them up (G10).
 	renewalSpares, otherSpares *semaphore.Weighted
@@ -50,9 +61,12 @@ const (
 
 var errPoolFull = errors.New("all connections of the application's pool stayed in use")
 
-func newConnections(db *sql.DB) *connections {
+func newConnections(pool Pool) *connections {
+	if pool.Full == nil {
+		pool.Full = func() bool { return IsFull(pool.DB) }
+	}
 	return &connections{
-		db: db, renewalSpares: semaphore.NewWeighted(maxSpares), otherSpares: semaphore.NewWeighted(maxSpares),
+		Pool: pool, renewalSpares: semaphore.NewWeighted(maxSpares), otherSpares: semaphore.NewWeighted(maxSpares),
 		singleSem: semaphore.NewWeighted(1), interrupt: func() {}, returned: make(chan struct{}, 1),
 	}
 }
@@ -60,7 +74,7 @@ func newConnections(db *sql.DB) *connections {
 // beginCall opens the whole pool, for good, once two calls overlap.
 func (c *connections) beginCall() {
 	overlaps := c.calls.Add(1) > 1
-	if overlaps && c.single.Load() && c.db.Stats().MaxOpenConnections != 1 {
+	if overlaps && c.single.Load() && c.DB.Stats().MaxOpenConnections != 1 {
 		c.single.Store(false)
 	}
 }
@@ -87,8 +101,8 @@ func (c *connections) use(ctx context.Context, work func(*sql.Conn) error) error
 			return err
 		}
 	}
-	conn, err := c.db.Conn(ctx)
-	if err != nil && ctx.Err() != nil && c.full != nil && c.full() {
+	conn, err := c.DB.Conn(ctx)
+	if err != nil && ctx.Err() != nil && !c.owned && c.Full() {
 		return fmt.Errorf("%w: %w", errPoolFull, err)
 	}
 	if err != nil {
@@ -101,7 +115,7 @@ func (c *connections) use(ctx context.Context, work func(*sql.Conn) error) error
 // orSpare is the route of a holder's calls: if the pool has no connection for them
 // within timeout, they take one that is beyond the application's reach (G10).
 func (c *connections) orSpare(spares *semaphore.Weighted, timeout time.Duration) route {
-	if c.spare == nil {
+	if c.Spare == nil {
 		return c.use
 	}
 	return func(ctx context.Context, work func(*sql.Conn) error) error {
@@ -127,7 +141,7 @@ func (c *connections) useSpare(ctx context.Context, spares *semaphore.Weighted, 
 		return err
 	}
 	defer spares.Release(1)
-	conn, err := c.spare(ctx)
+	conn, err := c.Spare(ctx)
 	if err != nil {
 		return err
 	}
@@ -164,7 +178,7 @@ func (c *connections) whenIdle(ctx context.Context, work func(idle context.Conte
 	_ = c.singleSem.Acquire(context.Background(), 1) // it cannot fail
 	defer c.singleSem.Release(1)
 	if c.listening == nil {
-		if c.listening, err = connect(ctx, c.db); err != nil {
+		if c.listening, err = connect(ctx, c.DB); err != nil {
 			return err
 		}
 	}

@@ -82,20 +82,12 @@ type Dialect struct {
 	Recovery Recovery
 	Replicas Replicas // may be nil
 
-	// PoolSize and PoolFull describe the real pool, where the sql.DB only wraps another.
-	PoolSize int
-	PoolFull func() bool
-
-	// Spare, if not nil, connects without waiting for the pool.
-	Spare func(context.Context) (*sql.Conn, error)
-
 	Classify func(error) Fault
 	Diagnose func(context.Context, Session) []driver.Finding
 
 	// The rest may be nil.
 	Bind        func(query string, args []any) (string, []any) // adapts a statement to the SQL driver
 	ProbeServer func(context.Context, Session) error           // runs before the first other statement
-	Close       func() error                                   // closes what the dialect has opened
 	Locator     Locator
 	FastPaths   FastPaths
 	Signals     Signals

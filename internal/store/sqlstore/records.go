@@ -61,15 +61,13 @@ func (s *Store) recordFirst(ctx context.Context, db Session, requests []*request
 }
 
 func (t *transaction) writeRecords(ctx context.Context) error {
-	var requests []*request
-	args := []any{t.tx.dialect.timeArg(t.meta.now)}
-	for r := range t.all() {
-		if r.record != nil {
-			requests, args = append(requests, r), append(args, r.Name)
-		}
-	}
+	requests := slices.DeleteFunc(t.all(), func(r *request) bool { return r.record == nil })
 	if len(requests) == 0 {
 		return nil
+	}
+	args := []any{t.tx.dialect.timeArg(t.meta.now)}
+	for _, r := range requests {
+		args = append(args, r.Name)
 	}
 	var name, author string
 	authors := map[string]string{}

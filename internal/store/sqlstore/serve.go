@@ -116,7 +116,7 @@ func (s *Store) submit(lane lane, r *request) {
 // does nothing if the name has one already, or if half the pool is waiting.
 func (s *Store) waitForRow(ctx context.Context, via route, requests []*request, giveUpAt time.Time) {
 	name, room, wait := requests[0].Name, maxRowWaiters, time.Until(giveUpAt)
-	if size := cmp.Or(s.dialect.PoolSize, s.db.Stats().MaxOpenConnections); size == 1 {
+	if size := cmp.Or(s.conns.Size, s.conns.DB.Stats().MaxOpenConnections); size == 1 {
 		room, wait = 1, min(wait, LockWait)
 	} else if size > 0 {
 		room = min(room, size/2)

@@ -30,12 +30,10 @@ const (
 
 // Store is one client's driver.Driver.
 type Store struct {
-	db       *sql.DB
-	conns    *connections
-	pool     Session
-	dialect  *Dialect
-	client   driver.Listener
-	ownsPool bool
+	conns   *connections
+	pool    Session
+	dialect *Dialect
+	client  driver.Listener
 
 	ready    atomic.Bool // the tables were seen
 	creating *semaphore.Weighted
@@ -65,15 +63,11 @@ type Store struct {
 	startWatch   sync.Once
 }
 
-// New returns a store on db, without I/O.
-func New(db *sql.DB, dialect *Dialect, client driver.Listener) *Store {
-	conns := newConnections(db)
-	conns.spare, conns.full = dialect.Spare, dialect.PoolFull
-	if conns.full == nil {
-		conns.full = func() bool { return IsFull(db) }
-	}
+// New returns a store on pool, without I/O.
+func New(pool Pool, dialect *Dialect, client driver.Listener) *Store {
+	conns := newConnections(pool)
 	s := &Store{
-		db: db, conns: conns, pool: Session{dialect: dialect, pool: conns}, dialect: dialect, client: client,
+		conns: conns, pool: Session{dialect: dialect, pool: conns}, dialect: dialect, client: client,
 		creating: semaphore.NewWeighted(1), batches: semaphore.NewWeighted(1), writer: semaphore.NewWeighted(1), reader: semaphore.NewWeighted(1),
 		waiting: waiting{claims: map[string]place{}, changed: make(chan struct{}, 1)},
 	}
@@ -96,8 +90,8 @@ func New(db *sql.DB, dialect *Dialect, client driver.Listener) *Store {
 // It is for a pool that the backend opened itself, which s then owns and closes.
 func (s *Store) Connect(ctx context.Context, readOnly bool) (driver.Driver, error) {
 	s.conns.single.Store(true)
-	s.conns.spare = func(ctx context.Context) (*sql.Conn, error) { return Overflow(ctx, s.db, s.db.Conn) }
-	s.ownsPool, s.conns.full = true, nil
+	s.conns.Spare = func(ctx context.Context) (*sql.Conn, error) { return Overflow(ctx, s.conns.DB, s.conns.DB.Conn) }
+	s.conns.owned = true
 	if err := s.firstCall(ctx, readOnly); err != nil {
 		_ = s.Close()
 		return nil, err
@@ -191,11 +185,11 @@ func (s *Store) Ping(ctx context.Context) error {
 func (s *Store) Close() (err error) {
 	s.background.Stop()
 	s.background.Wait()
-	if s.dialect.Close != nil {
-		err = s.dialect.Close()
+	if s.conns.Close != nil {
+		err = s.conns.Close()
 	}
-	if s.ownsPool {
-		err = errors.Join(err, s.db.Close())
+	if s.conns.owned {
+		err = errors.Join(err, s.conns.DB.Close())
 	}
 	return err
 }

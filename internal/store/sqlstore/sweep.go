@@ -86,7 +86,7 @@ func (s *Store) sweepLocks(ctx context.Context, m meta) (found int, err error) {
 	t := newTransaction(requests, 0)
 	t.sweeping = true
 	err = s.run(ctx, s.pool, t)
-	return len(slices.Collect(t.all())), err
+	return len(t.all()), err
 }
 
 func (s *Store) sweepRecords(ctx context.Context, m meta) (found int, err error) {

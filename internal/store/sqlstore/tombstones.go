@@ -22,7 +22,7 @@ func touchIdleRow(state *lockstate.State, change *lockstate.Change) {
 
 // tombstoneNames returns the names of the tombstones that would keep out the transaction's claims.
 func (t *transaction) tombstoneNames() (names []string) {
-	for r := range t.all() {
+	for _, r := range t.all() {
 		if r.addsClaim() {
 			names = append(names, TombstonePrefix+r.ID)
 		}
@@ -33,7 +33,7 @@ func (t *transaction) tombstoneNames() (names []string) {
 // readTombstones fills t.tombstoned, and includes the tombstones that t itself will write.
 func (t *transaction) readTombstones(ctx context.Context, anyStored bool) error {
 	t.tombstoned = map[string]bool{}
-	for r := range t.all() {
+	for _, r := range t.all() {
 		if r.leavesTombstone {
 			t.tombstoned[r.ID] = true
 		}
@@ -49,7 +49,7 @@ func (t *transaction) readTombstones(ctx context.Context, anyStored bool) error 
 func (t *transaction) writeTombstones(ctx context.Context) error {
 	var values []any
 	written := map[string]bool{}
-	for r := range t.all() {
+	for _, r := range t.all() {
 		if r.leavesTombstone && !written[r.ID] {
 			written[r.ID] = true
 			values = append(values, TombstonePrefix+r.ID, r.ID, t.tx.dialect.timeArg(t.meta.now.Add(driver.TombstoneTTL)), []byte{0})

@@ -3,7 +3,6 @@ package sqlstore
 import (
 	"cmp"
 	"context"
-	"iter"
 	"maps"
 	"math"
 	"slices"
@@ -46,17 +45,12 @@ func newTransaction(requests []*request, wait time.Duration) *transaction {
 	return t
 }
 
-// all yields the requests that are not blocked.
-func (t *transaction) all() iter.Seq[*request] {
-	return func(yield func(*request) bool) {
-		for _, name := range t.names {
-			for _, r := range t.requests[name] {
-				if !yield(r) {
-					return
-				}
-			}
-		}
+// all returns the requests that are not blocked.
+func (t *transaction) all() (requests []*request) {
+	for _, name := range t.names {
+		requests = append(requests, t.requests[name]...)
 	}
+	return requests
 }
 
 // run commits a transaction and signals its hand-offs.

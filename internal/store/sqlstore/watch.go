@@ -82,8 +82,8 @@ func (w *waiting) queued() map[string]bool {
 func (s *Store) watch() {
 	if signals := s.dialect.Signals; signals != nil && signals.Source() != nil {
 		s.listener = s.conns
-		if !s.ownsPool { // the listener must not keep one of the application's connections
-			s.listener = newConnections(signals.Source())
+		if !s.conns.owned { // the listener must not keep one of the application's connections
+			s.listener = newConnections(Pool{DB: signals.Source()})
 		}
 		s.background.Go(s.keepListening)
 	}
