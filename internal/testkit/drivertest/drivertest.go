@@ -62,7 +62,7 @@ func (h Harness) checks() checks {
 	groups := []checks{
 		acquireChecks, renewChecks, releaseChecks, recordChecks, driverChecks,
 		exclusionChecks, leaseChecks, waitingChecks, cleanupChecks, onceChecks, jobChecks, inspectChecks, floodChecks,
-		keyChecks, followerChecks, poolChecks,
+		keyChecks, followerChecks, poolChecks, modelChecks,
 	}
 	if h.NoTickets {
 		groups = append(groups, noTicketChecks)
@@ -70,7 +70,7 @@ func (h Harness) checks() checks {
 		groups = append(groups, transferChecks, ticketChecks)
 	}
 	if !h.Unordered {
-		groups = append(groups, placeChecks, orderChecks, modelChecks)
+		groups = append(groups, placeChecks, orderChecks)
 	}
 	if h.Networked {
 		groups = append(groups, networkChecks, outageChecks)

@@ -12,14 +12,26 @@ import (
 	"github.com/dibs/dibs/internal/driver/lockstate"
 )
 
+const (
+	// modelTTL outlasts a run. No call asks for more, since a renewal need not shorten a lease.
+	modelTTL = time.Hour
+
+	// modelTTLStep divides the TTL of every transfer, and a run takes less than half of it.
+	modelTTLStep = modelTTL / 4
+)
+
 var modelChecks = checks{
 	"TheStoreFollowsTheGrantRule": func(w *world) {
 		c := w.client()
 		w.must(c.Do(w.ctx, "warm-up", nothing))
 		w.together(8, func(seed int) error {
-			run := modelRun{w: w, store: c.tap.Driver, name: "seed" + strconv.Itoa(seed), random: rand.New(rand.NewPCG(uint64(seed), 1)), tokens: map[string]int64{}}
-			run.change.NextToken = func() int64 { return 1 }
-			for range 100 {
+			run := modelRun{w: w, store: c.tap.Driver, name: "seed" + strconv.Itoa(seed), random: rand.New(rand.NewPCG(uint64(seed), 1))}
+			var grants int64
+			run.change.NextToken = func() int64 {
+				grants++
+				return grants
+			}
+			for range 120 {
 				if err := cmp.Or(run.keepPlaces(), run.next()); err != nil {
 					return fmt.Errorf("%s: %w, after:\n%s", run.name, err, run.history)
 				}
@@ -29,30 +41,35 @@ var modelChecks = checks{
 	},
 }
 
-// modelRun sends one random sequence of calls to a driver and to lockstate.
+// modelRun sends one random sequence of calls to a driver and to lockstate. A store
+// without a queue gets only single attempts, since it promises its waiters no order.
 type modelRun struct {
 	w      *world
 	store  driver.Driver
 	name   string
 	random *rand.Rand
 
-	model     lockstate.State
-	change    lockstate.Change
-	claims    []driver.Request
-	tokens    map[string]int64 // of the holders last seen
-	lastToken int64
-	history   string
-	beatAt    time.Time
+	model        lockstate.State
+	change       lockstate.Change
+	claims       []driver.Request // the latest, whether or not they are still stored
+	lastTransfer driver.Transfer
+	history      string
+	beatAt       time.Time
+
+	// The latest exclusive grant: its number in the model, and its token in the store.
+	lastGrant, lastToken int64
 }
 
 // keepPlaces sends the heartbeats that a slow run needs. They change no claim's standing.
 func (r *modelRun) keepPlaces() error {
-	if time.Since(r.beatAt) < driver.MaxPlaceTTL/5 {
+	if r.w.Unordered || time.Since(r.beatAt) < driver.MaxPlaceTTL/5 {
 		return nil
 	}
 	r.beatAt = time.Now()
 	for _, c := range slices.Concat(r.model.Holders, r.model.Waiters) {
-		req := driver.Request{Name: r.name, ID: c.ID, Mode: c.Mode, Limit: c.Limit, Owner: c.Owner, TTL: time.Hour, Wait: true, Renewed: true}
+		req := r.requestOf(c)
+		req.Wait = true
+		r.model.Acquire(&r.change, req)
 		if _, err := r.store.Acquire(r.w.ctx, req); err != nil {
 			return err
 		}
@@ -60,17 +77,24 @@ func (r *modelRun) keepPlaces() error {
 	return nil
 }
 
+func (r *modelRun) requestOf(c lockstate.Claim) driver.Request {
+	return driver.Request{Name: r.name, ID: c.ID, Mode: c.Mode, Limit: c.Limit, TTL: modelTTL, Owner: c.Owner, Renewed: true}
+}
+
 func (r *modelRun) newClaim() driver.Request {
-	req := driver.Request{
-		Name: r.name, ID: driver.NewID(driver.NewClientID()), Mode: driver.Exclusive, TTL: time.Hour,
-		Owner: driver.Owner{Host: "h", PID: len(r.history)}, Wait: r.random.IntN(5) > 0, Renewed: true,
-	}
+	req := driver.Request{Name: r.name, Mode: driver.Exclusive, TTL: modelTTL, Wait: r.random.IntN(5) > 0 && !r.w.Unordered, Renewed: true}
 	switch kind := r.random.IntN(4); {
 	case kind == 0 && !r.w.NoShared:
 		req.Mode = driver.Shared
 	case kind > 1 && !r.w.NoPermits:
 		req.Mode, req.Limit = driver.Permit, 1+r.random.IntN(4)
 	}
+	return r.withNewID(req)
+}
+
+// withNewID makes a claim on the terms of req, with an ID and an owner of its own.
+func (r *modelRun) withNewID(req driver.Request) driver.Request {
+	req.ID, req.Owner = driver.NewID(driver.NewClientID()), driver.Owner{Host: "h", PID: len(r.history)}
 	r.claims = append(r.claims[max(0, len(r.claims)-8):], req)
 	return req
 }
@@ -78,71 +102,187 @@ func (r *modelRun) newClaim() driver.Request {
 // pick favours the holders, or the queue would only grow.
 func (r *modelRun) pick() driver.Request {
 	if len(r.model.Holders) > 0 && r.random.IntN(2) == 0 {
-		h := r.model.Holders[r.random.IntN(len(r.model.Holders))]
-		return driver.Request{Name: r.name, ID: h.ID, Mode: h.Mode, Limit: h.Limit, TTL: time.Hour, Owner: h.Owner, Renewed: true}
+		return r.requestOf(r.model.Holders[r.random.IntN(len(r.model.Holders))])
 	}
 	return r.claims[r.random.IntN(len(r.claims))]
 }
 
+// next makes one random call, and then compares what is stored.
 func (r *modelRun) next() error {
-	ctx := r.w.ctx
-	var call string
-	var req driver.Request
-	var got, want bool
-	var err error
-	switch choice := r.random.IntN(11); {
-	case choice < 4 || len(r.claims) == 0:
-		call, req = "acquire", r.newClaim()
-		got, want, err = r.acquire(req)
-	case choice < 5:
-		call, req = "repeat", r.pick()
-		got, want, err = r.acquire(req)
-	case choice < 8:
-		call, req = "release", r.pick()
-		want = r.model.Release(&r.change, req.ID)
-		got, err = r.store.Release(ctx, req)
-	case choice < 9:
-		call, req = "renew", r.pick()
-		renewal := r.store.Renew(ctx, []driver.Request{req})[0]
-		got, want, err = renewal.Held, r.model.Renew(r.change.Now, req), renewal.Err
-	case choice < 10 || r.w.SessionTTL || r.w.CoarseClock: // a claim cannot be made to expire at will
-		call, req = "break", r.pick()
-		want = r.model.Break(&r.change, req.ID)
-		got, err = r.store.Break(ctx, r.name, req.ID)
-	default:
-		call, req = "expire", r.pick()
-		got, want, err = r.expire(req)
+	choices := 14
+	if r.w.NoTickets {
+		choices = 11
 	}
-	r.history += fmt.Sprintf("%s %s %s %d wait=%v\n", call, req.ID[:6], req.Mode, req.Limit, req.Wait)
+	canExpire := !r.w.SessionTTL && !r.w.CoarseClock
+	var err error
+	switch choice := r.random.IntN(choices); {
+	case choice < 4 || len(r.claims) == 0:
+		err = r.acquire("acquire", r.newClaim())
+	case choice < 5:
+		err = r.acquire("repeat", r.pick())
+	case choice < 8:
+		err = r.release(r.pick())
+	case choice < 9:
+		err = r.renew(r.pick())
+	case choice < 10 || choice < 11 && !canExpire:
+		err = r.breakLock(r.pick())
+	case choice < 11:
+		err = r.expire(r.pick())
+	default:
+		err = r.transfer(r.newTransfer())
+	}
 	if err != nil {
 		return err
 	}
-	if got != want {
-		return fmt.Errorf("the store says %v, and the rule %v", got, want)
-	}
-	return r.compare()
+	return r.withinLag(r.compare)
 }
 
-func (r *modelRun) acquire(req driver.Request) (got, want bool, _ error) {
-	reply, err := r.store.Acquire(r.w.ctx, req)
-	return reply.Granted, r.model.Acquire(&r.change, req).Granted, err
+func (r *modelRun) note(call string, req driver.Request) {
+	r.history += fmt.Sprintf("%s %s %s %d wait=%v ttl=%v\n", call, req.ID[:6], req.Mode, req.Limit, req.Wait, req.TTL)
+}
+
+// agree returns a call's error, or else the difference between the store's answer and the rule's.
+func agree(got, want bool, err error) error {
+	if err == nil && got != want {
+		return fmt.Errorf("the store says %v, and the rule %v", got, want)
+	}
+	return err
+}
+
+// withinLag repeats try while it fails, for as long as the store may lag.
+func (r *modelRun) withinLag(try func() error) error {
+	for end := time.Now().Add(r.w.lag()); ; time.Sleep(10 * time.Millisecond) {
+		last := !time.Now().Before(end)
+		if err := try(); err == nil || last {
+			return err
+		}
+	}
+}
+
+func (r *modelRun) acquire(call string, req driver.Request) error {
+	r.note(call, req)
+	want := r.model.Acquire(&r.change, req)
+	var got driver.Reply
+	// A quorum may refuse a free lock while a node is slow, but it may never grant a busy one.
+	err := r.withinLag(func() (err error) {
+		got, err = r.store.Acquire(r.w.ctx, req)
+		if got.Granted {
+			return err
+		}
+		return agree(false, want.Granted, err)
+	})
+	return r.compareReplies(got, want, err)
+}
+
+func (r *modelRun) release(req driver.Request) error {
+	r.note("release", req)
+	missing, err := r.store.Release(r.w.ctx, req)
+	return agree(missing, r.model.Release(&r.change, req.ID), err)
+}
+
+func (r *modelRun) renew(req driver.Request) error {
+	r.note("renew", req)
+	var renewal driver.Renewal
+	err := r.withinLag(func() error {
+		renewal = r.store.Renew(r.w.ctx, []driver.Request{req})[0]
+		return renewal.Err
+	})
+	return agree(renewal.Held, r.model.Renew(r.change.Now, req), err)
+}
+
+func (r *modelRun) breakLock(req driver.Request) error {
+	r.note("break", req)
+	broken, err := r.store.Break(r.w.ctx, r.name, req.ID)
+	if err := agree(broken, r.model.Break(&r.change, req.ID), err); err != nil {
+		return err
+	}
+	return r.releaseLost(req)
 }
 
 // expire lets one claim run out, by giving it a TTL of a millisecond. A single
 // attempt by a newcomer then makes the store notice.
-func (r *modelRun) expire(req driver.Request) (got, want bool, err error) {
+func (r *modelRun) expire(req driver.Request) error {
 	// A hand-off is collected first: that may be a renewal, which never shortens.
 	for _, req.TTL = range []time.Duration{req.TTL, time.Millisecond} {
-		got, want, err = r.acquire(req)
-		if got != want || err != nil {
-			return got, want, err
+		if err := r.acquire("expire", req); err != nil {
+			return err
 		}
 	}
 	time.Sleep(5 * time.Millisecond)
 	r.change.Now = r.change.Now.Add(5 * time.Millisecond)
-	req = r.newClaim()
-	req.Wait = false
-	return r.acquire(req)
+	newcomer := r.newClaim()
+	newcomer.Wait = false
+	if err := r.acquire("acquire", newcomer); err != nil {
+		return err
+	}
+	return r.releaseLost(req)
+}
+
+// releaseLost releases a claim that has lost its lock, as its client would. On a quorum an
+// earlier renewal may still put that claim back on a minority of the nodes. It compares
+// first, so that the release cannot hide a claim that is still there.
+func (r *modelRun) releaseLost(req driver.Request) error {
+	if !r.w.Unordered {
+		return nil
+	}
+	if err := r.withinLag(r.compare); err != nil {
+		return err
+	}
+	_, err := r.store.Release(r.w.ctx, req)
+	return err
+}
+
+// newTransfer is a change of ID, an extension, or a replay of the last of those. Its source
+// is any recent claim, and so may be a waiter or be gone.
+func (r *modelRun) newTransfer() driver.Transfer {
+	t, kind := r.lastTransfer, r.random.IntN(4)
+	// The run may have acquired the old ID anew, which no client does.
+	sourceIsBack := t.From != t.ID && r.model.Holds(r.change.Now, t.From)
+	if kind == 0 && t.ID != "" && !sourceIsBack {
+		return t
+	}
+	from := r.pick()
+	t = driver.Transfer{Request: from, From: from.ID, TakeOver: r.random.IntN(2) == 0}
+	if kind > 1 {
+		t.Request = r.withNewID(from)
+	}
+	t.TTL, t.Wait = modelTTL-modelTTLStep*time.Duration(r.random.IntN(4)), false
+	r.lastTransfer = t
+	return t
+}
+
+func (r *modelRun) transfer(t driver.Transfer) error {
+	r.note(fmt.Sprintf("transfer takeOver=%v from %s to", t.TakeOver, t.From[:6]), t.Request)
+	got, err := r.store.Transfer(r.w.ctx, t)
+	return r.compareReplies(got, r.model.Transfer(&r.change, t), err)
+}
+
+func (r *modelRun) compareReplies(got, want driver.Reply, err error) error {
+	if err := agree(got.Granted, want.Granted, err); err != nil || !got.Granted {
+		return err
+	}
+	return r.checkToken(got.Token, want.Token)
+}
+
+// checkToken checks the store's token for the grant that has this number in the model,
+// which is 0 unless the grant is exclusive.
+func (r *modelRun) checkToken(token, grant int64) error {
+	var right bool
+	switch grant {
+	case 0:
+		right = token == 0
+	case r.lastGrant: // a quorum votes on a new token when a holder asks again
+		right = token == r.lastToken || token > r.lastToken && r.w.Unordered
+	default:
+		right = token > r.lastToken
+	}
+	if !right {
+		return fmt.Errorf("grant %d has token %d, after grant %d had %d", grant, token, r.lastGrant, r.lastToken)
+	}
+	if grant != 0 {
+		r.lastGrant, r.lastToken = grant, token
+	}
+	return nil
 }
 
 func (r *modelRun) compare() error {
@@ -150,24 +290,26 @@ func (r *modelRun) compare() error {
 	if err != nil {
 		return err
 	}
-	if got, want := summarise(status), summarise(r.model.Status(r.change.Now, r.name)); got != want {
+	if got, want := r.summarise(status), r.summarise(r.model.Status(r.change.Now, r.name)); got != want {
 		return fmt.Errorf("the store has %s, and the rule %s", got, want)
 	}
-	tokens := map[string]int64{}
-	for _, h := range status.Holders {
-		if known := r.tokens[h.ID]; h.Mode == driver.Exclusive && h.Token != known && h.Token <= r.lastToken || (h.Token == 0) != (h.Mode != driver.Exclusive) {
-			return fmt.Errorf("a %s holder has token %d, after %d", h.Mode, h.Token, r.lastToken)
+	for _, holder := range status.Holders {
+		// Only a lone holder can be exclusive, so the model's first stands for all.
+		if err := r.checkToken(holder.Token, r.model.Holders[0].Token); err != nil {
+			return err
 		}
-		tokens[h.ID], r.lastToken = h.Token, max(r.lastToken, h.Token)
 	}
-	r.tokens = tokens
 	return nil
 }
 
-func summarise(status driver.Status) string {
+func (r *modelRun) summarise(status driver.Status) string {
 	describe := func(entries []driver.Entry) (lines []string) {
 		for _, e := range entries {
-			lines = append(lines, fmt.Sprint(e.ID[:6], " ", e.Mode, " ", e.Limit))
+			line := fmt.Sprint(e.ID[:6], " ", e.Mode, " ", e.Limit)
+			if !r.w.NoTickets { // a transfer sets these
+				line += fmt.Sprint(" of ", e.Owner.PID, " for ", e.Remaining.Round(modelTTLStep))
+			}
+			lines = append(lines, line)
 		}
 		return lines
 	}
