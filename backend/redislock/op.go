@@ -14,12 +14,14 @@ var (
 	shortcutSource string
 	//go:embed lua/token.lua
 	tokenSource string
+	//go:embed lua/common.lua
+	commonSource string
 	//go:embed lua/contended.lua
 	contendedSource string
 	//go:embed lua/batch.lua
 	batchSource string
 
-	batchScript = redisnode.NewScript(redisnode.GateSource, shortcutSource, redisnode.PrimarySource, redisnode.TombstoneSource, tokenSource, contendedSource, batchSource)
+	batchScript = redisnode.NewScript(redisnode.GateSource, tokenSource, shortcutSource, redisnode.PrimarySource, redisnode.TombstoneSource, commonSource, contendedSource, batchSource)
 )
 
 // op is one claim's part of batch.lua. Its caller prepares it, so that whoever

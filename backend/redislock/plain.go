@@ -13,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/driver/lockstate"
 	"github.com/dibs/dibs/internal/store/redisnode"
 )
 
@@ -131,7 +132,7 @@ func (p plainStore) acquire(ctx context.Context, gate *redisnode.Gate, req drive
 			return err
 		}
 		last, _ := strconv.ParseInt(values[2], 10, 64)
-		token := max(last+1, now.UnixMicro())
+		token := lockstate.NextToken(last, now)
 		write := command{"set", lock, holderValue(req, token, now), "nx", "px", req.TTL.Milliseconds()}
 		switch holder, known := redisnode.ParseHolder(values[0], 0); {
 		case known && holder.ID == req.ID:

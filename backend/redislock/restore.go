@@ -13,7 +13,7 @@ var (
 	//go:embed lua/restore.lua
 	restoreSource string
 
-	restoreScript = redisnode.NewScript(redisnode.PrimarySource, tokenSource, restoreSource)
+	restoreScript = redisnode.NewScript(redisnode.PrimarySource, tokenSource, commonSource, restoreSource)
 )
 
 func (s *store) Restore(ctx context.Context, holders []driver.Holder) []driver.Renewal {

@@ -12,7 +12,7 @@ var (
 	//go:embed lua/transfer.lua
 	transferSource string
 
-	transferScript = redisnode.NewScript(redisnode.GateSource, redisnode.PrimarySource, tokenSource, transferSource)
+	transferScript = redisnode.NewScript(redisnode.GateSource, redisnode.PrimarySource, tokenSource, commonSource, transferSource)
 )
 
 func (s *store) Transfer(ctx context.Context, t driver.Transfer) (reply driver.Reply, err error) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/dibs/dibs/backend/redlock/internal/quorum"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/driver/lockstate"
 	"github.com/dibs/dibs/internal/store/redisnode"
 )
 
@@ -120,8 +121,7 @@ func (s *store) elect(try *attempt, req driver.Request, c *claim) (*poll, int64,
 		polls++
 		now := s.clock()
 		if req.Mode == driver.Exclusive {
-			raise(&s.lastToken, now)
-			token = s.lastToken.Add(1)
+			token = s.nextToken(time.UnixMicro(now))
 		}
 		o := newOp("vote", req.Name, c.keys, req.ID, req.TTL.Milliseconds(), token, s.bucket(req.Name), now/1000, c.ticket, redisnode.Terms(req), s.evictionAllowed)
 		o.claim, o.attempt, o.token = c, try, token
@@ -149,6 +149,17 @@ func (s *store) elect(try *attempt, req driver.Request, c *claim) (*poll, int64,
 				raise(&s.lastToken, prior)
 				vouching |= 1 << a.node
 			}
+		}
+	}
+}
+
+// nextToken is above every token that this client has proposed or seen.
+func (s *store) nextToken(now time.Time) int64 {
+	for {
+		last := s.lastToken.Load()
+		next := lockstate.NextToken(last, now)
+		if s.lastToken.CompareAndSwap(last, next) {
+			return next
 		}
 	}
 }

@@ -1,5 +1,5 @@
 -- Releases, breaks and acquires locks: a whole batch in one run. It follows
--- token.lua and contended.lua, and itself serves the usual case, an exclusive lock
+-- common.lua and contended.lua, and itself serves the usual case, an exclusive lock
 -- that nobody waits for, in as few commands as it can.
 --
 -- KEYS: each op's lock, then their queues, then their claims, then the token counter,
@@ -57,7 +57,7 @@ for i = releases + 1, count do
     if not infix then
       read_clock()
       infix = ' ' .. draw_token() .. ' ' .. now_text .. ' '
-      shared_token = token
+      shared_token = tonumber(token_text)
     end
     replies[i] = call('SET', KEYS[i], 'dibs1 ' .. id .. infix .. terms, 'NX', 'PX', ttl) and shared_token
   end

@@ -121,7 +121,7 @@ local function load_contended(open) -- whether anything may be granted
       value = 'dibs1 ' .. id .. ' ' .. draw_token() .. ' ' .. now_text .. ' ' .. terms
       call('SET', lock, value, 'PX', ttl)
       mode = wanted
-      return token
+      return tonumber(token_text)
     end
     limit = math.min(mode and limit or math.huge, tonumber(wanted_limit))
     mode = wanted

@@ -1,4 +1,4 @@
--- Puts a holder back, as lockstate's Restore does. It follows token.lua.
+-- Puts a holder back, as lockstate's Restore does. It follows common.lua.
 --
 -- KEYS: the lock, its queue, its claims, the token counter, the client's tombstones.
 -- ARGV: the holder's ID, TTL in milliseconds, token and terms; and the end of the

@@ -49,11 +49,7 @@ if #KEYS <= 6 then
         call('ZREM', queue, heir)
         call('HDEL', claims, heir)
       end
-      local token, last = micros, call('GETSET', KEYS[4], micros)
-      if last and (last >= micros or #last > #micros) then -- see token.lua
-        token = string.format('%.0f', math.max((tonumber(last) or 0) + 1, tonumber(micros)))
-        call('SET', KEYS[4], token)
-      end
+      local token = next_token(KEYS[4], micros)
       call('SET', lock, 'dibs1 ' .. (heir or id) .. ' ' .. token .. ' ' .. now .. ' ' .. terms, 'PX', heir and ttl - now or ttl)
       if not heir then
         return token

@@ -1,32 +1,16 @@
--- The clock and the token counter, for batch.lua and contended.lua.
+-- The token's formula, as lockstate's NextToken has it: the clock in microseconds, or one
+-- more than the last token if that is higher. So tokens rise when the counter is flushed,
+-- evicted or left behind in a failover, and also when the clock steps back.
+--
+-- It stores the token under counter, and returns it. All numbers are text, which spares
+-- the usual case any conversion. last is nil unless this run has already drawn a token.
 
-local call = redis.call
-local count = math.floor((#KEYS - 1) / 3)
-local counter, tombstones = KEYS[3 * count + 1], KEYS[3 * count + 2]
-local signals = {}
-local micros_text, now_text, token, token_text
-
-local function read_clock()
-  if not now_text then
-    local time = call('TIME')
-    micros_text = time[1] .. string.sub('00000' .. time[2], -6)
-    now_text = string.sub(micros_text, 1, -4)
+local function next_token(counter, micros, last)
+  last = last or redis.call('GETSET', counter, micros)
+  if not last or last < micros and #last <= #micros then
+    return micros
   end
-end
-
--- A token is the clock in microseconds, or one more than the last if that is
--- higher. So tokens rise when the counter is flushed, evicted or left behind in a
--- failover, and also when the clock steps back.
-local function draw_token()
-  local last = token
-  if not last then
-    token, token_text = tonumber(micros_text), micros_text
-    last = tonumber(call('GETSET', counter, token_text)) or 0
-  end
-  if last >= token then
-    token = last + 1
-    token_text = string.format('%.0f', token)
-    call('SET', counter, token_text)
-  end
-  return token_text
+  local token = string.format('%.0f', math.max((tonumber(last) or 0) + 1, tonumber(micros)))
+  redis.call('SET', counter, token)
+  return token
 end

@@ -1,4 +1,4 @@
--- Gives a holder another ID, as lockstate's Transfer does. It follows token.lua.
+-- Gives a holder another ID, as lockstate's Transfer does. It follows common.lua.
 --
 -- KEYS: the lock, its queue, its claims, the token counter, the client's tombstones;
 --       then those of gate.lua.
