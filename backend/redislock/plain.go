@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/driver/lockstate"
@@ -23,25 +24,11 @@ type plainStore struct {
 	*redisnode.Node
 	*redisnode.Recovery
 	driver.NoTickets
-	seats *sync.Map // of shard to a chan struct{} with room for maxAcquires
+	acquires *sync.Map // of shard to a *semaphore.Weighted of maxAcquires
 }
 
 // maxAcquires bounds the connections that polling waiters take on one server.
 const maxAcquires = 4
-
-func (p plainStore) takeSeat(ctx context.Context, name string) (leave func(), _ error) {
-	stored, _ := p.seats.LoadOrStore(p.Shard(name), make(chan struct{}, maxAcquires))
-	seats := stored.(chan struct{})
-	select {
-	case seats <- struct{}{}:
-		if ctx.Err() == nil {
-			return func() { <-seats }, nil
-		}
-		<-seats
-	case <-ctx.Done():
-	}
-	return nil, redisnode.NotSent(fmt.Errorf("waiting for redis to answer earlier calls: %w", ctx.Err()))
-}
 
 type command = redisnode.Command
 
@@ -89,11 +76,15 @@ func (p plainStore) Acquire(ctx context.Context, req driver.Request) (reply driv
 	deadline := time.Now().Add(driver.CallTimeout)
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
-	leave, err := p.takeSeat(ctx, req.Name)
+	stored, _ := p.acquires.LoadOrStore(p.Shard(req.Name), semaphore.NewWeighted(maxAcquires))
+	limiter := stored.(*semaphore.Weighted)
+	err := limiter.Acquire(ctx, 1)
 	if err != nil {
-		return reply, err
+		return reply, driver.NotSent(fmt.Errorf("waiting for redis to answer earlier calls: %w", err))
 	}
-	defer leave()
+	defer limiter.Release(1)
+
+	// From here on a cancellation would leave the claim in doubt, so only the deadline counts.
 	ctx, cancel = context.WithDeadline(context.WithoutCancel(ctx), deadline)
 	defer cancel()
 	counter := p.Counter(p.Slot(req.Name), "token")
@@ -276,7 +267,7 @@ func (p plainStore) Break(ctx context.Context, name, id string) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
 	defer cancel()
 	if err := p.Check(ctx, name); err != nil {
-		return false, redisnode.NotSent(err)
+		return false, driver.NotSent(err)
 	}
 	broken, value, err := p.remove(ctx, name, id)
 	err = cmp.Or(err, redisnode.CheckFormat("the lock", value))

@@ -101,7 +101,7 @@ func (c config) node(client redis.UniversalClient) (*redisnode.Node, error) {
 func (c config) newDriver(node *redisnode.Node, listener driver.Listener) driver.Driver {
 	recovery := node.Recover(listener, c.recovery, c.evictionAllowed)
 	if node.NoScripts {
-		return plainStore{Node: node, Recovery: recovery, seats: new(sync.Map)}
+		return plainStore{Node: node, Recovery: recovery, acquires: new(sync.Map)}
 	}
 	return newStore(node, recovery, listener)
 }

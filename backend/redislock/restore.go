@@ -50,5 +50,5 @@ func refusal(gate *redisnode.Gate) error {
 	if err == nil || driver.IsRecovery(err) {
 		return nil
 	}
-	return redisnode.NotSent(err)
+	return driver.NotSent(err)
 }

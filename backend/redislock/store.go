@@ -3,7 +3,6 @@ package redislock
 import (
 	"cmp"
 	"context"
-	"errors"
 	"strconv"
 	"sync"
 	"time"
@@ -86,8 +85,8 @@ func (s *store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 		}
 		return s.do(o, gate)
 	})
-	if o.call == nil || errors.Is(err, driver.ErrNotSent) {
-		return driver.Reply{}, cmp.Or(err, driver.ErrNotSent)
+	if err != nil || o.call == nil {
+		return driver.Reply{}, s.NotSentIfUnconnected(cmp.Or(err, driver.ErrNotSent))
 	}
 	return s.replyTo(o)
 }
@@ -140,8 +139,9 @@ func (s *store) Release(_ context.Context, req driver.Request) (missing bool, er
 	if req.InDoubt {
 		o.id, o.inDoubt = "?"+req.ID, true
 	}
-	err = s.Guard(req.Name, func(gate *redisnode.Gate) error { return s.do(o, gate) })
-	if errors.Is(err, redisnode.ErrUnchecked) {
+	// The outcome of the last try is in o.call.
+	_ = s.Guard(req.Name, func(gate *redisnode.Gate) error { return s.do(o, gate) })
+	if redisnode.IsUnchecked(o.call.Err) { // the server cannot be checked, so release without a hand-off
 		_ = s.do(o, redisnode.ClosedGate)
 	}
 	found, err := o.call.Flag(o.position)
@@ -152,7 +152,7 @@ func (s *store) Break(_ context.Context, name, id string) (bool, error) {
 	o := s.releaseOp(name, "!"+id)
 	err := s.Guard(name, func(gate *redisnode.Gate) error {
 		if err := gate.Err(); err != nil {
-			return redisnode.NotSent(err)
+			return driver.NotSent(err)
 		}
 		return redisnode.Patiently(context.Background(), func() error {
 			o.gate = gate

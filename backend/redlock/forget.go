@@ -7,14 +7,13 @@ import (
 	"time"
 
 	"github.com/dibs/dibs/internal/driver"
-	"github.com/dibs/dibs/internal/store/redisnode"
 )
 
 // Forget needs every node, since the next holder would adopt a copy that survived.
 func (s *store) Forget(ctx context.Context, name string) (bool, error) {
 	answers, err := s.askEveryNode(ctx, s.resultOp("recall", name))
 	if err != nil {
-		return false, redisnode.NotSent(err)
+		return false, driver.NotSent(err)
 	}
 	r, err := read(len(s.nodes), answers)
 	if err != nil || r.latest == nil {

@@ -55,7 +55,7 @@ func (s *store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 		return driver.Reply{}, driver.ErrNotSent
 	}
 	if err := s.greet(ctx); err != nil {
-		return driver.Reply{}, redisnode.NotSent(err)
+		return driver.Reply{}, driver.NotSent(err)
 	}
 	c := s.track(req)
 	if req.Wait && c.ticket == 0 {
@@ -75,7 +75,7 @@ func (s *store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 		if c.sentTo.Load() == 0 {
 			s.untrack(req) // no Release will follow
 		}
-		return driver.Reply{}, redisnode.NotSent(err)
+		return driver.Reply{}, driver.NotSent(err)
 	}
 	if err != nil {
 		s.undo(req, c, nil)
@@ -271,7 +271,7 @@ func (s *store) Break(ctx context.Context, name, id string) (bool, error) {
 		p.broadcast(surveyOp(0))
 	}, (*poll).quorate)
 	if err != nil {
-		return false, redisnode.NotSent(err)
+		return false, driver.NotSent(err)
 	}
 	o := newOp("evict", name, s.keys.AppendLockKeys(nil, name), id)
 	p := s.newPoll(time.Now().Add(driver.CallTimeout), anyEpoch).broadcast(o).wait(ctx, s.patience(), never)

@@ -27,12 +27,12 @@ const (
 	markHead = 48
 )
 
-// ErrUnchecked says that a call did nothing, since its client has to check the server first.
-var ErrUnchecked = errors.New("redis is not as it was when it was last checked")
+// errUnchecked says that a call did nothing, since its client has to check the server first.
+var errUnchecked = errors.New("redis is not as it was when it was last checked")
 
-// IsUnchecked is true of ErrUnchecked, and of the same from gate.lua.
+// IsUnchecked is true of errUnchecked, and of the same from gate.lua.
 func IsUnchecked(err error) bool {
-	return err != nil && (errors.Is(err, ErrUnchecked) || redis.HasErrorPrefix(err, "DIBSCHECK"))
+	return err != nil && (errors.Is(err, errUnchecked) || redis.HasErrorPrefix(err, "DIBSCHECK"))
 }
 
 // Gate is the outcome of checking a shard. A call that may grant a lock carries it, and
@@ -120,12 +120,12 @@ func (g *Gate) view(acquires bool) *view {
 	return &g.thorough
 }
 
-// Err says why nothing can be granted now: ErrUnchecked, a driver.RecoveryError, or that
+// Err says why nothing can be granted now: errUnchecked, a driver.RecoveryError, or that
 // the server evicts.
 func (g *Gate) Err() error {
 	switch {
 	case g == uncheckedGate:
-		return ErrUnchecked
+		return errUnchecked
 	case g == ClosedGate:
 		return &driver.RecoveryError{Left: time.Millisecond}
 	case g.opensAt.IsZero():
@@ -157,7 +157,7 @@ func (g *Gate) Attach(call *Call, acquires bool) error {
 }
 
 // Reads is gate.lua for a transaction: it returns the commands to send with its WATCH, and
-// a function that takes their replies and returns ErrUnchecked if the server has changed.
+// a function that takes their replies and returns errUnchecked if the server has changed.
 func (g *Gate) Reads() (reads []Command, verify func([]*redis.Cmd) error) {
 	if g.readings == nil {
 		return nil, func([]*redis.Cmd) error { return nil }
@@ -177,7 +177,7 @@ func (g *Gate) Reads() (reads []Command, verify func([]*redis.Cmd) error) {
 		}
 		r.mark, _ = replies[0].Text()
 		if r.mark == "" || !strings.Contains(v.pass, v.stamp(r)) {
-			return ErrUnchecked
+			return errUnchecked
 		}
 		return nil
 	}

@@ -70,10 +70,8 @@ func (n *Node) Recall(ctx context.Context, name string) (driver.Record, error) {
 // Forget is driver.Driver's Forget.
 func (n *Node) Forget(ctx context.Context, name string) (bool, error) {
 	runner, _, err := n.recall(ctx, name)
-	if err != nil && !driver.Refused(err) {
-		return false, NotSent(err) // it has only read
-	} else if runner == "" {
-		return false, err
+	if runner == "" {
+		return false, driver.NotSent(err) // nothing was written
 	}
 	call := &Call{Script: forgetScript, Keys: []string{n.RecordKey(name)}, Args: []any{runner}, Confirm: true}
 	n.Run(ctx, call)

@@ -85,7 +85,7 @@ func (r *Recovery) Cover(held []driver.Request) {
 }
 
 // Guard calls try with the gate of a lock's shard. While that fails for want of a check,
-// it checks the shard and tries again. If it cannot, its error matches ErrUnchecked.
+// it checks the shard and tries again. A failure to check has stored nothing.
 func (r *Recovery) Guard(name string, try func(*Gate) error) error {
 	gate := r.Gate(name)
 	err := try(gate)
@@ -104,7 +104,7 @@ func (r *Recovery) Guard(name string, try func(*Gate) error) error {
 		})
 		switch {
 		case err != nil:
-			return uncheckedError{err}
+			return driver.NotSent(err)
 		case checked:
 			checks++
 		default:
@@ -115,14 +115,10 @@ func (r *Recovery) Guard(name string, try func(*Gate) error) error {
 			return err
 		}
 	}
-	return uncheckedError{cmp.Or(ctx.Err(), errChanging)}
+	return driver.NotSent(cmp.Or(ctx.Err(), errChanging))
 }
 
 var errChanging = errors.New("redis is another server each time that it is checked: connect to one primary")
-
-type uncheckedError struct{ error }
-
-func (e uncheckedError) Unwrap() []error { return []error{e.error, ErrUnchecked, driver.ErrNotSent} }
 
 // recheck returns a gate in place of one that the lock's server refused.
 func (r *Recovery) recheck(ctx context.Context, name string, refused *Gate) (*Gate, error) {

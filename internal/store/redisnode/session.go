@@ -3,12 +3,12 @@ package redisnode
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/background"
 )
 
 // maxSessions bounds the connections that one call without scripts takes.
@@ -142,14 +142,5 @@ func firstError(replies []*redis.Cmd) error {
 
 // InParallel runs work on every item, a few at a time.
 func InParallel[T any](items []T, work func(T)) {
-	var running sync.WaitGroup
-	seats := make(chan struct{}, maxSessions)
-	for _, item := range items {
-		seats <- struct{}{}
-		running.Go(func() {
-			defer func() { <-seats }()
-			work(item)
-		})
-	}
-	running.Wait()
+	background.Each(len(items), maxSessions, func(i int) { work(items[i]) })
 }

@@ -9,23 +9,13 @@ import (
 	"github.com/dibs/dibs/internal/driver"
 )
 
-type notSent struct{ error }
-
-func (e notSent) Unwrap() []error { return []error{e.error, driver.ErrNotSent} }
-
-// NotSent makes err match driver.ErrNotSent, and keeps its text.
-func NotSent(err error) error { return notSent{err} }
-
-// NotSentIfUnconnected applies NotSent to a failure to get a connection. A client that
+// NotSentIfUnconnected applies driver.NotSent to a failure to get a connection. A client that
 // hides its options may have failed so on a second try of its own.
 func (n *Node) NotSentIfUnconnected(err error) error {
-	if err == nil || n.hidesOptions() {
+	if err == nil || n.hidesOptions() || !unconnected(err) {
 		return err
 	}
-	if unconnected(err) {
-		return NotSent(err)
-	}
-	return err
+	return driver.NotSent(err)
 }
 
 func unconnected(err error) bool {
