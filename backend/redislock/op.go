@@ -104,7 +104,10 @@ func (s *store) batchCall(ops []*op, group []int) *redisnode.Call {
 		call.Keys = append(call.Keys, s.Tombstones(slot, s.clientID))
 	}
 	call.Args[0], call.Args[1] = s.ChannelPrefix(), releases
-	call.Confirm, call.Upkeep = releases == 0, releases == n
+	call.Confirm = releases == 0
+	if releases == n {
+		call.Purpose = redisnode.Upkeep
+	}
 	barred := ops[slices.Max(group)].gate.Attach(call, releases < n) // the last to come has the latest
 	for _, i := range group {
 		ops[i].barred = barred

@@ -97,7 +97,7 @@ func (p plainStore) Acquire(ctx context.Context, req driver.Request) (reply driv
 	if err != nil || !reply.Granted {
 		return reply, p.NotSentIfUnconnected(err)
 	}
-	return reply, p.raise(ctx, counter, reply.Token)
+	return reply, p.raise(ctx, redisnode.Ordinary, counter, reply.Token)
 }
 
 func holderValue(req driver.Request, token int64, since time.Time) string {
@@ -106,7 +106,7 @@ func holderValue(req driver.Request, token int64, since time.Time) string {
 
 func (p plainStore) acquire(ctx context.Context, gate *redisnode.Gate, req driver.Request, counter string) (reply driver.Reply, _ error) {
 	lock := p.Lock(req.Name)
-	err := p.Transact(ctx, lock, func(s *redisnode.Session) error {
+	err := p.Transact(ctx, redisnode.Ordinary, lock, func(s *redisnode.Session) error {
 		reply = driver.Reply{RetryIn: pollInterval}
 		barred := gate.Err()
 		reads, verify := gate.Reads()
@@ -150,8 +150,8 @@ func (p plainStore) acquire(ctx context.Context, gate *redisnode.Gate, req drive
 // raise brings the counter up to a token before anyone uses it (G7). Every name
 // shares the counter, but a writer that gets in between soon has a later token,
 // which does as well. Watching it together with the lock could starve instead.
-func (p plainStore) raise(ctx context.Context, counter string, token int64) error {
-	return p.Transact(ctx, counter, func(s *redisnode.Session) error {
+func (p plainStore) raise(ctx context.Context, purpose redisnode.Purpose, counter string, token int64) error {
+	return p.Transact(ctx, purpose, counter, func(s *redisnode.Session) error {
 		values, _, err := watch(s, []string{counter}, nil)
 		if err != nil {
 			return err
@@ -167,19 +167,19 @@ func (p plainStore) raise(ctx context.Context, counter string, token int64) erro
 
 func (p plainStore) Renew(ctx context.Context, reqs []driver.Request) []driver.Renewal {
 	p.Cover(reqs)
-	return p.RenewByShard(ctx, reqs, func(ctx context.Context, reqs []driver.Request) []driver.Renewal {
+	return p.RenewByShard(ctx, reqs, func(ctx context.Context, purpose redisnode.Purpose, reqs []driver.Request) []driver.Renewal {
 		ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
 		defer cancel()
 		renewals := make([]driver.Renewal, len(reqs))
-		redisnode.InParallel(p.RenewalGroups(reqs), func(group []int) { p.renew(ctx, reqs, group, renewals) })
+		redisnode.InParallel(p.RenewalGroups(reqs), func(group []int) { p.renew(ctx, purpose, reqs, group, renewals) })
 		return renewals
 	})
 }
 
 // renew drops the locks that are no longer ours from each attempt, so that their
 // new holders cannot spoil the next.
-func (p plainStore) renew(ctx context.Context, reqs []driver.Request, ours []int, renewals []driver.Renewal) {
-	err := p.Transact(ctx, p.Lock(reqs[ours[0]].Name), func(s *redisnode.Session) error {
+func (p plainStore) renew(ctx context.Context, purpose redisnode.Purpose, reqs []driver.Request, ours []int, renewals []driver.Renewal) {
+	err := p.Transact(ctx, purpose, p.Lock(reqs[ours[0]].Name), func(s *redisnode.Session) error {
 		var locks []string
 		for _, i := range ours {
 			locks = append(locks, p.Lock(reqs[i].Name))
@@ -213,14 +213,14 @@ func (p plainStore) renew(ctx context.Context, reqs []driver.Request, ours []int
 }
 
 func (p plainStore) Release(ctx context.Context, req driver.Request) (missing bool, err error) {
-	ctx, cancel := context.WithTimeout(redisnode.ForUpkeep(ctx), driver.CallTimeout)
+	ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
 	defer cancel()
 	if req.InDoubt { // first, so that the claim cannot be stored once it was found missing
 		if err := p.leaveTombstone(ctx, req); err != nil {
 			return false, err
 		}
 	}
-	found, _, err := p.remove(ctx, req.Name, req.ID)
+	found, _, err := p.remove(ctx, redisnode.Upkeep, req.Name, req.ID)
 	return !found && err == nil, err
 }
 
@@ -231,7 +231,7 @@ func (p plainStore) tombstone(req driver.Request) string {
 
 func (p plainStore) leaveTombstone(ctx context.Context, req driver.Request) error {
 	key := p.tombstone(req)
-	return p.Transact(ctx, key, func(s *redisnode.Session) error {
+	return p.Transact(ctx, redisnode.Upkeep, key, func(s *redisnode.Session) error {
 		if _, _, err := watch(s, nil, []string{key}); err != nil {
 			return err
 		}
@@ -242,9 +242,9 @@ func (p plainStore) leaveTombstone(ctx context.Context, req driver.Request) erro
 }
 
 // remove deletes an exclusive lock, and wakes the first waiter that uses scripts.
-func (p plainStore) remove(ctx context.Context, name, id string) (found bool, value string, _ error) {
+func (p plainStore) remove(ctx context.Context, purpose redisnode.Purpose, name, id string) (found bool, value string, _ error) {
 	keys := p.AppendLockKeys(nil, name)
-	err := p.Transact(ctx, keys[0], func(s *redisnode.Session) error {
+	err := p.Transact(ctx, purpose, keys[0], func(s *redisnode.Session) error {
 		values, queue, err := watch(s, keys[:1], nil, command{"zrangebyscore", keys[1], 1, "+inf", "limit", 0, 1})
 		if err != nil {
 			return err
@@ -269,7 +269,7 @@ func (p plainStore) Break(ctx context.Context, name, id string) (bool, error) {
 	if err := p.Check(ctx, name); err != nil {
 		return false, driver.NotSent(err)
 	}
-	broken, value, err := p.remove(ctx, name, id)
+	broken, value, err := p.remove(ctx, redisnode.Ordinary, name, id)
 	err = cmp.Or(err, redisnode.CheckFormat("the lock", value))
 	if err != nil || !redisnode.IsMarker(value) {
 		return broken, err
@@ -277,7 +277,7 @@ func (p plainStore) Break(ctx context.Context, name, id string) (bool, error) {
 
 	// Clients with scripts share the lock. Each change among them touches its key.
 	keys := p.AppendLockKeys(nil, name)
-	err = p.Transact(ctx, keys[0], func(s *redisnode.Session) error {
+	err = p.Transact(ctx, redisnode.Ordinary, keys[0], func(s *redisnode.Session) error {
 		values, queue, err := watch(s, keys[:1], keys[1:], command{"zrangebyscore", keys[1], "-inf", -1})
 		if err != nil {
 			return err

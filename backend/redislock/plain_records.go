@@ -12,7 +12,7 @@ import (
 func (p plainStore) Record(ctx context.Context, req driver.Request, value []byte, keep time.Duration) (recorded bool, _ error) {
 	keys := []string{p.Lock(req.Name), p.RecordKey(req.Name)}
 	replicas := p.ConnectedReplicas(ctx, req.Name)
-	err := p.Transact(redisnode.ForUpkeep(ctx), keys[0], func(s *redisnode.Session) error {
+	err := p.Transact(ctx, redisnode.Upkeep, keys[0], func(s *redisnode.Session) error {
 		s.AwaitReplicas = replicas
 		values, _, err := watch(s, keys, nil)
 		if err != nil {
@@ -31,7 +31,7 @@ func (p plainStore) Record(ctx context.Context, req driver.Request, value []byte
 
 func (p plainStore) Recall(ctx context.Context, name string) (record driver.Record, _ error) {
 	key := p.RecordKey(name)
-	err := p.Transact(ctx, key, func(s *redisnode.Session) error {
+	err := p.Transact(ctx, redisnode.Ordinary, key, func(s *redisnode.Session) error {
 		record = driver.Record{}
 		values, expiry, err := watch(s, []string{key}, nil, command{"pttl", key})
 		if err != nil || values[0] == "" {
@@ -58,7 +58,7 @@ func (p plainStore) Recall(ctx context.Context, name string) (record driver.Reco
 // Forget needs no runner's ID: a transaction that arrives late finds its watch spoilt.
 func (p plainStore) Forget(ctx context.Context, name string) (found bool, _ error) {
 	key := p.RecordKey(name)
-	err := p.Transact(ctx, key, func(s *redisnode.Session) error {
+	err := p.Transact(ctx, redisnode.Ordinary, key, func(s *redisnode.Session) error {
 		values, _, err := watch(s, []string{key}, nil)
 		if err != nil || values[0] == "" {
 			return err

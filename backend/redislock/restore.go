@@ -17,12 +17,12 @@ var (
 )
 
 func (s *store) Restore(ctx context.Context, holders []driver.Holder) []driver.Renewal {
-	return s.RestoreWith(ctx, holders, func(ctx context.Context, gate *redisnode.Gate, holders []driver.Holder) []driver.Renewal {
+	return s.RestoreWith(ctx, holders, func(ctx context.Context, purpose redisnode.Purpose, gate *redisnode.Gate, holders []driver.Holder) []driver.Renewal {
 		calls := make([]*redisnode.Call, len(holders))
 		for i, h := range holders {
 			slot := s.Slot(h.Name)
 			calls[i] = &redisnode.Call{
-				Script: restoreScript, Confirm: true,
+				Script: restoreScript, Purpose: purpose, Confirm: true,
 				Keys: append(s.AppendLockKeys(nil, h.Name), s.Counter(slot, "token"), s.Tombstones(slot, s.clientID)),
 				Args: []any{h.ID, h.TTL.Milliseconds(), h.Token, redisnode.Terms(h.Request), gate.RestoresUntil()},
 			}

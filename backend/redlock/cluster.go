@@ -13,7 +13,7 @@ var errRestartedMidway = errors.New("it restarted during the call")
 // exchangeWithCluster first asks the shard that keeps the standing, and then
 // tells that to the others. They may act much later, after a refill has read them,
 // so their answers belong to the epoch that the first shard has afterwards.
-func (n *node) exchangeWithCluster(ctx context.Context, ops []*op) ([]answer, error) {
+func (n *node) exchangeWithCluster(ctx context.Context, purpose redisnode.Purpose, ops []*op) ([]answer, error) {
 	ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
 	defer cancel()
 	var onNode []*op
@@ -27,7 +27,7 @@ func (n *node) exchangeWithCluster(ctx context.Context, ops []*op) ([]answer, er
 			onNames = append(onNames, i)
 		}
 	}
-	first := n.newCall(0, checkStanding, n.store.epoch.Load(), append(onNode, surveyOp(top)))
+	first := n.newCall(purpose, 0, checkStanding, n.store.epoch.Load(), append(onNode, surveyOp(top)))
 	n.Run(ctx, first)
 	header, err := n.readHeader(first)
 	if err != nil {
@@ -52,7 +52,7 @@ func (n *node) exchangeWithCluster(ctx context.Context, ops []*op) ([]answer, er
 		for position, i := range group {
 			together[position] = ops[onNames[i]]
 		}
-		calls[g] = n.newCall(n.Slot(together[0].name), header.standing.text, header.epoch, together)
+		calls[g] = n.newCall(purpose, n.Slot(together[0].name), header.standing.text, header.epoch, together)
 	}
 	n.Run(ctx, calls...)
 	for g, group := range groups {
@@ -65,7 +65,7 @@ func (n *node) exchangeWithCluster(ctx context.Context, ops []*op) ([]answer, er
 			a.value, a.err = calls[g].Result(headerLength + position)
 		}
 	}
-	epoch, err := n.epochSince(ctx, header)
+	epoch, err := n.epochSince(ctx, purpose, header)
 	if err != nil {
 		return nil, err
 	}
@@ -76,8 +76,8 @@ func (n *node) exchangeWithCluster(ctx context.Context, ops []*op) ([]answer, er
 }
 
 // epochSince returns the cluster's epoch now, if it has forgotten nothing since header.
-func (n *node) epochSince(ctx context.Context, header answer) (int64, error) {
-	call := n.newCall(0, checkStanding, header.epoch, nil)
+func (n *node) epochSince(ctx context.Context, purpose redisnode.Purpose, header answer) (int64, error) {
+	call := n.newCall(purpose, 0, checkStanding, header.epoch, nil)
 	n.Run(ctx, call)
 	after, err := n.readHeader(call)
 	if err == nil && after.standing.incarnation != header.standing.incarnation {

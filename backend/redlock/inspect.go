@@ -10,6 +10,7 @@ import (
 
 	"github.com/dibs/dibs/backend/redlock/internal/quorum"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/redisnode"
 )
 
 // sighting is one claim as several nodes show it. All foreign locks count as one.
@@ -83,7 +84,7 @@ func (s *store) inspectAll(ctx context.Context, names []string) ([]driver.Status
 			if err != nil {
 				return answer{err: err}
 			}
-			surveyed, err := n.exchange(ctx, []*op{surveyOp(0)})
+			surveyed, err := n.exchange(ctx, redisnode.Upkeep, []*op{surveyOp(0)})
 			if err != nil {
 				return answer{err: err}
 			}

@@ -152,7 +152,7 @@ func (n *node) sendBatch() bool {
 	n.sentAt.Store(int64(time.Since(n.store.born)) | 1)
 	n.mu.Unlock()
 
-	answers, err := n.exchange(n.store.ctx, batch)
+	answers, err := n.exchange(n.store.ctx, purposeOf(batch), batch)
 	if err != nil {
 		n.fail(batch, err)
 		return false

@@ -97,9 +97,14 @@ func newOp(operation, name string, keys []string, args ...any) *op {
 	return &op{name: name, keys: keys, args: append(append(make([]any, 0, 2+len(args)), operation, len(args)), args...)}
 }
 
-// isUpkeep is as for redisnode.ForUpkeep. A survey is, so that none holds up a release in its lane.
-func (o *op) isUpkeep() bool {
-	return o.removes || slices.Contains([]any{"prepare", "accept", "reinstate", "survey"}, o.args[0])
+// purposeOf counts a survey as upkeep, so that none holds up a release in its lane.
+func purposeOf(ops []*op) redisnode.Purpose {
+	for _, o := range ops {
+		if !o.removes && !slices.Contains([]any{"prepare", "accept", "reinstate", "survey"}, o.args[0]) {
+			return redisnode.Ordinary
+		}
+	}
+	return redisnode.Upkeep
 }
 
 // surveyOp asks for the node's highest token, after raising it to this one.
@@ -126,15 +131,15 @@ const (
 )
 
 // exchange runs ops on the node, in order.
-func (n *node) exchange(ctx context.Context, ops []*op) ([]answer, error) {
+func (n *node) exchange(ctx context.Context, purpose redisnode.Purpose, ops []*op) ([]answer, error) {
 	if n.cluster {
-		return n.exchangeWithCluster(ctx, ops)
+		return n.exchangeWithCluster(ctx, purpose, ops)
 	}
 	standing := ""
 	if len(ops) == 0 || slices.ContainsFunc(ops, func(o *op) bool { return o.name == "" }) {
 		standing = checkStanding // on first contact, after a failure, and with each probe
 	}
-	call := n.newCall(0, standing, n.store.epoch.Load(), ops)
+	call := n.newCall(purpose, 0, standing, n.store.epoch.Load(), ops)
 	n.Run(ctx, call)
 	header, err := n.readHeader(call)
 	if err != nil {
@@ -148,7 +153,7 @@ func (n *node) exchange(ctx context.Context, ops []*op) ([]answer, error) {
 	return answers, nil
 }
 
-func (n *node) newCall(slot redisnode.Slot, standing string, epoch int64, ops []*op) *redisnode.Call {
+func (n *node) newCall(purpose redisnode.Purpose, slot redisnode.Slot, standing string, epoch int64, ops []*op) *redisnode.Call {
 	if standing == checkStanding && n.cluster {
 		slot = n.Slot("") // the prefix may have a hash tag
 	}
@@ -158,7 +163,7 @@ func (n *node) newCall(slot redisnode.Slot, standing string, epoch int64, ops []
 		Keys:         append(make([]string, 0, 3+3*len(ops)), hash, hash+":"+client+":"+strconv.Itoa(n.index), n.Tombstones(slot, client)),
 		Args:         append(make([]any, 0, 4+8*len(ops)), n.ChannelPrefix(), epoch, n.failures.Load(), standing),
 		TellUncached: true,
-		Upkeep:       !slices.ContainsFunc(ops, func(o *op) bool { return !o.isUpkeep() }),
+		Purpose:      purpose,
 	}
 	for _, o := range ops {
 		call.Keys, call.Args = append(call.Keys, o.keys...), append(call.Args, o.args...)

@@ -189,7 +189,7 @@ func (s *store) admit(targets []answer, floor int64, peers []string, incomplete 
 
 // run is exchange for ops that all have to succeed.
 func (n *node) run(ops ...*op) ([]answer, error) {
-	answers, err := n.exchange(n.store.ctx, ops)
+	answers, err := n.exchange(n.store.ctx, purposeOf(ops), ops)
 	for i := 0; i < len(answers) && err == nil; i++ {
 		err = answers[i].err
 	}

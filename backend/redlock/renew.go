@@ -20,7 +20,7 @@ func (s *store) Renew(ctx context.Context, reqs []driver.Request) []driver.Renew
 	}
 	send := func(p *poll) {
 		p.fanOut(func(ctx context.Context, n *node) answer {
-			answers, err := n.exchange(redisnode.ForRenewal(ctx, reqs), ops)
+			answers, err := n.exchange(ctx, redisnode.Renewal(reqs), ops)
 			if err != nil {
 				return answer{err: err}
 			}

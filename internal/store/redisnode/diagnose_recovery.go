@@ -34,7 +34,7 @@ func (r *Recovery) diagnose(ctx context.Context) driver.Finding {
 }
 
 func (r *Recovery) diagnoseShard(ctx context.Context, homes []location) driver.Finding {
-	k := r.keeper(r.newMemory(""), homes[0])
+	k := r.keeper(Ordinary, r.newMemory(""), homes[0])
 	k.inherits = false // that would write to the other shards, which have findings of their own
 	finding := recovery.Diagnose(ctx, k, r.time)
 	if k.last.now.IsZero() {

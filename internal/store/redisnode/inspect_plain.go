@@ -15,7 +15,7 @@ func (n *Node) inspectWithoutScript(ctx context.Context, calls []*Call) {
 			reads = append(reads, Command{"getrange", keys[0], 0, 8191}, Command{"pttl", keys[0]},
 				Command{"zrange", keys[1], 0, -1, "withscores"}, Command{"hgetall", keys[2]})
 		}
-		call.Err = n.Transact(ctx, call.Keys[0], func(s *Session) error {
+		call.Err = n.Transact(ctx, Ordinary, call.Keys[0], func(s *Session) error {
 			results, err := s.Commit(false, reads...)
 			if err != nil {
 				return err

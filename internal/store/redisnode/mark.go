@@ -51,17 +51,18 @@ type location struct {
 type markKeeper struct {
 	*Recovery
 	location
+	purpose      Purpose
 	memory       *memory
 	disconnected bool
 
 	last reading
 }
 
-func (r *Recovery) keeper(m *memory, home location) *markKeeper {
+func (r *Recovery) keeper(purpose Purpose, m *memory, home location) *markKeeper {
 	if m.route != "" && r.node.sharded {
 		home.slot = slotOf(m.route)
 	}
-	return &markKeeper{Recovery: r, location: home, memory: m}
+	return &markKeeper{Recovery: r, location: home, purpose: purpose, memory: m}
 }
 
 func (k *markKeeper) markKey() string { return k.node.Counter(k.slot, "mark") }
@@ -110,7 +111,7 @@ func (k *markKeeper) fsync(ctx context.Context) string {
 	}
 	var settings map[string]string
 	k.config.try(func() error {
-		return k.server.use(ctx, func(ctx context.Context, client redis.UniversalClient) (err error) {
+		return k.server.use(ctx, k.purpose, func(ctx context.Context, client redis.UniversalClient) (err error) {
 			settings, err = client.ConfigGet(ctx, "*appendfsync*").Result()
 			return err
 		})
@@ -203,7 +204,7 @@ func (k *markKeeper) swap(ctx context.Context, key, read, value string) (swapped
 
 // run and transact follow no redirection, which would lead to another shard.
 func (k *markKeeper) run(ctx context.Context, script *Script, keys []string, args ...any) *Call {
-	call := &Call{Script: script, Keys: append([]string{cmp.Or(k.memory.route, k.markKey())}, keys...), Args: args}
+	call := &Call{Script: script, Keys: append([]string{cmp.Or(k.memory.route, k.markKey())}, keys...), Args: args, Purpose: k.purpose}
 	k.node.runOn(ctx, k.server, false, []*Call{call})
 	call.Err = k.node.explain(call.Err)
 	return call
@@ -213,7 +214,7 @@ func (k *markKeeper) transact(ctx context.Context, work func(*Session) error) er
 	if err := k.node.transactionRefusal(); err != nil {
 		return err
 	}
-	return k.node.explain(k.server.use(ctx, func(ctx context.Context, client redis.UniversalClient) error {
+	return k.node.explain(k.server.use(ctx, k.purpose, func(ctx context.Context, client redis.UniversalClient) error {
 		return k.node.session(ctx, client, k.slot, false, work)
 	}))
 }

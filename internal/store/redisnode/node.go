@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"sync"
 
@@ -114,16 +113,14 @@ func NewScript(parts ...string) *Script {
 
 // Call is one run of a script, on keys of one slot.
 type Call struct {
-	Script *Script
-	Keys   []string
-	Args   []any
+	Script  *Script
+	Keys    []string
+	Args    []any
+	Purpose Purpose
 
 	// TellUncached adds "uncached" to Args if the server lacks the script, as it
 	// does after every restart.
 	TellUncached bool
-
-	// Upkeep is ForUpkeep for one call.
-	Upkeep bool
 
 	// Confirm has Run wait for the Node's Replicas, and set Unconfirmed without them.
 	Confirm     bool
@@ -192,15 +189,12 @@ func (n *Node) run(ctx context.Context, calls []*Call) {
 
 // runOn makes a call again only if it was not sent, a replica refused it, or it is a renewal.
 func (n *Node) runOn(ctx context.Context, server *server, asking bool, calls []*Call) {
-	if !slices.ContainsFunc(calls, func(call *Call) bool { return !call.Upkeep }) {
-		ctx = ForUpkeep(ctx)
-	}
-	failure := server.use(ctx, func(ctx context.Context, client redis.UniversalClient) error {
+	purpose := purposeOf(calls)
+	failure := server.use(ctx, purpose, func(ctx context.Context, client redis.UniversalClient) error {
 		n.sendCached(ctx, client, asking, calls)
-		_, renewal := graceOf(ctx)
 		var failed []*Call
 		for _, call := range calls {
-			if redis.IsReadOnlyError(call.Err) || unsent(call.Err) || renewal && unanswered(call.Err) {
+			if redis.IsReadOnlyError(call.Err) || unsent(call.Err) || purpose.renewal && unanswered(call.Err) {
 				failed = append(failed, call)
 			}
 		}

@@ -40,7 +40,7 @@ func (n *Node) Ping(ctx context.Context) error {
 }
 
 func (n *Node) pingWithoutScript(ctx context.Context, key string) error {
-	return n.Transact(ctx, key, func(s *Session) error {
+	return n.Transact(ctx, Ordinary, key, func(s *Session) error {
 		if _, err := s.Watch([]string{key}, Command{"mget", key}); err != nil {
 			return err
 		}

@@ -51,7 +51,7 @@ func (k Keys) RecordKey(name string) string { return k.Companion(k.Slot(name), "
 
 // Record is driver.Driver's Record.
 func (n *Node) Record(ctx context.Context, req driver.Request, value []byte, keep time.Duration) (bool, error) {
-	call := &Call{Script: recordScript, Keys: []string{n.Lock(req.Name), n.RecordKey(req.Name)}, Args: []any{req.ID, value, keep.Milliseconds(), req.Replaces}, Confirm: true, Upkeep: true}
+	call := &Call{Script: recordScript, Keys: []string{n.Lock(req.Name), n.RecordKey(req.Name)}, Args: []any{req.ID, value, keep.Milliseconds(), req.Replaces}, Confirm: true, Purpose: Upkeep}
 	call.AwaitReplicas = n.ConnectedReplicas(ctx, req.Name)
 	if len(value) > maxSharedRecord {
 		n.Run(ctx, call)

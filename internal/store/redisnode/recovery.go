@@ -129,7 +129,7 @@ func (r *Recovery) recheck(ctx context.Context, name string, refused *Gate) (*Ga
 	if err != nil {
 		return nil, err
 	}
-	gate, err := r.check(ctx, s, homes)
+	gate, err := r.check(ctx, Ordinary, s, homes)
 	if err != nil || !gate.sameAs(refused) {
 		return gate, err
 	}
@@ -144,7 +144,7 @@ func (r *Recovery) recheck(ctx context.Context, name string, refused *Gate) (*Ga
 // CheckIncarnation is driver.Recoverer's CheckIncarnation. In a cluster it covers the
 // shards on which this client has taken or renewed a lock.
 func (r *Recovery) CheckIncarnation(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ForRenewal(ctx, nil), driver.CallTimeout)
+	ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
 	defer cancel()
 	if r.node.cluster == nil {
 		r.shard("", 0)
@@ -162,7 +162,7 @@ func (r *Recovery) CheckIncarnation(ctx context.Context) error {
 		slot, moved := r.slotOf(shards[i])
 		spared := outage && time.Since(shards[i].gate.Load().began) < redialIdle/4
 		if failures[i] == nil && !spared || moved {
-			_, failures[i] = r.checkSlot(ctx, slot)
+			_, failures[i] = r.checkSlot(ctx, Renewal(nil), slot)
 		}
 	})
 	return cmp.Or(failures...)
@@ -173,32 +173,32 @@ func (r *Recovery) Check(ctx context.Context, name string) error {
 	if r.time == 0 {
 		return nil
 	}
-	gate, err := r.checkSlot(ctx, r.node.Slot(name))
+	gate, err := r.checkSlot(ctx, Ordinary, r.node.Slot(name))
 	if err != nil {
 		return err
 	}
 	return gate.Err()
 }
 
-func (r *Recovery) checkSlot(ctx context.Context, slot Slot) (*Gate, error) {
+func (r *Recovery) checkSlot(ctx context.Context, purpose Purpose, slot Slot) (*Gate, error) {
 	s, homes, err := r.locate(ctx, slot)
 	if err != nil {
 		return nil, err
 	}
-	return r.check(ctx, s, homes)
+	return r.check(ctx, purpose, s, homes)
 }
 
 // RestoreWith is driver.Recoverer's Restore. It checks each shard, and has restore put
 // back that shard's holders.
-func (r *Recovery) RestoreWith(ctx context.Context, holders []driver.Holder, restore func(context.Context, *Gate, []driver.Holder) []driver.Renewal) []driver.Renewal {
+func (r *Recovery) RestoreWith(ctx context.Context, holders []driver.Holder, restore func(context.Context, Purpose, *Gate, []driver.Holder) []driver.Renewal) []driver.Renewal {
 	reqs, tokens := make([]driver.Request, len(holders)), map[string]int64{}
 	for i, holder := range holders {
 		reqs[i], tokens[holder.ID] = holder.Request, holder.Token
 	}
-	return r.node.RenewByShard(ctx, reqs, func(ctx context.Context, reqs []driver.Request) []driver.Renewal {
+	return r.node.RenewByShard(ctx, reqs, func(ctx context.Context, purpose Purpose, reqs []driver.Request) []driver.Renewal {
 		ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
 		defer cancel()
-		gate, err := r.checkSlot(ctx, r.node.Slot(reqs[0].Name))
+		gate, err := r.checkSlot(ctx, purpose, r.node.Slot(reqs[0].Name))
 		if err != nil {
 			return slices.Repeat([]driver.Renewal{{Err: err}}, len(reqs))
 		}
@@ -206,7 +206,7 @@ func (r *Recovery) RestoreWith(ctx context.Context, holders []driver.Holder, res
 		for i, req := range reqs {
 			holders[i] = driver.Holder{Request: req, Token: tokens[req.ID]}
 		}
-		return restore(ctx, gate, holders)
+		return restore(ctx, purpose, gate, holders)
 	})
 }
 

@@ -47,52 +47,27 @@ func (n *Node) RenewalGroups(reqs []driver.Request) [][]int {
 	return groups
 }
 
-type graceKey struct{}
-
-// ForRenewal marks the calls under ctx as renewals. They have a spare pool of their own,
-// may be sent twice, and wait no longer than grace for a shard that holds up others.
-func ForRenewal(ctx context.Context, reqs []driver.Request) context.Context {
-	grace := driver.CallTimeout
-	for _, req := range reqs {
-		grace = min(grace, req.TTL/6)
-	}
-	return context.WithValue(ForUpkeep(ctx), graceKey{}, grace)
-}
-
-func graceOf(ctx context.Context) (grace time.Duration, renewal bool) {
-	grace, renewal = ctx.Value(graceKey{}).(time.Duration)
-	return grace, renewal
-}
-
-// afterRedirect bounds a renewal that was sent on to another shard, which may hang.
-func afterRedirect(ctx context.Context) (context.Context, context.CancelFunc) {
-	if grace, renewal := graceOf(ctx); renewal {
-		return context.WithTimeout(ctx, grace)
-	}
-	return ctx, func() {}
-}
-
 var errLagging = errors.New("the lock's shard is slower to answer than the others")
 
-type renewFunc func(context.Context, []driver.Request) []driver.Renewal
+type renewFunc func(context.Context, Purpose, []driver.Request) []driver.Renewal
 
 // aroundDenials halves a batch while an ACL refuses all of it for some of its keys.
-func aroundDenials(ctx context.Context, reqs []driver.Request, renew renewFunc) []driver.Renewal {
-	renewals := renew(ctx, reqs)
+func aroundDenials(ctx context.Context, purpose Purpose, reqs []driver.Request, renew renewFunc) []driver.Renewal {
+	renewals := renew(ctx, purpose, reqs)
 	if len(reqs) < 2 || slices.ContainsFunc(renewals, func(r driver.Renewal) bool { return !deniesKey(r.Err) }) {
 		return renewals
 	}
 	half := len(reqs) / 2
-	return append(aroundDenials(ctx, reqs[:half], renew), aroundDenials(ctx, reqs[half:], renew)...)
+	return append(aroundDenials(ctx, purpose, reqs[:half], renew), aroundDenials(ctx, purpose, reqs[half:], renew)...)
 }
 
 // RenewByShard gives renew the requests of each shard, all at the same time. Once
 // one has answered, the rest get a sixth of the shortest TTL: a hung shard must
 // not hold back the news that the others renewed.
 func (n *Node) RenewByShard(ctx context.Context, reqs []driver.Request, renew renewFunc) []driver.Renewal {
-	ctx = ForRenewal(ctx, reqs)
+	purpose := Renewal(reqs)
 	if n.cluster == nil {
-		return aroundDenials(ctx, reqs, renew)
+		return aroundDenials(ctx, purpose, reqs, renew)
 	}
 	type part struct {
 		indexes  []int
@@ -100,7 +75,6 @@ func (n *Node) RenewByShard(ctx context.Context, reqs []driver.Request, renew re
 		renewals []driver.Renewal
 	}
 	parts := map[string]part{}
-	grace, _ := graceOf(ctx)
 	for i, req := range reqs {
 		shard := n.Shard(req.Name)
 		parts[shard] = part{indexes: append(parts[shard].indexes, i), reqs: append(parts[shard].reqs, req)}
@@ -108,7 +82,7 @@ func (n *Node) RenewByShard(ctx context.Context, reqs []driver.Request, renew re
 	answered := make(chan part, len(parts))
 	for _, p := range parts {
 		n.cluster.spawn(func() {
-			p.renewals = renew(ctx, p.reqs)
+			p.renewals = renew(ctx, purpose, p.reqs)
 			answered <- p
 		})
 	}
@@ -120,7 +94,7 @@ func (n *Node) RenewByShard(ctx context.Context, reqs []driver.Request, renew re
 			for j, i := range p.indexes {
 				renewals[i] = p.renewals[j]
 				if late == nil && renewals[i].Held {
-					late = time.After(grace)
+					late = time.After(purpose.grace)
 				}
 			}
 		case <-late:
@@ -130,11 +104,11 @@ func (n *Node) RenewByShard(ctx context.Context, reqs []driver.Request, renew re
 	return renewals
 }
 
-func (n *Node) renew(ctx context.Context, reqs []driver.Request) []driver.Renewal {
+func (n *Node) renew(ctx context.Context, purpose Purpose, reqs []driver.Request) []driver.Renewal {
 	groups := n.RenewalGroups(reqs)
 	calls := make([]*Call, len(groups))
 	for g, group := range groups {
-		call := &Call{Script: renewScript, Confirm: true}
+		call := &Call{Script: renewScript, Purpose: purpose, Confirm: true}
 		for _, i := range group {
 			if req := reqs[i]; req.Mode == driver.Exclusive {
 				// One key, so that it goes through while its slot migrates.

@@ -43,10 +43,10 @@ func (n *Node) ConnectedReplicas(ctx context.Context, name string) int {
 	if connected == 0 || r.wait.worked.Load() {
 		return connected
 	}
-	ctx, cancel := bounded(ForUpkeep(ctx))
+	ctx, cancel := bounded(ctx)
 	defer cancel()
 	r.wait.try(func() error {
-		return n.onPrimary(ctx, n.Lock(name), func(ctx context.Context, client redis.UniversalClient, _ bool) error {
+		return n.onPrimary(ctx, Upkeep, n.Lock(name), func(ctx context.Context, client redis.UniversalClient, _ bool) error {
 			return client.Do(ctx, "wait", 0, 1).Err()
 		})
 	})

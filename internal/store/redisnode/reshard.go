@@ -94,5 +94,5 @@ func (k *markKeeper) checkOther(ctx context.Context, addr string) (*Gate, error)
 	if other == nil {
 		other = &shard{addr: addr, memories: []*memory{k.newMemory("")}}
 	}
-	return k.newGate(ctx, other, k.node.homes(location{server: primary, addr: addr, layout: k.layout}))
+	return k.newGate(ctx, k.purpose, other, k.node.homes(location{server: primary, addr: addr, layout: k.layout}))
 }

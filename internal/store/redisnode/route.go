@@ -92,7 +92,7 @@ func (n *Node) follow(ctx context.Context, routes map[route][]*Call, hops int) {
 			}
 		}
 		if onward != nil {
-			ctx, cancel := afterRedirect(ctx)
+			ctx, cancel := purposeOf(calls).afterRedirect(ctx)
 			defer cancel()
 			n.follow(ctx, onward, hops-1)
 		}
@@ -112,18 +112,18 @@ func (n *Node) follow(ctx context.Context, routes map[route][]*Call, hops int) {
 
 // onPrimary runs work against the server that has key, and again wherever its
 // error redirects it.
-func (n *Node) onPrimary(ctx context.Context, key string, work func(ctx context.Context, client redis.UniversalClient, asking bool) error) error {
+func (n *Node) onPrimary(ctx context.Context, purpose Purpose, key string, work func(ctx context.Context, client redis.UniversalClient, asking bool) error) error {
 	var r route
 	follow := func(ctx context.Context, client redis.UniversalClient) error { return work(ctx, client, r.asking) }
 	if n.cluster == nil {
-		return n.explain(n.server.use(ctx, follow))
+		return n.explain(n.server.use(ctx, purpose, follow))
 	}
-	redirected, cancel := afterRedirect(ctx)
+	redirected, cancel := purpose.afterRedirect(ctx)
 	defer cancel()
 	var err error
 	r.addr, err = n.cluster.owner(ctx, slotOf(key))
 	for hops, again := 0, err == nil; again && hops <= maxHops; hops++ {
-		if closed := n.cluster.visit(r.addr, func(server *server) { err = server.use(ctx, follow) }); closed != nil {
+		if closed := n.cluster.visit(r.addr, func(server *server) { err = server.use(ctx, purpose, follow) }); closed != nil {
 			return closed
 		}
 		ctx = redirected

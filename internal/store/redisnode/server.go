@@ -41,16 +41,15 @@ type exchange func(context.Context, redis.UniversalClient) error
 
 var errPoolFull = errors.New("every connection in the pool of the Redis client is in use")
 
-func (s *server) use(ctx context.Context, work exchange) error {
+func (s *server) use(ctx context.Context, purpose Purpose, work exchange) error {
 	if s.closed.Load() {
 		return redis.ErrClosed
 	}
-	_, renewal := graceOf(ctx)
-	if s.openSpare == nil || !renewal && !s.atLimit() {
+	if s.openSpare == nil || !purpose.renewal && !s.atLimit() {
 		return pastReplicas(ctx, s.shared, work)
 	}
 	spare, repeatable := &s.forOthers, unsent
-	if renewal {
+	if purpose.renewal {
 		spare, repeatable = &s.forRenewals, unanswered
 	}
 	final := func(err error) bool { return !repeatable(err) || errors.Is(err, redis.ErrClosed) || ctx.Err() != nil }
@@ -60,7 +59,7 @@ func (s *server) use(ctx context.Context, work exchange) error {
 		}
 		spare.preferFrom(time.Now())
 	}
-	client, err := s.spareClient(ctx, spare)
+	client, err := s.spareClient(ctx, purpose, spare)
 	if err == nil {
 		err = pastReplicas(ctx, client, work)
 	}

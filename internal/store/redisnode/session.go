@@ -35,14 +35,14 @@ type Session struct {
 
 // Transact runs work on the server that has key. It runs it again if a watched
 // key changed or the slot moved, for driver.CallTimeout at most.
-func (n *Node) Transact(ctx context.Context, key string, work func(*Session) error) error {
+func (n *Node) Transact(ctx context.Context, purpose Purpose, key string, work func(*Session) error) error {
 	if err := n.transactionRefusal(); err != nil {
 		return err
 	}
 	ctx, cancel := bounded(ctx)
 	defer cancel()
 	return Patiently(ctx, func() error {
-		return n.onPrimary(ctx, key, func(ctx context.Context, client redis.UniversalClient, asking bool) error {
+		return n.onPrimary(ctx, purpose, key, func(ctx context.Context, client redis.UniversalClient, asking bool) error {
 			return n.session(ctx, client, slotOf(key), asking, work)
 		})
 	})

@@ -59,8 +59,8 @@ func (s *shard) remembered() []*memory {
 }
 
 // check gives a shard a new gate.
-func (r *Recovery) check(ctx context.Context, s *shard, homes []location) (*Gate, error) {
-	gate, err := r.newGate(ctx, s, homes)
+func (r *Recovery) check(ctx context.Context, purpose Purpose, s *shard, homes []location) (*Gate, error) {
+	gate, err := r.newGate(ctx, purpose, s, homes)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err == nil && gate.began.After(s.gate.Load().began) {
@@ -71,11 +71,11 @@ func (r *Recovery) check(ctx context.Context, s *shard, homes []location) (*Gate
 
 // newGate applies the rules on recovery and eviction to a shard. Its mark is at the first
 // of homes whose slot is not on its way to another shard.
-func (r *Recovery) newGate(ctx context.Context, s *shard, homes []location) (*Gate, error) {
+func (r *Recovery) newGate(ctx context.Context, purpose Purpose, s *shard, homes []location) (*Gate, error) {
 	gate := &Gate{began: time.Now(), sharded: r.node.sharded, slots: homes[0].layout.slotsOf(s.addr)}
 	canEvict := false
 	for _, m := range s.remembered() {
-		k, until, err := r.checkServer(ctx, s, m, homes)
+		k, until, err := r.checkServer(ctx, purpose, s, m, homes)
 		if err != nil {
 			return nil, err
 		}
@@ -104,10 +104,10 @@ func (g *Gate) closeUntil(until, now time.Time) bool {
 }
 
 // checkServer returns the end of the last recovery.
-func (r *Recovery) checkServer(ctx context.Context, s *shard, m *memory, homes []location) (k *markKeeper, until time.Time, err error) {
+func (r *Recovery) checkServer(ctx context.Context, purpose Purpose, s *shard, m *memory, homes []location) (k *markKeeper, until time.Time, err error) {
 	disconnects := s.watcher.disconnects.Load()
 	for _, home := range homes {
-		k = r.keeper(m, home)
+		k = r.keeper(purpose, m, home)
 		k.disconnected = disconnects > m.disconnects.Load()
 		seen, err := m.tracker.Check(ctx, k)
 		if err == nil {
@@ -124,7 +124,7 @@ func (r *Recovery) checkServer(ctx context.Context, s *shard, m *memory, homes [
 // addServer makes the server to which a proxy sends a lock a part of the shard, if it is none yet.
 func (r *Recovery) addServer(ctx context.Context, s *shard, homes []location, name string) (*Gate, error) {
 	added := r.newMemory(r.node.Lock(name))
-	seen, err := r.keeper(added, homes[0]).read(ctx)
+	seen, err := r.keeper(Ordinary, added, homes[0]).read(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -137,5 +137,5 @@ func (r *Recovery) addServer(ctx context.Context, s *shard, homes []location, na
 		s.memories = append(slices.Clip(s.memories), added)
 	}
 	s.mu.Unlock()
-	return r.check(ctx, s, homes)
+	return r.check(ctx, Ordinary, s, homes)
 }

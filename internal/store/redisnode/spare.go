@@ -65,14 +65,8 @@ func (s *server) redial() {
 	p.pool, p.crowdedAt = nil, time.Time{}
 }
 
-type upkeepKey struct{}
-
-// ForUpkeep marks the calls under ctx as needing a claim that the server has already, as
-// renewals, records and releases do. They would grant nothing on another server.
-func ForUpkeep(ctx context.Context) context.Context { return context.WithValue(ctx, upkeepKey{}, true) }
-
-// spareClient returns the client of p, if the calls under ctx may use it.
-func (s *server) spareClient(ctx context.Context, p *spare) (redis.UniversalClient, error) {
+// spareClient returns the client of p, if a call of this purpose may use it.
+func (s *server) spareClient(ctx context.Context, purpose Purpose, p *spare) (redis.UniversalClient, error) {
 	p.mu.Lock()
 	if s.closed.Load() {
 		p.mu.Unlock()
@@ -98,7 +92,7 @@ func (s *server) spareClient(ctx context.Context, p *spare) (redis.UniversalClie
 		p.tested, p.sameServer = true, sameServer
 		p.mu.Unlock()
 	}
-	if !sameServer && ctx.Value(upkeepKey{}) == nil {
+	if !sameServer && !purpose.upkeep {
 		return nil, errNoSpare
 	}
 	return client, nil
