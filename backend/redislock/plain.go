@@ -65,6 +65,14 @@ func changed(results []any, i int, err error) (bool, error) {
 	return results[i] == "OK" || results[i] == int64(1), err
 }
 
+// commit runs the writes in one transaction, and reports whether the first changed its key.
+// With confirm, it is an error if too few replicas have them.
+func commit(s *redisnode.Session, confirm bool, writes ...command) (bool, error) {
+	results, err := s.Commit(confirm, writes...)
+	done, err := changed(results, 0, err)
+	return done, cmp.Or(err, s.Unconfirmed)
+}
+
 func (p plainStore) Capabilities() driver.Capabilities {
 	return driver.Capabilities{Recovery: p.RecoveryTime()}
 }
@@ -159,9 +167,8 @@ func (p plainStore) raise(ctx context.Context, purpose redisnode.Purpose, counte
 		if last, _ := strconv.ParseInt(values[0], 10, 64); last >= token {
 			return nil
 		}
-		results, err := s.Commit(true, command{"set", counter, token})
-		_, err = changed(results, 0, err)
-		return cmp.Or(err, s.Unconfirmed)
+		_, err = commit(s, true, command{"set", counter, token})
+		return err
 	})
 }
 
@@ -235,8 +242,7 @@ func (p plainStore) leaveTombstone(ctx context.Context, req driver.Request) erro
 		if _, _, err := watch(s, nil, []string{key}); err != nil {
 			return err
 		}
-		results, err := s.Commit(false, command{"set", key, "dibs1", "px", driver.TombstoneTTL.Milliseconds()})
-		_, err = changed(results, 0, err)
+		_, err := commit(s, false, command{"set", key, "dibs1", "px", driver.TombstoneTTL.Milliseconds()})
 		return err
 	})
 }
@@ -253,8 +259,7 @@ func (p plainStore) remove(ctx context.Context, purpose redisnode.Purpose, name,
 		if !writtenBy(value, id) {
 			return nil
 		}
-		results, err := s.Commit(false, command{"del", keys[0]})
-		found, err = changed(results, 0, err)
+		found, err = commit(s, false, command{"del", keys[0]})
 		if first, _ := queue[0].StringSlice(); found && len(first) > 0 {
 			s.Signal(first[0])
 		}
@@ -290,8 +295,7 @@ func (p plainStore) Break(ctx context.Context, name, id string) (bool, error) {
 		if len(sharers) > 1 {
 			writes = writes[:2]
 		}
-		results, err := s.Commit(false, writes...)
-		broken, err = changed(results, 0, err)
+		broken, err = commit(s, false, writes...)
 		return err
 	})
 	return broken, err

@@ -18,13 +18,14 @@ func (p plainStore) Record(ctx context.Context, req driver.Request, value []byte
 		if err != nil {
 			return err
 		}
-		mayWrite := writtenBy(values[1], req.ID) || (values[1] == "" || req.Replaces) && writtenBy(values[0], req.ID)
-		if !mayWrite {
-			return nil
+		holds, mayWrite := writtenBy(values[0], req.ID), values[1] == "" || req.Replaces
+		switch {
+		case writtenBy(values[1], req.ID): // a replay has to write, or a WAIT would not cover it
+			recorded, err = commit(s, true, command{"pexpire", keys[1], keep.Milliseconds()})
+		case holds && mayWrite:
+			recorded, err = commit(s, true, command{"set", keys[1], "dibs1 " + req.ID + " " + string(value), "px", keep.Milliseconds()})
 		}
-		results, err := s.Commit(true, command{"set", keys[1], "dibs1 " + req.ID + " " + string(value), "px", keep.Milliseconds()})
-		recorded, err = changed(results, 0, err)
-		return cmp.Or(err, s.Unconfirmed)
+		return err
 	})
 	return recorded, err
 }
@@ -66,9 +67,8 @@ func (p plainStore) Forget(ctx context.Context, name string) (found bool, _ erro
 		if _, _, err := redisnode.ParseRecord(values[0]); err != nil {
 			return err
 		}
-		results, err := s.Commit(true, command{"del", key})
-		found, err = changed(results, 0, err)
-		return cmp.Or(err, s.Unconfirmed)
+		found, err = commit(s, true, command{"del", key})
+		return err
 	})
 	return found, p.NotSentIfUnconnected(err)
 }

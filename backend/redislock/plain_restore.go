@@ -54,9 +54,8 @@ func (p plainStore) restore(ctx context.Context, purpose redisnode.Purpose, gate
 			redisnode.IsMarker(values[0]) && anyRestored(more[2].Val(), now):
 			return nil
 		}
-		results, err := s.Commit(true, command{"set", keys[0], holderValue(h.Request, h.Token, end), "px", h.TTL.Milliseconds()})
-		held, err = changed(results, 0, err)
-		return cmp.Or(err, s.Unconfirmed)
+		held, err = commit(s, true, command{"set", keys[0], holderValue(h.Request, h.Token, end), "px", h.TTL.Milliseconds()})
+		return err
 	})
 	return held, err
 }

@@ -38,7 +38,8 @@ func (r *result) stored() string {
 	return fmt.Sprintf("dibs1 %s %d %d %s", r.runner, r.ballot, accepted, r.value)
 }
 
-// follows orders results. Under one ballot a holder may complete a result, and then replace it.
+// follows orders results. Under one ballot a holder may complete a result, and then replace
+// it with a greater value.
 func (r *result) follows(other *result) bool {
 	return r.ballot > other.ballot || r.ballot == other.ballot && r.value > other.value
 }
@@ -166,7 +167,7 @@ func (s *store) Record(ctx context.Context, req driver.Request, value []byte, ke
 	if errors.Is(err, errNotHeld) {
 		return false, nil
 	}
-	return chosen != nil && chosen.runner == own.runner && chosen.value == own.value, err
+	return chosen != nil && chosen.runner == req.ID, err
 }
 
 func (c *claim) hasProposed() bool {
@@ -226,8 +227,18 @@ func (s *store) replace(ctx context.Context, name string, c *claim, own *result)
 	c.recording.Lock()
 	defer c.recording.Unlock()
 	s.mu.Lock()
-	own.ballot, own.accepted, c.proposal = c.token, true, own
+	own.ballot, own.accepted = c.token, true
 	s.mu.Unlock()
+	switch last := c.proposal; {
+	case last == nil:
+	case last.runner == own.runner: // a replay
+		own.ballot, own.value = last.ballot, last.value
+	case !own.follows(last):
+		// This claim has completed an earlier holder's result. A node that misses the
+		// replacement keeps that one, and the next holder must not take it for the later.
+		own.ballot++
+	}
+	c.proposal = own
 	p, err := s.consult(ctx, s.patience(), func(p *poll) {
 		p.broadcast(s.resultOp("accept", name, c.id, own.ballot, p.epoch, own.stored(), own.keep()))
 	}, flagsAgree)
