@@ -94,10 +94,8 @@ func (s *store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 func (s *store) acquireBriefly(req driver.Request) (driver.Reply, error) {
 	o := s.acquireOp(context.Background(), req)
 	o.gate = s.Gate(req.Name)
-	if o.gate.Err() != nil || !s.RunBriefly(s.batchCall([]*op{o}, []int{0})) {
-		return driver.Reply{}, driver.ErrNotSent
-	}
-	if redisnode.IsUnchecked(o.call.Err) {
+	sent := o.gate.Err() == nil && s.RunBriefly(s.batchCall([]*op{o}, []int{0}))
+	if !sent || redisnode.IsUnchecked(o.call.Err) {
 		return driver.Reply{}, driver.ErrNotSent
 	}
 	return s.replyTo(o)
@@ -123,8 +121,11 @@ func (s *store) replyTo(o *op) (driver.Reply, error) {
 		return barredReply(o.barred)
 	}
 	reply := driver.Reply{Holder: holder, RetryIn: time.Duration(max(expiresIn, 1)) * time.Millisecond}
-	if expiresIn < 0 || o.waits && !s.signals.Ensure() && reply.RetryIn > pollInterval {
+	switch {
+	case expiresIn < 0:
 		reply.RetryIn = pollInterval
+	case o.waits && !s.signals.Ensure():
+		reply.RetryIn = min(reply.RetryIn, pollInterval)
 	}
 	return reply, nil
 }

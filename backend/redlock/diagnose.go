@@ -38,8 +38,9 @@ func (s *store) Diagnose(ctx context.Context) []driver.Finding {
 	roles, own := make([]string, len(s.nodes)), make([][]driver.Finding, len(s.nodes))
 	var checks sync.WaitGroup
 	for i, n := range s.nodes {
-		var refusal redis.Error
-		if slices.ContainsFunc(p.answers, func(a answer) bool { return a.node == i }) || errors.As(trouble[i], &refusal) {
+		_, refused := errors.AsType[redis.Error](trouble[i])
+		answered := slices.ContainsFunc(p.answers, func(a answer) bool { return a.node == i })
+		if answered || refused {
 			checks.Go(func() { roles[i], own[i] = n.role(ctx, trouble[i]), n.Diagnose(ctx) })
 		}
 	}

@@ -181,12 +181,7 @@ func (p *poll) urge() {
 }
 
 func (p *poll) met(err error) bool {
-	for _, a := range p.failed {
-		if errors.Is(a.err, err) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(p.failed, func(a answer) bool { return errors.Is(a.err, err) })
 }
 
 // consult polls the nodes that may vote. It asks again if a restart kept the
@@ -205,7 +200,7 @@ func (s *store) consult(ctx context.Context, patience time.Duration, send func(*
 		}
 		inTime := time.Until(deadline) > 2*redialPause
 		switch {
-		case inTime && p.met(errNewEpoch) && !decided(p):
+		case inTime && p.met(errNewEpoch) && !decided(p): // ask again at once
 		case p.quorate():
 			return p, nil
 		case p.recovery() != nil:

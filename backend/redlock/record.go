@@ -190,16 +190,17 @@ func (s *store) settle(ctx context.Context, name string, c *claim, own *result) 
 		p, r, err := s.inquire(ctx, func() *op { return s.resultOp("prepare", name, c.id, ballot) }, func(r readings) bool {
 			return r.unbound.Won() || r.chosen != nil && r.promised.Won()
 		})
+		settled := r.chosen != nil && !r.latest.follows(r.chosen)
 		switch {
 		case err != nil:
 			return nil, err
-		case r.chosen != nil && !r.latest.follows(r.chosen) && (own != nil || r.promised.Won()):
+		case settled && (own != nil || r.promised.Won()):
 			return r.chosen, nil
 		case r.promised.Lost():
 			return nil, errNotHeld
 		case !r.promised.Won():
 			return nil, p.outage(ctx)
-		case c.proposal != nil && time.Now().Before(c.proposal.expiry):
+		case c.proposal != nil && time.Now().Before(c.proposal.expiry): // a ballot carries one value
 		case r.unbound.Won():
 			c.proposal = own
 		default:

@@ -42,7 +42,8 @@ func (s *store) needsRecovery(c census) bool {
 	}
 	sure := quorum.Census{Nodes: c.Nodes}
 	for _, a := range c.members {
-		if a.remembers() || !a.standing.blank && a.abstention() == nil && s.nodes[a.node].durable() {
+		keptItsData := !a.standing.blank && a.abstention() == nil
+		if a.remembers() || keptItsData && s.nodes[a.node].durable() {
 			sure.Intact++
 		}
 	}
@@ -147,13 +148,14 @@ func (s *store) Restore(ctx context.Context, holders []driver.Holder) []driver.R
 			continue
 		}
 		votes := p.wait(ctx, s.patience(), flagsAgree).tally(answer.flag)
-		if !votes.Decided() && err == nil {
+		if votes.Decided() {
+			renewals[i].Held = votes.Won()
+			continue
+		}
+		if err == nil { // finding the cause takes time, so all share the first
 			err = p.outage(ctx)
 		}
-		renewals[i].Held = votes.Won()
-		if !votes.Decided() {
-			renewals[i].Err = err
-		}
+		renewals[i].Err = err
 	}
 	return renewals
 }

@@ -2,6 +2,7 @@ package redlock
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/dibs/dibs/backend/redlock/internal/quorum"
@@ -35,14 +36,10 @@ func (s *store) Renew(ctx context.Context, reqs []driver.Request) []driver.Renew
 		}
 		return true
 	})
-
-	renewals := make([]driver.Renewal, len(reqs))
 	if err != nil {
-		for i := range renewals {
-			renewals[i].Err = err
-		}
-		return renewals
+		return slices.Repeat([]driver.Renewal{{Err: err}}, len(reqs))
 	}
+	renewals := make([]driver.Renewal, len(reqs))
 	var undecided []int
 	held := make([]bool, len(reqs))
 	for i := range reqs {

@@ -199,7 +199,9 @@ func (s *store) Close() error {
 	for start := time.Now(); s.ctx.Err() == nil; time.Sleep(time.Millisecond) {
 		waited := time.Since(start)
 		refills := s.refilling.Load() || len(s.forgetful) > 0 && s.refillFailure.Load() == nil
-		if (waited > grace || !slices.ContainsFunc(s.nodes, busy)) && (waited > time.Second || !refills) {
+		lanesDone := waited > grace || !slices.ContainsFunc(s.nodes, busy)
+		refillDone := waited > time.Second || !refills
+		if lanesDone && refillDone {
 			break
 		}
 	}

@@ -135,7 +135,8 @@ func (s *store) elect(try *attempt, req driver.Request, c *claim) (*poll, int64,
 		}
 		stored := p.tally(func(a answer) bool {
 			granted, prior, kept := vote(a)
-			return granted && (prior < token || kept && polls == 1 && vouchedIn == p.epoch && vouching&(1<<a.node) != 0)
+			vouched := polls == 1 && vouchedIn == p.epoch && vouching&(1<<a.node) != 0
+			return granted && (prior < token || kept && vouched)
 		})
 		if stored.Won() {
 			return p, token, nil

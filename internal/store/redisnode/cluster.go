@@ -29,10 +29,9 @@ const (
 // for the slots and wait for ever.
 type cluster struct {
 	options *redis.ClusterOptions
-	refusal func() error // why the caller's client cannot be used; it asks a server once
-	ctx     context.Context
-	cancel  context.CancelFunc // called under mu
-	running sync.WaitGroup
+	refusal func() error    // why the caller's client cannot be used; it asks a server once
+	ctx     context.Context // ends at close
+	running *background.Group
 
 	mu      sync.Mutex
 	servers map[string]*server // by address
@@ -45,13 +44,13 @@ type cluster struct {
 
 func newCluster(options *redis.ClusterOptions) *cluster {
 	c := &cluster{options: options, servers: map[string]*server{}}
-	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.running, c.ctx = background.NewGroup()
 	return c
 }
 
 func (c *cluster) close() {
+	c.running.Stop()
 	c.mu.Lock()
-	c.cancel()
 	for _, server := range c.servers {
 		server.close()
 	}
@@ -59,14 +58,11 @@ func (c *cluster) close() {
 	c.running.Wait()
 }
 
-// spawn runs work on a goroutine that close waits for, unless it has begun.
+// spawn runs work on a goroutine that close waits for. After close the work still has
+// to run, so that it can report its failure.
 func (c *cluster) spawn(work func()) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.ctx.Err() == nil {
-		c.running.Go(work)
-	} else {
-		go work() // its first call fails
+	if !c.running.Go(work) {
+		go work()
 	}
 }
 
@@ -178,21 +174,21 @@ func (c *cluster) reload() <-chan struct{} {
 		return c.reading
 	}
 	done := make(chan struct{})
-	if c.ctx.Err() != nil {
-		c.readErr = redis.ErrClosed
-		close(done)
-		return done
-	}
-	c.reading = done
 	pause := reloadPause - time.Since(c.readAt)
 	addrs := slices.Concat(shuffled(c.members), shuffled(c.options.Addrs))
-	c.running.Go(func() {
+	started := c.running.Go(func() {
 		defer close(done)
 		ctx, cancel := context.WithTimeout(c.ctx, driver.CallTimeout)
 		defer cancel()
 		background.Sleep(ctx, pause)
 		_ = c.adopt(c.readSlots(ctx, addrs))
 	})
+	if started {
+		c.reading = done
+	} else {
+		c.readErr = redis.ErrClosed
+		close(done)
+	}
 	return done
 }
 

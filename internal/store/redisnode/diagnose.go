@@ -111,10 +111,10 @@ func unknown(what string, err error) driver.Finding {
 // info returns these fields of a section of INFO, which a hosted server may leave out.
 func (e examination) info(section string, fields ...string) ([]string, error) {
 	text, err := e.server.Info(e.ctx, section).Result()
-	values := make([]string, len(fields))
+	all, values := parseInfo(text), make([]string, len(fields))
 	for i, field := range fields {
-		_, rest, found := strings.Cut(text, "\n"+field+":")
-		values[i], _, _ = strings.Cut(rest, "\r")
+		var found bool
+		values[i], found = all[field]
 		if !found && err == nil {
 			err = fmt.Errorf("INFO has no %s", field)
 		}

@@ -70,7 +70,7 @@ func evictingCause(policy string, recovery time.Duration) string {
 	return fmt.Sprintf("redis is evicting keys under %s, so a held lock may be gone, and none is granted until it has evicted nothing for %v", policy, recovery)
 }
 
-// EvictingError is the refusal of a server that may evict a lock at any moment.
-func EvictingError(policy string, recovery time.Duration) error {
+// evictingError is the refusal of a server that may evict a lock at any moment.
+func evictingError(policy string, recovery time.Duration) error {
 	return fmt.Errorf("%s: %s", evictingCause(policy, recovery), evictingCure)
 }

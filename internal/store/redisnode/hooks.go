@@ -130,14 +130,11 @@ func rehearse(hooked *redis.Client, piped bool, command ...any) ([]string, error
 // storedNames is what the caller's hooks make of the names in a script's call.
 type storedNames struct{ key, channelPrefix string }
 
-// sampleKey stands for any key under the prefix.
-func (k Keys) sampleKey() string { return k.unusedKey(0) }
-
 func (n *Node) storedNames(piped bool) (storedNames, error) {
 	if n.server == nil || n.server.hooked == nil {
-		return storedNames{n.sampleKey(), n.ChannelPrefix()}, nil
+		return storedNames{n.unusedKey(0), n.ChannelPrefix()}, nil
 	}
-	words, err := rehearse(n.server.hooked, piped, "evalsha", emptyScript.digest, 1, n.sampleKey(), n.ChannelPrefix())
+	words, err := rehearse(n.server.hooked, piped, "evalsha", emptyScript.digest, 1, n.unusedKey(0), n.ChannelPrefix())
 	if err != nil {
 		return storedNames{}, err
 	}
@@ -153,7 +150,7 @@ func (n *Node) storedChannelPrefix() string {
 // OuterPrefix is what the caller's hooks put before every key.
 func (n *Node) OuterPrefix() (string, error) {
 	stored, err := n.storedNames(false)
-	outer, prefixed := strings.CutSuffix(stored.key, n.sampleKey())
+	outer, prefixed := strings.CutSuffix(stored.key, n.unusedKey(0))
 	if err == nil && !prefixed {
 		err = driver.Unsupportedf("a hook of the Redis client changes keys by more than a prefix, so dibs cannot scan for them")
 	}
@@ -177,7 +174,7 @@ func (n *Node) checkTransactionHooks() error {
 	if n.server == nil || n.server.hooked == nil {
 		return nil
 	}
-	key, read := n.sampleKey(), ""
+	key, read := n.unusedKey(0), ""
 	for _, command := range []Command{{"mget", key}, {"watch", key}, {"set", key, ""}, {"pexpire", key, 1}, {"del", key}} {
 		switch words, err := rehearse(n.server.hooked, true, command...); {
 		case err != nil:

@@ -84,10 +84,11 @@ func (in interpretation) observation() lockstate.Observation {
 	same, shows := in.compare(in.stored)
 	facts := factsOf(in.stored)
 	absent := in.stored.Incarnation == ""
+	overwritten := shows && facts.Get(factShard) == in.placement.Get(factShard)
 	switch {
 	case in.blind():
 		same = !absent && (!in.disconnected || in.stored.Incarnation != in.remembered.Incarnation)
-	case unchanged && !same && (absent || shows && facts.Get(factShard) == in.placement.Get(factShard)):
+	case unchanged && !same && (absent || overwritten):
 		// It was flushed or evicted, or replaced by a client that sees less of this server.
 		seen.Mark, facts, same = in.remembered, factsOf(in.remembered), true
 		seen.Mark.Durability = "" // so that it is stored again
@@ -143,7 +144,8 @@ func (in interpretation) update(before url.Values, same bool) url.Values {
 		}
 	}
 	informed := in.info.history() != ""
-	set(factWaited, informed && in.replicas > 0 && int64(in.replicas) >= in.info.number("connected_slaves") && (!same || before.Has(factWaited)))
+	waitsForAll := in.replicas > 0 && int64(in.replicas) >= in.info.number("connected_slaves")
+	set(factWaited, informed && waitsForAll && (!same || before.Has(factWaited)))
 
 	// With replicas, the next to start may be one of them, from a file of its own.
 	synced := in.fsync == "always" || in.fsync == "" && same && before.Has(factSynced)

@@ -191,6 +191,10 @@ func (n *Node) ScanKeys(ctx context.Context, prefix string, nameOf func(key stri
 				pageCtx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
 				keys, cursor, err = n.scan(pageCtx, primary, cursor, prefix)
 				cancel()
+				if err != nil {
+					yield(nil, err)
+					return
+				}
 				var names []string
 				for _, key := range keys {
 					_, again := seen[key]
@@ -198,7 +202,7 @@ func (n *Node) ScanKeys(ctx context.Context, prefix string, nameOf func(key stri
 						seen[key], names = struct{}{}, append(names, name)
 					}
 				}
-				if (err != nil || names != nil) && !yield(names, err) || err != nil {
+				if names != nil && !yield(names, nil) {
 					return
 				}
 			}

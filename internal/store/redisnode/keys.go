@@ -50,6 +50,29 @@ func (k Keys) Counter(slot Slot, kind string) string {
 	return k.prefix + companionMark + slot.tag() + kind
 }
 
+// AppendLockKeys appends the three keys of a lock:
+//
+//   - the lock itself: an exclusive holder, or the marker of sharers (shared
+//     holders and permits), expiring with the last of them;
+//   - its queue, a sorted set of IDs: waiters scored by ticket from 1 up, and
+//     sharers by their negated deadline;
+//   - its claims, a hash from those IDs to "dibs1 DEADLINE SENT SINCE TERMS", in
+//     which a sharer's deadline and sent are 0.
+func (k Keys) AppendLockKeys(keys []string, name string) []string {
+	// Lock and Companion, in one allocation.
+	tag := k.Slot(name).tag()
+	all := k.prefix + name + k.prefix + companionMark + tag + "queue:" + name + k.prefix + companionMark + tag + "claims:" + name
+	queue := len(k.prefix) + len(name)
+	claims := 2*queue + len(companionMark) + tagLength + len("queue:")
+	return append(keys, all[:queue], all[queue:claims], all[claims:])
+}
+
+// RecordKey holds "dibs1 ID VALUE".
+func (k Keys) RecordKey(name string) string { return k.Companion(k.Slot(name), "record", name) }
+
+// unusedKey never exists. Deleting it changes nothing, and only a primary allows it.
+func (k Keys) unusedKey(slot Slot) string { return k.Counter(slot, "unused") }
+
 // ChannelPrefix, followed by a client's ID, is where that client is signalled.
 func (k Keys) ChannelPrefix() string { return k.prefix + companionMark + "client:" }
 

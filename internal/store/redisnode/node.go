@@ -68,7 +68,7 @@ func New(client redis.UniversalClient, prefix string) (*Node, error) {
 			if n.Owned != nil {
 				return nil
 			}
-			return checkClusterHooks(client, n.sampleKey())
+			return checkClusterHooks(client, n.unusedKey(0))
 		})
 	case *redis.Ring:
 		return nil, driver.Invalidf("a redis.Ring moves keys when a shard fails, which would grant a lock twice: pass the redis.Client of one server")
@@ -89,7 +89,7 @@ func (n *Node) hidesOptions() bool { return n.cluster == nil && n.server.openSpa
 func (n *Node) Close() {
 	if n.recovery != nil {
 		n.recovery.watchers.Stop()
-		defer n.recovery.awaitWatchers() // last, since closing a client interrupts them
+		defer awaitStopped(n.recovery.watchers) // last, since closing a client interrupts them
 	}
 	if n.Owned != nil {
 		_ = n.Owned.Close()
@@ -194,7 +194,8 @@ func (n *Node) runOn(ctx context.Context, server *server, asking bool, calls []*
 		n.sendCached(ctx, client, asking, calls)
 		var failed []*Call
 		for _, call := range calls {
-			if redis.IsReadOnlyError(call.Err) || unsent(call.Err) || purpose.renewal && unanswered(call.Err) {
+			hadNoEffect := redis.IsReadOnlyError(call.Err) || unsent(call.Err)
+			if hadNoEffect || purpose.renewal && unanswered(call.Err) {
 				failed = append(failed, call)
 			}
 		}

@@ -7,9 +7,6 @@ import (
 
 var pingScript = NewScript("return redis.call('DEL', KEYS[1])")
 
-// unusedKey never exists. Deleting it changes nothing, and only a primary allows it.
-func (k Keys) unusedKey(slot Slot) string { return k.Counter(slot, "unused") }
-
 // Ping is driver.Driver's Ping. Every primary that can have locks has to take a
 // write, and the required replicas have to be there.
 func (n *Node) Ping(ctx context.Context) error {

@@ -46,9 +46,6 @@ func (n *Node) share(name string, call *Call) {
 	calls.(*batch.Batcher[*Call]).Do(call)
 }
 
-// RecordKey holds "dibs1 ID VALUE".
-func (k Keys) RecordKey(name string) string { return k.Companion(k.Slot(name), "record", name) }
-
 // Record is driver.Driver's Record.
 func (n *Node) Record(ctx context.Context, req driver.Request, value []byte, keep time.Duration) (bool, error) {
 	call := &Call{Script: recordScript, Keys: []string{n.Lock(req.Name), n.RecordKey(req.Name)}, Args: []any{req.ID, value, keep.Milliseconds(), req.Replaces}, Confirm: true, Purpose: Upkeep}

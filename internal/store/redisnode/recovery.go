@@ -147,7 +147,7 @@ func (r *Recovery) CheckIncarnation(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
 	defer cancel()
 	if r.node.cluster == nil {
-		r.shard("", 0)
+		r.shard("", 0) // so that it is among the shards
 	}
 	r.mu.RLock()
 	shards := slices.Collect(maps.Values(r.shards))
@@ -160,8 +160,8 @@ func (r *Recovery) CheckIncarnation(ctx context.Context) error {
 	outage := cmp.Or(failures...) != nil
 	background.Each(len(shards), len(shards), func(i int) {
 		slot, moved := r.slotOf(shards[i])
-		spared := outage && time.Since(shards[i].gate.Load().began) < redialIdle/4
-		if failures[i] == nil && !spared || moved {
+		skip := outage && time.Since(shards[i].gate.Load().began) < redialIdle/4
+		if moved || failures[i] == nil && !skip {
 			_, failures[i] = r.checkSlot(ctx, Renewal(nil), slot)
 		}
 	})
@@ -207,15 +207,5 @@ func (r *Recovery) RestoreWith(ctx context.Context, holders []driver.Holder, res
 			holders[i] = driver.Holder{Request: req, Token: tokens[req.ID]}
 		}
 		return restore(ctx, purpose, gate, holders)
-	})
-}
-
-func (r *Recovery) awaitWatchers() {
-	ctx, cancel := context.WithTimeout(context.Background(), driver.CallTimeout)
-	defer cancel()
-	// A caller's client that has no timeouts may be asking a hung sentinel.
-	_, _ = abandonable(ctx, func() (struct{}, error) {
-		r.watchers.Wait()
-		return struct{}{}, nil
 	})
 }

@@ -15,23 +15,6 @@ var renewSource string
 
 var renewScript = NewScript(PrimarySource, renewSource)
 
-// AppendLockKeys appends the three keys of a lock:
-//
-//   - the lock itself: an exclusive holder, or the marker of sharers (shared
-//     holders and permits), expiring with the last of them;
-//   - its queue, a sorted set of IDs: waiters scored by ticket from 1 up, and
-//     sharers by their negated deadline;
-//   - its claims, a hash from those IDs to "dibs1 DEADLINE SENT SINCE TERMS", in
-//     which a sharer's deadline and sent are 0.
-func (k Keys) AppendLockKeys(keys []string, name string) []string {
-	// Lock and Companion, in one allocation.
-	tag := k.Slot(name).tag()
-	all := k.prefix + name + k.prefix + companionMark + tag + "queue:" + name + k.prefix + companionMark + tag + "claims:" + name
-	queue := len(k.prefix) + len(name)
-	claims := 2*queue + len(companionMark) + tagLength + len("queue:")
-	return append(keys, all[:queue], all[queue:claims], all[claims:])
-}
-
 // Renew is driver.Driver's Renew.
 func (n *Node) Renew(ctx context.Context, reqs []driver.Request) []driver.Renewal {
 	return n.RenewByShard(ctx, reqs, n.renew)

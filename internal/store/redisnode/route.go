@@ -7,9 +7,6 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-
-	"github.com/dibs/dibs/internal/driver"
-	"github.com/dibs/dibs/internal/store/background"
 )
 
 // suspectAfter is how long a cluster node may be silent before the others are
@@ -40,15 +37,13 @@ func (c *cluster) redirect(err error, slot Slot, from string) (_ route, redirect
 	if addr, ok := redis.IsAskError(err); ok {
 		return route{reachable(addr, from), true}, true
 	}
-	defer c.reload()
 	addr, moved := redis.IsMovedError(err)
-	if moved {
-		addr = reachable(addr, from)
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.owners[slot] = addr
+	if !moved {
+		c.reload()
+		return route{}, false
 	}
-	return route{addr: addr}, moved
+	addr = reachable(addr, from)
+	return route{addr: addr}, c.moved(slot, addr) == nil
 }
 
 func (c *cluster) visit(addr string, work func(*server)) error {
@@ -84,7 +79,10 @@ func (n *Node) follow(ctx context.Context, routes map[route][]*Call, hops int) {
 		for _, call := range calls {
 			if closed != nil {
 				call.Err = closed
-			} else if next, ok := n.cluster.redirect(call.Err, slotOf(call.Keys[0]), r.addr); ok && hops > 0 {
+				continue
+			}
+			next, redirected := n.cluster.redirect(call.Err, slotOf(call.Keys[0]), r.addr)
+			if redirected && hops > 0 {
 				if onward == nil {
 					onward = map[route][]*Call{}
 				}
@@ -136,7 +134,8 @@ func (n *Node) onPrimary(ctx context.Context, purpose Purpose, key string, work 
 func (n *Node) Primaries(ctx context.Context) ([]redis.UniversalClient, error) {
 	if n.cluster == nil && n.server.closed.Load() {
 		return nil, redis.ErrClosed
-	} else if n.cluster == nil {
+	}
+	if n.cluster == nil {
 		return []redis.UniversalClient{n.Client}, nil
 	}
 	addrs, err := n.cluster.primaries(ctx)
@@ -148,42 +147,4 @@ func (n *Node) Primaries(ctx context.Context) ([]redis.UniversalClient, error) {
 		return nil, err
 	}
 	return primaries, nil
-}
-
-// Patiently repeats try while it fails without effect for a passing reason: the
-// lock's slot is migrating, or a watched key changed.
-func Patiently(ctx context.Context, try func() error) error {
-	var start time.Time
-	for {
-		err := try()
-		if err == nil {
-			return nil
-		}
-		if start.IsZero() {
-			start = time.Now()
-		}
-		migrating := redis.IsTryAgainError(err)
-		if !migrating && !errors.Is(err, redis.TxFailedErr) || time.Since(start) > driver.CallTimeout*2/3 || migrating && !background.Sleep(ctx, 10*time.Millisecond) {
-			return err
-		}
-	}
-}
-
-// abandonable returns when ctx ends even if call does not. It is for the few
-// calls into a caller's client that no deadline reaches, such as its questions
-// to a sentinel.
-func abandonable[T any](ctx context.Context, call func() (T, error)) (none T, _ error) {
-	var result T
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		result, err = call()
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return result, err
-	case <-ctx.Done():
-		return none, ctx.Err()
-	}
 }

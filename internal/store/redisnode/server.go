@@ -128,17 +128,3 @@ func pastReplicas(ctx context.Context, client redis.UniversalClient, work exchan
 	}
 	return err
 }
-
-// unanswered is true of a failure that is not the server's own reply.
-func unanswered(err error) bool {
-	if err == nil {
-		return false
-	}
-	_, replied := errors.AsType[redis.Error](err)
-	return !replied && !errors.Is(err, errUnconfirmed)
-}
-
-// unsent is true of a failure to get a connection. go-redis heeds a cancellation only until it has one.
-func unsent(err error) bool {
-	return err != nil && (unconnected(err) || errors.Is(err, context.Canceled) || errors.Is(err, errNoSpare))
-}

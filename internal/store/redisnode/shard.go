@@ -86,8 +86,9 @@ func (r *Recovery) newGate(ctx context.Context, purpose Purpose, s *shard, homes
 		gate.closeUntil(until, k.last.now)
 
 		until = k.checkEvictions(ctx)
-		if gate.closeUntil(until, k.last.now) && k.last.info.canEvict() {
-			gate.evicting = EvictingError(k.last.info["maxmemory_policy"], r.time)
+		gate.closeUntil(until, k.last.now)
+		if until.After(k.last.now) && k.last.info.canEvict() {
+			gate.evicting = evictingError(k.last.info["maxmemory_policy"], r.time)
 		}
 	}
 	gate.steady = gate.newView(canEvict && !r.evictionAllowed, false)
@@ -95,12 +96,11 @@ func (r *Recovery) newGate(ctx context.Context, purpose Purpose, s *shard, homes
 	return gate, nil
 }
 
-// closeUntil takes two times of the server's clock, and reports whether the first is to come.
-func (g *Gate) closeUntil(until, now time.Time) bool {
+// closeUntil forbids grants until that time, if it is still to come. Both times are the server's.
+func (g *Gate) closeUntil(until, now time.Time) {
 	if until.After(now) && until.After(g.until) {
 		g.until, g.opensAt = until, time.Now().Add(until.Sub(now))
 	}
-	return until.After(now)
 }
 
 // checkServer returns the end of the last recovery.

@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/background"
 )
 
 const (
@@ -26,16 +27,15 @@ type Subscription struct {
 	node     *Node
 	listener driver.Listener
 	ctx      context.Context
-	cancel   context.CancelFunc
+	running  *background.Group
 	start    sync.Once
-	running  sync.WaitGroup
 	live     atomic.Bool
 }
 
 // Subscription returns one that is not yet connected.
 func (n *Node) Subscription(listener driver.Listener) *Subscription {
 	s := &Subscription{node: n, listener: listener}
-	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.running, s.ctx = background.NewGroup()
 	return s
 }
 
@@ -48,15 +48,8 @@ func (s *Subscription) Ensure() (live bool) {
 
 // Close ends the subscription and waits for its goroutine.
 func (s *Subscription) Close() {
-	s.start.Do(func() {})
-	s.cancel()
-	ctx, cancel := context.WithTimeout(context.Background(), driver.CallTimeout)
-	defer cancel()
-	// A caller's client that has no timeouts may be asking a hung sentinel.
-	_, _ = abandonable(ctx, func() (struct{}, error) {
-		s.running.Wait()
-		return struct{}{}, nil
-	})
+	s.running.Stop()
+	awaitStopped(s.running)
 }
 
 func (s *Subscription) run() {
@@ -68,10 +61,8 @@ func (s *Subscription) run() {
 		if s.live.Swap(false) {
 			s.listener.WakeAll()
 		}
-		select {
-		case <-s.ctx.Done():
+		if !background.Sleep(s.ctx, pause) {
 			return
-		case <-time.After(pause):
 		}
 	}
 }
