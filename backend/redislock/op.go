@@ -10,8 +10,8 @@ import (
 )
 
 var (
-	//go:embed lua/shortcut.lua
-	shortcutSource string
+	//go:embed lua/fast_path.lua
+	fastPathSource string
 	//go:embed lua/token.lua
 	tokenSource string
 	//go:embed lua/common.lua
@@ -21,7 +21,7 @@ var (
 	//go:embed lua/batch.lua
 	batchSource string
 
-	batchScript = redisnode.NewScript(redisnode.GateSource, tokenSource, shortcutSource, redisnode.PrimarySource, redisnode.TombstoneSource, commonSource, contendedSource, batchSource)
+	batchScript = redisnode.NewScript(redisnode.PreconditionSource, tokenSource, fastPathSource, redisnode.PrimarySource, redisnode.TombstoneSource, commonSource, contendedSource, batchSource)
 )
 
 // op is one claim's part of batch.lua. Its caller prepares it, so that whoever
@@ -39,7 +39,7 @@ type op struct {
 	ttl, sent int64
 	waits     bool
 
-	gate     *redisnode.Gate
+	pre      *redisnode.Precondition
 	call     *redisnode.Call // nil if the op was dropped
 	position int
 	barred   error // why the call was to grant nothing
@@ -108,7 +108,7 @@ func (s *store) batchCall(ops []*op, group []int) *redisnode.Call {
 	if releases == n {
 		call.Purpose = redisnode.Upkeep
 	}
-	barred := ops[slices.Max(group)].gate.Attach(call, releases < n) // the last to come has the latest
+	barred := ops[slices.Max(group)].pre.Attach(call, releases < n) // the last to come has the latest
 	for _, i := range group {
 		ops[i].barred = barred
 	}

@@ -96,9 +96,9 @@ func (p plainStore) Acquire(ctx context.Context, req driver.Request) (reply driv
 	ctx, cancel = context.WithDeadline(context.WithoutCancel(ctx), deadline)
 	defer cancel()
 	counter := p.Counter(p.Slot(req.Name), "token")
-	err = p.Guard(req.Name, func(gate *redisnode.Gate) error {
-		if err = refusal(gate); err == nil {
-			reply, err = p.acquire(ctx, gate, req, counter)
+	err = p.WithPrecondition(req.Name, func(pre *redisnode.Precondition) error {
+		if err = refusal(pre); err == nil {
+			reply, err = p.acquire(ctx, pre, req, counter)
 		}
 		return err
 	})
@@ -112,12 +112,12 @@ func holderValue(req driver.Request, token int64, since time.Time) string {
 	return fmt.Sprintf("dibs1 %s %d %d %s", req.ID, token, since.UnixMilli(), redisnode.Terms(req))
 }
 
-func (p plainStore) acquire(ctx context.Context, gate *redisnode.Gate, req driver.Request, counter string) (reply driver.Reply, _ error) {
+func (p plainStore) acquire(ctx context.Context, pre *redisnode.Precondition, req driver.Request, counter string) (reply driver.Reply, _ error) {
 	lock := p.Lock(req.Name)
 	err := p.Transact(ctx, redisnode.Ordinary, lock, func(s *redisnode.Session) error {
 		reply = driver.Reply{RetryIn: pollInterval}
-		barred := gate.Err()
-		reads, verify := gate.Reads()
+		barred := pre.Err()
+		reads, verify := pre.Reads()
 		// Watching the lock proves that no grant of it came between this token and ours.
 		values, more, err := watch(s, []string{lock, p.tombstone(req)}, []string{counter}, append([]command{{"time"}}, reads...)...)
 		if err != nil || values[1] != "" {

@@ -14,10 +14,10 @@ import (
 )
 
 func (p plainStore) Restore(ctx context.Context, holders []driver.Holder) []driver.Renewal {
-	return p.RestoreWith(ctx, holders, func(ctx context.Context, purpose redisnode.Purpose, gate *redisnode.Gate, holders []driver.Holder) []driver.Renewal {
+	return p.RestoreWith(ctx, holders, func(ctx context.Context, purpose redisnode.Purpose, pre *redisnode.Precondition, holders []driver.Holder) []driver.Renewal {
 		results := make([]driver.Renewal, len(holders))
 		background.Each(len(holders), maxAcquires, func(i int) {
-			held, err := p.restore(ctx, purpose, gate, holders[i])
+			held, err := p.restore(ctx, purpose, pre, holders[i])
 			if held && err == nil {
 				err = p.raise(ctx, purpose, p.Counter(p.Slot(holders[i].Name), "token"), holders[i].Token)
 			}
@@ -28,8 +28,8 @@ func (p plainStore) Restore(ctx context.Context, holders []driver.Holder) []driv
 }
 
 // restore is restore.lua for an exclusive holder. Stale sharers go with their marker.
-func (p plainStore) restore(ctx context.Context, purpose redisnode.Purpose, gate *redisnode.Gate, h driver.Holder) (held bool, _ error) {
-	keys, end := p.AppendLockKeys(nil, h.Name), time.UnixMilli(gate.RestoresUntil())
+func (p plainStore) restore(ctx context.Context, purpose redisnode.Purpose, pre *redisnode.Precondition, h driver.Holder) (held bool, _ error) {
+	keys, end := p.AppendLockKeys(nil, h.Name), time.UnixMilli(pre.RestoresUntil())
 	err := p.Transact(ctx, purpose, keys[0], func(s *redisnode.Session) error {
 		held = false
 		values, more, err := watch(s, []string{keys[0], p.tombstone(h.Request)}, nil, command{"time"}, command{"pttl", keys[0]}, command{"hgetall", keys[2]})

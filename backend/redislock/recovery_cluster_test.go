@@ -146,16 +146,16 @@ func TestG13_ASlotTakesItsShardsRecoveryAlong(t *testing.T) {
 func TestG13_AShardThatHasLeftMayHaveForgotten(t *testing.T) {
 	t.Parallel()
 	cluster := redisrig.StartCluster(t, steady)
-	url, heir, leaver := cluster.URL()+"?"+endless, cluster.Servers[0], cluster.AddPrimary()
-	name := nameOn(cluster, heir, "n")
+	url, successor, leaver := cluster.URL()+"?"+endless, cluster.Servers[0], cluster.AddPrimary()
+	name := nameOn(cluster, successor, "n")
 	slot := cluster.Slot("lock:" + name)
 	cluster.MoveSlot(slot, leaver)
-	wantGrant(t, openDriver(t, url), nameOn(cluster, heir, "other"))
+	wantGrant(t, openDriver(t, url), nameOn(cluster, successor, "other"))
 	wantGrant(t, openDriver(t, url), name)
 
 	leaver.Restart()
 	cluster.AwaitServing()
-	cluster.MoveSlot(slot, heir)
+	cluster.MoveSlot(slot, successor)
 	wantRecovery(t, openDriver(t, url), name)
 }
 

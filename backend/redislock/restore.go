@@ -17,14 +17,14 @@ var (
 )
 
 func (s *store) Restore(ctx context.Context, holders []driver.Holder) []driver.Renewal {
-	return s.RestoreWith(ctx, holders, func(ctx context.Context, purpose redisnode.Purpose, gate *redisnode.Gate, holders []driver.Holder) []driver.Renewal {
+	return s.RestoreWith(ctx, holders, func(ctx context.Context, purpose redisnode.Purpose, pre *redisnode.Precondition, holders []driver.Holder) []driver.Renewal {
 		calls := make([]*redisnode.Call, len(holders))
 		for i, h := range holders {
 			slot := s.Slot(h.Name)
 			calls[i] = &redisnode.Call{
 				Script: restoreScript, Purpose: purpose, Confirm: true,
 				Keys: append(s.AppendLockKeys(nil, h.Name), s.Counter(slot, "token"), s.Tombstones(slot, s.clientID)),
-				Args: []any{h.ID, h.TTL.Milliseconds(), h.Token, redisnode.Terms(h.Request), gate.RestoresUntil()},
+				Args: []any{h.ID, h.TTL.Milliseconds(), h.Token, redisnode.Terms(h.Request), pre.RestoresUntil()},
 			}
 		}
 		s.Run(ctx, calls...)
@@ -36,7 +36,7 @@ func (s *store) Restore(ctx context.Context, holders []driver.Holder) []driver.R
 	})
 }
 
-// barredReply is the outcome of a call that the gate kept from being granted.
+// barredReply is the outcome of a call that the precondition kept from being granted.
 func barredReply(reason error) (driver.Reply, error) {
 	if recovery, ok := errors.AsType[*driver.RecoveryError](reason); ok {
 		return driver.Reply{Recovery: recovery.Left}, nil
@@ -45,8 +45,8 @@ func barredReply(reason error) (driver.Reply, error) {
 }
 
 // refusal returns why an acquire is not even to be sent. In a recovery it is, for its place in the queue.
-func refusal(gate *redisnode.Gate) error {
-	err := gate.Err()
+func refusal(pre *redisnode.Precondition) error {
+	err := pre.Err()
 	if err == nil || driver.IsRecovery(err) {
 		return nil
 	}

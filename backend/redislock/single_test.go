@@ -95,8 +95,8 @@ func TestEveryTransportReachesTheSameLock(t *testing.T) {
 			t.Fatalf("%s: %v", url, err)
 		}
 	}
-	stranger, _ := rig.Certificate(t, rig.Dir(t))
-	if _, err := dibs.Open(t.Context(), "rediss://"+rig.Addr(tlsPort)+"?tls_ca="+stranger); !errors.Is(err, dibs.ErrUnavailable) || !strings.Contains(err.Error(), "certificate") {
+	otherCA, _ := rig.Certificate(t, rig.Dir(t))
+	if _, err := dibs.Open(t.Context(), "rediss://"+rig.Addr(tlsPort)+"?tls_ca="+otherCA); !errors.Is(err, dibs.ErrUnavailable) || !strings.Contains(err.Error(), "certificate") {
 		t.Fatalf("an unknown certificate gives %v", err)
 	}
 }
@@ -155,16 +155,16 @@ func TestAPairTakesTwoRoundTripsAndAHandOffNoMore(t *testing.T) {
 
 	lease := locks.hold("n")
 	waiter := openSession(t, server.URL())
-	gate := rig.NewProxy(t, server.Addr)
-	done := openSession(t, "redis://"+gate.Addr).queue("n", dibs.WithLabel("next"))
-	gate.Block(rig.Requests)
+	blocked := rig.NewProxy(t, server.Addr)
+	done := openSession(t, "redis://"+blocked.Addr).queue("n", dibs.WithLabel("next"))
+	blocked.Block(rig.Requests)
 	if err := lease.Release(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 	if holders := waiter.status("n").Holders; len(holders) != 1 || holders[0].Label != "next" {
 		t.Fatalf("the release left the lock with %+v", holders)
 	}
-	gate.Heal()
+	blocked.Heal()
 	if err := <-done; err != nil {
 		t.Fatal(err)
 	}
@@ -239,9 +239,9 @@ func TestG9_ALiveWaiterSweepsTheDeadAheadOfIt(t *testing.T) {
 	locks.queue("n")
 	queue := admin.Keys(t.Context(), "*queue:n").Val()[0]
 	admin.ZIncrBy(t.Context(), queue, 100, locks.status("n").Waiters[0].ID)
-	for ticket := 1; ticket < 10; ticket++ {
-		admin.Do(t.Context(), "zadd", queue, ticket, ticket)
-		admin.HSet(t.Context(), strings.Replace(queue, "queue", "claims", 1), ticket, "dibs1 1 1 1 exclusive 0 {}")
+	for position := 1; position < 10; position++ {
+		admin.Do(t.Context(), "zadd", queue, position, position)
+		admin.HSet(t.Context(), strings.Replace(queue, "queue", "claims", 1), position, "dibs1 1 1 1 exclusive 0 {}")
 	}
 	rig.Eventually(t, "only the live one is left", func() error {
 		if n := admin.ZCard(t.Context(), queue).Val(); n != 1 {

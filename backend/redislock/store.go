@@ -51,14 +51,14 @@ type queue struct {
 	confirm bool
 }
 
-func (s *store) do(o *op, gate *redisnode.Gate) error {
-	return redisnode.Patiently(context.Background(), func() error {
+func (s *store) do(o *op, pre *redisnode.Precondition) error {
+	return redisnode.RetryTransient(context.Background(), func() error {
 		q := queue{s.Shard(o.name), s.Replicas > 0 && o.terms != ""}
 		ops, ok := s.queues.Load(q)
 		if !ok {
 			ops, _ = s.queues.LoadOrStore(q, batch.New(lanes, maxBatch, s.send))
 		}
-		o.call, o.gate = nil, gate
+		o.call, o.pre = nil, pre
 		ops.(*batch.Batcher[*op]).Do(o)
 		if o.call == nil {
 			return nil
@@ -79,11 +79,11 @@ func (s *store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 		return driver.Reply{}, driver.ErrNotSent
 	}
 	o := s.acquireOp(ctx, req)
-	err := s.Guard(req.Name, func(gate *redisnode.Gate) error {
-		if err := refusal(gate); err != nil {
+	err := s.WithPrecondition(req.Name, func(pre *redisnode.Precondition) error {
+		if err := refusal(pre); err != nil {
 			return err
 		}
-		return s.do(o, gate)
+		return s.do(o, pre)
 	})
 	if err != nil || o.call == nil {
 		return driver.Reply{}, s.NotSentIfUnconnected(cmp.Or(err, driver.ErrNotSent))
@@ -93,8 +93,8 @@ func (s *store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 
 func (s *store) acquireBriefly(req driver.Request) (driver.Reply, error) {
 	o := s.acquireOp(context.Background(), req)
-	o.gate = s.Gate(req.Name)
-	sent := o.gate.Err() == nil && s.RunBriefly(s.batchCall([]*op{o}, []int{0}))
+	o.pre = s.Precondition(req.Name)
+	sent := o.pre.Err() == nil && s.RunBriefly(s.batchCall([]*op{o}, []int{0}))
 	if !sent || redisnode.IsUnchecked(o.call.Err) {
 		return driver.Reply{}, driver.ErrNotSent
 	}
@@ -141,9 +141,9 @@ func (s *store) Release(_ context.Context, req driver.Request) (missing bool, er
 		o.id, o.inDoubt = "?"+req.ID, true
 	}
 	// The outcome of the last try is in o.call.
-	_ = s.Guard(req.Name, func(gate *redisnode.Gate) error { return s.do(o, gate) })
+	_ = s.WithPrecondition(req.Name, func(pre *redisnode.Precondition) error { return s.do(o, pre) })
 	if redisnode.IsUnchecked(o.call.Err) { // the server cannot be checked, so release without a hand-off
-		_ = s.do(o, redisnode.ClosedGate)
+		_ = s.do(o, redisnode.NoGrants)
 	}
 	found, err := o.call.Flag(o.position)
 	return !found && err == nil, err
@@ -151,13 +151,13 @@ func (s *store) Release(_ context.Context, req driver.Request) (missing bool, er
 
 func (s *store) Break(_ context.Context, name, id string) (bool, error) {
 	o := s.releaseOp(name, "!"+id)
-	err := s.Guard(name, func(gate *redisnode.Gate) error {
-		if err := gate.Err(); err != nil {
+	err := s.WithPrecondition(name, func(pre *redisnode.Precondition) error {
+		if err := pre.Err(); err != nil {
 			return driver.NotSent(err)
 		}
-		return redisnode.Patiently(context.Background(), func() error {
-			o.gate = gate
-			s.send([]*op{o}) // alone, or it might pass by a later op's gate, into a recovery
+		return redisnode.RetryTransient(context.Background(), func() error {
+			o.pre = pre
+			s.send([]*op{o}) // alone, or it might pass by a later op's precondition, into a recovery
 			return o.call.Err
 		})
 	})

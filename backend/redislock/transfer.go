@@ -12,23 +12,23 @@ var (
 	//go:embed lua/transfer.lua
 	transferSource string
 
-	transferScript = redisnode.NewScript(redisnode.GateSource, redisnode.PrimarySource, tokenSource, commonSource, transferSource)
+	transferScript = redisnode.NewScript(redisnode.PreconditionSource, redisnode.PrimarySource, tokenSource, commonSource, transferSource)
 )
 
 func (s *store) Transfer(ctx context.Context, t driver.Transfer) (reply driver.Reply, err error) {
 	if !t.TakeOver {
-		return s.transfer(ctx, redisnode.OpenGate, t)
+		return s.transfer(ctx, redisnode.NoPrecondition, t)
 	}
-	err = s.Guard(t.Name, func(gate *redisnode.Gate) error {
-		if err = refusal(gate); err == nil {
-			reply, err = s.transfer(ctx, gate, t)
+	err = s.WithPrecondition(t.Name, func(pre *redisnode.Precondition) error {
+		if err = refusal(pre); err == nil {
+			reply, err = s.transfer(ctx, pre, t)
 		}
 		return err
 	})
 	return reply, err
 }
 
-func (s *store) transfer(ctx context.Context, gate *redisnode.Gate, t driver.Transfer) (driver.Reply, error) {
+func (s *store) transfer(ctx context.Context, pre *redisnode.Precondition, t driver.Transfer) (driver.Reply, error) {
 	if ctx.Err() != nil {
 		return driver.Reply{}, driver.ErrNotSent
 	}
@@ -41,8 +41,8 @@ func (s *store) transfer(ctx context.Context, gate *redisnode.Gate, t driver.Tra
 		Keys: append(s.AppendLockKeys(nil, t.Name), s.Counter(slot, "token"), s.Tombstones(slot, s.clientID)),
 		Args: []any{t.From, t.ID, t.TTL.Milliseconds(), terms},
 	}
-	barred := gate.Attach(call, true)
-	_ = redisnode.Patiently(ctx, func() error {
+	barred := pre.Attach(call, true)
+	_ = redisnode.RetryTransient(ctx, func() error {
 		s.Run(context.Background(), call)
 		return call.Err
 	})

@@ -48,7 +48,7 @@ func open(ctx context.Context, rawURL string, listener driver.Listener, _ driver
 	}
 	node.Owned = to.client
 	s := c.newDriver(node, listener)
-	if err := to.greet(ctx, node); err != nil {
+	if err := to.verify(ctx, node); err != nil {
 		_ = s.Close()
 		_, topology, _ := strings.Cut(u.Scheme, "+")
 		rest := strings.TrimSuffix("+"+topology, "+") + "://"
@@ -57,14 +57,14 @@ func open(ctx context.Context, rawURL string, listener driver.Listener, _ driver
 	return s, nil
 }
 
-// greet proves that the store answers, and that it is what the scheme says.
-func (to target) greet(ctx context.Context, node *redisnode.Node) error {
-	patience := storeurl.OpenTimeout(to.options.DialTimeout)
-	ctx, cancel := context.WithTimeout(ctx, patience)
+// verify proves that the store answers, and that it is what the scheme says.
+func (to target) verify(ctx context.Context, node *redisnode.Node) error {
+	timeout := storeurl.OpenTimeout(to.options.DialTimeout)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	stop := context.AfterFunc(ctx, func() { _ = to.client.Close() }) // go-redis sleeps through a cancellation
 	err := node.Connect(ctx)
-	for patience > driver.CallTimeout && errors.Is(err, os.ErrDeadlineExceeded) && ctx.Err() == nil {
+	for timeout > driver.CallTimeout && errors.Is(err, os.ErrDeadlineExceeded) && ctx.Err() == nil {
 		time.Sleep(pollInterval)
 		err = node.Connect(ctx) // a sentinel has only a part of the time
 	}

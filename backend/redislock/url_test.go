@@ -68,7 +68,7 @@ func TestTLSIsAsStrictAsTheURLAsks(t *testing.T) {
 	t.Parallel()
 	set := redisrig.StartSentinel(t, redisrig.Options{FailAfter: time.Minute, TLS: true, NameOnly: true})
 	server, ca := set.Servers[0], set.CA()
-	stranger, _ := rig.Certificate(t, rig.Dir(t))
+	otherCA, _ := rig.Certificate(t, rig.Dir(t))
 	byAddress, byName := "rediss://"+server.Addr, "://localhost:"+strconv.Itoa(server.Port)
 	wantSameLocks(t, "rediss"+byName+"?tls_ca="+ca,
 		byAddress+"?ssl_cert_reqs=CERT_NONE",
@@ -80,13 +80,13 @@ func TestTLSIsAsStrictAsTheURLAsks(t *testing.T) {
 		"redis"+byName+"?ssl=true&ssl_ca_certs="+ca,
 	)
 	for url, cause := range map[string]string{
-		byAddress + "?ssl_cert_reqs=CERT_REQUIRED&ssl_ca_certs=" + ca:    "tls_server_name=NAME",
-		byAddress + "?ssl_check_hostname=false&ssl_ca_certs=" + stranger: "tls_ca=FILE",
-		"rediss" + byName + "?tls_ca=" + stranger:                        "tls_ca=FILE",
-		"redis://" + server.Addr:                                         "write rediss://",
-		"redis+cluster://" + server.Addr:                                 "write rediss+cluster://",
-		"redis+sentinel://" + set.Addrs()[0] + "/main":                   "write rediss+sentinel://",
-		"rediss://" + redisrig.Start(t).Addr:                             "write redis://",
+		byAddress + "?ssl_cert_reqs=CERT_REQUIRED&ssl_ca_certs=" + ca:   "tls_server_name=NAME",
+		byAddress + "?ssl_check_hostname=false&ssl_ca_certs=" + otherCA: "tls_ca=FILE",
+		"rediss" + byName + "?tls_ca=" + otherCA:                        "tls_ca=FILE",
+		"redis://" + server.Addr:                                        "write rediss://",
+		"redis+cluster://" + server.Addr:                                "write rediss+cluster://",
+		"redis+sentinel://" + set.Addrs()[0] + "/main":                  "write rediss+sentinel://",
+		"rediss://" + redisrig.Start(t).Addr:                            "write redis://",
 	} {
 		_, err := dibs.Open(t.Context(), url)
 		wantErr(t, err, dibs.ErrUnavailable, cause)

@@ -14,7 +14,7 @@ import (
 const resultsAtOnce = 16
 
 // copyAll tells the targets of every lease, result and promise that the members have.
-func (s *store) copyAll(c census, targets []answer) error {
+func (s *store) copyAll(c surveyResult, targets []answer) error {
 	seen := map[string]bool{}
 	for _, source := range c.members {
 		if source.standing.blank {
@@ -64,7 +64,7 @@ func (s *store) namesIn(keys []string) (locks, results []string) {
 
 // copyLocks looks again after copying, since a release that reached a target
 // before the copy would leave it there for its whole TTL.
-func (s *store) copyLocks(c census, targets []answer, names []string) error {
+func (s *store) copyLocks(c surveyResult, targets []answer, names []string) error {
 	for pass := 0; pass < 2 && len(names) > 0; pass++ {
 		views := make([][]driver.Status, len(c.members))
 		for m, a := range c.members {
@@ -100,7 +100,7 @@ func (s *store) copyLocks(c census, targets []answer, names []string) error {
 	return nil
 }
 
-func (s *store) copyResults(c census, targets []answer, names []string) error {
+func (s *store) copyResults(c surveyResult, targets []answer, names []string) error {
 	recalls := make([]*op, len(names))
 	for i, name := range names {
 		recalls[i] = s.resultOp("recall", name)

@@ -25,11 +25,11 @@ func (s *store) Forget(ctx context.Context, name string) (bool, error) {
 }
 
 func (s *store) askEveryNode(ctx context.Context, o *op) ([]answer, error) {
-	const patience = driver.CallTimeout / 2 // there are two rounds
-	if err := s.greet(ctx); err != nil {
+	const timeout = driver.CallTimeout / 2 // there are two rounds
+	if err := s.firstSurvey(ctx); err != nil {
 		return nil, err
 	}
-	p := s.newPoll(time.Now().Add(patience), anyEpoch).broadcast(o).waitForAll(ctx, patience)
+	p := s.newPoll(time.Now().Add(timeout), anyEpoch).broadcast(o).waitForAll(ctx, timeout)
 	if len(p.answers) < len(s.nodes) {
 		return nil, p.shortOf(ctx, "forgetting a key needs all")
 	}

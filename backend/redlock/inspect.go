@@ -104,7 +104,7 @@ func (s *store) inspectAll(ctx context.Context, names []string) ([]driver.Status
 		}
 		return certain
 	}
-	p, err := s.consult(ctx, s.patience(), send, mergeAll)
+	p, err := s.pollVoters(ctx, s.longTimeout(), send, mergeAll)
 	if err != nil {
 		return nil, err
 	}
@@ -123,7 +123,7 @@ func (s *store) Inspect(ctx context.Context, name string) (driver.Status, error)
 // List scans just enough nodes to meet every majority, the firstVoters first.
 func (s *store) List(ctx context.Context, prefix string) iter.Seq2[driver.Status, error] {
 	return func(yield func(driver.Status, error) bool) {
-		p, err := s.consult(ctx, s.nodeTimeout, func(p *poll) { p.broadcast(surveyOp(0)) }, never)
+		p, err := s.pollVoters(ctx, s.nodeTimeout, func(p *poll) { p.broadcast(surveyOp(0)) }, never)
 		if err != nil {
 			yield(driver.Status{}, err)
 			return

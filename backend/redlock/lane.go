@@ -77,7 +77,7 @@ func (n *node) prune() {
 		if o.poll != nil && !o.poll.over.Load() {
 			return false
 		}
-		if o.removes && (o.claim.wasSentTo(n.index) || !n.stalled(n.store.patience())) {
+		if o.removes && (o.claim.wasSentTo(n.index) || !n.stalled(n.store.longTimeout())) {
 			owed++
 			return owed > maxOwed
 		}
@@ -87,9 +87,9 @@ func (n *node) prune() {
 }
 
 // stalled reports whether the node is down, or has kept a call for this long.
-func (n *node) stalled(patience time.Duration) bool {
+func (n *node) stalled(timeout time.Duration) bool {
 	sentAt := n.sentAt.Load()
-	return n.down.Load() || sentAt != 0 && time.Since(n.store.born)-time.Duration(sentAt) > patience
+	return n.down.Load() || sentAt != 0 && time.Since(n.store.started)-time.Duration(sentAt) > timeout
 }
 
 func (n *node) idle() bool {
@@ -149,7 +149,7 @@ func (n *node) sendBatch() bool {
 			o.claim.sentTo.Or(1 << n.index)
 		}
 	}
-	n.sentAt.Store(int64(time.Since(n.store.born)) | 1)
+	n.sentAt.Store(int64(time.Since(n.store.started)) | 1)
 	n.mu.Unlock()
 
 	answers, err := n.exchange(n.store.ctx, purposeOf(batch), batch)

@@ -16,8 +16,8 @@ import (
 )
 
 var (
-	//go:embed lua/shortcut.lua
-	shortcutSource string
+	//go:embed lua/fast_path.lua
+	fastPathSource string
 	//go:embed lua/node.lua
 	nodeSource string
 	//go:embed lua/claims.lua
@@ -74,7 +74,7 @@ func newNode(s *store, index int, client redis.UniversalClient) (*node, error) {
 	// An empty script cache reveals a restart only to the first caller, so each
 	// set of keys has a script of its own.
 	outer, _ := n.OuterPrefix() // a refill reports the error
-	n.script = redisnode.NewScript(shortcutSource, redisnode.PrimarySource, redisnode.TombstoneSource, nodeSource, claimsSource, recordsSource, batchSource, fmt.Sprintf("-- %d %x", database, outer+s.prefix))
+	n.script = redisnode.NewScript(fastPathSource, redisnode.PrimarySource, redisnode.TombstoneSource, nodeSource, claimsSource, recordsSource, batchSource, fmt.Sprintf("-- %d %x", database, outer+s.prefix))
 	return n, nil
 }
 
@@ -192,7 +192,7 @@ func (n *node) readHeader(call *redisnode.Call) (answer, error) {
 		n.store.noteDuplicates()
 	}
 	if micros > 0 {
-		n.clockOffset.Store(micros - time.Since(n.store.born).Microseconds())
+		n.clockOffset.Store(micros - time.Since(n.store.started).Microseconds())
 	}
 	raise(&n.store.epoch, epoch)
 	if !current.voting {

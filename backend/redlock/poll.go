@@ -111,24 +111,24 @@ func never(*poll) bool { return false }
 func flagsAgree(p *poll) bool { return p.tally(answer.flag).Decided() }
 
 // wait gathers answers until decided. A majority has until the deadline. Once
-// that has answered, the other nodes get patience, unless they are known to be
+// that has answered, the other nodes get timeout, unless they are known to be
 // slower than that.
-func (p *poll) wait(ctx context.Context, patience time.Duration, decided func(*poll) bool) *poll {
+func (p *poll) wait(ctx context.Context, timeout time.Duration, decided func(*poll) bool) *poll {
 	defer p.over.Store(true)
 	nodes := len(p.store.nodes)
 	timer := time.NewTimer(time.Until(p.deadline))
 	defer timer.Stop()
 	for shortened := false; !p.complete() && len(p.failed) < quorum.Blocking(nodes) && !decided(p); {
 		if p.quorate() {
-			if len(p.inbox) == 0 && p.expected(patience) == 0 {
+			if len(p.inbox) == 0 && p.expected(timeout) == 0 {
 				break
 			}
 			if !shortened {
 				shortened = true
-				timer.Reset(min(patience, time.Until(p.deadline)))
+				timer.Reset(min(timeout, time.Until(p.deadline)))
 			}
 		} else if len(p.answers)+p.expected(p.store.nodeTimeout) < quorum.Majority(nodes) {
-			p.urge()
+			p.redialPending()
 		}
 		if !p.next(ctx, timer.C) {
 			break
@@ -137,21 +137,21 @@ func (p *poll) wait(ctx context.Context, patience time.Duration, decided func(*p
 	return p
 }
 
-// waitForAll gathers what answers come within patience, from whichever node.
-func (p *poll) waitForAll(ctx context.Context, patience time.Duration) *poll {
+// waitForAll gathers what answers come within timeout, from whichever node.
+func (p *poll) waitForAll(ctx context.Context, timeout time.Duration) *poll {
 	defer p.over.Store(true)
-	p.urge()
-	for timeout := time.After(patience); !p.complete() && p.next(ctx, timeout); {
+	p.redialPending()
+	for expired := time.After(timeout); !p.complete() && p.next(ctx, expired); {
 	}
 	return p
 }
 
-func (p *poll) next(ctx context.Context, timeout <-chan time.Time) bool {
+func (p *poll) next(ctx context.Context, expired <-chan time.Time) bool {
 	select {
 	case a := <-p.inbox:
 		p.take(a)
 		return true
-	case <-timeout:
+	case <-expired:
 	case <-ctx.Done():
 	case <-p.store.ctx.Done():
 	}
@@ -162,17 +162,17 @@ func (p *poll) next(ctx context.Context, timeout <-chan time.Time) bool {
 }
 
 // expected counts the nodes that are likely to answer yet.
-func (p *poll) expected(patience time.Duration) (count int) {
+func (p *poll) expected(timeout time.Duration) (count int) {
 	for _, n := range p.store.nodes {
-		if p.pending(n) && !n.stalled(patience) {
+		if p.pending(n) && !n.stalled(timeout) {
 			count++
 		}
 	}
 	return count
 }
 
-// urge has the nodes that were down tried again now.
-func (p *poll) urge() {
+// redialPending has the nodes that were down tried again now.
+func (p *poll) redialPending() {
 	for _, n := range p.store.nodes {
 		if p.pending(n) && n.down.Load() {
 			wake(n.needed)
@@ -184,17 +184,17 @@ func (p *poll) met(err error) bool {
 	return slices.ContainsFunc(p.failed, func(a answer) bool { return errors.Is(a.err, err) })
 }
 
-// consult polls the nodes that may vote. It asks again if a restart kept the
+// pollVoters polls the nodes that may vote. It asks again if a restart kept the
 // answers from adding up, which a refill soon mends.
-func (s *store) consult(ctx context.Context, patience time.Duration, send func(*poll), decided func(*poll) bool) (*poll, error) {
+func (s *store) pollVoters(ctx context.Context, timeout time.Duration, send func(*poll), decided func(*poll) bool) (*poll, error) {
 	deadline := time.Now().Add(driver.CallTimeout)
-	if err := s.greet(ctx); err != nil {
+	if err := s.firstSurvey(ctx); err != nil {
 		return nil, err
 	}
 	for pause := time.Millisecond; ; pause = min(2*pause, redialPause) {
 		p := s.newPoll(deadline, s.epoch.Load())
 		send(p)
-		p.wait(ctx, patience, decided)
+		p.wait(ctx, timeout, decided)
 		if err := s.refusal(); err != nil {
 			return nil, err
 		}
@@ -233,7 +233,7 @@ func (p *poll) shortOf(ctx context.Context, need string) error {
 				reasons[i] = errForgetful
 			}
 		}
-		if !s.greeted.Load() {
+		if !s.surveyed.Load() {
 			reasons[i] = s.advice.Explain(reasons[i])
 		}
 		if reasons[i] != nil {

@@ -115,9 +115,9 @@ func read(nodes int, answers []answer) (readings, error) {
 
 func (r readings) recalled() bool { return r.chosen != nil || r.empty.Won() }
 
-// inquire sends a recall or a prepare, and waits until enough is known.
-func (s *store) inquire(ctx context.Context, o func() *op, enough func(readings) bool) (*poll, readings, error) {
-	p, err := s.consult(ctx, s.patience(), func(p *poll) { p.broadcast(o()) }, func(p *poll) bool {
+// readResults sends a recall or a prepare, and waits until enough is known.
+func (s *store) readResults(ctx context.Context, o func() *op, enough func(readings) bool) (*poll, readings, error) {
+	p, err := s.pollVoters(ctx, s.longTimeout(), func(p *poll) { p.broadcast(o()) }, func(p *poll) bool {
 		if !p.quorate() {
 			return false
 		}
@@ -134,7 +134,7 @@ func (s *store) inquire(ctx context.Context, o func() *op, enough func(readings)
 // Recall leaves a result that is partly written to the next holder, who either
 // completes it or rules it out.
 func (s *store) Recall(ctx context.Context, name string) (none driver.Record, _ error) {
-	_, r, err := s.inquire(ctx, func() *op { return s.resultOp("recall", name) }, readings.recalled)
+	_, r, err := s.readResults(ctx, func() *op { return s.resultOp("recall", name) }, readings.recalled)
 	if err != nil {
 		return none, err
 	}
@@ -187,7 +187,7 @@ func (s *store) settle(ctx context.Context, name string, c *claim, own *result) 
 	ballot := c.token
 	s.mu.Unlock()
 	for range maxRounds {
-		p, r, err := s.inquire(ctx, func() *op { return s.resultOp("prepare", name, c.id, ballot) }, func(r readings) bool {
+		p, r, err := s.readResults(ctx, func() *op { return s.resultOp("prepare", name, c.id, ballot) }, func(r readings) bool {
 			return r.unbound.Won() || r.chosen != nil && r.promised.Won()
 		})
 		settled := r.chosen != nil && !r.latest.follows(r.chosen)
@@ -211,7 +211,7 @@ func (s *store) settle(ctx context.Context, name string, c *claim, own *result) 
 		}
 		c.proposal.ballot, c.proposal.accepted = ballot, true
 		accept := s.resultOp("accept", name, c.id, ballot, p.epoch, c.proposal.stored(), c.proposal.keep())
-		p = s.newPoll(time.Now().Add(driver.CallTimeout), p.epoch).broadcast(accept).wait(ctx, s.patience(), flagsAgree)
+		p = s.newPoll(time.Now().Add(driver.CallTimeout), p.epoch).broadcast(accept).wait(ctx, s.longTimeout(), flagsAgree)
 		if p.tally(answer.flag).Won() {
 			return c.proposal, s.refusal()
 		}
@@ -240,7 +240,7 @@ func (s *store) replace(ctx context.Context, name string, c *claim, own *result)
 		own.ballot++
 	}
 	c.proposal = own
-	p, err := s.consult(ctx, s.patience(), func(p *poll) {
+	p, err := s.pollVoters(ctx, s.longTimeout(), func(p *poll) {
 		p.broadcast(s.resultOp("accept", name, c.id, own.ballot, p.epoch, own.stored(), own.keep()))
 	}, flagsAgree)
 	switch {
@@ -251,6 +251,6 @@ func (s *store) replace(ctx context.Context, name string, c *claim, own *result)
 	case !p.tally(answer.flag).Lost():
 		return nil, p.outage(ctx)
 	}
-	_, r, err := s.inquire(ctx, func() *op { return s.resultOp("recall", name) }, readings.recalled)
+	_, r, err := s.readResults(ctx, func() *op { return s.resultOp("recall", name) }, readings.recalled)
 	return r.chosen, err // an earlier try may have done it
 }

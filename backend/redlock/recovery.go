@@ -36,11 +36,11 @@ func (a answer) abstention() error {
 func (a answer) remembers() bool { return a.standing.voting && a.abstention() == nil }
 
 // needsRecovery is mayMissLeases, but trusts the nodes that cannot have lost a write in their restart.
-func (s *store) needsRecovery(c census) bool {
+func (s *store) needsRecovery(c surveyResult) bool {
 	if !c.mayMissLeases() {
 		return false
 	}
-	sure := quorum.Census{Nodes: c.Nodes}
+	sure := quorum.Survey{Nodes: c.Nodes}
 	for _, a := range c.members {
 		keptItsData := !a.standing.blank && a.abstention() == nil
 		if a.remembers() || keptItsData && s.nodes[a.node].durable() {
@@ -55,7 +55,7 @@ func (n *node) durable() bool {
 	if n.cluster {
 		return false
 	}
-	ctx, cancel := context.WithTimeout(n.store.ctx, censusPatience)
+	ctx, cancel := context.WithTimeout(n.store.ctx, surveyTimeout)
 	defer cancel()
 	settings := n.Client.ConfigGet(ctx, "*append*").Val()
 	if settings["appendonly"] != "yes" || settings["appendfsync"] != "always" || settings["no-appendfsync-on-rewrite"] != "no" {
@@ -99,7 +99,7 @@ func (n *node) noteRecovery(current *standing) time.Duration {
 	if until.IsZero() {
 		return 0
 	}
-	left := min(until.Sub(time.UnixMicro(n.clockOffset.Load()).Add(time.Since(n.store.born))), recoveryTime)
+	left := min(until.Sub(time.UnixMicro(n.clockOffset.Load()).Add(time.Since(n.store.started))), recoveryTime)
 	switch {
 	case unaware && left <= 0:
 		return 0
@@ -113,7 +113,7 @@ func (n *node) noteRecovery(current *standing) time.Duration {
 
 // announceRecovery tells the client once of nodes that recover together.
 func (s *store) announceRecovery(left time.Duration) {
-	end, announced := int64(time.Since(s.born)+left), s.announcedEnd.Load()
+	end, announced := int64(time.Since(s.started)+left), s.announcedEnd.Load()
 	if (announced == 0 || end > announced+int64(time.Second)) && s.announcedEnd.CompareAndSwap(announced, end) {
 		s.listener.Recovering(left)
 	}
@@ -128,7 +128,7 @@ func (s *store) CheckIncarnation(context.Context) error { return nil }
 
 // Restore goes down the lanes, so that it never gets behind its claim's release.
 func (s *store) Restore(ctx context.Context, holders []driver.Holder) []driver.Renewal {
-	refilled, err := s.consult(ctx, s.nodeTimeout, func(p *poll) { p.broadcast(surveyOp(0)) }, never)
+	refilled, err := s.pollVoters(ctx, s.nodeTimeout, func(p *poll) { p.broadcast(surveyOp(0)) }, never)
 	if err != nil {
 		return slices.Repeat([]driver.Renewal{{Err: err}}, len(holders))
 	}
@@ -147,7 +147,7 @@ func (s *store) Restore(ctx context.Context, holders []driver.Holder) []driver.R
 		if p == nil {
 			continue
 		}
-		votes := p.wait(ctx, s.patience(), flagsAgree).tally(answer.flag)
+		votes := p.wait(ctx, s.longTimeout(), flagsAgree).tally(answer.flag)
 		if votes.Decided() {
 			renewals[i].Held = votes.Won()
 			continue

@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// censusPatience is how long, twice over, a node has to show that it survived
+	// surveyTimeout is how long, twice over, a node has to show that it survived
 	// before a forgetful majority is taken for a new set.
-	censusPatience = 750 * time.Millisecond
+	surveyTimeout = 750 * time.Millisecond
 
 	// reservationTTL is how long other clients leave a refill to one that has gone quiet.
 	reservationTTL = 2 * time.Second
@@ -24,8 +24,8 @@ var (
 	errRefillInterrupted = errors.New("a node restarted or failed meanwhile")
 )
 
-// tend refills the nodes that any call found forgetful.
-func (s *store) tend() {
+// maintain refills the nodes that any call found forgetful.
+func (s *store) maintain() {
 	sweep := time.NewTicker(time.Minute)
 	defer sweep.Stop()
 	for failures := 0; ; {
@@ -52,15 +52,15 @@ func (s *store) tend() {
 	}
 }
 
-// census is the nodes' answers to a survey.
-type census struct {
-	quorum.Census
+// survey is the nodes' answers to a survey.
+type surveyResult struct {
+	quorum.Survey
 	members []answer
 }
 
-func (s *store) takeCensus() census {
-	count := func(p *poll) census {
-		c := census{quorum.Census{Nodes: len(s.nodes)}, p.answers}
+func (s *store) surveyNodes() surveyResult {
+	count := func(p *poll) surveyResult {
+		c := surveyResult{quorum.Survey{Nodes: len(s.nodes)}, p.answers}
 		c.Forgetful = len(c.forgetful())
 		c.Intact = len(c.members) - c.Forgetful
 		return c
@@ -70,29 +70,29 @@ func (s *store) takeCensus() census {
 		return c
 	}
 	// A poll that is over may be dropped from the lanes, so this takes a new one.
-	return count(s.survey().waitForAll(s.ctx, censusPatience))
+	return count(s.survey().waitForAll(s.ctx, surveyTimeout))
 }
 
-func (c census) forgetful() []answer {
+func (c surveyResult) forgetful() []answer {
 	return slices.DeleteFunc(slices.Clone(c.members), func(a answer) bool { return a.standing.voting })
 }
 
-func (c census) has(a answer) bool {
+func (c surveyResult) has(a answer) bool {
 	return slices.ContainsFunc(c.members, func(b answer) bool { return b.standing.incarnation == a.standing.incarnation })
 }
 
 // mayMissLeases is true if a majority could have granted a lease that no member remembers.
-func (c census) mayMissLeases() bool {
+func (c surveyResult) mayMissLeases() bool {
 	sure := slices.DeleteFunc(slices.Clone(c.members), func(a answer) bool { return !a.remembers() })
-	return !quorum.Census{Nodes: c.Nodes, Intact: len(sure)}.Complete()
+	return !quorum.Survey{Nodes: c.Nodes, Intact: len(sure)}.Complete()
 }
 
-func (c census) blank() bool {
+func (c surveyResult) blank() bool {
 	return !slices.ContainsFunc(c.members, func(a answer) bool { return !a.standing.blank })
 }
 
 // top is the highest token that any member knows of.
-func (c census) top() (top int64) {
+func (c surveyResult) top() (top int64) {
 	for _, a := range c.members {
 		own, _ := a.value.(int64)
 		top = max(top, own, a.standing.floor)
@@ -100,7 +100,7 @@ func (c census) top() (top int64) {
 	return top
 }
 
-func (c census) obstacle() error {
+func (c surveyResult) obstacle() error {
 	if c.MayRefill() {
 		return nil
 	}
@@ -110,7 +110,7 @@ func (c census) obstacle() error {
 // refill gives the nodes that may have forgotten their votes all that the others
 // know, and then lets them vote again. New nodes are admitted in the same way.
 func (s *store) refill() error {
-	before := s.takeCensus()
+	before := s.surveyNodes()
 	if err := s.refusal(); err != nil || before.Forgetful == 0 {
 		return err
 	}
@@ -129,7 +129,7 @@ func (s *store) refill() error {
 	// Whatever is granted with a forgotten vote is, from here on, already on the others.
 	epoch := max(s.epoch.Load()+1, s.clock())
 	raise(&s.epoch, epoch)
-	c := s.takeCensus()
+	c := s.surveyNodes()
 	if resumed, err := s.resumeAdmission(c); resumed {
 		return err
 	}
@@ -160,7 +160,7 @@ func (s *store) refill() error {
 }
 
 // resumeAdmission finishes the work of a client that is halfway through admitting several nodes.
-func (s *store) resumeAdmission(c census) (resumed bool, _ error) {
+func (s *store) resumeAdmission(c surveyResult) (resumed bool, _ error) {
 	for _, a := range c.members {
 		left := slices.DeleteFunc(c.forgetful(), func(b answer) bool { return !slices.Contains(a.standing.peers, b.standing.incarnation) })
 		if len(left) > 0 {

@@ -14,10 +14,10 @@ import (
 // creates nothing, so it does no harm by arriving late.
 func (s *store) Renew(ctx context.Context, reqs []driver.Request) []driver.Renewal {
 	ops := make([]*op, len(reqs))
-	patience := s.patience()
+	timeout := s.longTimeout()
 	for i, req := range reqs {
 		ops[i] = newOp("renew", req.Name, s.keys.AppendLockKeys(nil, req.Name), req.ID, req.TTL.Milliseconds())
-		patience = min(patience, max(req.TTL/6, s.nodeTimeout))
+		timeout = min(timeout, max(req.TTL/6, s.nodeTimeout))
 	}
 	send := func(p *poll) {
 		p.fanOut(func(ctx context.Context, n *node) answer {
@@ -28,7 +28,7 @@ func (s *store) Renew(ctx context.Context, reqs []driver.Request) []driver.Renew
 			return answer{value: answers, standing: answers[0].standing, epoch: answers[0].epoch}
 		})
 	}
-	p, err := s.consult(ctx, patience, send, func(p *poll) bool {
+	p, err := s.pollVoters(ctx, timeout, send, func(p *poll) bool {
 		for i := range reqs {
 			if !tallyRenewal(p, i).Decided() {
 				return false
@@ -78,7 +78,7 @@ func tallyRenewal(p *poll, i int) quorum.Tally {
 // so that failures one after another cannot wear it down. A majority that was lost
 // is never repaired.
 func (s *store) restore(reqs []driver.Request, held []bool, p *poll) {
-	p.waitForAll(s.ctx, s.patience())
+	p.waitForAll(s.ctx, s.longTimeout())
 	s.mu.Lock() // so that no restore gets behind its claim's release
 	defer s.mu.Unlock()
 	for i, req := range reqs {

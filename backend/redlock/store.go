@@ -23,14 +23,14 @@ type store struct {
 	keys         redisnode.Keys
 	nodes        []*node
 	listener     driver.Listener
-	born         time.Time
+	started      time.Time
 	closeClients func()          // nil if they are the caller's
 	advice       storeurl.Advice // on the URL, until the nodes have answered
 
 	ctx        context.Context // ends at Close
 	start      sync.Once
 	background *background.Group
-	greeted    atomic.Bool
+	surveyed   atomic.Bool
 
 	epoch     atomic.Int64 // the highest seen
 	lastToken atomic.Int64 // the highest proposed or seen
@@ -50,7 +50,7 @@ func newStore(clients []redis.UniversalClient, c config, listener driver.Listene
 	if err := c.check(len(clients)); err != nil {
 		return nil, err
 	}
-	s := &store{config: c, listener: listener, born: time.Now(), forgetful: make(chan struct{}, 1), claims: map[string]*claim{}, runs: map[string]*claim{}}
+	s := &store{config: c, listener: listener, started: time.Now(), forgetful: make(chan struct{}, 1), claims: map[string]*claim{}, runs: map[string]*claim{}}
 	for i, client := range clients {
 		n, err := newNode(s, i, client)
 		if err != nil {
@@ -66,9 +66,9 @@ func newStore(clients []redis.UniversalClient, c config, listener driver.Listene
 	return s, nil
 }
 
-// patience replaces the node timeout where giving up early would give a wrong
+// longTimeout replaces the node timeout where giving up early would give a wrong
 // answer, rather than another try.
-func (s *store) patience() time.Duration { return min(10*s.nodeTimeout, driver.CallTimeout/2) }
+func (s *store) longTimeout() time.Duration { return min(10*s.nodeTimeout, driver.CallTimeout/2) }
 
 func (s *store) sleep(ctx context.Context, d time.Duration) (slept bool) {
 	select {
@@ -85,18 +85,18 @@ func (s *store) survey() *poll {
 		for _, n := range s.nodes {
 			s.background.Go(n.serve)
 		}
-		s.background.Go(s.tend)
+		s.background.Go(s.maintain)
 	})
 	return s.newPoll(time.Now().Add(driver.CallTimeout), anyEpoch).broadcast(surveyOp(0))
 }
 
-// greet learns the nodes' clocks and identities before the first request.
-func (s *store) greet(ctx context.Context) error {
-	if !s.greeted.Load() {
+// firstSurvey learns the nodes' clocks and identities before the first request.
+func (s *store) firstSurvey(ctx context.Context) error {
+	if !s.surveyed.Load() {
 		if p := s.survey().wait(ctx, s.nodeTimeout, never); !p.quorate() {
 			return p.outage(ctx)
 		}
-		s.greeted.Store(true)
+		s.surveyed.Store(true)
 	}
 	return s.refusal()
 }
@@ -132,16 +132,16 @@ func (s *store) clock() int64 {
 	for _, n := range s.nodes {
 		offset = max(offset, n.clockOffset.Load())
 	}
-	return offset + time.Since(s.born).Microseconds()
+	return offset + time.Since(s.started).Microseconds()
 }
 
 // claim is what the store remembers of a request between calls.
 type claim struct {
-	id     string
-	keys   []string
-	ticket int64         // its place in every node's queue; 0 if it does not wait
-	sentTo atomic.Uint32 // a bit for each node that may have it
-	splits int           // attempts in a row that won only a minority
+	id      string
+	keys    []string
+	arrival int64         // its place in every node's queue; 0 if it does not wait
+	sentTo  atomic.Uint32 // a bit for each node that may have it
+	splits  int           // attempts in a row that won only a minority
 
 	contended   bool   // it has been turned away
 	firstVoters uint32 // the majority that granted it, if nobody was in the way
@@ -194,7 +194,7 @@ func (s *store) sweep(now time.Time) {
 // Close first lets the slower nodes hear of the last releases, and a refill end:
 // a command that runs for a moment may be the only client there is.
 func (s *store) Close() error {
-	grace := s.patience() / 2
+	grace := s.longTimeout() / 2
 	busy := func(n *node) bool { return !n.idle() && !n.stalled(grace) }
 	for start := time.Now(); s.ctx.Err() == nil; time.Sleep(time.Millisecond) {
 		waited := time.Since(start)

@@ -45,7 +45,7 @@ func open(ctx context.Context, rawURL string, listener driver.Listener, _ driver
 	}
 	s.closeClients, s.advice = closeClients, redisnode.Advice(options, "add tls=on to the URL", "leave out the URL's TLS parameters")
 	if err = s.connect(ctx, storeurl.OpenTimeout(options.DialTimeout)); err == nil {
-		err = s.greet(ctx)
+		err = s.firstSurvey(ctx)
 	}
 	if err != nil {
 		s.abort()
@@ -55,11 +55,11 @@ func open(ctx context.Context, rawURL string, listener driver.Listener, _ driver
 }
 
 // connect gives a majority longer for its first answer than a call would.
-func (s *store) connect(ctx context.Context, patience time.Duration) error {
-	if patience <= driver.CallTimeout {
+func (s *store) connect(ctx context.Context, timeout time.Duration) error {
+	if timeout <= driver.CallTimeout {
 		return nil
 	}
-	p := s.newPoll(time.Now().Add(patience), anyEpoch)
+	p := s.newPoll(time.Now().Add(timeout), anyEpoch)
 	p.fanOut(func(ctx context.Context, n *node) answer {
 		ctx, cancel := context.WithDeadline(ctx, p.deadline)
 		defer cancel()

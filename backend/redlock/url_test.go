@@ -54,8 +54,8 @@ func TestTheURLTakesCredentialsTLSAndADatabase(t *testing.T) {
 	defer database.Close()
 	s.until("the lock is in the database", func() bool { return database.Exists(ctx, "app:n").Val() == 1 })
 
-	stranger, _ := rig.Certificate(t, rig.Dir(t))
-	for query, cure := range map[string]string{"": "add tls=on", "?tls_ca=" + stranger: "tls_ca=FILE"} {
+	otherCA, _ := rig.Certificate(t, rig.Dir(t))
+	for query, cure := range map[string]string{"": "add tls=on", "?tls_ca=" + otherCA: "tls_ca=FILE"} {
 		_, err := dibs.Open(ctx, "redlock://"+strings.Join(addrs, ",")+query)
 		s.wantErr(err, dibs.ErrUnavailable, cure)
 	}

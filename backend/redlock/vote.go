@@ -54,12 +54,12 @@ func (s *store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 	if ctx.Err() != nil {
 		return driver.Reply{}, driver.ErrNotSent
 	}
-	if err := s.greet(ctx); err != nil {
+	if err := s.firstSurvey(ctx); err != nil {
 		return driver.Reply{}, driver.NotSent(err)
 	}
 	c := s.track(req)
-	if req.Wait && c.ticket == 0 {
-		c.ticket = s.clock()
+	if req.Wait && c.arrival == 0 {
+		c.arrival = s.clock()
 	}
 	try := &attempt{ctx: ctx}
 	p, token, err := s.elect(try, req, c)
@@ -87,7 +87,7 @@ func (s *store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 		if !req.Wait {
 			s.untrack(req)
 		}
-		return s.turnAway(req, c, p), nil
+		return s.busyReply(req, c, p), nil
 	}
 	c.firstVoters = 0
 	if !c.contended && p.tally(votedFor).No == 0 {
@@ -109,9 +109,9 @@ func (s *store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 // (G7). If the first was too low, the second is higher than what those nodes
 // reported, and no rival can spoil it: they are holding the lock for this claim.
 func (s *store) elect(try *attempt, req driver.Request, c *claim) (*poll, int64, error) {
-	patience := s.nodeTimeout
+	timeout := s.nodeTimeout
 	if !req.Wait {
-		patience = s.patience()
+		timeout = s.longTimeout()
 	}
 	var token int64
 	var vouching uint32 // the nodes whose earlier tokens are known to be lower
@@ -123,13 +123,13 @@ func (s *store) elect(try *attempt, req driver.Request, c *claim) (*poll, int64,
 		if req.Mode == driver.Exclusive {
 			token = s.nextToken(time.UnixMicro(now))
 		}
-		o := newOp("vote", req.Name, c.keys, req.ID, req.TTL.Milliseconds(), token, s.bucket(req.Name), now/1000, c.ticket, redisnode.Terms(req), s.evictionAllowed)
+		o := newOp("vote", req.Name, c.keys, req.ID, req.TTL.Milliseconds(), token, s.bucket(req.Name), now/1000, c.arrival, redisnode.Terms(req), s.evictionAllowed)
 		o.claim, o.attempt, o.token = c, try, token
 		p.election = true
 		p.broadcast(o)
 	}
 	for round := 1; ; round++ {
-		p, err := s.consult(context.Background(), patience, propose, votesAgree)
+		p, err := s.pollVoters(context.Background(), timeout, propose, votesAgree)
 		if err != nil || req.Mode != driver.Exclusive || !p.tally(votedFor).Won() {
 			return p, 0, err
 		}
@@ -175,7 +175,7 @@ func (s *store) undo(req driver.Request, c *claim, p *poll) {
 			}
 		}
 	}
-	o := newOp("undo", req.Name, c.keys, req.ID, req.TTL.Milliseconds(), c.ticket, redisnode.Terms(req))
+	o := newOp("undo", req.Name, c.keys, req.ID, req.TTL.Milliseconds(), c.arrival, redisnode.Terms(req))
 	o.claim, o.removes = c, true
 	for _, n := range s.nodes {
 		if refused&(1<<n.index) == 0 {
@@ -184,8 +184,8 @@ func (s *store) undo(req driver.Request, c *claim, p *poll) {
 	}
 }
 
-// turnAway says who is in the way, and when to ask again.
-func (s *store) turnAway(req driver.Request, c *claim, p *poll) driver.Reply {
+// busyReply says who is in the way, and when to ask again.
+func (s *store) busyReply(req driver.Request, c *claim, p *poll) driver.Reply {
 	reply := driver.Reply{RetryIn: driver.MaxPlaceTTL}
 	seen, most := map[string]int{}, 0
 	for _, a := range p.answers {
@@ -235,12 +235,12 @@ func (s *store) turnAway(req driver.Request, c *claim, p *poll) driver.Reply {
 func (s *store) Release(ctx context.Context, req driver.Request) (missing bool, err error) {
 	operation := "release"
 	if req.InDoubt {
-		if err := s.greet(ctx); err != nil {
+		if err := s.firstSurvey(ctx); err != nil {
 			return false, err
 		}
 		operation = "bury"
 	}
-	if !s.greeted.Load() {
+	if !s.surveyed.Load() {
 		return false, nil // no claim has left this client
 	}
 	c := s.track(req)
@@ -257,7 +257,7 @@ func (s *store) Release(ctx context.Context, req driver.Request) (missing bool, 
 	if c.firstVoters != 0 {
 		o.mayLinger = ^c.firstVoters // it can share the round trip of a busy client's next request
 	}
-	p := s.newPoll(time.Now().Add(driver.CallTimeout), anyEpoch).broadcast(o).wait(ctx, s.patience(), decided)
+	p := s.newPoll(time.Now().Add(driver.CallTimeout), anyEpoch).broadcast(o).wait(ctx, s.longTimeout(), decided)
 	if !p.quorate() {
 		return false, p.outage(ctx)
 	}
@@ -267,7 +267,7 @@ func (s *store) Release(ctx context.Context, req driver.Request) (missing bool, 
 
 // Break needs a majority that does not abstain, or the holder would put its lease back.
 func (s *store) Break(ctx context.Context, name, id string) (bool, error) {
-	_, err := s.consult(ctx, s.nodeTimeout, func(p *poll) {
+	_, err := s.pollVoters(ctx, s.nodeTimeout, func(p *poll) {
 		p.election = true
 		p.broadcast(surveyOp(0))
 	}, (*poll).quorate)
@@ -275,7 +275,7 @@ func (s *store) Break(ctx context.Context, name, id string) (bool, error) {
 		return false, driver.NotSent(err)
 	}
 	o := newOp("evict", name, s.keys.AppendLockKeys(nil, name), id)
-	p := s.newPoll(time.Now().Add(driver.CallTimeout), anyEpoch).broadcast(o).wait(ctx, s.patience(), never)
+	p := s.newPoll(time.Now().Add(driver.CallTimeout), anyEpoch).broadcast(o).wait(ctx, s.longTimeout(), never)
 	if !p.quorate() {
 		return false, p.outage(ctx)
 	}

@@ -203,7 +203,7 @@ active proctype restart() {
 	}
 	forgetful;
 
-	/* takeCensus, in a new epoch */
+	/* surveyNodes, in a new epoch */
 	d_step { epoch[0] = true; epoch[1] = true; floor = top[1] }
 	d_step { epoch[2] = true; floor = max(floor, top[2]) }
 

@@ -3,18 +3,18 @@
 -- that nobody waits for, in as few commands as it can.
 --
 -- KEYS: each op's lock, then their queues, then their claims, then the token counter,
---       and the client's tombstones, unless no op needs them; then those of gate.lua.
+--       and the client's tombstones, unless no op needs them; then those of precondition.lua.
 -- ARGV: the prefix of the clients' channels, and the number of releases;
 --       for each release its ID, with a '!' before it to break a holder only,
 --       or a '?' to leave a tombstone;
 --       for each acquire its ID, TTL in milliseconds, sent ('' not to wait) and terms;
---       then those of gate.lua.
+--       then those of precondition.lua.
 -- Returns for each op an error, or
 --   release: 1 if the claim was there, or else 0;
 --   acquire: the token if granted (0 unless exclusive), or else {milliseconds until a
 --            holder expires, or -1 if foreign or never; an exclusive holder's value, or ''}.
 
-local open, unchecked = pass_gate()
+local may_grant, unchecked = check_precondition()
 if unchecked then
   return unchecked
 end
@@ -40,7 +40,7 @@ if releases > 0 then
   end
   for i = 1, releases do
     if not replies[i] then
-      contended = contended or load_contended(open)
+      contended = contended or load_contended(may_grant)
       replies[i] = contended(i, ARGV[2 + i])
     end
   end
@@ -53,7 +53,7 @@ for i = releases + 1, count do
   local id, ttl, terms = ARGV[a], ARGV[a + 1], ARGV[a + 3]
   if has_tombstones and call('ZSCORE', tombstones, id) then
     replies[i] = {-1, ''}
-  elseif open and string.byte(terms) == 101 and unqueued(i) then -- 'e' for exclusive
+  elseif may_grant and string.byte(terms) == 101 and unqueued(i) then -- 'e' for exclusive
     if not infix then
       read_clock()
       infix = ' ' .. draw_token() .. ' ' .. now_text .. ' '
@@ -62,7 +62,7 @@ for i = releases + 1, count do
     replies[i] = call('SET', KEYS[i], 'dibs1 ' .. id .. infix .. terms, 'NX', 'PX', ttl) and shared_token
   end
   if not replies[i] then
-    contended = contended or load_contended(open)
+    contended = contended or load_contended(may_grant)
     replies[i] = contended(i, id, ttl, ARGV[a + 2], terms)
   end
   a = a + 4

@@ -2,7 +2,7 @@
 -- those of package lockstate, which a property test holds it to. Lua makes its
 -- closures anew on each run, so these are made on demand.
 
-local function load_contended(open) -- whether anything may be granted
+local function load_contended(may_grant) -- whether anything may be granted
   local match, sub = string.match, string.sub
   local lock, queue, claims -- the keys of the op under way
   local value, mode, limit  -- what its lock key holds; mode is nil while it is free
@@ -135,7 +135,7 @@ local function load_contended(open) -- whether anything may be granted
   -- Hands the lock to the waiters who can have it, each until the deadline of its
   -- place. Returns whether anyone is left waiting, or nil if it did not look.
   local function hand_on(caller)
-    while open and mode ~= 'exclusive' and mode ~= 'foreign' do
+    while may_grant and mode ~= 'exclusive' and mode ~= 'foreign' do
       local id = call('ZRANGEBYSCORE', queue, '1', '+inf', 'LIMIT', '0', '1')[1]
       if not id then
         return false
@@ -165,7 +165,7 @@ local function load_contended(open) -- whether anything may be granted
     return {first and -first - now or call('PTTL', lock), ''}
   end
 
-  -- Tickets need only exceed those in the queue.
+  -- A waiter's score need only exceed those that are in the queue now.
   local function enqueue(id)
     local last = tonumber(call('ZRANGE', queue, '-1', '-1', 'WITHSCORES')[2]) or 0
     call('ZADD', queue, math.max(last, 0) + 1, id)

@@ -1,19 +1,19 @@
 -- Gives a holder another ID, as lockstate's Transfer does. It follows common.lua.
 --
 -- KEYS: the lock, its queue, its claims, the token counter, the client's tombstones;
---       then those of gate.lua.
+--       then those of precondition.lua.
 -- ARGV: the holder's ID, the new one, the TTL in milliseconds, and the new terms for
---       a take-over, or else ''; then those of gate.lua.
+--       a take-over, or else ''; then those of precondition.lua.
 -- Returns {the token} (0 unless exclusive), or {-1} if neither ID holds the lock.
 
-local open, unchecked = pass_gate()
+local may_grant, unchecked = check_precondition()
 if unchecked then
   return unchecked
 end
 
 local lock, queue, claims = KEYS[1], KEYS[2], KEYS[3]
 local from, id, ttl, terms = ARGV[1], ARGV[2], tonumber(ARGV[3]), ARGV[4]
-if not open then
+if not may_grant then
   from = id -- so that only a replay succeeds
 end
 read_clock()

@@ -1,4 +1,4 @@
--- Runs the operations that shortcut.lua left.
+-- Runs the operations that fast_path.lua left.
 
 local on_claims, on_records
 
@@ -10,7 +10,7 @@ local function run(operation, first, last)
   if operation == 'vote' and (not voting or recovering() or evicting and ARGV[last] ~= '1') then
     return 0
   end
-  local ok, reply = pcall(shortcut, operation, first, lock, queue)
+  local ok, reply = pcall(fast_path, operation, first, lock, queue)
   if ok and reply then
     return reply
   end

@@ -1,5 +1,5 @@
 -- Operations on one lock. Its keys are the lock, the queue and the claims, laid out
--- as on a single server, except that a waiter's score is a ticket of its own
+-- as on a single server, except that a waiter's score is a arrival number of its own
 -- choosing: so all nodes agree on who is next. Nobody is handed the lock.
 
 local lock, queue, claims -- the keys of the operation under way
@@ -117,14 +117,14 @@ local function claim_operations()
     return true
   end
 
-  local function take_place(id, ttl, ticket, terms)
-    if ticket ~= '0' then
+  local function take_place(id, ttl, arrival, terms)
+    if arrival ~= '0' then
       ttl = math.min(tonumber(ttl), MAX_PLACE_TTL)
-      store(id, ticket, format('dibs1 %.0f 0 %.0f ', now + ttl, ticket / 1000) .. terms, ttl)
+      store(id, arrival, format('dibs1 %.0f 0 %.0f ', now + ttl, arrival / 1000) .. terms, ttl)
     end
   end
 
-  -- Iterates over the live waiters in order: ID, ticket, terms, deadline.
+  -- Iterates over the live waiters in order: ID, arrival number, terms, deadline.
   local function waiters()
     local rank = call('ZCOUNT', queue, '-inf', -1)
     return function()
@@ -146,10 +146,10 @@ local function claim_operations()
   end
 
   -- Returns the deadline of an earlier waiter whom this claim must let pass.
-  local function yields(id, ticket, terms)
-    ticket = ticket == '0' and math.huge or tonumber(ticket)
-    for other, other_ticket, other_terms, deadline in waiters() do
-      if other == id or other_ticket > ticket then
+  local function yields(id, arrival, terms)
+    arrival = arrival == '0' and math.huge or tonumber(arrival)
+    for other, other_arrival, other_terms, deadline in waiters() do
+      if other == id or other_arrival > arrival then
         return nil
       elseif not (is_shared(terms) and is_shared(other_terms)) then
         return deadline
@@ -175,20 +175,20 @@ local function claim_operations()
     end
   end
 
-  function operations.vote(id, ttl, token, bucket, since, ticket, terms)
+  function operations.vote(id, ttl, token, bucket, since, arrival, terms)
     if has_tombstone(id) then
       return {-1, ''}
     end
     look()
     local kept = mode ~= 'disputed' and holds(id)
-    local deadline = not kept and admits(terms) and yields(id, ticket, terms)
+    local deadline = not kept and admits(terms) and yields(id, arrival, terms)
     if kept or admits(terms) and not deadline then
       hold(id, ttl, token, since, terms)
       local prior = is_shared(terms) and 0 or count_token(bucket, token)
       return kept and -1 - prior or prior
     end
     vacate(id)
-    take_place(id, ttl, ticket, terms)
+    take_place(id, ttl, arrival, terms)
     if mode == 'foreign' then
       return {-1, ''}
     end
@@ -196,10 +196,10 @@ local function claim_operations()
   end
 
   -- Turns a vote that made no majority back into a place.
-  function operations.undo(id, ttl, ticket, terms)
+  function operations.undo(id, ttl, arrival, terms)
     look()
     if vacate(id) then
-      pcall(take_place, id, ttl, ticket, terms)
+      pcall(take_place, id, ttl, arrival, terms)
       -- Readers who woke each other would never rest.
       local _, _, first_terms = waiters()()
       if first_terms and not (is_shared(terms) and is_shared(first_terms)) then

@@ -253,13 +253,13 @@ func (c *cluster) askSlots(ctx context.Context, addr string) (l layout) {
 	return l
 }
 
-// reachable completes an address that the node at teller gave. A node that does
+// reachable completes an address that the node at from gave. A node that does
 // not know how it is reached gives no host, or a loopback one.
-func reachable(addr, teller string) string {
+func reachable(addr, from string) string {
 	colon := strings.LastIndexByte(addr, ':')
 	host, port := strings.Trim(addr[:max(colon, 0)], "[]"), addr[colon+1:]
 	if host == "" || host == "?" || net.ParseIP(host).IsLoopback() {
-		host, _, _ = net.SplitHostPort(teller)
+		host, _, _ = net.SplitHostPort(from)
 	}
 	return net.JoinHostPort(host, port)
 }

@@ -18,15 +18,15 @@ import (
 
 var checks = []struct {
 	name string
-	run  func(examination) driver.Finding
+	run  func(serverChecks) driver.Finding
 }{
-	{"eviction", examination.eviction},
-	{"persistence", examination.persistence},
-	{"replication", examination.replication},
-	{"scripts", examination.scripts},
-	{"proxy", examination.proxy},
-	{"channels", examination.channels},
-	{"clock", examination.clock},
+	{"eviction", serverChecks.eviction},
+	{"persistence", serverChecks.persistence},
+	{"replication", serverChecks.replication},
+	{"scripts", serverChecks.scripts},
+	{"proxy", serverChecks.proxy},
+	{"channels", serverChecks.channels},
+	{"clock", serverChecks.clock},
 }
 
 // Diagnose is driver.Driver's Diagnose. Of a cluster it gives, for each check,
@@ -43,7 +43,7 @@ func (n *Node) Diagnose(ctx context.Context) []driver.Finding {
 	for p, primary := range primaries {
 		running.Go(func() {
 			for c, check := range checks {
-				byCheck[c][p] = check.run(examination{n, ctx, primary})
+				byCheck[c][p] = check.run(serverChecks{n, ctx, primary})
 			}
 		})
 	}
@@ -87,8 +87,8 @@ func (n *Node) worst(findings []driver.Finding, primaries []redis.UniversalClien
 	return worst
 }
 
-// examination is the checks of one server.
-type examination struct {
+// serverChecks is the checks of one server.
+type serverChecks struct {
 	node   *Node
 	ctx    context.Context
 	server redis.UniversalClient
@@ -109,7 +109,7 @@ func unknown(what string, err error) driver.Finding {
 }
 
 // info returns these fields of a section of INFO, which a hosted server may leave out.
-func (e examination) info(section string, fields ...string) ([]string, error) {
+func (e serverChecks) info(section string, fields ...string) ([]string, error) {
 	text, err := e.server.Info(e.ctx, section).Result()
 	all, values := parseInfo(text), make([]string, len(fields))
 	for i, field := range fields {
@@ -122,7 +122,7 @@ func (e examination) info(section string, fields ...string) ([]string, error) {
 	return values, err
 }
 
-func (e examination) eviction() driver.Finding {
+func (e serverChecks) eviction() driver.Finding {
 	const cure = "set maxmemory-policy noeviction, or keep locks on a server of their own"
 	values, err := e.info("memory", "maxmemory_policy", "maxmemory")
 	switch policy, limit := values[0], values[1]; {
@@ -139,7 +139,7 @@ func (e examination) eviction() driver.Finding {
 	}
 }
 
-func (e examination) persistence() driver.Finding {
+func (e serverChecks) persistence() driver.Finding {
 	const cure = "set appendonly yes and appendfsync always"
 	lost := "held locks, tickets and Once records"
 	if e.node.recovers() {
@@ -162,7 +162,7 @@ func (e examination) persistence() driver.Finding {
 	return fine("every write is synced to the append-only file")
 }
 
-func (e examination) replication() driver.Finding {
+func (e serverChecks) replication() driver.Finding {
 	wanted := e.node.Replicas
 	if wanted > 0 {
 		if err := e.server.Do(e.ctx, "wait", 0, 1).Err(); denied(err) {
@@ -192,7 +192,7 @@ func (e examination) replication() driver.Finding {
 
 var emptyScript = NewScript("return 0")
 
-func (e examination) scripts() driver.Finding {
+func (e serverChecks) scripts() driver.Finding {
 	if e.node.NoScripts {
 		return fine("scripts are not used")
 	}
@@ -219,7 +219,7 @@ func (e examination) scripts() driver.Finding {
 	return fine("scripts run")
 }
 
-func (e examination) proxy() driver.Finding {
+func (e serverChecks) proxy() driver.Finding {
 	if e.node.NoScripts && !e.node.sharded {
 		return driver.Finding{Verdict: driver.Unknown, Detail: "without scripts dibs can neither see nor use a proxy that spreads keys over several servers"}
 	}
@@ -235,7 +235,7 @@ func (e examination) proxy() driver.Finding {
 	return fine("no proxy spreads the keys over several servers")
 }
 
-func (e examination) channels() driver.Finding {
+func (e serverChecks) channels() driver.Finding {
 	if e.node.NoScripts {
 		return fine("channels are not needed: waiters poll")
 	}
@@ -258,6 +258,6 @@ func (e examination) channels() driver.Finding {
 	return fine("waiters are signalled")
 }
 
-func (e examination) clock() driver.Finding {
+func (e serverChecks) clock() driver.Finding {
 	return driver.CheckClock(func() (time.Time, error) { return e.server.Time(e.ctx).Result() })
 }

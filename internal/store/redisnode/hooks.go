@@ -96,8 +96,8 @@ func pastHooks(hooked *redis.Client) (send redis.ProcessHook) {
 
 var errHookAnswered = errors.New("a hook of the Redis client answered in the server's place")
 
-// rehearse returns a command as the hooks would send it, alone or in a pipeline. It sends nothing.
-func rehearse(hooked *redis.Client, piped bool, command ...any) ([]string, error) {
+// dryRun returns a command as the hooks would send it, alone or in a pipeline. It sends nothing.
+func dryRun(hooked *redis.Client, piped bool, command ...any) ([]string, error) {
 	var words []string
 	note := func(cmds ...redis.Cmder) {
 		if last := len(cmds) - 1; last >= 0 {
@@ -106,7 +106,7 @@ func rehearse(hooked *redis.Client, piped bool, command ...any) ([]string, error
 			}
 		}
 	}
-	stage := divert(hooked, func(_ context.Context, cmd redis.Cmder) error {
+	recorder := divert(hooked, func(_ context.Context, cmd redis.Cmder) error {
 		note(cmd)
 		return nil
 	}, func(_ context.Context, cmds []redis.Cmder) error {
@@ -117,9 +117,9 @@ func rehearse(hooked *redis.Client, piped bool, command ...any) ([]string, error
 	cmd := redis.NewCmd(ctx, slices.Clone(command)...)
 	var err error
 	if piped {
-		err = sendAll(ctx, stage, cmd)
+		err = sendAll(ctx, recorder, cmd)
 	} else {
-		err = stage.Process(ctx, cmd)
+		err = recorder.Process(ctx, cmd)
 	}
 	if len(words) == len(command) {
 		return words, nil
@@ -134,7 +134,7 @@ func (n *Node) storedNames(piped bool) (storedNames, error) {
 	if n.server == nil || n.server.hooked == nil {
 		return storedNames{n.unusedKey(0), n.ChannelPrefix()}, nil
 	}
-	words, err := rehearse(n.server.hooked, piped, "evalsha", emptyScript.digest, 1, n.unusedKey(0), n.ChannelPrefix())
+	words, err := dryRun(n.server.hooked, piped, "evalsha", emptyScript.digest, 1, n.unusedKey(0), n.ChannelPrefix())
 	if err != nil {
 		return storedNames{}, err
 	}
@@ -176,7 +176,7 @@ func (n *Node) checkTransactionHooks() error {
 	}
 	key, read := n.unusedKey(0), ""
 	for _, command := range []Command{{"mget", key}, {"watch", key}, {"set", key, ""}, {"pexpire", key, 1}, {"del", key}} {
-		switch words, err := rehearse(n.server.hooked, true, command...); {
+		switch words, err := dryRun(n.server.hooked, true, command...); {
 		case err != nil:
 		case read == "":
 			read = words[1]

@@ -33,7 +33,7 @@ func (n *Node) Inspect(ctx context.Context, name string) (driver.Status, error) 
 func (n *Node) InspectAll(ctx context.Context, names []string) (statuses []driver.Status, _ error) {
 	ctx, cancel := bounded(ctx)
 	defer cancel()
-	err := Patiently(ctx, func() (err error) {
+	err := RetryTransient(ctx, func() (err error) {
 		statuses, err = n.inspect(ctx, names, n.groupBySlot)
 		return err
 	})

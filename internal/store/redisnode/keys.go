@@ -54,7 +54,7 @@ func (k Keys) Counter(slot Slot, kind string) string {
 //
 //   - the lock itself: an exclusive holder, or the marker of sharers (shared
 //     holders and permits), expiring with the last of them;
-//   - its queue, a sorted set of IDs: waiters scored by ticket from 1 up, and
+//   - its queue, a sorted set of IDs: waiters scored by position from 1 up, and
 //     sharers by their negated deadline;
 //   - its claims, a hash from those IDs to "dibs1 DEADLINE SENT SINCE TERMS", in
 //     which a sharer's deadline and sent are 0.

@@ -34,7 +34,7 @@ func (r *Recovery) locate(ctx context.Context, slot Slot) (*shard, []location, e
 			continue
 		}
 		home.addr, home.layout, home.inherits = addr, l, !r.node.oneSlot()
-		return r.succeed(addr, slot, l), r.node.homes(home), nil
+		return r.currentShard(addr, slot, l), r.node.homes(home), nil
 	}
 	if err == nil {
 		err = fmt.Errorf("the nodes of the cluster disagree on who has slot %d", slot)
@@ -110,26 +110,26 @@ func (n *Node) homes(home location) (homes []location) {
 	return homes
 }
 
-// succeed returns the shard at addr, which has slot. If it has taken the place of
+// currentShard returns the shard at addr, which has slot. If it has taken the place of
 // another primary, it inherits what the client remembers of that.
-func (r *Recovery) succeed(addr string, slot Slot, l layout) *shard {
-	heir, primaries := r.shard(addr, slot), l.primaries()
+func (r *Recovery) currentShard(addr string, slot Slot, l layout) *shard {
+	successor, primaries := r.shard(addr, slot), l.primaries()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	heir.mu.Lock()
-	defer heir.mu.Unlock()
-	heir.slot = slot
+	successor.mu.Lock()
+	defer successor.mu.Unlock()
+	successor.slot = slot
 	for _, former := range r.shards {
 		if primaries[former.addr] || l.owner(former.lastSlot()) != addr {
 			continue
 		}
-		if heir.memories[0].tracker.Remembered().Incarnation == "" {
-			heir.memories = former.remembered()
+		if successor.memories[0].tracker.Remembered().Incarnation == "" {
+			successor.memories = former.remembered()
 		}
 		former.watcher.stop()
 		delete(r.shards, former.addr)
 	}
-	return heir
+	return successor
 }
 
 func (s *shard) lastSlot() Slot {

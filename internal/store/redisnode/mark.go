@@ -185,7 +185,7 @@ func (k *markKeeper) swap(ctx context.Context, key, read, value string) (swapped
 	if !k.node.NoScripts {
 		return k.run(ctx, swapScript, []string{key, k.node.unusedKey(k.slot)}, read, value).Flag(0)
 	}
-	err := Patiently(ctx, func() error {
+	err := RetryTransient(ctx, func() error {
 		return k.transact(ctx, func(s *Session) error {
 			replies, err := s.Watch([]string{key}, Command{"get", key})
 			if err != nil {

@@ -38,7 +38,7 @@ type Recovery struct {
 	shards map[string]*shard // by the primary's address, which is empty outside a cluster
 }
 
-// Recover turns on recoveries of this length, for a backend that passes each grant through Guard.
+// Recover turns on recoveries of this length, for a backend that passes each grant through WithPrecondition.
 func (n *Node) Recover(listener driver.Listener, length time.Duration, evictionAllowed bool) *Recovery {
 	r := &Recovery{node: n, listener: listener, time: length, evictionAllowed: evictionAllowed, shards: map[string]*shard{}}
 	r.watchers, r.open = background.NewGroup()
@@ -49,46 +49,46 @@ func (n *Node) Recover(listener driver.Listener, length time.Duration, evictionA
 // RecoveryTime is how long a recovery lasts.
 func (r *Recovery) RecoveryTime() time.Duration { return r.time }
 
-// Gate returns the outcome of the last check of a lock's shard, which CheckIncarnation
+// Precondition returns the outcome of the last check of a lock's shard, which CheckIncarnation
 // covers from then on. It does no I/O.
-func (r *Recovery) Gate(name string) *Gate {
-	gate := r.lastGate(name)
-	if gate.evicting != nil && time.Since(gate.began) > settingsEvery {
-		return uncheckedGate // the sooner an eviction is seen, the sooner the refusal ends
+func (r *Recovery) Precondition(name string) *Precondition {
+	pre := r.lastPrecondition(name)
+	if pre.evicting != nil && time.Since(pre.began) > settingsEvery {
+		return notChecked // the sooner an eviction is seen, the sooner the refusal ends
 	}
-	return gate
+	return pre
 }
 
-func (r *Recovery) lastGate(name string) *Gate {
+func (r *Recovery) lastPrecondition(name string) *Precondition {
 	if r.time == 0 {
-		return OpenGate
+		return NoPrecondition
 	}
 	if r.node.cluster == nil {
-		return r.shard("", 0).gate.Load()
+		return r.shard("", 0).pre.Load()
 	}
 	slot := r.node.Slot(name)
 	if addr := r.node.cluster.knownOwner(slot); addr != "" {
-		if gate := r.shard(addr, slot).gate.Load(); gate.slots.has(slot) {
-			return gate
+		if pre := r.shard(addr, slot).pre.Load(); pre.slots.has(slot) {
+			return pre
 		}
 	}
-	return uncheckedGate
+	return notChecked
 }
 
 // Cover has CheckIncarnation follow held locks to the shards to which their slots have moved.
 func (r *Recovery) Cover(held []driver.Request) {
 	if r.node.sharded {
 		for _, req := range held {
-			r.Gate(req.Name)
+			r.Precondition(req.Name)
 		}
 	}
 }
 
-// Guard calls try with the gate of a lock's shard. While that fails for want of a check,
+// WithPrecondition calls try with the precondition of a lock's shard. While that fails for want of a check,
 // it checks the shard and tries again. A failure to check has stored nothing.
-func (r *Recovery) Guard(name string, try func(*Gate) error) error {
-	gate := r.Gate(name)
-	err := try(gate)
+func (r *Recovery) WithPrecondition(name string, try func(*Precondition) error) error {
+	pre := r.Precondition(name)
+	err := try(pre)
 	if !IsUnchecked(err) {
 		return err
 	}
@@ -96,9 +96,9 @@ func (r *Recovery) Guard(name string, try func(*Gate) error) error {
 	defer cancel()
 	for checks := 0; checks < maxChecks && ctx.Err() == nil; {
 		// Callers that were refused together share one check.
-		refused, checked := gate, false
+		refused, checked := pre, false
 		_, err, _ = r.checks.Do(r.node.Shard(name), func() (_ any, err error) {
-			gate, err = r.recheck(ctx, name, refused)
+			pre, err = r.recheck(ctx, name, refused)
 			checked = true
 			return nil, err
 		})
@@ -108,9 +108,9 @@ func (r *Recovery) Guard(name string, try func(*Gate) error) error {
 		case checked:
 			checks++
 		default:
-			gate = r.lastGate(name)
+			pre = r.lastPrecondition(name)
 		}
-		err = try(gate)
+		err = try(pre)
 		if !IsUnchecked(err) {
 			return err
 		}
@@ -120,25 +120,25 @@ func (r *Recovery) Guard(name string, try func(*Gate) error) error {
 
 var errChanging = errors.New("redis is another server each time that it is checked: connect to one primary")
 
-// recheck returns a gate in place of one that the lock's server refused.
-func (r *Recovery) recheck(ctx context.Context, name string, refused *Gate) (*Gate, error) {
-	if gate := r.Gate(name); gate != uncheckedGate && !gate.sameAs(refused) {
-		return gate, nil
+// recheck returns a precondition in place of one that the lock's server refused.
+func (r *Recovery) recheck(ctx context.Context, name string, refused *Precondition) (*Precondition, error) {
+	if pre := r.Precondition(name); pre != notChecked && !pre.sameAs(refused) {
+		return pre, nil
 	}
 	s, homes, err := r.locate(ctx, r.node.Slot(name))
 	if err != nil {
 		return nil, err
 	}
-	gate, err := r.check(ctx, Ordinary, s, homes)
-	if err != nil || !gate.sameAs(refused) {
-		return gate, err
+	pre, err := r.check(ctx, Ordinary, s, homes)
+	if err != nil || !pre.sameAs(refused) {
+		return pre, err
 	}
 
 	// Nothing has changed, so the lock may be on another server than the mark.
-	if r.node.sharded || len(gate.readings) > 1 || errors.Is(r.node.CheckWhole(ctx), ErrSpread) {
+	if r.node.sharded || len(pre.readings) > 1 || errors.Is(r.node.CheckWhole(ctx), ErrSpread) {
 		return r.addServer(ctx, s, homes, name)
 	}
-	return gate, nil
+	return pre, nil
 }
 
 // CheckIncarnation is driver.Recoverer's CheckIncarnation. In a cluster it covers the
@@ -160,7 +160,7 @@ func (r *Recovery) CheckIncarnation(ctx context.Context) error {
 	outage := cmp.Or(failures...) != nil
 	background.Each(len(shards), len(shards), func(i int) {
 		slot, moved := r.slotOf(shards[i])
-		skip := outage && time.Since(shards[i].gate.Load().began) < redialIdle/4
+		skip := outage && time.Since(shards[i].pre.Load().began) < redialIdle/4
 		if moved || failures[i] == nil && !skip {
 			_, failures[i] = r.checkSlot(ctx, Renewal(nil), slot)
 		}
@@ -168,19 +168,19 @@ func (r *Recovery) CheckIncarnation(ctx context.Context) error {
 	return cmp.Or(failures...)
 }
 
-// Check is Gate.Err after a new check of a lock's shard, for a rare call that cannot carry a gate.
+// Check is Precondition.Err after a new check of a lock's shard, for a rare call that cannot carry a precondition.
 func (r *Recovery) Check(ctx context.Context, name string) error {
 	if r.time == 0 {
 		return nil
 	}
-	gate, err := r.checkSlot(ctx, Ordinary, r.node.Slot(name))
+	pre, err := r.checkSlot(ctx, Ordinary, r.node.Slot(name))
 	if err != nil {
 		return err
 	}
-	return gate.Err()
+	return pre.Err()
 }
 
-func (r *Recovery) checkSlot(ctx context.Context, purpose Purpose, slot Slot) (*Gate, error) {
+func (r *Recovery) checkSlot(ctx context.Context, purpose Purpose, slot Slot) (*Precondition, error) {
 	s, homes, err := r.locate(ctx, slot)
 	if err != nil {
 		return nil, err
@@ -190,7 +190,7 @@ func (r *Recovery) checkSlot(ctx context.Context, purpose Purpose, slot Slot) (*
 
 // RestoreWith is driver.Recoverer's Restore. It checks each shard, and has restore put
 // back that shard's holders.
-func (r *Recovery) RestoreWith(ctx context.Context, holders []driver.Holder, restore func(context.Context, Purpose, *Gate, []driver.Holder) []driver.Renewal) []driver.Renewal {
+func (r *Recovery) RestoreWith(ctx context.Context, holders []driver.Holder, restore func(context.Context, Purpose, *Precondition, []driver.Holder) []driver.Renewal) []driver.Renewal {
 	reqs, tokens := make([]driver.Request, len(holders)), map[string]int64{}
 	for i, holder := range holders {
 		reqs[i], tokens[holder.ID] = holder.Request, holder.Token
@@ -198,7 +198,7 @@ func (r *Recovery) RestoreWith(ctx context.Context, holders []driver.Holder, res
 	return r.node.RenewByShard(ctx, reqs, func(ctx context.Context, purpose Purpose, reqs []driver.Request) []driver.Renewal {
 		ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
 		defer cancel()
-		gate, err := r.checkSlot(ctx, purpose, r.node.Slot(reqs[0].Name))
+		pre, err := r.checkSlot(ctx, purpose, r.node.Slot(reqs[0].Name))
 		if err != nil {
 			return slices.Repeat([]driver.Renewal{{Err: err}}, len(reqs))
 		}
@@ -206,6 +206,6 @@ func (r *Recovery) RestoreWith(ctx context.Context, holders []driver.Holder, res
 		for i, req := range reqs {
 			holders[i] = driver.Holder{Request: req, Token: tokens[req.ID]}
 		}
-		return restore(ctx, purpose, gate, holders)
+		return restore(ctx, purpose, pre, holders)
 	})
 }

@@ -10,11 +10,11 @@ import (
 )
 
 const (
-	// replicaPatience is how long a write waits for the replicas that it requires.
-	replicaPatience = time.Second
+	// requiredReplicasTimeout is how long a write waits for the replicas that it requires.
+	requiredReplicasTimeout = time.Second
 
-	// replicaMoment is how long a ticket or a record waits for those that it does not.
-	replicaMoment = 250 * time.Millisecond
+	// optionalReplicasTimeout is how long a ticket or a record waits for those that it does not.
+	optionalReplicasTimeout = 250 * time.Millisecond
 )
 
 var errUnconfirmed = errors.New("the write is not confirmed")
@@ -27,9 +27,9 @@ func (n *Node) wait(ctx context.Context, pipeline redis.Pipeliner, replicas int)
 	case replicas == 0:
 		return nil
 	case n.Replicas == 0:
-		return pipeline.Do(ctx, "wait", replicas, replicaMoment.Milliseconds())
+		return pipeline.Do(ctx, "wait", replicas, optionalReplicasTimeout.Milliseconds())
 	}
-	return pipeline.Do(ctx, "wait", n.Replicas, replicaPatience.Milliseconds())
+	return pipeline.Do(ctx, "wait", n.Replicas, requiredReplicasTimeout.Milliseconds())
 }
 
 // ConnectedReplicas is how many to wait for with a write that no holder would put back:
@@ -39,7 +39,7 @@ func (n *Node) ConnectedReplicas(ctx context.Context, name string) int {
 	if r == nil || n.Replicas > 0 {
 		return 0
 	}
-	connected := r.lastGate(name).replicas
+	connected := r.lastPrecondition(name).replicas
 	if connected == 0 || r.wait.worked.Load() {
 		return connected
 	}
@@ -65,7 +65,7 @@ func (n *Node) shortfall(wait *redis.Cmd) error {
 	case err != nil:
 		return fmt.Errorf("replicas=%d needs WAIT, which failed: %w", n.Replicas, err)
 	case have < n.Replicas:
-		return fmt.Errorf("%w: only %d of the %d required replicas had it within %v", errUnconfirmed, have, n.Replicas, replicaPatience)
+		return fmt.Errorf("%w: only %d of the %d required replicas had it within %v", errUnconfirmed, have, n.Replicas, requiredReplicasTimeout)
 	}
 	return nil
 }

@@ -70,20 +70,20 @@ func (k *markKeeper) inheritedRecovery(ctx context.Context, readAt time.Time, st
 		if primaries[i] == k.addr {
 			return
 		}
-		switch gate, err := k.checkOther(ctx, primaries[i]); {
+		switch pre, err := k.checkOther(ctx, primaries[i]); {
 		case err != nil:
 			ends[i] = k.last.now.Add(k.time)
-		case !gate.until.IsZero():
+		case !pre.until.IsZero():
 			// Where the two clocks agree the end stays as it is, so shards do not prolong each other's.
-			earliest := k.last.now.Add(gate.until.Sub(gate.readings[0].now))
-			ends[i] = earliest.Add(min(max(gate.until.Sub(earliest), 0), time.Since(readAt)))
+			earliest := k.last.now.Add(pre.until.Sub(pre.readings[0].now))
+			ends[i] = earliest.Add(min(max(pre.until.Sub(earliest), 0), time.Since(readAt)))
 		}
 	})
 	return slices.MaxFunc(ends, time.Time.Compare)
 }
 
 // checkOther stores what it finds, or a failover that no client has seen would be new each time.
-func (k *markKeeper) checkOther(ctx context.Context, addr string) (*Gate, error) {
+func (k *markKeeper) checkOther(ctx context.Context, addr string) (*Precondition, error) {
 	primary, err := k.node.cluster.server(addr)
 	if err != nil {
 		return nil, err
@@ -94,5 +94,5 @@ func (k *markKeeper) checkOther(ctx context.Context, addr string) (*Gate, error)
 	if other == nil {
 		other = &shard{addr: addr, memories: []*memory{k.newMemory("")}}
 	}
-	return k.newGate(ctx, k.purpose, other, k.node.homes(location{server: primary, addr: addr, layout: k.layout}))
+	return k.newPrecondition(ctx, k.purpose, other, k.node.homes(location{server: primary, addr: addr, layout: k.layout}))
 }

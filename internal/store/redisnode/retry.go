@@ -40,9 +40,9 @@ func unsent(err error) bool {
 	return err != nil && (unconnected(err) || errors.Is(err, context.Canceled) || errors.Is(err, errNoSpare))
 }
 
-// Patiently repeats try while it fails without effect for a passing reason: the
+// RetryTransient repeats try while it fails without effect for a passing reason: the
 // lock's slot is migrating, or a watched key changed.
-func Patiently(ctx context.Context, try func() error) error {
+func RetryTransient(ctx context.Context, try func() error) error {
 	var start time.Time // of the first failure, so that a success reads no clock
 	for {
 		err := try()

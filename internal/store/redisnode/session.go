@@ -41,7 +41,7 @@ func (n *Node) Transact(ctx context.Context, purpose Purpose, key string, work f
 	}
 	ctx, cancel := bounded(ctx)
 	defer cancel()
-	return Patiently(ctx, func() error {
+	return RetryTransient(ctx, func() error {
 		return n.onPrimary(ctx, purpose, key, func(ctx context.Context, client redis.UniversalClient, asking bool) error {
 			return n.session(ctx, client, slotOf(key), asking, work)
 		})

@@ -16,7 +16,7 @@ import (
 // shard is one primary as Recovery knows it: a server, or a member of a cluster.
 type shard struct {
 	addr    string
-	gate    atomic.Pointer[Gate]
+	pre     atomic.Pointer[Precondition]
 	watcher watcher
 
 	mu       sync.Mutex
@@ -41,7 +41,7 @@ func (r *Recovery) shard(addr string, slot Slot) *shard {
 				s.memories[0] = former.remembered()[0]
 			}
 		}
-		s.gate.Store(uncheckedGate)
+		s.pre.Store(notChecked)
 		s.watcher.ctx, s.watcher.stop = context.WithCancel(r.open)
 		r.shards[addr] = s
 	}
@@ -58,21 +58,21 @@ func (s *shard) remembered() []*memory {
 	return s.memories
 }
 
-// check gives a shard a new gate.
-func (r *Recovery) check(ctx context.Context, purpose Purpose, s *shard, homes []location) (*Gate, error) {
-	gate, err := r.newGate(ctx, purpose, s, homes)
+// check gives a shard a new precondition.
+func (r *Recovery) check(ctx context.Context, purpose Purpose, s *shard, homes []location) (*Precondition, error) {
+	pre, err := r.newPrecondition(ctx, purpose, s, homes)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err == nil && gate.began.After(s.gate.Load().began) {
-		s.gate.Store(gate)
+	if err == nil && pre.began.After(s.pre.Load().began) {
+		s.pre.Store(pre)
 	}
-	return gate, err
+	return pre, err
 }
 
-// newGate applies the rules on recovery and eviction to a shard. Its mark is at the first
+// newPrecondition applies the rules on recovery and eviction to a shard. Its mark is at the first
 // of homes whose slot is not on its way to another shard.
-func (r *Recovery) newGate(ctx context.Context, purpose Purpose, s *shard, homes []location) (*Gate, error) {
-	gate := &Gate{began: time.Now(), sharded: r.node.sharded, slots: homes[0].layout.slotsOf(s.addr)}
+func (r *Recovery) newPrecondition(ctx context.Context, purpose Purpose, s *shard, homes []location) (*Precondition, error) {
+	pre := &Precondition{began: time.Now(), sharded: r.node.sharded, slots: homes[0].layout.slotsOf(s.addr)}
 	canEvict := false
 	for _, m := range s.remembered() {
 		k, until, err := r.checkServer(ctx, purpose, s, m, homes)
@@ -80,26 +80,26 @@ func (r *Recovery) newGate(ctx context.Context, purpose Purpose, s *shard, homes
 			return nil, err
 		}
 		canEvict = canEvict || k.last.info.canEvict()
-		gate.markKey = cmp.Or(gate.markKey, k.markKey())
-		gate.readings = append(gate.readings, k.last)
-		gate.replicas = len(k.last.info.replicas())
-		gate.closeUntil(until, k.last.now)
+		pre.markKey = cmp.Or(pre.markKey, k.markKey())
+		pre.readings = append(pre.readings, k.last)
+		pre.replicas = len(k.last.info.replicas())
+		pre.forbidUntil(until, k.last.now)
 
 		until = k.checkEvictions(ctx)
-		gate.closeUntil(until, k.last.now)
+		pre.forbidUntil(until, k.last.now)
 		if until.After(k.last.now) && k.last.info.canEvict() {
-			gate.evicting = evictingError(k.last.info["maxmemory_policy"], r.time)
+			pre.evicting = evictingError(k.last.info["maxmemory_policy"], r.time)
 		}
 	}
-	gate.steady = gate.newView(canEvict && !r.evictionAllowed, false)
-	gate.thorough = gate.newView(gate.steady.evictions, true)
-	return gate, nil
+	pre.steady = pre.newView(canEvict && !r.evictionAllowed, false)
+	pre.thorough = pre.newView(pre.steady.evictions, true)
+	return pre, nil
 }
 
-// closeUntil forbids grants until that time, if it is still to come. Both times are the server's.
-func (g *Gate) closeUntil(until, now time.Time) {
-	if until.After(now) && until.After(g.until) {
-		g.until, g.opensAt = until, time.Now().Add(until.Sub(now))
+// forbidUntil forbids grants until that time, if it is still to come. Both times are the server's.
+func (p *Precondition) forbidUntil(until, now time.Time) {
+	if until.After(now) && until.After(p.until) {
+		p.until, p.grantsFrom = until, time.Now().Add(until.Sub(now))
 	}
 }
 
@@ -122,7 +122,7 @@ func (r *Recovery) checkServer(ctx context.Context, purpose Purpose, s *shard, m
 }
 
 // addServer makes the server to which a proxy sends a lock a part of the shard, if it is none yet.
-func (r *Recovery) addServer(ctx context.Context, s *shard, homes []location, name string) (*Gate, error) {
+func (r *Recovery) addServer(ctx context.Context, s *shard, homes []location, name string) (*Precondition, error) {
 	added := r.newMemory(r.node.Lock(name))
 	seen, err := r.keeper(Ordinary, added, homes[0]).read(ctx)
 	if err != nil {

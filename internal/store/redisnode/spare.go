@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// crowdedFor is how long calls go straight to a spare pool once they have needed it.
-	crowdedFor = time.Second
+	// preferSpareFor is how long calls go straight to a spare pool once they have needed it.
+	preferSpareFor = time.Second
 
 	// echoTimeout bounds each half of the test of where a spare pool leads.
 	echoTimeout = 500 * time.Millisecond
@@ -23,10 +23,10 @@ var errNoSpare = errors.New("dibs's own connections may not lead to the server o
 
 // spare is a pool that dibs opens beside a shared one that is full.
 type spare struct {
-	mu        sync.Mutex
-	pool      *redis.Client // nil until it is needed
-	client    redis.UniversalClient
-	crowdedAt time.Time
+	mu          sync.Mutex
+	pool        *redis.Client // nil until it is needed
+	client      redis.UniversalClient
+	preferredAt time.Time
 
 	// A hook that dials another address is out of a spare pool's reach. tested says
 	// that nothing showed one, and sameServer that the test could have.
@@ -36,13 +36,13 @@ type spare struct {
 func (p *spare) preferred() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return time.Since(p.crowdedAt) < crowdedFor
+	return time.Since(p.preferredAt) < preferSpareFor
 }
 
-func (p *spare) preferFrom(crowdedAt time.Time) {
+func (p *spare) preferFrom(preferredAt time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.crowdedAt = crowdedAt
+	p.preferredAt = preferredAt
 }
 
 func (p *spare) close() {
@@ -62,7 +62,7 @@ func (s *server) redial() {
 	if p.pool != nil {
 		_ = p.pool.Close()
 	}
-	p.pool, p.crowdedAt = nil, time.Time{}
+	p.pool, p.preferredAt = nil, time.Time{}
 }
 
 // spareClient returns the client of p, if a call of this purpose may use it.
@@ -137,7 +137,7 @@ func spareOptions(o *redis.Options) *redis.Options {
 	})
 	if o.Addr == failoverAddr {
 		// A deposed primary may still take writes, and only dialing asks the sentinels.
-		spare.ConnMaxLifetime = crowdedFor
+		spare.ConnMaxLifetime = preferSpareFor
 	}
 	return spare
 }

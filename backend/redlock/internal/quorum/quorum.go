@@ -42,18 +42,18 @@ func Reached[T cmp.Ordered](nodes int, values []T) T {
 	return sorted[max(0, len(sorted)-Majority(nodes))]
 }
 
-// Census counts the nodes that answered: those that still know every vote they
+// Survey counts the nodes that answered: those that still know every vote they
 // gave, and those that may have forgotten some.
-type Census struct{ Nodes, Intact, Forgetful int }
+type Survey struct{ Nodes, Intact, Forgetful int }
 
 // Complete reports whether every lease that a majority granted is known to one
 // of the intact nodes.
-func (c Census) Complete() bool { return c.Intact >= Blocking(c.Nodes) }
+func (c Survey) Complete() bool { return c.Intact >= Blocking(c.Nodes) }
 
 // MayRefill reports whether the forgetful nodes may vote again once they have
-// been told what the others know. Short of a complete census, that is when there
+// been told what the others know. Short of a complete survey, that is when there
 // is nobody else to ask, or when the nodes look like a new set with a minority
 // down. Only in these two cases can a lease be missed.
-func (c Census) MayRefill() bool {
+func (c Survey) MayRefill() bool {
 	return c.Complete() || c.Intact+c.Forgetful == c.Nodes || c.Intact == 0 && c.Forgetful >= Majority(c.Nodes)
 }

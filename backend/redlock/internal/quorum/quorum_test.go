@@ -16,10 +16,10 @@ func eachPair(visit func(nodes, a, b, common int)) {
 	}
 }
 
-func TestG1_AMajorityMeetsEveryMajorityAndEveryCompleteCensus(t *testing.T) {
+func TestG1_AMajorityMeetsEveryMajorityAndEveryCompleteSurvey(t *testing.T) {
 	eachPair(func(nodes, a, b, common int) {
 		won := Tally{Nodes: nodes, Yes: a}.Won()
-		if meets := (Tally{Nodes: nodes, Yes: b}).Won() || (Census{Nodes: nodes, Intact: b}).Complete(); won && meets && common == 0 {
+		if meets := (Tally{Nodes: nodes, Yes: b}).Won() || (Survey{Nodes: nodes, Intact: b}).Complete(); won && meets && common == 0 {
 			t.Fatalf("of %d nodes, %d and %d can be apart", nodes, a, b)
 		}
 	})
@@ -49,12 +49,12 @@ func TestReachedIsWhatAMajorityReaches(t *testing.T) {
 }
 
 func TestARefillWaitsForSilentNodesThatMayBeTheOnlyWitnesses(t *testing.T) {
-	for census, want := range map[Census]bool{
+	for survey, want := range map[Survey]bool{
 		{5, 3, 1}: true, {5, 2, 3}: true, {5, 0, 5}: true, {5, 0, 3}: true,
 		{5, 2, 1}: false, {5, 2, 2}: false, {5, 1, 3}: false, {5, 0, 2}: false,
 	} {
-		if census.MayRefill() != want {
-			t.Errorf("%+v: want %v", census, want)
+		if survey.MayRefill() != want {
+			t.Errorf("%+v: want %v", survey, want)
 		}
 	}
 }

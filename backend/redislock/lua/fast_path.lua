@@ -1,4 +1,4 @@
--- A shortcut ahead of batch.lua, for a batch of one where every claim involved is
+-- A fast path ahead of batch.lua, for a batch of one where every claim involved is
 -- exclusive. Most of a script's time goes to Lua's allocations, so this makes few
 -- closures. Whatever it does not recognise falls through, with nothing changed.
 -- It returns a number bare, and a token as text: both are cheaper.
@@ -7,17 +7,17 @@ if #KEYS <= 6 then
   local call, find, sub = redis.call, string.find, string.sub
   local lock, queue, claims = KEYS[1], KEYS[2], KEYS[3]
   local id, ttl, sent, terms = ARGV[3], ARGV[4], ARGV[5], ARGV[6]
-  local grants, heir -- whether to grant the lock, and to which waiter
+  local grants, successor -- whether to grant the lock, and to which waiter
   local value
 
   if not terms then
     value = redis.pcall('GET', lock)
     if type(value) == 'string' and find(value, id, 7, true) == 7 then
-      heir = call('EXISTS', queue) == 1 and call('ZRANGE', queue, '0', '0')[1]
-      if not heir then
+      successor = call('EXISTS', queue) == 1 and call('ZRANGE', queue, '0', '0')[1]
+      if not successor then
         return call('DEL', lock)
       end
-      ttl, sent, terms = string.match(call('HGET', claims, heir) or '', '^dibs1 (%d+) (%d+) %d+ (exclusive .*)')
+      ttl, sent, terms = string.match(call('HGET', claims, successor) or '', '^dibs1 (%d+) (%d+) %d+ (exclusive .*)')
       grants = terms
     end
     value = nil
@@ -28,7 +28,7 @@ if #KEYS <= 6 then
 
   local joins = type(value) == 'string' and find(value, '^dibs1 %x+ %d+ ') and find(value, id, 7, true) ~= 7 and
     not call('ZSCORE', KEYS[5], id)
-  if (grants or joins) and pass_gate() then
+  if (grants or joins) and check_precondition() then
     local time = call('TIME')
     local micros = #time[2] == 6 and time[1] .. time[2] or time[1] .. sub('00000' .. time[2], -6)
     local now = sub(micros, 1, -4)
@@ -44,17 +44,17 @@ if #KEYS <= 6 then
         end
         return {{call('PTTL', lock), value}}
       end
-    elseif not heir or ttl - now > 0 then
-      if heir then -- first, because a full server allows these, and then whatever follows
-        call('ZREM', queue, heir)
-        call('HDEL', claims, heir)
+    elseif not successor or ttl - now > 0 then
+      if successor then -- first, because a full server allows these, and then whatever follows
+        call('ZREM', queue, successor)
+        call('HDEL', claims, successor)
       end
       local token = next_token(KEYS[4], micros)
-      call('SET', lock, 'dibs1 ' .. (heir or id) .. ' ' .. token .. ' ' .. now .. ' ' .. terms, 'PX', heir and ttl - now or ttl)
-      if not heir then
+      call('SET', lock, 'dibs1 ' .. (successor or id) .. ' ' .. token .. ' ' .. now .. ' ' .. terms, 'PX', successor and ttl - now or ttl)
+      if not successor then
         return token
       end
-      redis.pcall('PUBLISH', ARGV[1] .. sub(heir, 1, 16), heir .. ' ' .. token .. ' ' .. sent)
+      redis.pcall('PUBLISH', ARGV[1] .. sub(successor, 1, 16), successor .. ' ' .. token .. ' ' .. sent)
       return 1
     end
   end

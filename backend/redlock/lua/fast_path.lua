@@ -1,4 +1,4 @@
--- The script that a node runs is shortcut.lua, node.lua, claims.lua, records.lua and
+-- The script that a node runs is fast_path.lua, node.lua, claims.lua, records.lua and
 -- batch.lua, joined. This part serves exclusive locks that nobody contends for, and
 -- ends the run if that is all there is: Lua makes its closures anew on each run.
 --
@@ -11,7 +11,7 @@
 -- Returns the time in microseconds (or 0), the standing (or 0 after releases alone),
 --   the epoch, 1 if the node has lately evicted keys, and for each operation its result or an error.
 --
---   vote: ID, TTL, token, bucket, time, ticket (0 if it does not wait), terms, 1 if
+--   vote: ID, TTL, token, bucket, time, arrival number (0 if it does not wait), terms, 1 if
 --     eviction is allowed. Returns 0 from a node that has no vote or abstains. If
 --     granted, returns a number that no earlier token in the bucket exceeds, or -1 less
 --     that if the claim had the vote already. Otherwise {milliseconds until the obstacle
@@ -43,7 +43,7 @@ local function count_token(bucket, text)
 end
 
 -- Returns nil, having changed nothing, unless the operation is a simple one.
-local function shortcut(operation, at, lock, queue, fence)
+local function fast_path(operation, at, lock, queue, fence)
   if operation == 'vote' then
     if ARGV[at + 2] ~= '0' and call('EXISTS', lock, queue, KEYS[3], fence or queue) == 0 then
       call('SET', lock, 'dibs1 ' .. ARGV[at] .. ' ' .. ARGV[at + 2] .. ' ' .. ARGV[at + 4] .. ' ' .. ARGV[at + 6], 'PX', ARGV[at + 1])
@@ -79,7 +79,7 @@ if ARGV[3] == '0' and ARGV[4] == '' and ARGV[#ARGV] ~= 'uncached' then
       end
       replies[2], replies[3], top = fields[1], tonumber(fields[2]), tonumber(fields[3]) or 0
     end
-    local ok, reply = pcall(shortcut, ARGV[a], a + 2, KEYS[k], KEYS[k + 1], KEYS[2])
+    local ok, reply = pcall(fast_path, ARGV[a], a + 2, KEYS[k], KEYS[k + 1], KEYS[2])
     if not (ok and reply) then
       break
     end

@@ -1,17 +1,17 @@
 -- Keeps a script from granting on a server that has changed since its client checked
--- it. It follows process.lua, and has to build the stamp as gate.go does.
+-- it. It follows process.lua, and has to build the fingerprint as precondition.go does.
 --
 -- KEYS, last: the mark. In a cluster that is in another slot, and its name is the
 --       last but one of ARGV.
 -- ARGV, last: '+' to grant, '-' not to, or '?' if the client has checked nothing; or
---       else four letters that say what to look at, and the stamps that it has checked.
+--       else four letters that say what to look at, and the fingerprints that it has checked.
 -- Returns whether locks may be granted, and the error for the whole script, if any.
 
-local function pass_gate()
-  local pass, find = ARGV[#ARGV], string.find
-  local identity, evictions, settings, cluster = string.byte(pass, 1, 4)
+local function check_precondition()
+  local expected, find = ARGV[#ARGV], string.find
+  local identity, evictions, settings, cluster = string.byte(expected, 1, 4)
   if not evictions then
-    return pass == '+', pass == '?' and {err = 'DIBSCHECK the server has not been checked'}
+    return expected == '+', expected == '?' and {err = 'DIBSCHECK the server has not been checked'}
   end
 
   local function field(info, name)
@@ -20,13 +20,13 @@ local function pass_gate()
   end
 
   local replication = identity == 114 and redis.pcall('INFO', 'replication') -- 'r'
-  local stamp = replication and field(replication, '\nmaster_replid:') or identity == 112 and process_id() or '' -- 'p'
+  local fingerprint = replication and field(replication, '\nmaster_replid:') or identity == 112 and process_id() or '' -- 'p'
   if evictions == 101 then -- 'e'
-    stamp = stamp .. ',' .. field(redis.pcall('INFO', 'stats'), '\nevicted_keys:')
+    fingerprint = fingerprint .. ',' .. field(redis.pcall('INFO', 'stats'), '\nevicted_keys:')
   end
   if settings == 115 then -- 's'
     local memory = redis.pcall('INFO', 'memory')
-    stamp = stamp .. ',' .. field(memory, '\nmaxmemory:') .. ',' .. field(memory, '\nmaxmemory_policy:') ..
+    fingerprint = fingerprint .. ',' .. field(memory, '\nmaxmemory:') .. ',' .. field(memory, '\nmaxmemory_policy:') ..
       ',' .. field(replication, '\nconnected_slaves:')
   end
 
@@ -34,7 +34,7 @@ local function pass_gate()
   if type(mark) ~= 'string' or mark == '' then
     mark = cluster == 99 and '' or '-' -- a shard's mark may have left with its slot
   end
-  if find(pass, '<' .. stamp .. '>' .. mark, 5, true) then
+  if find(expected, '<' .. fingerprint .. '>' .. mark, 5, true) then
     return true
   end
   return false, {err = 'DIBSCHECK the server has changed since it was checked'}
