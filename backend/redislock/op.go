@@ -24,7 +24,7 @@ var (
 	batchScript = redisnode.NewScript(redisnode.PreconditionSource, tokenSource, fastPathSource, redisnode.PrimarySource, redisnode.TombstoneSource, commonSource, contendedSource, batchSource)
 )
 
-// op is one claim's part of batch.lua. Its caller prepares it, so that whoever
+// op is one claim's part of batch.lua. Its caller prepares it, so that the goroutine that
 // sends the batch has little left to do.
 type op struct {
 	name string
@@ -108,7 +108,7 @@ func (s *store) batchCall(ops []*op, group []int) *redisnode.Call {
 	if releases == n {
 		call.Purpose = redisnode.Upkeep
 	}
-	barred := ops[slices.Max(group)].pre.Attach(call, releases < n) // the last to come has the latest
+	barred := ops[slices.Max(group)].pre.Attach(call, releases < n) // the last op has the newest
 	for _, i := range group {
 		ops[i].barred = barred
 	}

@@ -155,9 +155,9 @@ func (p plainStore) acquire(ctx context.Context, pre *redisnode.Precondition, re
 	return reply, err
 }
 
-// raise brings the counter up to a token before anyone uses it (G7). Every name
-// shares the counter, but a writer that gets in between soon has a later token,
-// which does as well. Watching it together with the lock could starve instead.
+// raise brings the counter up to a token before anyone uses that token (G7). It is a
+// transaction of its own because all names share the counter: an acquire that watched it
+// could starve. This one cannot, since a rival writer soon stores a token that is high enough.
 func (p plainStore) raise(ctx context.Context, purpose redisnode.Purpose, counter string, token int64) error {
 	return p.Transact(ctx, purpose, counter, func(s *redisnode.Session) error {
 		values, _, err := watch(s, []string{counter}, nil)
@@ -183,8 +183,8 @@ func (p plainStore) Renew(ctx context.Context, reqs []driver.Request) []driver.R
 	})
 }
 
-// renew drops the locks that are no longer ours from each attempt, so that their
-// new holders cannot spoil the next.
+// renew stops watching a lock once it has another holder, whose writes would otherwise
+// abort each retry of the transaction.
 func (p plainStore) renew(ctx context.Context, purpose redisnode.Purpose, reqs []driver.Request, ours []int, renewals []driver.Renewal) {
 	err := p.Transact(ctx, purpose, p.Lock(reqs[ours[0]].Name), func(s *redisnode.Session) error {
 		var locks []string
@@ -231,7 +231,8 @@ func (p plainStore) Release(ctx context.Context, req driver.Request) (missing bo
 	return !found && err == nil, err
 }
 
-// tombstone is a key for each claim: acquires watch it, so a shared one would spoil them all.
+// tombstone names one key for each claim. Acquires watch it, so a write to a shared key
+// would abort them all.
 func (p plainStore) tombstone(req driver.Request) string {
 	return p.Counter(p.Slot(req.Name), "tombstones:"+req.ID)
 }
@@ -280,7 +281,8 @@ func (p plainStore) Break(ctx context.Context, name, id string) (bool, error) {
 		return broken, err
 	}
 
-	// Clients with scripts share the lock. Each change among them touches its key.
+	// The lock has sharers, from clients with scripts. Each of their changes writes the lock's
+	// key, so it is enough to watch that.
 	keys := p.AppendLockKeys(nil, name)
 	err = p.Transact(ctx, redisnode.Ordinary, keys[0], func(s *redisnode.Session) error {
 		values, queue, err := watch(s, keys[:1], keys[1:], command{"zrangebyscore", keys[1], "-inf", -1})

@@ -44,7 +44,8 @@ func (p plainStore) Recall(ctx context.Context, name string) (record driver.Reco
 		if err != nil || p.Replicas == 0 {
 			return err
 		}
-		// Its writer may have given up on the replicas, and WAIT needs a write of ours.
+		// The record's writer may have given up on the replicas. WAIT covers only this
+		// connection's writes, so write the expiry again.
 		if left > 0 {
 			_, err = s.Commit(true, command{"pexpire", key, left})
 		}
@@ -56,7 +57,7 @@ func (p plainStore) Recall(ctx context.Context, name string) (record driver.Reco
 	return record, nil
 }
 
-// Forget needs no runner's ID: a transaction that arrives late finds its watch spoilt.
+// Forget need not name the record's writer: if a later run records first, WATCH aborts it.
 func (p plainStore) Forget(ctx context.Context, name string) (found bool, _ error) {
 	key := p.RecordKey(name)
 	err := p.Transact(ctx, redisnode.Ordinary, key, func(s *redisnode.Session) error {

@@ -36,7 +36,7 @@ func (s *store) Restore(ctx context.Context, holders []driver.Holder) []driver.R
 	})
 }
 
-// barredReply is the outcome of a call that the precondition kept from being granted.
+// barredReply turns the reason why a call could grant nothing, which may be nil, into its outcome.
 func barredReply(reason error) (driver.Reply, error) {
 	if recovery, ok := errors.AsType[*driver.RecoveryError](reason); ok {
 		return driver.Reply{Recovery: recovery.Left}, nil
@@ -44,7 +44,8 @@ func barredReply(reason error) (driver.Reply, error) {
 	return driver.Reply{}, reason
 }
 
-// refusal returns why an acquire is not even to be sent. In a recovery it is, for its place in the queue.
+// refusal returns why an acquire must not be sent at all. During a recovery it is still
+// sent, so that the claim gets its place in the queue.
 func refusal(pre *redisnode.Precondition) error {
 	err := pre.Err()
 	if err == nil || driver.IsRecovery(err) {

@@ -38,8 +38,8 @@ func newStore(node *redisnode.Node, recovery *redisnode.Recovery, listener drive
 	return &store{Node: node, Recovery: recovery, clientID: listener.ID(), signals: node.Subscription(listener)}
 }
 
-// confirming has a waiter ask again for a lock that it was handed: only a WAIT
-// after a write of its own shows that the replicas know.
+// confirming makes a waiter ask again for a lock that it was handed, because only a WAIT
+// after the waiter's own write shows that the replicas know.
 type confirming struct{ driver.Listener }
 
 func (l confirming) Granted(handOff driver.HandOff) { l.Wake(handOff.ID) }
@@ -157,7 +157,8 @@ func (s *store) Break(_ context.Context, name, id string) (bool, error) {
 		}
 		return redisnode.RetryTransient(context.Background(), func() error {
 			o.pre = pre
-			s.send([]*op{o}) // alone, or it might pass by a later op's precondition, into a recovery
+			// A batch goes by its last op's precondition, which could let this break into a recovery.
+			s.send([]*op{o})
 			return o.call.Err
 		})
 	})
@@ -168,7 +169,7 @@ func (s *store) Break(_ context.Context, name, id string) (bool, error) {
 }
 
 func (s *store) Close() error {
-	s.Node.Close() // first, so that it interrupts a subscription that is connecting
+	s.Node.Close() // first, to interrupt a subscription that is still connecting
 	s.signals.Close()
 	return nil
 }

@@ -120,7 +120,7 @@ func (s *store) Inspect(ctx context.Context, name string) (driver.Status, error)
 	return statuses[0], nil
 }
 
-// List scans just enough nodes to meet every majority, the firstVoters first.
+// List scans just enough nodes to meet every majority, the quickest first.
 func (s *store) List(ctx context.Context, prefix string) iter.Seq2[driver.Status, error] {
 	return func(yield func(driver.Status, error) bool) {
 		p, err := s.pollVoters(ctx, s.nodeTimeout, func(p *poll) { p.broadcast(surveyOp(0)) }, never)

@@ -19,7 +19,7 @@ const (
 	// redialPause spaces out the calls to a node that is down, unless it is needed.
 	redialPause = 100 * time.Millisecond
 
-	// linger is how long an op that nobody needs yet may wait for company.
+	// linger is how long an op that nobody waits for may be held back, to join a later batch.
 	linger = time.Millisecond
 
 	// A queue this long belongs to a node that has fallen behind.

@@ -41,7 +41,7 @@ type node struct {
 
 	standing    atomic.Pointer[standing] // as last seen
 	firstVoting atomic.Pointer[standing] // the first with a vote that this client saw
-	clockOffset atomic.Int64             // its microseconds less the store's age
+	clockOffset atomic.Int64             // the node's clock less the store's age, in microseconds
 
 	// failures counts the lane's failed calls. The node refuses a call that carries
 	// a lower count than it has seen, so a late vote cannot outlive its release.

@@ -7,7 +7,7 @@ import (
 	"github.com/dibs/dibs/internal/driver"
 )
 
-// Ping goes beside the lanes, whose first call to a new node would store its standing.
+// Ping bypasses the lanes, whose first call to a new node would store its standing.
 func (s *store) Ping(ctx context.Context) error {
 	p := s.newPoll(time.Now().Add(driver.CallTimeout), anyEpoch)
 	p.fanOut(func(ctx context.Context, n *node) answer {

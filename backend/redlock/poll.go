@@ -61,7 +61,7 @@ func (p *poll) broadcast(o *op) *poll {
 	return p
 }
 
-// fanOut asks each node beside its lane, for questions whose order does not matter.
+// fanOut asks each node directly, bypassing its lane, for questions whose order does not matter.
 func (p *poll) fanOut(ask func(context.Context, *node) answer) {
 	for _, n := range p.store.nodes {
 		p.store.background.Go(func() {
@@ -111,8 +111,8 @@ func never(*poll) bool { return false }
 func flagsAgree(p *poll) bool { return p.tally(answer.flag).Decided() }
 
 // wait gathers answers until decided. A majority has until the deadline. Once
-// that has answered, the other nodes get timeout, unless they are known to be
-// slower than that.
+// a majority has answered, the other nodes have the timeout to do so, unless they are
+// known to be slower.
 func (p *poll) wait(ctx context.Context, timeout time.Duration, decided func(*poll) bool) *poll {
 	defer p.over.Store(true)
 	nodes := len(p.store.nodes)
@@ -137,7 +137,7 @@ func (p *poll) wait(ctx context.Context, timeout time.Duration, decided func(*po
 	return p
 }
 
-// waitForAll gathers what answers come within timeout, from whichever node.
+// waitForAll gathers what answers come within the timeout, from any node.
 func (p *poll) waitForAll(ctx context.Context, timeout time.Duration) *poll {
 	defer p.over.Store(true)
 	p.redialPending()
@@ -155,7 +155,7 @@ func (p *poll) next(ctx context.Context, expired <-chan time.Time) bool {
 	case <-ctx.Done():
 	case <-p.store.ctx.Done():
 	}
-	for len(p.inbox) > 0 { // it may be this process that was slow
+	for len(p.inbox) > 0 { // this process may have been slow, and not the nodes
 		p.take(<-p.inbox)
 	}
 	return false
@@ -171,7 +171,7 @@ func (p *poll) expected(timeout time.Duration) (count int) {
 	return count
 }
 
-// redialPending has the nodes that were down tried again now.
+// redialPending makes the lanes of unanswered nodes that are down try again now.
 func (p *poll) redialPending() {
 	for _, n := range p.store.nodes {
 		if p.pending(n) && n.down.Load() {
@@ -184,8 +184,8 @@ func (p *poll) met(err error) bool {
 	return slices.ContainsFunc(p.failed, func(a answer) bool { return errors.Is(a.err, err) })
 }
 
-// pollVoters polls the nodes that may vote. It asks again if a restart kept the
-// answers from adding up, which a refill soon mends.
+// pollVoters polls the nodes that may vote. If a restart leaves too few answers from one
+// epoch, it asks again, since a refill soon brings the node back.
 func (s *store) pollVoters(ctx context.Context, timeout time.Duration, send func(*poll), decided func(*poll) bool) (*poll, error) {
 	deadline := time.Now().Add(driver.CallTimeout)
 	if err := s.firstSurvey(ctx); err != nil {
@@ -216,7 +216,7 @@ func (p *poll) outage(ctx context.Context) error { return p.shortOf(ctx, "no maj
 // shortOf names the nodes that gave no answer, each with its reason.
 func (p *poll) shortOf(ctx context.Context, need string) error {
 	s := p.store
-	p.waitForAll(ctx, min(s.nodeTimeout, time.Until(p.deadline))) // or healthy nodes would be blamed
+	p.waitForAll(ctx, min(s.nodeTimeout, time.Until(p.deadline))) // or nodes that are about to answer would be named
 	reasons := make([]error, len(s.nodes))
 	for _, a := range p.failed {
 		reasons[a.node] = a.err

@@ -123,10 +123,10 @@ func (s *store) Capabilities() driver.Capabilities {
 	return driver.Capabilities{Recovery: recoveryTime}
 }
 
-// CheckIncarnation has nothing to add to the probes of the lanes.
+// CheckIncarnation does nothing, since each lane already probes its node every second.
 func (s *store) CheckIncarnation(context.Context) error { return nil }
 
-// Restore goes down the lanes, so that it never gets behind its claim's release.
+// Restore uses the lanes, so that it never reaches a node after its claim's release.
 func (s *store) Restore(ctx context.Context, holders []driver.Holder) []driver.Renewal {
 	refilled, err := s.pollVoters(ctx, s.nodeTimeout, func(p *poll) { p.broadcast(surveyOp(0)) }, never)
 	if err != nil {

@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// surveyTimeout is how long, twice over, a node has to show that it survived
-	// before a forgetful majority is taken for a new set.
+	// surveyTimeout is how long a node has to answer each of a refill's two surveys. If no
+	// node shows that it kept its data, a forgetful majority is taken for a new set.
 	surveyTimeout = 750 * time.Millisecond
 
 	// reservationTTL is how long other clients leave a refill to one that has gone quiet.
@@ -24,7 +24,7 @@ var (
 	errRefillInterrupted = errors.New("a node restarted or failed meanwhile")
 )
 
-// maintain refills the nodes that any call found forgetful.
+// maintain refills the nodes that any call found forgetful, and sweeps expired claims.
 func (s *store) maintain() {
 	sweep := time.NewTicker(time.Minute)
 	defer sweep.Stop()
@@ -52,7 +52,7 @@ func (s *store) maintain() {
 	}
 }
 
-// survey is the nodes' answers to a survey.
+// surveyResult is the nodes' answers to a survey.
 type surveyResult struct {
 	quorum.Survey
 	members []answer
@@ -100,6 +100,7 @@ func (c surveyResult) top() (top int64) {
 	return top
 }
 
+// obstacle says why the nodes cannot be refilled yet.
 func (c surveyResult) obstacle() error {
 	if c.MayRefill() {
 		return nil
@@ -126,7 +127,8 @@ func (s *store) refill() error {
 		}
 	}
 
-	// Whatever is granted with a forgotten vote is, from here on, already on the others.
+	// In the new epoch forgotten votes no longer count. So any lease that was granted with
+	// one is already on the other nodes, where the copy finds it.
 	epoch := max(s.epoch.Load()+1, s.clock())
 	raise(&s.epoch, epoch)
 	c := s.surveyNodes()

@@ -10,7 +10,7 @@ import (
 	"github.com/dibs/dibs/internal/store/redisnode"
 )
 
-// Renew goes beside the lanes, so that one dead connection cannot hold it up. It
+// Renew bypasses the lanes, so that one dead connection cannot hold it up. It
 // creates nothing, so it does no harm by arriving late.
 func (s *store) Renew(ctx context.Context, reqs []driver.Request) []driver.Renewal {
 	ops := make([]*op, len(reqs))
@@ -74,8 +74,8 @@ func tallyRenewal(p *poll, i int) quorum.Tally {
 	return t
 }
 
-// restore gets the claims that kept their majority the votes of the other nodes,
-// so that failures one after another cannot wear it down. A majority that was lost
+// restore asks the other nodes to vote for each claim that kept its majority, so that
+// failures one after another cannot wear that majority down. A majority that was lost
 // is never repaired.
 func (s *store) restore(reqs []driver.Request, held []bool, p *poll) {
 	p.waitForAll(s.ctx, s.longTimeout())

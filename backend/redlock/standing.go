@@ -25,7 +25,8 @@ type standing struct {
 	recoversUntil time.Time // zero unless it recovers
 }
 
-// Among a standing's peers, where earlier releases take them for incarnations.
+// These are stored among a standing's peers, where earlier releases take them for
+// incarnations and so ignore them.
 const (
 	founderMark  = "new"
 	recoveryMark = ",until:"

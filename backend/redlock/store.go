@@ -139,7 +139,7 @@ func (s *store) clock() int64 {
 type claim struct {
 	id      string
 	keys    []string
-	arrival int64         // its place in every node's queue; 0 if it does not wait
+	arrival int64         // the time that orders it in every node's queue; 0 if it does not wait
 	sentTo  atomic.Uint32 // a bit for each node that may have it
 	splits  int           // attempts in a row that won only a minority
 

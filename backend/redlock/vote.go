@@ -104,10 +104,10 @@ func (s *store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 	return driver.Reply{Granted: true, Token: token}, nil
 }
 
-// elect asks for the nodes' votes, and proposes a token with that. The token is
-// good once a majority has stored it that knew none as high when it first voted
-// (G7). If the first was too low, the second is higher than what those nodes
-// reported, and no rival can spoil it: they are holding the lock for this claim.
+// elect asks for the nodes' votes, and proposes a token in the same call. The token is
+// good once it is stored on a majority of nodes that knew no token as high when they first
+// voted (G7). If the first proposal was too low, the second is above all that those nodes
+// reported. No rival can get in between, since they hold the lock for this claim.
 func (s *store) elect(try *attempt, req driver.Request, c *claim) (*poll, int64, error) {
 	timeout := s.nodeTimeout
 	if !req.Wait {
@@ -116,7 +116,7 @@ func (s *store) elect(try *attempt, req driver.Request, c *claim) (*poll, int64,
 	var token int64
 	var vouching uint32 // the nodes whose earlier tokens are known to be lower
 	var vouchedIn int64
-	var polls int // since they vouched: only the very next can show that the claim stayed
+	var polls int // since those nodes answered: only the next poll can show that they kept the claim
 	propose := func(p *poll) {
 		polls++
 		now := s.clock()
@@ -255,7 +255,7 @@ func (s *store) Release(ctx context.Context, req driver.Request) (missing bool, 
 	o := newOp(operation, req.Name, c.keys, req.ID)
 	o.claim, o.removes = c, true
 	if c.firstVoters != 0 {
-		o.mayLinger = ^c.firstVoters // it can share the round trip of a busy client's next request
+		o.mayLinger = ^c.firstVoters // on the other nodes it can wait for the next batch
 	}
 	p := s.newPoll(time.Now().Add(driver.CallTimeout), anyEpoch).broadcast(o).wait(ctx, s.longTimeout(), decided)
 	if !p.quorate() {

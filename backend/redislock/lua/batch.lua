@@ -68,7 +68,7 @@ for i = releases + 1, count do
   a = a + 4
 end
 
--- A script does not roll back, so what may be denied comes last.
+-- An ACL may deny PUBLISH, and a script does not roll back, so signals go last.
 for i = 1, #signals do
   redis.pcall('PUBLISH', ARGV[1] .. string.sub(signals[i], 1, 16), signals[i])
 end

@@ -7,7 +7,7 @@ if #KEYS <= 6 then
   local call, find, sub = redis.call, string.find, string.sub
   local lock, queue, claims = KEYS[1], KEYS[2], KEYS[3]
   local id, ttl, sent, terms = ARGV[3], ARGV[4], ARGV[5], ARGV[6]
-  local grants, successor -- whether to grant the lock, and to which waiter
+  local grants, successor -- whether to grant the lock, and the waiter that a release hands it to
   local value
 
   if not terms then
@@ -45,7 +45,7 @@ if #KEYS <= 6 then
         return {{call('PTTL', lock), value}}
       end
     elseif not successor or ttl - now > 0 then
-      if successor then -- first, because a full server allows these, and then whatever follows
+      if successor then -- removals go first, for a full server: see primary.lua
         call('ZREM', queue, successor)
         call('HDEL', claims, successor)
       end

@@ -11,7 +11,7 @@ local mode, limit = string.match(terms, '^(%l+) (%d+)')
 read_clock()
 local now = tonumber(now_text)
 
-local refusal = refusal_of_replica(queue) -- a full server allows this write, and then whatever follows
+local refusal = refusal_of_replica(queue) -- also the first write, for a full server
 local value = redis.pcall('GET', lock)
 if refusal or type(value) == 'table' and not string.find(value.err, 'WRONGTYPE', 1, true) then
   return refusal or value
@@ -26,7 +26,8 @@ if now >= tonumber(recovery_end) then
   return {holds and 1 or 0}
 end
 
--- An entry that was put back holds since the recovery's end, and keeps out other modes.
+-- A restored holder stores the recovery's end as the time of its grant. So a time in the
+-- future marks a holder that was restored, and such a one keeps out other modes.
 if holder and not holds then
   if mode == 'exclusive' and tonumber(held_token) >= tonumber(own_token) or mode ~= 'exclusive' and tonumber(since) > now then
     return {0}

@@ -33,7 +33,7 @@ end
 if raised then
   call(unpack(raised))
 end
--- A script does not roll back, so what may be denied comes last.
+-- An ACL may deny PUBLISH, and a script does not roll back, so signals go last.
 if signals then
   for _, id in ipairs(signals) do
     redis.pcall('PUBLISH', ARGV[1] .. sub(id, 1, 16), id)

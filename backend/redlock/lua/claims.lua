@@ -1,6 +1,6 @@
 -- Operations on one lock. Its keys are the lock, the queue and the claims, laid out
--- as on a single server, except that a waiter's score is a arrival number of its own
--- choosing: so all nodes agree on who is next. Nobody is handed the lock.
+-- as on a single server, except that a waiter's score is an arrival number that its
+-- client chose, so that all nodes agree on who is next. Nobody is handed the lock.
 
 local lock, queue, claims -- the keys of the operation under way
 local signals
@@ -200,7 +200,7 @@ local function claim_operations()
     look()
     if vacate(id) then
       pcall(take_place, id, ttl, arrival, terms)
-      -- Readers who woke each other would never rest.
+      -- A reader does not wake other readers, or they would wake each other for ever.
       local _, _, first_terms = waiters()()
       if first_terms and not (is_shared(terms) and is_shared(first_terms)) then
         wake(id)
@@ -275,7 +275,7 @@ local function claim_operations()
     look()
     if not awaits_refill(incarnation) then
       return 0
-    elseif mode == 'foreign' then -- it may go before the claim does, and leave the vote free
+    elseif mode == 'foreign' then -- the foreign lock may expire before the claim, and free the vote
       error(format('%q holds something that dibs did not write, in the way of a lease', lock), 0)
     end
     local since = format('%.0f', now - age)

@@ -22,7 +22,7 @@ local standing, epoch = fields[1], tonumber(fields[2]) or 0
 top = tonumber(fields[3]) or 0
 
 local function put(field, text)
-  call('HDEL', KEYS[1], field) -- a full server allows this, and then whatever follows
+  call('HDEL', KEYS[1], field) -- for a full server: see primary.lua
   call('HSET', KEYS[1], field, text)
 end
 

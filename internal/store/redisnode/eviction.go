@@ -55,7 +55,7 @@ func (k *markKeeper) checkEvictions(ctx context.Context) time.Time {
 		return time.Time{}
 	}
 	if last != parseNote(k.last.note) {
-		_, _ = k.swap(ctx, k.noteKey(), k.last.note, last.String()) // without it, others only wait longer
+		_, _ = k.swap(ctx, k.noteKey(), k.last.note, last.String()) // if this fails, other clients only wait longer
 	}
 	until := time.UnixMilli(last.millis).Add(k.time)
 	if last.count != before.count && until.After(k.last.now) {

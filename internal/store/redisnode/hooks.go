@@ -17,7 +17,8 @@ import (
 
 // A hook on the caller's client may rename keys, and then decides whom a lock excludes.
 // So every command on a key passes those hooks, whichever connection carries it. go-redis
-// does not hand out a client's hooks, but one that is added to a view of it runs after them.
+// does not expose a client's hooks, but a copy made by WithTimeout keeps them, and a hook
+// that is added to the copy runs after them.
 
 // lastHook wraps what follows the caller's hooks. A nil pipeline leaves pipelines as they are.
 type lastHook struct {

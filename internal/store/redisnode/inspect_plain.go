@@ -30,7 +30,7 @@ func (n *Node) inspectWithoutScript(ctx context.Context, calls []*Call) {
 	})
 }
 
-// Flatten seats the maps, pairs and numbers of RESP3 into the list of strings of RESP2.
+// Flatten turns the maps, pairs and numbers of RESP3 into the list of strings of RESP2.
 func Flatten(reply any) (items []any) {
 	switch reply := reply.(type) {
 	case map[any]any:

@@ -12,9 +12,9 @@ const maxHomes = 4
 
 var errMigrating = errors.New("the slot of the recovery mark is migrating")
 
-// locate returns the shard that has a slot, and where its mark may be: in a cluster, in
-// its highest slots, since resharding takes the lowest first. It asks the primary itself
-// for those, as the others hear of a change later.
+// locate returns the shard that has a slot, and the places where its mark may be. In a
+// cluster those are the shard's highest slots, since resharding takes the lowest first. It
+// asks the primary itself for its slots, because other nodes hear of a change later.
 func (r *Recovery) locate(ctx context.Context, slot Slot) (*shard, []location, error) {
 	c := r.node.cluster
 	if c == nil {

@@ -44,7 +44,7 @@ type location struct {
 	slot   Slot
 	layout layout
 
-	inherits bool // a check there also sees to what the shard's new slots have brought
+	inherits bool // a check also takes over the recoveries of shards that new slots may have come from
 }
 
 // markKeeper is the recovery.Server of one check.
@@ -78,7 +78,8 @@ func (k *markKeeper) Observe(ctx context.Context) (lockstate.Observation, error)
 	if err != nil {
 		return lockstate.Observation{}, err
 	}
-	// A mark can come with a slot from another shard. If all locks came with it, it is theirs.
+	// A mark that another shard wrote has moved here with its slot. It says nothing of this
+	// shard's incarnation, unless all locks are in that one slot and moved with it.
 	if writer := factsOf(stored).Get(factShard); writer != k.addr && k.layout.primaries()[writer] && !k.node.oneSlot() {
 		stored = lockstate.Mark{Until: stored.Until}
 	}

@@ -41,7 +41,7 @@ type Node struct {
 	transactionRefusal func() error
 }
 
-// New wraps a caller's client, whose own timeouts are set aside: it may have none.
+// New wraps a caller's client. The Node applies its own timeouts, since the client may have none.
 // The Node may open connections of its own, until Close.
 func New(client redis.UniversalClient, prefix string) (*Node, error) {
 	if err := CheckPrefix(prefix); err != nil {

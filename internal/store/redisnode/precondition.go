@@ -35,8 +35,9 @@ func IsUnchecked(err error) bool {
 	return err != nil && (errors.Is(err, errUnchecked) || redis.HasErrorPrefix(err, "DIBSCHECK"))
 }
 
-// Precondition is the outcome of checking a shard. A call that may grant a lock carries it, and
-// the server refuses that call if it has changed since, which costs no round trip.
+// Precondition is what a client found when it last checked a shard. A call that may grant
+// a lock carries it, and the script refuses the call if the server has changed since. That
+// costs no round trip.
 type Precondition struct {
 	readings []reading // one, or one for each server behind a proxy
 	markKey  string
@@ -44,14 +45,14 @@ type Precondition struct {
 	slots    slotRanges // in a cluster, those that the shard had
 	replicas int        // that are connected
 
-	// until is the end of a recovery or of evictions by the server's clock, and
-	// grantsFrom by ours.
+	// Nothing is granted before the end of a recovery or of evictions. until is that time
+	// by the server's clock, and grantsFrom by this host's.
 	until, grantsFrom time.Time
 	evicting          error
 
-	began            time.Time // the check
-	steady, thorough view
-	lookedAt         atomic.Int64 // at the settings, counted from began
+	began            time.Time    // when the check began
+	steady, thorough view         // for most calls, and for one each settingsEvery
+	lookedAt         atomic.Int64 // when a call last took the thorough view, counted from began
 }
 
 // view is what a call looks at, and what it has to find.
@@ -88,6 +89,7 @@ func (v view) fingerprint(r reading) string {
 // sameAs is true of preconditions that let the same calls through.
 func (p *Precondition) sameAs(other *Precondition) bool { return p.thorough.arg == other.thorough.arg }
 
+// informed reports whether the server answers INFO.
 func (p *Precondition) informed() bool {
 	return len(p.readings) > 0 && p.readings[0].info.history() != ""
 }
@@ -143,7 +145,8 @@ func (p *Precondition) Err() error {
 	return &driver.RecoveryError{Left: left}
 }
 
-// Attach gives a script what precondition.lua takes. If the script is to grant nothing, it returns why.
+// Attach adds the arguments of precondition.lua to a call. If the call is to grant
+// nothing, Attach returns why.
 func (p *Precondition) Attach(call *Call, acquires bool) error {
 	if err := p.Err(); err != nil && p != notChecked {
 		call.Args = append(call.Args, &NoGrants.steady.arg)
@@ -158,8 +161,8 @@ func (p *Precondition) Attach(call *Call, acquires bool) error {
 	return nil
 }
 
-// Reads is precondition.lua for a transaction: it returns the commands to send with its WATCH, and
-// a function that takes their replies and returns errUnchecked if the server has changed.
+// Reads is precondition.lua for a transaction. It returns the commands to send with the
+// WATCH, and a function that returns errUnchecked if their replies show a changed server.
 func (p *Precondition) Reads() (reads []Command, verify func([]*redis.Cmd) error) {
 	if p.readings == nil {
 		return nil, func([]*redis.Cmd) error { return nil }

@@ -84,7 +84,7 @@ func (n *Node) recall(ctx context.Context, name string) (runner string, record d
 	}
 	n.share(name, call)
 	stored, err := storedIn(call)
-	if stored != "" && n.Replicas > 0 { // its writer may still be waiting for them, or have given up
+	if stored != "" && n.Replicas > 0 { // the record may not have reached the replicas yet
 		call.Args, call.Confirm = []any{"rewrite"}, true
 		n.Run(ctx, call)
 		stored, err = storedIn(call)
@@ -100,7 +100,8 @@ func (n *Node) recall(ctx context.Context, name string) (runner string, record d
 	return runner, record, err
 }
 
-// storedIn takes only the script's own word for it that there is no record.
+// storedIn returns the record that recall.lua found. Only an empty string means that there
+// is none: any other reply is an error, or the work would run again.
 func storedIn(recall *Call) (string, error) {
 	result, err := recall.Result(0)
 	stored, ok := result.(string)

@@ -26,9 +26,9 @@ type Recovery struct {
 	time            time.Duration
 	evictionAllowed bool
 
-	processVaries atomic.Bool // process.lua tells nothing here
+	processVaries atomic.Bool // process.lua gives another ID on each run, so it is of no use
 
-	config, wait optional // commands
+	config, wait optional // the commands CONFIG and WAIT
 	watchers     *background.Group
 	open         context.Context
 
@@ -38,7 +38,8 @@ type Recovery struct {
 	shards map[string]*shard // by the primary's address, which is empty outside a cluster
 }
 
-// Recover turns on recoveries of this length, for a backend that passes each grant through WithPrecondition.
+// Recover turns on recoveries of this length. The backend has to make each call that may
+// grant through WithPrecondition.
 func (n *Node) Recover(listener driver.Listener, length time.Duration, evictionAllowed bool) *Recovery {
 	r := &Recovery{node: n, listener: listener, time: length, evictionAllowed: evictionAllowed, shards: map[string]*shard{}}
 	r.watchers, r.open = background.NewGroup()
@@ -49,8 +50,8 @@ func (n *Node) Recover(listener driver.Listener, length time.Duration, evictionA
 // RecoveryTime is how long a recovery lasts.
 func (r *Recovery) RecoveryTime() time.Duration { return r.time }
 
-// Precondition returns the outcome of the last check of a lock's shard, which CheckIncarnation
-// covers from then on. It does no I/O.
+// Precondition returns the outcome of the last check of a lock's shard, and does no I/O.
+// From then on CheckIncarnation covers that shard.
 func (r *Recovery) Precondition(name string) *Precondition {
 	pre := r.lastPrecondition(name)
 	if pre.evicting != nil && time.Since(pre.began) > settingsEvery {
@@ -84,8 +85,8 @@ func (r *Recovery) Cover(held []driver.Request) {
 	}
 }
 
-// WithPrecondition calls try with the precondition of a lock's shard. While that fails for want of a check,
-// it checks the shard and tries again. A failure to check has stored nothing.
+// WithPrecondition calls try with the precondition of a lock's shard. While try's error is
+// IsUnchecked, it checks the shard and calls try again. If the check fails, nothing was stored.
 func (r *Recovery) WithPrecondition(name string, try func(*Precondition) error) error {
 	pre := r.Precondition(name)
 	err := try(pre)
@@ -156,7 +157,8 @@ func (r *Recovery) CheckIncarnation(ctx context.Context) error {
 	for i, s := range shards {
 		failures[i] = r.watch(s)
 	}
-	// While one shard is down the client calls all the time, which the others need not feel.
+	// While one shard is down the client calls this very often, so the shards that were
+	// checked a moment ago are skipped.
 	outage := cmp.Or(failures...) != nil
 	background.Each(len(shards), len(shards), func(i int) {
 		slot, moved := r.slotOf(shards[i])
@@ -168,7 +170,8 @@ func (r *Recovery) CheckIncarnation(ctx context.Context) error {
 	return cmp.Or(failures...)
 }
 
-// Check is Precondition.Err after a new check of a lock's shard, for a rare call that cannot carry a precondition.
+// Check checks a lock's shard now, and returns Precondition.Err. It is for the rare call
+// that cannot carry a precondition.
 func (r *Recovery) Check(ctx context.Context, name string) error {
 	if r.time == 0 {
 		return nil

@@ -13,7 +13,8 @@ const (
 	// requiredReplicasTimeout is how long a write waits for the replicas that it requires.
 	requiredReplicasTimeout = time.Second
 
-	// optionalReplicasTimeout is how long a ticket or a record waits for those that it does not.
+	// optionalReplicasTimeout is how long a ticket or a record waits for the connected
+	// replicas when none are required.
 	optionalReplicasTimeout = 250 * time.Millisecond
 )
 

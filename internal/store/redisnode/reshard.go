@@ -61,7 +61,7 @@ func (k *markKeeper) inheritedRecovery(ctx context.Context, readAt time.Time, st
 	}
 	primaries := slices.Collect(maps.Keys(k.layout.primaries()))
 	if before, _ := strconv.Atoi(cmp.Or(stored.Get(factShards), remembered.Get(factShards))); before > len(primaries) {
-		return k.last.now.Add(k.time) // one that has left cannot be asked
+		return k.last.now.Add(k.time) // a shard has left the cluster, and cannot be asked
 	}
 	ctx, cancel := context.WithTimeout(ctx, askOthersFor)
 	defer cancel()

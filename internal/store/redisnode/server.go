@@ -88,7 +88,8 @@ func (s *server) atLimit() bool {
 	return open >= options.PoolSize || options.MaxActiveConns > 0 && open >= options.MaxActiveConns
 }
 
-// useSharedIfFree cancels in place of a deadline, which would also end the wait for the reply.
+// useSharedIfFree gives up if no connection comes free within poolTimeout. It cancels the
+// context, because a deadline would also end the wait for the reply.
 func (s *server) useSharedIfFree(ctx context.Context, work exchange) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -116,7 +117,7 @@ func (s *server) close() {
 	s.closeSpare()
 }
 
-// pastReplicas gets through the connections that still lead to a former primary.
+// pastReplicas repeats work until no connection of the pool leads to a former primary.
 // go-redis closes each when it is answered READONLY, and then dials anew.
 func pastReplicas(ctx context.Context, client redis.UniversalClient, work exchange) error {
 	err := work(ctx, client)

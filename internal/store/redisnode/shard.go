@@ -20,7 +20,7 @@ type shard struct {
 	watcher watcher
 
 	mu       sync.Mutex
-	slot     Slot      // one that it had lately
+	slot     Slot      // a slot that the shard had lately
 	memories []*memory // the first is of the mark's server, and the rest of others behind a proxy
 }
 
@@ -69,8 +69,8 @@ func (r *Recovery) check(ctx context.Context, purpose Purpose, s *shard, homes [
 	return pre, err
 }
 
-// newPrecondition applies the rules on recovery and eviction to a shard. Its mark is at the first
-// of homes whose slot is not on its way to another shard.
+// newPrecondition applies the rules on recovery and eviction to a shard. The shard's mark
+// is at the first of homes whose slot is not on its way to another shard.
 func (r *Recovery) newPrecondition(ctx context.Context, purpose Purpose, s *shard, homes []location) (*Precondition, error) {
 	pre := &Precondition{began: time.Now(), sharded: r.node.sharded, slots: homes[0].layout.slotsOf(s.addr)}
 	canEvict := false

@@ -21,15 +21,16 @@ const (
 // errNoSpare says that a call was not sent on a spare pool.
 var errNoSpare = errors.New("dibs's own connections may not lead to the server of the Redis client")
 
-// spare is a pool that dibs opens beside a shared one that is full.
+// spare is a pool that dibs opens for when the pool of the shared client is full.
 type spare struct {
 	mu          sync.Mutex
 	pool        *redis.Client // nil until it is needed
 	client      redis.UniversalClient
 	preferredAt time.Time
 
-	// A hook that dials another address is out of a spare pool's reach. tested says
-	// that nothing showed one, and sameServer that the test could have.
+	// The caller's client may have a hook that dials another address, which a spare pool
+	// cannot run. tested says that echo found no sign of that, and sameServer that echo
+	// proved that both reach one server.
 	tested, sameServer bool
 }
 

@@ -14,7 +14,7 @@ import (
 // rejoinTimeout is how long after a promotion the former primary gets to follow the new one.
 const rejoinTimeout = 300 * time.Millisecond
 
-// handedOver reports whether a planned switch lost nothing. The proof is the former
+// handedOver reports whether a planned switch of primaries lost nothing. The proof is the former
 // primary itself, as a replica that went on from the very byte at which this server
 // was promoted. If it had written any more, it would have needed a full copy.
 func (k *markKeeper) handedOver(ctx context.Context, formerRun string) bool {

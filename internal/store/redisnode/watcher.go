@@ -35,8 +35,9 @@ type watcher struct {
 	allowedAt time.Time
 }
 
-// watch starts a shard's watcher. While that cannot connect, it returns why, but for once
-// a second: many failed dials would make the caller's pool stop dialing for a second.
+// watch starts a shard's watcher. While the watcher cannot connect, watch returns the cause
+// to all but one caller a second, so that they do not dial. Many failed dials would make
+// the caller's pool stop dialing for a second.
 func (r *Recovery) watch(s *shard) error {
 	w := &s.watcher
 	w.start.Do(func() { r.watchers.Go(func() { r.keepWatch(s) }) })

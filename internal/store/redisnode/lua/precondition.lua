@@ -4,7 +4,8 @@
 -- KEYS, last: the mark. In a cluster that is in another slot, and its name is the
 --       last but one of ARGV.
 -- ARGV, last: '+' to grant, '-' not to, or '?' if the client has checked nothing; or
---       else four letters that say what to look at, and the fingerprints that it has checked.
+--       else the fingerprints that it has checked, after four letters, each '-' if unused:
+--       'r' (replication ID) or 'p' (process ID), 'e' (evictions), 's' (settings), 'c' (cluster).
 -- Returns whether locks may be granted, and the error for the whole script, if any.
 
 local function check_precondition()

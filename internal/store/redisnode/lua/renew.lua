@@ -32,7 +32,7 @@ local function renew_sharer(id, ttl, lock, queue, claims)
   if marker ~= 'dibs1 shared ' and marker ~= 'dibs1 permit ' or not score or -score <= now then
     return 0
   end
-  -- PEXPIRE goes first: a full server allows it, and then whatever follows.
+  -- PEXPIRE goes first, for a full server: see primary.lua.
   call('PEXPIRE', lock, math.max(ttl, call('PTTL', lock) + 1))
   call('ZADD', queue, -(now + ttl), id)
   if call('PTTL', queue) < ttl then

@@ -4,7 +4,7 @@
 -- ARGV: what was read, or '' for nothing; and the new value.
 -- Returns 1 if it was set, or else 0.
 
-redis.call('DEL', KEYS[3]) -- a full server allows this, and then whatever follows
+redis.call('DEL', KEYS[3]) -- for a full server: see primary.lua
 if (redis.call('GET', KEYS[2]) or '') ~= ARGV[1] then
   return 0
 end

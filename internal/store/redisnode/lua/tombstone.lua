@@ -2,7 +2,7 @@
 -- which each has to stay. The set expires with the last of them.
 
 local function leave_tombstone(tombstones, id, now)
-  redis.call('ZREM', tombstones, id) -- a full server allows this, and then whatever follows
+  redis.call('ZREM', tombstones, id) -- for a full server: see primary.lua
   redis.call('ZADD', tombstones, now + TOMBSTONE_TTL, id)
   redis.call('PEXPIRE', tombstones, TOMBSTONE_TTL)
   for _, old in ipairs(redis.call('ZRANGEBYSCORE', tombstones, '-inf', now, 'LIMIT', '0', '8')) do
