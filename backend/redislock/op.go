@@ -2,27 +2,17 @@ package redislock
 
 import (
 	"context"
-	_ "embed"
+	"embed"
 	"slices"
 
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/store/redisnode"
 )
 
-var (
-	//go:embed lua/fast_path.lua
-	fastPathSource string
-	//go:embed lua/token.lua
-	tokenSource string
-	//go:embed lua/common.lua
-	commonSource string
-	//go:embed lua/contended.lua
-	contendedSource string
-	//go:embed lua/batch.lua
-	batchSource string
+//go:embed lua/*.lua
+var lua embed.FS
 
-	batchScript = redisnode.NewScript(redisnode.PreconditionSource, tokenSource, fastPathSource, redisnode.PrimarySource, redisnode.TombstoneSource, commonSource, contendedSource, batchSource)
-)
+var batchScript = redisnode.NewScript(redisnode.ReadLua(lua, "process", "precondition", "token", "fast_path", "primary", "tombstone", "common", "contended", "batch"))
 
 // op is one claim's part of batch.lua. Its caller prepares it, so that the goroutine that
 // sends the batch has little left to do.

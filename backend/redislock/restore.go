@@ -2,19 +2,13 @@ package redislock
 
 import (
 	"context"
-	_ "embed"
 	"errors"
 
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/store/redisnode"
 )
 
-var (
-	//go:embed lua/restore.lua
-	restoreSource string
-
-	restoreScript = redisnode.NewScript(redisnode.PrimarySource, tokenSource, commonSource, restoreSource)
-)
+var restoreScript = redisnode.NewScript(redisnode.ReadLua(lua, "primary", "token", "common", "restore"))
 
 func (s *store) Restore(ctx context.Context, holders []driver.Holder) []driver.Renewal {
 	return s.RestoreWith(ctx, holders, func(ctx context.Context, purpose redisnode.Purpose, pre *redisnode.Precondition, holders []driver.Holder) []driver.Renewal {

@@ -2,18 +2,12 @@ package redislock
 
 import (
 	"context"
-	_ "embed"
 
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/store/redisnode"
 )
 
-var (
-	//go:embed lua/transfer.lua
-	transferSource string
-
-	transferScript = redisnode.NewScript(redisnode.PreconditionSource, redisnode.PrimarySource, tokenSource, commonSource, transferSource)
-)
+var transferScript = redisnode.NewScript(redisnode.ReadLua(lua, "process", "precondition", "primary", "token", "common", "transfer"))
 
 func (s *store) Transfer(ctx context.Context, t driver.Transfer) (reply driver.Reply, err error) {
 	if !t.TakeOver {

@@ -2,7 +2,7 @@ package redlock
 
 import (
 	"context"
-	_ "embed"
+	"embed"
 	"fmt"
 	"slices"
 	"strconv"
@@ -15,18 +15,10 @@ import (
 	"github.com/dibs/dibs/internal/store/redisnode"
 )
 
-var (
-	//go:embed lua/fast_path.lua
-	fastPathSource string
-	//go:embed lua/node.lua
-	nodeSource string
-	//go:embed lua/claims.lua
-	claimsSource string
-	//go:embed lua/records.lua
-	recordsSource string
-	//go:embed lua/batch.lua
-	batchSource string
-)
+//go:embed lua/*.lua
+var lua embed.FS
+
+var nodeSource = redisnode.ReadLua(lua, "fast_path", "primary", "tombstone", "node", "claims", "records", "batch")
 
 // node is one of the independent primaries.
 type node struct {
@@ -74,7 +66,7 @@ func newNode(s *store, index int, client redis.UniversalClient) (*node, error) {
 	// An empty script cache reveals a restart only to the first caller, so each
 	// set of keys has a script of its own.
 	outer, _ := n.OuterPrefix() // a refill reports the error
-	n.script = redisnode.NewScript(fastPathSource, redisnode.PrimarySource, redisnode.TombstoneSource, nodeSource, claimsSource, recordsSource, batchSource, fmt.Sprintf("-- %d %x", database, outer+s.prefix))
+	n.script = redisnode.NewScript(nodeSource + fmt.Sprintf("-- %d %x", database, outer+s.prefix))
 	return n, nil
 }
 

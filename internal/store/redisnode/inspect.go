@@ -2,7 +2,6 @@ package redisnode
 
 import (
 	"context"
-	_ "embed"
 	"iter"
 	"maps"
 	"strconv"
@@ -12,10 +11,7 @@ import (
 	"github.com/dibs/dibs/internal/driver"
 )
 
-//go:embed lua/inspect.lua
-var inspectSource string
-
-var inspectScript = NewScript(inspectSource)
+var inspectScript = loadScript("inspect")
 
 // pageSize keeps each page of a listing to a millisecond or two of the server's time.
 const pageSize = 250

@@ -73,6 +73,12 @@ func (k Keys) RecordKey(name string) string { return k.Companion(k.Slot(name), "
 // unusedKey never exists. Deleting it changes nothing, and only a primary allows it.
 func (k Keys) unusedKey(slot Slot) string { return k.Counter(slot, "unused") }
 
+// Tombstones is the key of all of a client's tombstones. A key for each claim would add a
+// key to every acquire, whereas this adds one to a whole batch.
+func (k Keys) Tombstones(slot Slot, clientID string) string {
+	return k.Counter(slot, "tombstones:"+clientID)
+}
+
 // ChannelPrefix, followed by a client's ID, is where that client is signalled.
 func (k Keys) ChannelPrefix() string { return k.prefix + companionMark + "client:" }
 

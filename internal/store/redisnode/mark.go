@@ -3,7 +3,6 @@ package redisnode
 import (
 	"cmp"
 	"context"
-	_ "embed"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,15 +14,8 @@ import (
 )
 
 var (
-	//go:embed lua/process.lua
-	processSource string
-	//go:embed lua/observe.lua
-	observeSource string
-	//go:embed lua/swap.lua
-	swapSource string
-
-	observeScript = NewScript(PrimarySource, processSource, observeSource)
-	swapScript    = NewScript(swapSource)
+	observeScript = loadScript("primary", "process", "observe")
+	swapScript    = loadScript("swap")
 )
 
 // memory is what a client remembers of one primary and its successors.

@@ -2,12 +2,9 @@ package redisnode
 
 import (
 	"context"
-	"crypto/sha1"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 	"sync"
 
 	"github.com/redis/go-redis/v9"
@@ -99,16 +96,6 @@ func (n *Node) Close() {
 	} else {
 		n.server.closeSpare()
 	}
-}
-
-// Script is Lua that opens with a comment on its arguments.
-type Script struct{ source, digest string }
-
-// NewScript joins the parts of a script.
-func NewScript(parts ...string) *Script {
-	source := strings.Join(parts, "\n")
-	digest := sha1.Sum([]byte(source))
-	return &Script{source, hex.EncodeToString(digest[:])}
 }
 
 // Call is one run of a script, on keys of one slot.

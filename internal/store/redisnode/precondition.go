@@ -1,7 +1,6 @@
 package redisnode
 
 import (
-	_ "embed"
 	"errors"
 	"maps"
 	"strings"
@@ -12,12 +11,6 @@ import (
 
 	"github.com/dibs/dibs/internal/driver"
 )
-
-//go:embed lua/precondition.lua
-var preconditionSource string
-
-// PreconditionSource is the part of a script that defines check_precondition.
-var PreconditionSource = processSource + preconditionSource
 
 const (
 	// settingsEvery is how often an acquire also looks at what CONFIG SET or a new replica can change.

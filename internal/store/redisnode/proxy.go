@@ -3,7 +3,6 @@ package redisnode
 import (
 	"context"
 	"crypto/rand"
-	_ "embed"
 	"errors"
 	"slices"
 	"sync/atomic"
@@ -21,10 +20,7 @@ const (
 	reprobeAfter = 10 * time.Second
 )
 
-//go:embed lua/probe.lua
-var probeSource string
-
-var probeScript = NewScript(probeSource)
+var probeScript = loadScript("probe")
 
 // ErrSpread is the outcome of a probe that met several servers.
 var ErrSpread = errors.New("a proxy spreads the keys over several servers")

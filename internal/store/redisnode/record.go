@@ -3,7 +3,6 @@ package redisnode
 import (
 	"cmp"
 	"context"
-	_ "embed"
 	"errors"
 	"strings"
 	"time"
@@ -13,16 +12,9 @@ import (
 )
 
 var (
-	//go:embed lua/record.lua
-	recordSource string
-	//go:embed lua/recall.lua
-	recallSource string
-	//go:embed lua/forget.lua
-	forgetSource string
-
-	recordScript = NewScript(PrimarySource, recordSource)
-	recallScript = NewScript(PrimarySource, recallSource)
-	forgetScript = NewScript(PrimarySource, forgetSource)
+	recordScript = loadScript("primary", "record")
+	recallScript = loadScript("primary", "recall")
+	forgetScript = loadScript("primary", "forget")
 )
 
 const (

@@ -2,7 +2,6 @@ package redisnode
 
 import (
 	"context"
-	_ "embed"
 	"errors"
 	"slices"
 	"time"
@@ -10,10 +9,7 @@ import (
 	"github.com/dibs/dibs/internal/driver"
 )
 
-//go:embed lua/renew.lua
-var renewSource string
-
-var renewScript = NewScript(PrimarySource, renewSource)
+var renewScript = loadScript("primary", "renew")
 
 // Renew is driver.Driver's Renew.
 func (n *Node) Renew(ctx context.Context, reqs []driver.Request) []driver.Renewal {

@@ -2,7 +2,6 @@ package redisnode
 
 import (
 	"context"
-	_ "embed"
 	"errors"
 	"fmt"
 	"sync/atomic"
@@ -13,11 +12,6 @@ import (
 
 // poolTimeout is how long a call waits for a connection of a shared pool that may be full.
 const poolTimeout = 20 * time.Millisecond
-
-// PrimarySource is the part of a script that defines refusal_of_replica.
-//
-//go:embed lua/primary.lua
-var PrimarySource string
 
 // server is the connections to one primary: a pool that anybody may fill, a spare one for
 // renewals alone (G10), and a spare one for other calls. Each call tries the shared one

@@ -1,5 +1,6 @@
 -- A client's tombstones are a sorted set of IDs, scored by the millisecond until
--- which each has to stay. The set expires with the last of them.
+-- which each has to stay. The set expires with the last of them. ReadLua
+-- fills in the TTL.
 
 local function leave_tombstone(tombstones, id, now)
   redis.call('ZREM', tombstones, id) -- for a full server: see primary.lua
