@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	// With two lanes the client prepares one batch while the server runs another.
-	lanes    = 2
-	maxBatch = 128
+	// With two in flight, the client prepares one batch while the server runs another.
+	batchesInFlight = 2
+	maxBatch        = 128
 
 	// pollInterval is for waits that no signal will end: behind another library's
 	// lock, or without a subscription.
@@ -28,7 +28,7 @@ type store struct {
 	*redisnode.Recovery
 	clientID string
 	signals  *redisnode.Subscription
-	queues   sync.Map // of queue to *batch.Batcher[*op]
+	lanes    sync.Map // of lane to *batch.Batcher[*op]
 }
 
 func newStore(node *redisnode.Node, recovery *redisnode.Recovery, listener driver.Listener) *store {
@@ -44,19 +44,19 @@ type confirming struct{ driver.Listener }
 
 func (l confirming) Granted(handOff driver.HandOff) { l.Wake(handOff.ID) }
 
-// queue keeps ops apart that must not wait for each other: those of different
+// lane keeps ops apart that must not wait for each other: those of different
 // shards, and releases from acquires that wait for replicas.
-type queue struct {
+type lane struct {
 	shard   string
 	confirm bool
 }
 
 func (s *store) do(o *op, pre *redisnode.Precondition) error {
 	return redisnode.RetryTransient(context.Background(), func() error {
-		q := queue{s.Shard(o.name), s.Replicas > 0 && o.terms != ""}
-		ops, ok := s.queues.Load(q)
+		key := lane{s.Shard(o.name), s.Replicas > 0 && o.terms != ""}
+		ops, ok := s.lanes.Load(key)
 		if !ok {
-			ops, _ = s.queues.LoadOrStore(q, batch.New(lanes, maxBatch, s.send))
+			ops, _ = s.lanes.LoadOrStore(key, batch.New(batchesInFlight, maxBatch, s.send))
 		}
 		o.call, o.pre = nil, pre
 		ops.(*batch.Batcher[*op]).Do(o)

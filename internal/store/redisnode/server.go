@@ -102,8 +102,8 @@ func (p pipelined) Process(ctx context.Context, cmd redis.Cmder) error {
 
 func (s *server) closeSpare() {
 	s.closed.Store(true)
-	s.forRenewals.close()
-	s.forOthers.close()
+	s.forRenewals.drop()
+	s.forOthers.drop()
 }
 
 func (s *server) close() {

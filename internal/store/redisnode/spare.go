@@ -46,18 +46,8 @@ func (p *spare) preferFrom(preferredAt time.Time) {
 	p.preferredAt = preferredAt
 }
 
-func (p *spare) close() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.pool != nil {
-		_ = p.pool.Close()
-	}
-}
-
-// redial drops the spare pool of renewals, which go-redis may keep from dialing for a
-// second after many failures.
-func (s *server) redial() {
-	p := &s.forRenewals
+// drop closes the pool. The next call opens another, unless the server is closed.
+func (p *spare) drop() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.pool != nil {

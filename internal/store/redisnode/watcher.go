@@ -86,7 +86,7 @@ func (r *Recovery) keepWatch(s *shard) {
 			err = idle(w.ctx, primary, func() {
 				connected = true
 				if w.set(nil) {
-					primary.redial()
+					primary.forRenewals.drop() // after many failures go-redis may not dial for a second
 					tell()
 				}
 			})
