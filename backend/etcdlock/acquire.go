@@ -89,7 +89,7 @@ func (a *attempt) vacate() {
 // keeps a place in any other.
 func (a *attempt) ask(ctx context.Context, join bool) error {
 	if err := a.takeLeases(ctx, join); err != nil {
-		return unstored{err}
+		return driver.NotSent(err)
 	}
 	var ifClaimed []clientv3.Op
 	if join {

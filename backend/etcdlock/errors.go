@@ -43,16 +43,10 @@ func fromLearner(err error) bool {
 	return err != nil && strings.Contains(err.Error(), rpctypes.ErrorDesc(rpctypes.ErrGRPCNotSupportedForLearner))
 }
 
-// unstored is a failure that surely stored nothing, and so needs no tombstone.
-type unstored struct{ error }
-
-func (u unstored) Is(target error) bool { return target == driver.ErrNotSent }
-func (u unstored) Unwrap() error        { return u.error }
-
-// halfDone is the failure of a request that followed one which stored something.
+// halfDone undoes driver.NotSent, for a request that followed one which stored something.
 func halfDone(err error) error {
-	if u, ok := errors.AsType[unstored](err); ok {
-		return u.error
+	if notSent, ok := errors.AsType[driver.NotSentError](err); ok {
+		return notSent.Cause
 	}
 	return err
 }

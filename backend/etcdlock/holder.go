@@ -115,7 +115,7 @@ func (s *store) Break(ctx context.Context, name, id string) (broken bool, _ erro
 	return call(ctx, s, func(ctx context.Context) (bool, error) {
 		q, _, err := s.read(ctx, name)
 		if err != nil {
-			return false, unstored{err}
+			return false, driver.NotSent(err)
 		}
 		holder, found := q.holders().find(id)
 		if !found {

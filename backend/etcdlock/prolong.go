@@ -129,7 +129,7 @@ func (s *store) moveToOneLease(ctx context.Context, ttl time.Duration, renewals 
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		for _, r := range renewals {
-			r.err = unstored{err}
+			r.err = driver.NotSent(err)
 			r.kept.endMove(0)
 		}
 		return

@@ -155,7 +155,7 @@ func (s *store) Forget(ctx context.Context, name string) (found bool, _ error) {
 		key := s.keys.record(name)
 		got, err := s.get(ctx, key)
 		if err != nil {
-			return false, unstored{err}
+			return false, driver.NotSent(err)
 		}
 		if len(got.Kvs) == 0 {
 			return false, nil

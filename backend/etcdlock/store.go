@@ -70,6 +70,8 @@ func newStore(client *clientv3.Client, secure *tls.Config, keys layout, listener
 	return s
 }
 
+func (s *store) Capabilities() driver.Capabilities { return driver.Capabilities{} }
+
 // spawn runs work until Close, which waits for it. It needs the mutex.
 func (s *store) spawn(work func()) {
 	if s.open.Err() == nil {
@@ -96,7 +98,7 @@ func (s *store) note(id string, st standing) {
 // call runs work under CallTimeout, and explains its failure.
 func call[T any](ctx context.Context, s *store, work func(context.Context) (T, error)) (result T, err error) {
 	if s.open.Err() != nil {
-		return result, unstored{errClosed}
+		return result, driver.NotSent(errClosed)
 	}
 	began := time.Now()
 	ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
@@ -145,5 +147,3 @@ func (s *store) Close() error {
 	}
 	return s.client.Close()
 }
-
-func (s *store) Capabilities() driver.Capabilities { return driver.Capabilities{} }

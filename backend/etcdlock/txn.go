@@ -9,6 +9,8 @@ import (
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/dibs/dibs/internal/driver"
 )
 
 const (
@@ -64,7 +66,7 @@ func (s *store) send(txns []*txn) {
 	after := make(map[string]int, len(txns)) // a name's next goes into this request, or a later one
 	for _, t := range txns {
 		if err := t.ctx.Err(); err != nil {
-			t.err = unstored{err}
+			t.err = driver.NotSent(err)
 			continue
 		}
 		i := after[t.name]
@@ -124,7 +126,7 @@ func (s *store) commit(txns []*txn) {
 		return
 	}
 	if turnedDown {
-		err = unstored{err}
+		err = driver.NotSent(err)
 	}
 	if err == nil {
 		s.term.Store(answer.Header.RaftTerm)

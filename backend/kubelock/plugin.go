@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"strings"
 
+	"golang.org/x/sync/semaphore"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
 
@@ -21,7 +22,7 @@ import (
 type plugin struct {
 	command string
 	config  *transport.Config
-	turn    chan struct{} // a plugin that hangs keeps one goroutine, not one for each call
+	running *semaphore.Weighted // of one, so that a plugin that hangs keeps one goroutine, not one for each call
 }
 
 // newPlugin returns nil if the config uses none.
@@ -38,7 +39,7 @@ func newPlugin(config *rest.Config) (*plugin, error) {
 	if own.WrapTransport == nil { // other credentials go before it
 		return nil, nil
 	}
-	return &plugin{command: config.ExecProvider.Command, config: own, turn: make(chan struct{}, 1)}, nil
+	return &plugin{command: config.ExecProvider.Command, config: own, running: semaphore.NewWeighted(1)}, nil
 }
 
 // nowhere answers a request without sending it.
@@ -50,9 +51,7 @@ func (nowhere) RoundTrip(*http.Request) (*http.Response, error) {
 
 // run has client-go run the plugin, unless its last credentials are still valid.
 func (p *plugin) run(ctx context.Context) (token string, _ error) {
-	select {
-	case p.turn <- struct{}{}:
-	case <-ctx.Done():
+	if p.running.Acquire(ctx, 1) != nil {
 		return "", p.unfinished(ctx)
 	}
 	req, done := &http.Request{Header: http.Header{}}, make(chan error, 1)
@@ -61,7 +60,7 @@ func (p *plugin) run(ctx context.Context) (token string, _ error) {
 		if err == nil {
 			err = response.Body.Close()
 		}
-		<-p.turn
+		p.running.Release(1)
 		done <- err
 	}()
 	select {

@@ -20,14 +20,9 @@ func newStore(a *api, client driver.Listener) store {
 	return store{casstore.New(config, client), a}
 }
 
-// notSent is a failure before any request left.
-type notSent struct{ error }
-
-func (e notSent) Unwrap() []error { return []error{e.error, driver.ErrNotSent} }
-
 func loggedIn[T any](ctx context.Context, s store, call func() (T, error)) (none T, _ error) {
 	if _, err := s.api.logIn(ctx); err != nil {
-		return none, notSent{err}
+		return none, driver.NotSent(err)
 	}
 	return call()
 }

@@ -1,8 +1,14 @@
-// Package natslock keeps locks in a NATS JetStream key-value bucket. It is the worked
-// example of a store from outside, and uses only the public API.
+// Package natslock keeps locks in a NATS JetStream key-value bucket, which it makes on
+// first use. The bucket has to be in a file, and have one replica.
 //
-// Importing it registers URLs of the form nats://[user:password@]host[:port][/bucket],
+// Importing the package registers URLs of the form
+//
+//	nats://[user:password@]host[:port][/bucket]
+//
 // and the schemes tls, ws and wss. docs/backends/nats.md has the other settings.
+//
+// The package is a module of its own. It is built on [caslock] and uses only the public
+// API, so it is also the worked example for those who add a store.
 package natslock
 
 import (

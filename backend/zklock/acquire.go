@@ -52,7 +52,7 @@ func (s *store) sendAsk(ctx context.Context, cl *claim, a attempt) (driver.Reply
 	defer stop()
 	free, err := cl.awaitWay(wanted)
 	if err != nil {
-		return driver.Reply{}, notSent(err)
+		return driver.Reply{}, driver.NotSent(err)
 	}
 	ctx, cancel := context.WithDeadlineCause(context.WithoutCancel(ctx), deadline, errSilent)
 	defer cancel()
@@ -67,16 +67,16 @@ func (s *store) sendAsk(ctx context.Context, cl *claim, a attempt) (driver.Reply
 
 // awaitWay returns once a request for the claim can go straight to a server.
 func (cl *claim) awaitWay(ctx context.Context) (free func(), _ error) {
-	if err := cl.busy.take(ctx); err != nil {
-		return nil, err
+	if cl.busy.Acquire(ctx, 1) != nil {
+		return nil, context.Cause(ctx)
 	}
-	if err := cl.conn.asks.take(ctx); err != nil {
-		cl.busy.free()
-		return nil, err
+	if cl.conn.asks.Acquire(ctx, 1) != nil {
+		cl.busy.Release(1)
+		return nil, context.Cause(ctx)
 	}
 	free = func() {
-		cl.conn.asks.free()
-		cl.busy.free()
+		cl.conn.asks.Release(1)
+		cl.busy.Release(1)
 	}
 	if err := cl.conn.Await(ctx); err != nil {
 		free()

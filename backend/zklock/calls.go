@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/go-zookeeper/zk"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/dibs/dibs/backend/zklock/internal/zksession"
 	"github.com/dibs/dibs/internal/driver"
@@ -27,19 +28,22 @@ var errSilent = silence(driver.CallTimeout)
 
 func silence(d time.Duration) error { return fmt.Errorf("no answer from ZooKeeper in %v", d) }
 
-// call runs work once room allows, and returns when ctx ends or after CallTimeout.
-func call[T any](ctx context.Context, s *store, room allowance, work func(context.Context) (T, error)) (none T, _ error) {
+// call runs work once limit, which may be nil, allows. It returns when ctx ends or after CallTimeout.
+func call[T any](ctx context.Context, s *store, limit *semaphore.Weighted, work func(context.Context) (T, error)) (none T, _ error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, driver.CallTimeout, errSilent)
 	defer cancel()
-	if err := room.take(ctx); err != nil {
-		return none, err
+	if limit == nil {
+		return run(ctx, s, work, func() {})
 	}
-	return run(ctx, s, work, room.free)
+	if limit.Acquire(ctx, 1) != nil {
+		return none, context.Cause(ctx)
+	}
+	return run(ctx, s, work, func() { limit.Release(1) })
 }
 
 // run gives work a goroutine of its own, so as to return when ctx ends even if work
 // is stuck in the client library, which takes no contexts. It calls after only when
-// work is over, so stuck work keeps its allowance and cannot pile up.
+// work is over, so stuck work still counts toward its limit and cannot pile up.
 func run[T any](ctx context.Context, s *store, work func(context.Context) (T, error), after func()) (none T, _ error) {
 	var result T
 	done := make(chan error, 1)
@@ -79,8 +83,8 @@ func (s *store) explain(err error) error {
 }
 
 // callOn is call for requests that can be repeated from the start.
-func callOn[T any](ctx context.Context, s *store, conn *session, room allowance, requests func(context.Context) (T, error)) (T, error) {
-	return call(ctx, s, room, func(ctx context.Context) (result T, err error) {
+func callOn[T any](ctx context.Context, s *store, conn *session, limit *semaphore.Weighted, requests func(context.Context) (T, error)) (T, error) {
+	return call(ctx, s, limit, func(ctx context.Context) (result T, err error) {
 		err = conn.Do(ctx, func() (err error) {
 			result, err = requests(ctx)
 			return err

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/go-zookeeper/zk"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/dibs/dibs/backend/zklock/internal/zknode"
 	"github.com/dibs/dibs/backend/zklock/internal/zksession"
@@ -44,7 +45,7 @@ type claim struct {
 	// busy is held while requests are made for the claim, also by a call whose
 	// caller has given up. So a removal always comes after the creation that it
 	// undoes. It guards the rest.
-	busy     allowance
+	busy     *semaphore.Weighted
 	node     node
 	creation creation // of node; zero if its reply was lost
 	unsure   bool     // a node may have been made whose name is not known
@@ -72,7 +73,7 @@ func (s *store) claimFor(req driver.Request) (_ *claim, fresh bool, err error) {
 	case cl != nil:
 		return cl, false, nil
 	}
-	cl := &claim{req: req, prefix: s.lockPath(req.Name) + "/" + zknode.Prefix(req), busy: make(allowance, 1)}
+	cl := &claim{req: req, prefix: s.lockPath(req.Name) + "/" + zknode.Prefix(req), busy: semaphore.NewWeighted(1)}
 	if cl.conn, err = s.sessionFor(req.TTL, cl.load()); err != nil {
 		return nil, false, err
 	}
@@ -131,10 +132,10 @@ func (s *store) keepRemoving(cl *claim) {
 
 // remove deletes the node of a claim that has ended, and forgets the claim.
 func (s *store) remove(ctx context.Context, cl *claim) (missing bool, _ error) {
-	if err := cl.busy.take(ctx); err != nil {
-		return false, err
+	if cl.busy.Acquire(ctx, 1) != nil {
+		return false, context.Cause(ctx)
 	}
-	defer cl.busy.free()
+	defer cl.busy.Release(1)
 	if cl.unsure || cl.node.path != "" {
 		if err := cl.conn.Do(ctx, cl.erase); err != nil {
 			return false, err

@@ -30,7 +30,7 @@ func unknown(check, what string, err error) driver.Finding {
 func (s *store) timeoutBounds(ctx context.Context, server zksession.Config) (bounds [2]time.Duration, _ error) {
 	asked := []time.Duration{100 * time.Millisecond, 24 * time.Hour}
 	err := inParallel(len(asked), func(i int) (err error) {
-		bounds[i], err = call(ctx, s, unlimited, func(ctx context.Context) (time.Duration, error) {
+		bounds[i], err = call(ctx, s, nil, func(ctx context.Context) (time.Duration, error) {
 			trial := zksession.Open(server, asked[i], s.client)
 			defer trial.Close()
 			// The handshake is enough: so short a session may expire before it can be used.
@@ -161,7 +161,7 @@ var hardLimit = regexp.MustCompile(`HardLimit=\d`)
 // checkBuffer sends a read as large as the largest request of dibs. A server
 // tells its limit in no other way than by hanging up.
 func (s *store) checkBuffer(ctx context.Context) driver.Finding {
-	hungUp, err := call(ctx, s, unlimited, func(ctx context.Context) (bool, error) {
+	hungUp, err := call(ctx, s, nil, func(ctx context.Context) (bool, error) {
 		trial := zksession.Open(s.Config, defaultTTL, s.client)
 		defer trial.Close()
 		tries := 0

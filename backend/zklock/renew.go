@@ -48,7 +48,7 @@ func (s *store) Renew(ctx context.Context, reqs []driver.Request) []driver.Renew
 }
 
 func (s *store) renew(ctx context.Context, conn *session, renewals []renewal, start time.Time) {
-	gone, err := callOn(ctx, s, conn, unlimited, func(context.Context) ([]bool, error) { return conn.check(renewals) })
+	gone, err := callOn(ctx, s, conn, nil, func(context.Context) ([]bool, error) { return conn.check(renewals) })
 	for i, r := range renewals {
 		r.result.Err = err
 		if err == nil && !gone[i] {

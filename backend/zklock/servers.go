@@ -28,7 +28,7 @@ const (
 
 // trial runs requests in a session of their own, which it leaves to close behind it.
 func (s *store) trial(ctx context.Context, via zksession.Config, ttl time.Duration, requests func(*zksession.Session) error) error {
-	_, err := call(ctx, s, unlimited, func(ctx context.Context) (none struct{}, _ error) {
+	_, err := call(ctx, s, nil, func(ctx context.Context) (none struct{}, _ error) {
 		conn := zksession.Open(via, ttl, s.client)
 		defer s.running.Go(conn.Close)
 		return none, conn.Do(ctx, func() error { return requests(conn) })

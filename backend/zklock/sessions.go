@@ -27,7 +27,7 @@ const (
 // session is a connection whose nodes all have one TTL.
 type session struct {
 	*zksession.Session
-	allowances
+	limits
 	ttl     time.Duration // as asked for
 	writes  *batch.Batcher[*write]
 	syncs   *batch.Batcher[*error]
@@ -67,7 +67,7 @@ func (s *store) sessionFor(ttl time.Duration, load int) (*session, error) {
 			return nil, driver.Unsupportedf("all %d ZooKeeper sessions of this client are full or have a TTL above %v: use fewer different TTLs, or another client", maxSessions, ttl)
 		}
 	}
-	conn := &session{Session: zksession.Open(s.Config, ttl, s.client), allowances: newAllowances(), ttl: ttl, running: &s.running}
+	conn := &session{Session: zksession.Open(s.Config, ttl, s.client), limits: newLimits(), ttl: ttl, running: &s.running}
 	conn.writes = batch.New(writeLanes, maxWrites, conn.send)
 	conn.syncs = batch.New(writeLanes, maxCalls, conn.sendSync)
 	s.sessions = append(s.sessions, conn)

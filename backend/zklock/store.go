@@ -3,7 +3,6 @@ package zklock
 import (
 	"context"
 	"errors"
-	"fmt"
 	"path"
 	"sync"
 	"time"
@@ -48,12 +47,14 @@ func newStore(c config, client driver.Listener) *store {
 	return s
 }
 
+func (s *store) Capabilities() driver.Capabilities { return driver.Capabilities{} }
+
 func (s *store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, error) {
 	if !req.Renewed {
 		return driver.Reply{}, driver.Unsupportedf("WithoutRenewal needs a deadline for one lock, and ZooKeeper has them only for whole sessions")
 	}
 	if ctx.Err() != nil {
-		return driver.Reply{}, notSent(context.Cause(ctx))
+		return driver.Reply{}, driver.NotSent(context.Cause(ctx))
 	}
 	start := time.Now()
 	cl, fresh, err := s.claimFor(req)
@@ -65,7 +66,7 @@ func (s *store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 	if errors.Is(err, errTombstone) {
 		return driver.Reply{}, nil
 	} else if err != nil {
-		return driver.Reply{}, notSent(err)
+		return driver.Reply{}, driver.NotSent(err)
 	}
 	reply, err := s.ask(ctx, cl, attempt{start: start, join: true, wait: req.Wait})
 	// Each of these outcomes promises that nothing is stored, so no Release will follow.
@@ -77,13 +78,6 @@ func (s *store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 		}
 	}
 	return reply, err
-}
-
-func notSent(cause error) error {
-	if driver.Refused(cause) {
-		return cause
-	}
-	return fmt.Errorf("%w: %w", driver.ErrNotSent, cause)
 }
 
 func (s *store) Release(ctx context.Context, req driver.Request) (missing bool, _ error) {
@@ -103,7 +97,7 @@ func (s *store) Release(ctx context.Context, req driver.Request) (missing bool, 
 	cl.ended = true
 	s.mu.Unlock()
 
-	missing, err := call(ctx, s, unlimited, func(ctx context.Context) (bool, error) { return s.remove(ctx, cl) })
+	missing, err := call(ctx, s, nil, func(ctx context.Context) (bool, error) { return s.remove(ctx, cl) })
 	if err != nil {
 		s.mu.Lock()
 		s.keepRemoving(cl)
@@ -167,5 +161,3 @@ func ignore(err, harmless error) error {
 	}
 	return err
 }
-
-func (s *store) Capabilities() driver.Capabilities { return driver.Capabilities{} }

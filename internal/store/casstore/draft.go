@@ -46,7 +46,7 @@ func newDraft(stored Lock, clock reading) *draft {
 	}
 	// Keeping up with the clock covers a Lock that was deleted by hand.
 	d.change.NextToken = func() int64 {
-		d.token = max(d.token+1, clock.Now.UnixMicro())
+		d.token = lockstate.NextToken(d.token, clock.Now)
 		return d.token
 	}
 	return d

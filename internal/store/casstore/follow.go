@@ -106,11 +106,11 @@ func (s *Store) follow(e *entry) {
 	for s.awaitChange(e, took) {
 		began := time.Now()
 		ctx, cancel := context.WithTimeout(s.open, driver.CallTimeout)
-		if leave, err := s.upkeep.enter(ctx); err == nil {
+		if s.upkeep.Acquire(ctx, 1) == nil {
 			if at, err := s.load(ctx, e.key, e.name); err == nil {
 				s.observe(e, at)
 			}
-			leave()
+			s.upkeep.Release(1)
 		}
 		cancel()
 		took = time.Since(began)

@@ -14,23 +14,17 @@ import (
 const listPage = 128
 
 // look reads a Lock and the clock, and changes nothing.
-func (s *Store) look(ctx context.Context, key, name string) (*draft, error) {
-	ctx, cancel, err := s.bounded(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer cancel()
-	leave, err := s.calls.enter(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer leave()
-	at, err := s.load(ctx, key, name)
-	if err != nil {
-		return nil, err
-	}
-	clock, err := s.clock(ctx)
-	return newDraft(at.Lock, clock), err
+func (s *Store) look(ctx context.Context, key, name string) (d *draft, err error) {
+	err = s.query(ctx, func(ctx context.Context) error {
+		at, err := s.load(ctx, key, name)
+		if err != nil {
+			return err
+		}
+		clock, err := s.clock(ctx)
+		d = newDraft(at.Lock, clock)
+		return err
+	})
+	return d, err
 }
 
 // Inspect implements driver.Driver.

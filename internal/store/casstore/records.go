@@ -44,19 +44,11 @@ func (s *Store) Record(ctx context.Context, req driver.Request, value []byte, ke
 }
 
 func (s *Store) eachPart(ctx context.Context, name string, r Result, visit func(ctx context.Context, i int, key string) error) error {
-	ctx, cancel, err := s.bounded(ctx)
-	if err != nil {
-		return err
-	}
-	defer cancel()
-	leave, err := s.calls.enter(ctx)
-	if err != nil {
-		return err
-	}
-	defer leave()
-	errs := make([]error, r.Parts)
-	background.Each(r.Parts, r.Parts, func(i int) { errs[i] = visit(ctx, i, s.Keys.part(name, r.Claim, i)) })
-	return errors.Join(errs...)
+	return s.query(ctx, func(ctx context.Context) error {
+		errs := make([]error, r.Parts)
+		background.Each(r.Parts, r.Parts, func(i int) { errs[i] = visit(ctx, i, s.Keys.part(name, r.Claim, i)) })
+		return errors.Join(errs...)
+	})
 }
 
 var errPartMissing = errors.New("a part of the result is missing: it is being replaced, or was deleted by hand and has to be forgotten")
@@ -97,8 +89,8 @@ func (s *Store) Forget(_ context.Context, name string) (found bool, _ error) {
 		return nil
 	}}
 	err := s.apply(name, forget)
-	if err != nil && !forget.mayBeThere && !driver.Refused(err) {
-		err = nothingStored{err} // so that the client may try again
+	if !forget.mayBeThere {
+		err = driver.NotSent(err) // so that the client may try again
 	}
 	return found && err == nil, err
 }

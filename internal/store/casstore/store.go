@@ -18,6 +18,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/store/background"
 	"github.com/dibs/dibs/internal/store/batch"
@@ -42,8 +44,8 @@ type Config struct {
 	Values Values
 	Keys   Keys
 
-	// MaxCalls is how many calls of each gate use the store at a time, which leaves
-	// room for renewals (G10). It is 32 unless set.
+	// MaxCalls is how many new calls, and how many for claims that the store has, run at a
+	// time. That leaves room for renewals (G10). It is 32 unless set.
 	MaxCalls int
 
 	// Recovery is the recovery time, if Values is Forgetful.
@@ -71,8 +73,8 @@ var errClosed = errors.New("the store is closed")
 type Store struct {
 	Config
 	client     driver.Listener
-	calls      gate // first attempts and queries
-	upkeep     gate // releases, and calls for names that the client waits for
+	calls      *semaphore.Weighted // first attempts and queries
+	upkeep     *semaphore.Weighted // releases, and calls for names that the client waits for
 	backlog    backlog
 	floorReads *batch.Batcher[*floorRead]
 
@@ -93,7 +95,8 @@ type Store struct {
 // New returns a store, without I/O.
 func New(config Config, client driver.Listener) *Store {
 	config.MaxCalls = cmp.Or(config.MaxCalls, 32)
-	s := &Store{Config: config, client: client, calls: make(gate, config.MaxCalls), upkeep: make(gate, config.MaxCalls), entries: map[string]*entry{}}
+	s := &Store{Config: config, client: client, entries: map[string]*entry{}}
+	s.calls, s.upkeep = semaphore.NewWeighted(int64(config.MaxCalls)), semaphore.NewWeighted(int64(config.MaxCalls))
 	s.background, s.open = background.NewGroup()
 	s.floorReads = batch.New(1, config.MaxCalls, s.readFloors)
 	if s.Capabilities().Recovery > 0 {
@@ -189,16 +192,18 @@ func (s *Store) bounded(ctx context.Context) (context.Context, context.CancelFun
 	return ctx, cancel, nil
 }
 
-// gate has a place for each call under way.
-type gate chan struct{}
-
-func (g gate) enter(ctx context.Context) (leave func(), _ error) {
-	select {
-	case g <- struct{}{}:
-		return func() { <-g }, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
+// query runs work that changes no Lock, under the time limit and the limit on new calls.
+func (s *Store) query(ctx context.Context, work func(context.Context) error) error {
+	ctx, cancel, err := s.bounded(ctx)
+	if err != nil {
+		return err
 	}
+	defer cancel()
+	if err := s.calls.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer s.calls.Release(1)
+	return work(ctx)
 }
 
 // Close implements driver.Driver.

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/store/background"
 	"github.com/dibs/dibs/internal/store/batch"
@@ -97,16 +99,11 @@ func (s *Store) apply(name string, o *op) error {
 	s.mu.Lock()
 	s.leave(e)
 	s.mu.Unlock()
-	if o.err != nil && o.wanted != nil && !o.mayBeThere && !driver.Refused(o.err) {
-		return nothingStored{o.err}
+	if o.wanted != nil && !o.mayBeThere {
+		return driver.NotSent(o.err)
 	}
 	return o.err
 }
-
-// nothingStored is a failure before any swap carried a request.
-type nothingStored struct{ error }
-
-func (e nothingStored) Unwrap() []error { return []error{e.error, driver.ErrNotSent} }
 
 // unanswered is the failure of a swap that may have happened.
 type unanswered struct{ error }
@@ -120,12 +117,11 @@ func (s *Store) update(e *entry, ops []*op) {
 	limit := maxRenewBackOff
 	err := cmp.Or(ctx.Err(), s.checkFirst(ctx))
 	if err == nil && !slices.ContainsFunc(ops, func(o *op) bool { return o.renews }) {
-		var leave func()
-		g := s.gateFor(e, ops)
-		if leave, err = g.enter(ctx); err == nil {
-			defer leave()
+		limiter := s.limiterFor(e, ops)
+		if err = limiter.Acquire(ctx, 1); err == nil {
+			defer limiter.Release(1)
 		}
-		if err == nil && g == s.calls {
+		if err == nil && limiter == s.calls {
 			err = s.backlog.await(ctx)
 		}
 		limit = maxBackOff
@@ -152,8 +148,8 @@ func (s *Store) update(e *entry, ops []*op) {
 	}
 }
 
-// gateFor keeps a flood of first attempts from delaying a grant until it is spent.
-func (s *Store) gateFor(e *entry, ops []*op) gate {
+// limiterFor keeps a flood of first attempts from delaying a grant until it is spent.
+func (s *Store) limiterFor(e *entry, ops []*op) *semaphore.Weighted {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if e.wake != nil || slices.ContainsFunc(ops, func(o *op) bool { return o.wanted == nil }) {
