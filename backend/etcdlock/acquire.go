@@ -45,10 +45,8 @@ func (a *attempt) claim(ctx context.Context) (driver.Reply, error) {
 	if err := a.ask(ctx, a.req.Wait); err != nil {
 		return driver.Reply{}, err
 	}
-	if own, found := a.queue.find(a.req.ID); found && own.details().Until >= a.full.until {
-		if _, holds := a.queue.holders().find(a.req.ID); holds {
-			return a.granted(own)
-		}
+	if own, holds := a.queue.holders().find(a.req.ID); holds && own.details().Until >= a.full.until {
+		return a.granted(own)
 	}
 	// What has begun is finished, even if nobody wants it any more.
 	deadline, _ := ctx.Deadline()
@@ -137,8 +135,9 @@ var errVanished = errors.New("the claim's key was deleted during the call")
 func (a *attempt) finish(ctx context.Context) (_ driver.Reply, err error) {
 	_, found := a.queue.find(a.req.ID)
 	// etcd cannot apply the grant rule, so a single attempt that the holders admit joins the queue.
-	tries := !found && !a.req.Wait && a.queue.admits(a.req)
-	if tries || found && !a.req.Wait {
+	joins := !a.req.Wait && (found || a.queue.admits(a.req))
+	tries := joins && !found
+	if joins {
 		if err := a.ask(ctx, true); err != nil {
 			return driver.Reply{}, err
 		}

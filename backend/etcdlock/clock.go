@@ -56,7 +56,7 @@ func (s *store) readClock() <-chan struct{} {
 		c.firstTry = done
 	}
 	c.lastTry = time.Now()
-	s.spawn(func() {
+	s.background.Go(func() {
 		defer close(done)
 		s.askForDate()
 	})

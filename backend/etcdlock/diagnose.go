@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/background"
 )
 
 const (
@@ -28,18 +28,14 @@ func (s *store) Diagnose(ctx context.Context) []driver.Finding {
 		{"compaction", s.checkCompaction}, {"ttl", s.checkTTL},
 	}
 	findings := make([]driver.Finding, len(checks))
-	var running sync.WaitGroup
-	for i, check := range checks {
-		running.Go(func() {
-			finding, err := call(ctx, s, check.run)
-			if err != nil {
-				finding = driver.Finding{Verdict: driver.Unknown, Detail: err.Error()}
-			}
-			finding.Check = check.name
-			findings[i] = finding
-		})
-	}
-	running.Wait()
+	background.Each(len(checks), len(checks), func(i int) {
+		finding, err := call(ctx, s, checks[i].run)
+		if err != nil {
+			finding = driver.Finding{Verdict: driver.Unknown, Detail: err.Error()}
+		}
+		finding.Check = checks[i].name
+		findings[i] = finding
+	})
 	return findings
 }
 
@@ -50,11 +46,7 @@ func fine(format string, args ...any) (driver.Finding, error) {
 func (s *store) checkEndpoints(ctx context.Context) (driver.Finding, error) {
 	endpoints := s.client.Endpoints()
 	statuses, errs := make([]*clientv3.StatusResponse, len(endpoints)), make([]error, len(endpoints))
-	var asking sync.WaitGroup
-	for i, endpoint := range endpoints {
-		asking.Go(func() { statuses[i], errs[i] = s.client.Status(ctx, endpoint) })
-	}
-	asking.Wait()
+	background.Each(len(endpoints), len(endpoints), func(i int) { statuses[i], errs[i] = s.client.Status(ctx, endpoints[i]) })
 	var silent []string
 	var first *clientv3.StatusResponse
 	for i, status := range statuses {

@@ -51,15 +51,6 @@ func halfDone(err error) error {
 	return err
 }
 
-func isOneOf(err error, targets ...error) bool {
-	for _, target := range targets {
-		if errors.Is(err, target) {
-			return true
-		}
-	}
-	return false
-}
-
 // explain adds the likely cure to an error.
 func (s *store) explain(err error) error {
 	switch {

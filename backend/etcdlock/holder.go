@@ -127,11 +127,7 @@ func (s *store) Break(ctx context.Context, name, id string) (broken bool, _ erro
 
 // remove deletes the key of a condition, if that holds.
 func (s *store) remove(ctx context.Context, name string, unchanged clientv3.Cmp) (bool, error) {
-	t := removal(ctx, name, unchanged)
+	t := &txn{ctx: ctx, name: name, when: []clientv3.Cmp{unchanged}, then: []clientv3.Op{clientv3.OpDelete(string(unchanged.KeyBytes()))}}
 	err := s.do(t)
 	return t.succeeded, err
-}
-
-func removal(ctx context.Context, name string, unchanged clientv3.Cmp) *txn {
-	return &txn{ctx: ctx, name: name, when: []clientv3.Cmp{unchanged}, then: []clientv3.Op{clientv3.OpDelete(string(unchanged.KeyBytes()))}}
 }

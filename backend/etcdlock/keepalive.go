@@ -42,31 +42,23 @@ type keepAlive struct {
 	renewed  bool
 }
 
-func (k *keepAlive) isAnswered() bool {
-	select {
-	case <-k.answered:
-		return true
-	default:
-		return false
-	}
-}
-
 // await reports whether the lease was renewed before ctx ended.
 func (k *keepAlive) await(ctx context.Context) bool {
 	select {
 	case <-k.answered:
 	case <-ctx.Done():
 	}
-	return k.isAnswered() && k.renewed
+	select {
+	case <-k.answered: // this goes first if both are ready
+		return k.renewed
+	default:
+		return false
+	}
 }
 
 // keepAlive asks for l to last until needed, unless a recent request has done so.
 func (s *store) keepAlive(l *etcdLease, needed instant) *keepAlive {
-	s.keepAlives.start.Do(func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.spawn(s.sendKeepAlives)
-	})
+	s.keepAlives.start.Do(func() { s.background.Go(s.sendKeepAlives) })
 	s.keepAlives.mu.Lock()
 	defer s.keepAlives.mu.Unlock()
 	if last := l.lastKeepAlive; last != nil && l.endIfRenewed(last.asked) >= needed && age(last.asked) < sharedFor {

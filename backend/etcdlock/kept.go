@@ -47,7 +47,7 @@ func (s *store) keep(req driver.Request, deadline instant) *keptClaim {
 	}
 	if !s.kept.expiring {
 		s.kept.expiring = true
-		s.spawn(s.keepExpiring)
+		s.background.Go(s.keepExpiring)
 	}
 	k.extend(deadline)
 	return k

@@ -120,7 +120,9 @@ func (ls *leases) reserve(seconds int64, needed instant, maxAge time.Duration, k
 		if l.keys.Load()+keys > maxKeys {
 			continue
 		}
-		if l.until >= needed && age(l.asked) < maxAge || l.until == 0 && age(l.asked) < grantPatience {
+		covers := l.until >= needed && age(l.asked) < maxAge
+		beingGranted := l.until == 0 && age(l.asked) < grantPatience
+		if covers || beingGranted {
 			l.keys.Add(keys)
 			return l, false
 		}

@@ -24,16 +24,12 @@ func (t target) reach(ctx context.Context) (failure error) {
 	var greeting sync.WaitGroup
 	defer greeting.Wait()
 	defer cancel()
-	advice := storeurl.Advice{UseTLS: "add tls=on to the URL"}
-	if t.tls != nil {
-		advice = storeurl.Advice{CA: "tls_ca", ServerName: "tls_server_name", DropTLS: "take the TLS parameters out of the URL"}
-	}
 	outcomes := make(chan error, len(t.hosts))
 	for _, host := range t.hosts {
 		greeting.Go(func() {
 			err := t.greet(ctx, host)
 			if err != nil {
-				err = fmt.Errorf("etcd at %s: %w", host, advice.Explain(cmp.Or(ctx.Err(), err)))
+				err = fmt.Errorf("etcd at %s: %w", host, storeurl.TLSAdvice(t.tls).Explain(cmp.Or(ctx.Err(), err)))
 			}
 			outcomes <- err
 		})
@@ -107,7 +103,9 @@ func (ls *links) dropSilent(began time.Time) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	for l := range ls.open {
-		if unanswered := instant(l.unanswered.Load()); unanswered != 0 && unanswered <= halfway && instant(l.lastWrite.Load()) >= from {
+		unanswered := instant(l.unanswered.Load())
+		silent := unanswered != 0 && unanswered <= halfway
+		if silent && instant(l.lastWrite.Load()) >= from {
 			_ = l.Conn.Close()
 		}
 	}

@@ -108,8 +108,7 @@ func (s *store) Record(ctx context.Context, req driver.Request, value []byte, ke
 				if err != nil || header.Claim == req.ID {
 					return err == nil, err
 				}
-				givesWay := req.Replaces || s.timeLeft(ctx, header, t.term) <= 0
-				if !givesWay {
+				if !req.Replaces && s.timeLeft(ctx, header, t.term) > 0 {
 					return false, nil
 				}
 				found = kvs[0].ModRevision

@@ -12,6 +12,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/background"
 	"github.com/dibs/dibs/internal/store/batch"
 )
 
@@ -35,9 +36,8 @@ type store struct {
 	keptLeases *leases       // these are, so only the keys in kept may be put on them
 	keepAlives keepAlives
 
-	open    context.Context
-	stop    context.CancelFunc
-	running sync.WaitGroup
+	open       context.Context // ends when Close begins
+	background *background.Group
 
 	mu      sync.Mutex
 	claims  map[string]standing // by ID
@@ -65,19 +65,12 @@ func newStore(client *clientv3.Client, secure *tls.Config, keys layout, listener
 		claims:     map[string]standing{}, watches: map[string]*watch{},
 	}
 	s.leases, s.keptLeases = newLeases(client, &s.term), newLeases(client, &s.term)
-	s.open, s.stop = context.WithCancel(context.Background())
+	s.background, s.open = background.NewGroup()
 	s.batcher = batch.New(lanes, maxBatch, s.send)
 	return s
 }
 
 func (s *store) Capabilities() driver.Capabilities { return driver.Capabilities{} }
-
-// spawn runs work until Close, which waits for it. It needs the mutex.
-func (s *store) spawn(work func()) {
-	if s.open.Err() == nil {
-		s.running.Go(work)
-	}
-}
 
 func (s *store) standingOf(id string) standing {
 	s.mu.Lock()
@@ -138,10 +131,8 @@ func (s *store) probe(ctx context.Context) (*clientv3.TxnResponse, error) {
 }
 
 func (s *store) Close() error {
-	s.mu.Lock()
-	s.stop()
-	s.mu.Unlock()
-	s.running.Wait()
+	s.background.Stop()
+	s.background.Wait()
 	if s.links == nil {
 		return nil
 	}

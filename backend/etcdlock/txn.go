@@ -3,7 +3,7 @@ package etcdlock
 import (
 	"context"
 	"errors"
-	"sync"
+	"slices"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -11,6 +11,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/background"
 )
 
 const (
@@ -19,6 +20,9 @@ const (
 	// maxBatch leaves room, within etcd's default of 128 operations, for those nested in each.
 	maxBatch = 64
 )
+
+// rejections are the errors with which etcd turns down a whole request, and stores none of it.
+var rejections = []error{rpctypes.ErrLeaseNotFound, rpctypes.ErrTooManyOps, rpctypes.ErrRequestTooLarge, rpctypes.ErrPermissionDenied}
 
 // txn is one call's transaction, which may share a request with others.
 type txn struct {
@@ -78,35 +82,21 @@ func (s *store) send(txns []*txn) {
 		}
 		requests[i], after[t.name] = append(requests[i], t), i+1
 	}
-	s.commitEach(requests)
-}
-
-func (s *store) commitEach(requests [][]*txn) {
-	var others sync.WaitGroup
-	for i, txns := range requests {
-		if i < len(requests)-1 {
-			others.Go(func() { s.commit(txns) })
-		} else {
-			s.commit(txns)
-		}
-	}
-	others.Wait()
+	background.Each(len(requests), len(requests), func(i int) { s.commit(requests[i]) })
 }
 
 // commit sends one request, and waits for its answer even if the callers have left.
 func (s *store) commit(txns []*txn) {
 	var deadline time.Time
+	var nested []clientv3.Op
 	for _, t := range txns {
+		nested = append(nested, clientv3.OpTxn(t.when, t.then, t.otherwise))
 		if own, _ := t.ctx.Deadline(); own.After(deadline) {
 			deadline = own
 		}
 	}
 	ctx, cancel := context.WithDeadline(s.open, deadline)
 	defer cancel()
-	var nested []clientv3.Op
-	for _, t := range txns {
-		nested = append(nested, clientv3.OpTxn(t.when, t.then, t.otherwise))
-	}
 	answer, err := withLeader(ctx, func(ctx context.Context) (*clientv3.TxnResponse, error) {
 		// Some releases of etcd check no permissions in nested transactions. The branch
 		// that is never taken has them check those of the prefix.
@@ -116,13 +106,9 @@ func (s *store) commit(txns []*txn) {
 		s.leases.forget()
 		s.keptLeases.forget()
 	}
-	turnedDown := isOneOf(err, rpctypes.ErrLeaseNotFound, rpctypes.ErrTooManyOps, rpctypes.ErrRequestTooLarge, rpctypes.ErrPermissionDenied)
+	turnedDown := slices.ContainsFunc(rejections, func(rejection error) bool { return errors.Is(err, rejection) })
 	if len(txns) > 1 && turnedDown { // one must not fail the others (G10)
-		var singles [][]*txn
-		for _, t := range txns {
-			singles = append(singles, []*txn{t})
-		}
-		s.commitEach(singles)
+		background.Each(len(txns), len(txns), func(i int) { s.commit(txns[i : i+1]) })
 		return
 	}
 	if turnedDown {

@@ -121,20 +121,18 @@ func (t target) connect(ctx context.Context, own *links) (*clientv3.Client, erro
 	}
 	client, err := clientv3.New(config)
 	if err == nil && t.user != "" {
-		if err = signInApart(client, config); err != nil {
-			_ = client.Close()
-		}
+		err = signInApart(client, config)
 	}
 	if !stop() {
-		if err == nil {
-			_ = client.Close()
-		}
 		err = ctx.Err()
 	}
-	if err != nil {
-		return nil, fmt.Errorf("signing in to etcd: %w", err)
+	if err == nil {
+		return client, nil
 	}
-	return client, nil
+	if client != nil {
+		_ = client.Close()
+	}
+	return nil, fmt.Errorf("signing in to etcd: %w", err)
 }
 
 // signInApart has client get its later tokens over connections that carry none. Older

@@ -57,7 +57,7 @@ func (s *store) await(req driver.Request, st standing, q queue, revision int64) 
 	if w == nil {
 		w = &watch{waiters: map[string]int64{}, startOver: func() {}}
 		s.watches[req.Name] = w
-		s.running.Go(func() { s.keepWatching(req.Name, w) })
+		s.background.Go(func() { s.keepWatching(req.Name, w) })
 	}
 	s.note(req.ID, st)
 	w.waiters[req.ID], w.used = req.Sent, true
@@ -127,7 +127,7 @@ func (s *store) handOn(w *watch) {
 func (s *store) keepWatching(name string, w *watch) {
 	ctx, cancel := context.WithCancel(s.open)
 	defer cancel()
-	s.running.Go(func() {
+	s.background.Go(func() {
 		for background.Sleep(ctx, watchLinger) && s.stillNeeded(name, w) {
 		}
 		cancel()
@@ -179,7 +179,11 @@ func (s *store) deletions(ctx context.Context, key string, opts ...clientv3.OpOp
 
 func (s *store) followQueue(ctx context.Context, name string, w *watch) {
 	for news := range s.deletions(ctx, s.keys.lock(name), clientv3.WithPrefix()) {
-		if news.Err() != nil || news.Created && s.catchUp(ctx, name, w, news.Header.Revision) != nil {
+		err := news.Err()
+		if err == nil && news.Created {
+			err = s.catchUp(ctx, name, w, news.Header.Revision)
+		}
+		if err != nil {
 			return
 		}
 		s.hear(w, news.Events)

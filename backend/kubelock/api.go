@@ -20,6 +20,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/background"
 )
 
 const (
@@ -99,7 +100,7 @@ type refusal struct {
 type cause struct{ Reason string }
 
 func (r *refusal) Error() string {
-	return fmt.Sprintf("the API server says: %s", cmp.Or(r.Message, http.StatusText(r.Code)))
+	return "the API server says: " + cmp.Or(r.Message, http.StatusText(r.Code))
 }
 
 func hasCode(err error, code int) bool {
@@ -152,9 +153,7 @@ func (a *api) sendUnthrottled(ctx context.Context, r request) (io.ReadCloser, er
 		if !hasCode(err, http.StatusTooManyRequests) {
 			return body, err
 		}
-		select {
-		case <-time.After(pause/2 + rand.N(pause/2)):
-		case <-ctx.Done():
+		if !background.Sleep(ctx, pause/2+rand.N(pause/2)) {
 			return nil, fmt.Errorf("requests are being throttled: %w", err)
 		}
 	}

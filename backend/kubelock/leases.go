@@ -74,10 +74,12 @@ func (l leases) Swap(ctx context.Context, key, version string, value []byte) (ne
 		return "", false, err
 	}
 	written, err := call[lease](ctx, l.api, r)
+	conflict := hasCode(err, http.StatusConflict)
+	otherUID := hasCode(err, http.StatusUnprocessableEntity) && strings.Contains(err.Error(), "metadata.uid")
 	switch refused, _ := errors.AsType[*refusal](err); {
-	case r.verb == "create" && hasCode(err, http.StatusConflict) && refused.Reason != "AlreadyExists": // as over a quota's count
+	case r.verb == "create" && conflict && refused.Reason != "AlreadyExists": // a quota's counter can conflict too
 		return "", false, err
-	case hasCode(err, http.StatusConflict) || isAbsent(err), hasCode(err, http.StatusUnprocessableEntity) && strings.Contains(err.Error(), "metadata.uid"):
+	case conflict || otherUID || isAbsent(err):
 		return "", false, nil
 	case err == nil && r.verb != "delete" && !written.shows(&change):
 		return "", false, fmt.Errorf("the reply does not show the change to the Lease %q: check the proxies and admission webhooks on its way", key)

@@ -93,6 +93,7 @@ func (s *store) look(ctx context.Context, l *link) (view, error) {
 
 // refuse names a setting with which the bucket loses or repeats locks.
 func (s *store) refuse(c jetstream.StreamConfig) error {
+	discardsOld := c.Discard != jetstream.DiscardNew && (c.MaxBytes > 0 || c.MaxMsgs > 0)
 	var must string
 	switch {
 	case c.Storage != jetstream.FileStorage:
@@ -101,7 +102,7 @@ func (s *store) refuse(c jetstream.StreamConfig) error {
 		must = "have no TTL"
 	case c.Mirror != nil || len(c.Sources) > 0:
 		must = "be no mirror and have no sources"
-	case c.Retention != jetstream.LimitsPolicy || c.Discard != jetstream.DiscardNew && (c.MaxBytes > 0 || c.MaxMsgs > 0):
+	case c.Retention != jetstream.LimitsPolicy || discardsOld:
 		must = "not discard old messages"
 	case c.Replicas > 1: // nothing in an answer shows that it is from a leader that was replaced
 		must = "have one replica, since a leader that is cut off goes on answering reads"

@@ -49,21 +49,15 @@ func (s *store) replace(ctx context.Context, v view, key string, revision uint64
 	if value == nil {
 		m.Header = nats.Header{"KV-Operation": {"DEL"}}
 	}
-	next, err := s.publishAt(ctx, v, m, revision)
-	if err == nil && value == nil { // the delete marker goes too, or each name would take space for good
-		_ = v.stream.Purge(ctx, jetstream.WithPurgeSubject(m.Subject), jetstream.WithPurgeSequence(next+1))
-	}
-	return next, err
-}
-
-// publishAt stores m if its key is at that revision. The library must not send it again
-// when nobody answers, since the server that comes back may have forgotten.
-func (s *store) publishAt(ctx context.Context, v view, m *nats.Msg, revision uint64) (next uint64, _ error) {
+	// The library must not resend when nobody answers, since the server that comes back may have forgotten.
 	ack, err := v.js.PublishMsg(ctx, m, jetstream.WithExpectLastSequencePerSubject(revision), jetstream.WithRetryAttempts(0))
 	if errors.Is(err, jetstream.ErrKeyExists) {
 		return 0, errChanged
 	} else if err != nil {
 		return 0, s.failed(v, err)
+	}
+	if value == nil { // the delete marker goes too, or each name would take space for good
+		_ = v.stream.Purge(ctx, jetstream.WithPurgeSubject(m.Subject), jetstream.WithPurgeSequence(ack.Sequence+1))
 	}
 	return ack.Sequence, nil
 }

@@ -105,7 +105,9 @@ func (s *store) pursue(ctx context.Context, cl *claim, a attempt) (driver.Reply,
 		if errors.Is(err, zk.ErrNoNode) {
 			cl.node = node{}
 			cl.parent.seen.Store(false)
-		} else if err := cl.erase(); err != nil {
+			continue
+		}
+		if err := cl.erase(); err != nil {
 			return driver.Reply{}, err
 		}
 	}
@@ -221,6 +223,7 @@ func (s *store) confirm(cl *claim, start time.Time, rewrite bool) (reply driver.
 	if cl.ended {
 		return driver.Reply{}, errEnded
 	}
-	cl.held, cl.parent.holder, reply.Granted = new(cl.node), cl, true
+	cl.held, cl.parent.holder = new(cl.node), cl
+	reply.Granted = true
 	return reply, nil
 }

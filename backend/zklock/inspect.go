@@ -38,10 +38,7 @@ func (s *store) lazyClock(conn *session) func() *reading {
 
 func (s *store) status(conn *session, name string, clock func() *reading) (driver.Status, error) {
 	lock := s.lockPath(name)
-	q, err := conn.queue(lock)
-	if err == nil {
-		err = q.CheckFormat(name)
-	}
+	q, err := conn.checkedQueue(lock, name)
 	if err != nil {
 		return driver.Status{}, err
 	}
@@ -145,10 +142,7 @@ func (s *store) Break(ctx context.Context, name, id string) (bool, error) {
 		if err := conn.Barrier(); err != nil {
 			return false, err
 		}
-		q, err := conn.queue(lock)
-		if err == nil {
-			err = q.CheckFormat(name)
-		}
+		q, err := conn.checkedQueue(lock, name)
 		if err != nil {
 			return false, err
 		}

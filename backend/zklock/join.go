@@ -31,7 +31,8 @@ func (s *store) join(cl *claim, a attempt) error {
 		}
 	}
 	p, conn := cl.parent, cl.conn
-	for guess := !p.seen.Load() && conn.wary.Load() <= 0 && !p.tried.Swap(true); ; guess = false {
+	likelyNew := !p.seen.Load() && conn.wary.Load() <= 0
+	for guess := likelyNew && !p.tried.Swap(true); ; guess = false {
 		if !guess && !p.seen.Load() {
 			exists, _, err := conn.Exists(p.path)
 			if err != nil {

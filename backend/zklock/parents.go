@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/go-zookeeper/zk"
+
+	"github.com/dibs/dibs/internal/store/background"
 )
 
 const (
@@ -74,15 +76,8 @@ func (s *store) leave(cl *claim) {
 
 // tidy runs for as long as any parent is idle.
 func (s *store) tidy() {
-	ticker := time.NewTicker(tidyEvery)
-	defer ticker.Stop()
-	for more := true; more; {
-		select {
-		case <-ticker.C:
-			more = s.retireIdle()
-		case <-s.open.Done():
-			return
-		}
+	for more := true; more && background.Sleep(s.open, tidyEvery); {
+		more = s.retireIdle()
 	}
 }
 

@@ -40,6 +40,12 @@ func (conn *session) queue(lock string) (zknode.Queue, error) {
 	return q, nil
 }
 
+// checkedQueue is queue, but refuses one that has a claim in a later format.
+func (conn *session) checkedQueue(lock, name string) (zknode.Queue, error) {
+	q, err := conn.queue(lock)
+	return q, cmp.Or(err, q.CheckFormat(name))
+}
+
 // watchFor has the client woken when the obstacle goes. Unless it reports that
 // all is settled, the queue may have moved before the watch was set.
 func (cl *claim) watchFor(obstacle zknode.Obstacle) (settled bool, _ error) {
@@ -76,11 +82,9 @@ func (cl *claim) noteHolder(first zknode.Node) {
 // two writes and could turn another caller away.
 func (cl *claim) surelyBusy() (bool, error) {
 	for synced := false; ; synced = true {
-		q, err := cl.conn.queue(cl.parent.path)
-		if err == nil {
-			err = q.CheckFormat(cl.req.Name)
-		}
-		if err != nil || append(q, zknode.Node{Mode: cl.req.Mode, Limit: cl.req.Limit}).Holds(len(q)) {
+		q, err := cl.conn.checkedQueue(cl.parent.path, cl.req.Name)
+		joined := append(q, zknode.Node{Mode: cl.req.Mode, Limit: cl.req.Limit})
+		if err != nil || joined.Holds(len(q)) {
 			return false, err
 		}
 		if synced {

@@ -57,7 +57,9 @@ func (s *store) writeRecord(ctx context.Context, conn *session, held node, recor
 		if try > 0 || replaces || len(record.Value) > smallRecord {
 			var live bool
 			old, live, err = s.readRecord(ctx, conn, record.Name)
-			if ours := live && old.Claim == record.Claim; err != nil || ours || live && !replaces || held.path == "" {
+			ours := live && old.Claim == record.Claim
+			mayWrite := held.path != "" && (!live || replaces)
+			if err != nil || ours || !mayWrite {
 				return ours, err
 			}
 		}

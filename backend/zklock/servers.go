@@ -12,6 +12,7 @@ import (
 	"github.com/dibs/dibs/backend/zklock/internal/zknode"
 	"github.com/dibs/dibs/backend/zklock/internal/zksession"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/background"
 )
 
 const (
@@ -27,9 +28,9 @@ const (
 )
 
 // trial runs requests in a session of their own, which it leaves to close behind it.
-func (s *store) trial(ctx context.Context, via zksession.Config, ttl time.Duration, requests func(*zksession.Session) error) error {
+func (s *store) trial(ctx context.Context, via zksession.Config, requests func(*zksession.Session) error) error {
 	_, err := call(ctx, s, nil, func(ctx context.Context) (none struct{}, _ error) {
-		conn := zksession.Open(via, ttl, s.client)
+		conn := zksession.Open(via, defaultTTL, s.client)
 		defer s.running.Go(conn.Close)
 		return none, conn.Do(ctx, func() error { return requests(conn) })
 	})
@@ -46,12 +47,15 @@ func (s *store) refuseStrangers() error {
 		return nil
 	}
 	ids := make([]int64, len(servers))
-	_ = inParallel(len(servers), func(i int) error {
+	background.Each(len(servers), maxInFlight, func(i int) {
 		var id int64
-		if s.trial(ctx, servers[i], defaultTTL, func(conn *zksession.Session) error { id = conn.SessionID(); return nil }) == nil {
+		err := s.trial(ctx, servers[i], func(conn *zksession.Session) error {
+			id = conn.SessionID()
+			return nil
+		})
+		if err == nil {
 			ids[i] = id
 		}
-		return nil
 	})
 	first := slices.IndexFunc(ids, func(id int64) bool { return id != 0 })
 	for i, id := range ids {
@@ -83,8 +87,8 @@ func (s *store) checkServers(ctx context.Context) driver.Finding {
 
 	errApart := errors.New("it lacks the node")
 	failures := make([]error, len(servers))
-	_ = inParallel(len(servers), func(i int) error {
-		failures[i] = s.trial(ctx, servers[i], defaultTTL, func(other *zksession.Session) error {
+	background.Each(len(servers), maxInFlight, func(i int) {
+		failures[i] = s.trial(ctx, servers[i], func(other *zksession.Session) error {
 			if err := other.Barrier(); err != nil {
 				return err
 			}
@@ -94,7 +98,6 @@ func (s *store) checkServers(ctx context.Context) driver.Finding {
 			}
 			return err
 		})
-		return nil
 	})
 	if i := slices.Index(failures, errApart); i >= 0 {
 		return driver.Finding{Check: "servers", Verdict: driver.Failed, Cure: splitCure,

@@ -70,9 +70,10 @@ func (s *store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 	}
 	reply, err := s.ask(ctx, cl, attempt{start: start, join: true, wait: req.Wait})
 	// Each of these outcomes promises that nothing is stored, so no Release will follow.
+	busy := err == nil && !reply.Granted && !req.Wait
 	if fresh && errors.Is(err, driver.ErrNotSent) {
 		s.forget(cl)
-	} else if driver.Refused(err) || err == nil && !reply.Granted && !req.Wait {
+	} else if busy || driver.Refused(err) {
 		if _, err := s.Release(context.WithoutCancel(ctx), req); err != nil {
 			return driver.Reply{}, err
 		}

@@ -61,7 +61,8 @@ func (s *store) planSweep(at time.Time) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if !w.busy {
-			w.busy, w.due = s.spawn(s.sweep), time.Time{}
+			w.due = time.Time{}
+			w.busy = s.spawn(s.sweep)
 		}
 	})
 }
@@ -78,7 +79,8 @@ func (s *store) sweep() {
 		left, err = visit(s.open, s, func(conn *session) (time.Duration, error) { return s.sweepBucket(conn, s.bucketPath(buckets[i])) })
 		if err == nil {
 			next = min(next, left)
-		} else if err = ignore(err, zk.ErrNoAuth); err != nil {
+		}
+		if err = ignore(err, zk.ErrNoAuth); err != nil {
 			break
 		}
 	}
@@ -116,7 +118,8 @@ func (s *store) sweepBucket(conn *session, bucket string) (next time.Duration, _
 		var ops []any
 		var left time.Duration
 		for _, marker := range own {
-			ops, left = append(ops, deletion(bucket, marker.Name())), max(left, time.UnixMilli(marker.Expires).Sub(now))
+			ops = append(ops, deletion(bucket, marker.Name()))
+			left = max(left, time.UnixMilli(marker.Expires).Sub(now))
 		}
 		if left > 0 {
 			next = min(next, left)

@@ -58,10 +58,8 @@ func parseURL(url string) (config, error) {
 	if err != nil {
 		return config{}, err
 	}
-	advice := storeurl.Advice{UseTLS: "add tls=on to the URL"}
 	if tlsConfig != nil {
 		opts = append(opts, WithTLS(tlsConfig))
-		advice = storeurl.Advice{CA: "tls_ca", ServerName: "tls_server_name", DropTLS: "take the TLS parameters out of the URL"}
 	}
 	connectTimeout, err := u.TakeTimeout(time.Second, "connect_timeout")
 	if err != nil {
@@ -71,6 +69,6 @@ func parseURL(url string) (config, error) {
 		return config{}, err
 	}
 	c, err := newConfig(u.Hosts, u.Path, opts)
-	c.ConnectTimeout, c.Advice = connectTimeout, advice
+	c.ConnectTimeout, c.Advice = connectTimeout, storeurl.TLSAdvice(tlsConfig)
 	return c, err
 }

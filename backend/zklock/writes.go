@@ -1,6 +1,7 @@
 package zklock
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/go-zookeeper/zk"
@@ -42,7 +43,8 @@ func (conn *session) send(writes []*write) {
 		// Two claims on one lock must not share a czxid: it is their token.
 		w.again = w.joins != "" && joined[w.joins]
 		if !w.again {
-			ops, sent, joined[w.joins] = append(ops, w.ops...), append(sent, w), true
+			ops, sent = append(ops, w.ops...), append(sent, w)
+			joined[w.joins] = true
 		}
 	}
 	results, err := conn.Multi(ops...)
@@ -50,7 +52,8 @@ func (conn *session) send(writes []*write) {
 	culprit, first := failedOp(results), 0
 	for _, w := range sent {
 		end := first + len(w.ops)
-		w.err, w.again = err, judged && culprit >= 0 && (culprit < first || culprit >= end)
+		anotherFailed := culprit >= 0 && (culprit < first || culprit >= end)
+		w.err, w.again = err, judged && anotherFailed
 		if judged && !w.again {
 			w.results = results[first:end]
 		}
@@ -85,12 +88,7 @@ func (conn *session) shareZxid(writes []*write, results []zk.MultiResponse) {
 
 // failedOp returns the index of the operation that undid a transaction, or -1.
 func failedOp(results []zk.MultiResponse) int {
-	for i, result := range results {
-		if result.Error != nil {
-			return i
-		}
-	}
-	return -1
+	return slices.IndexFunc(results, func(result zk.MultiResponse) bool { return result.Error != nil })
 }
 
 // catchUp returns once the session's server has all that the leader had committed

@@ -103,7 +103,9 @@ func (b *Batcher[T]) awaitLane(g *group[T], finished uint64) {
 		if b.finished != finished {
 			still, finished = 0, b.finished
 		}
-		if i := slices.Index(b.queue, g); i >= 0 && still >= min(time.Duration(b.sending-b.lanes+i+1)*patience, outage) {
+		i := slices.Index(b.queue, g)
+		extraLanes := b.sending - b.lanes + i + 1 // in use once g and the groups before it have gone
+		if i >= 0 && still >= min(time.Duration(extraLanes)*patience, outage) {
 			b.queue = slices.Delete(b.queue, i, i+1)
 			b.sending++
 			close(g.start)

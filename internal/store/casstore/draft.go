@@ -111,7 +111,9 @@ func (d *draft) admit(req driver.Request) error {
 		return nil
 	}
 	d.Settle(&d.change)
-	if len(d.lock().Encode()) < fullAt || !req.Wait && (len(d.Waiters) > 0 || !lockstate.Admits(d.Holders, req.Mode, req.Limit)) {
+	busy := len(d.Waiters) > 0 || !lockstate.Admits(d.Holders, req.Mode, req.Limit)
+	storesNothing := busy && !req.Wait
+	if storesNothing || len(d.lock().Encode()) < fullAt {
 		return nil
 	}
 	return driver.Unsupportedf("the lock %q has %d holders and waiters, which is all that one value of this store can hold", req.Name, claims)

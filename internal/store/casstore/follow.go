@@ -2,6 +2,7 @@ package casstore
 
 import (
 	"context"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -121,11 +122,7 @@ func (s *Store) follow(e *entry) {
 func (s *Store) awaitChange(e *entry, lastLookTook time.Duration) bool {
 	for looked := time.Now(); ; {
 		s.mu.Lock()
-		for id, until := range e.waiting {
-			if time.Now().After(until) {
-				delete(e.waiting, id)
-			}
-		}
+		maps.DeleteFunc(e.waiting, func(_ string, until time.Time) bool { return time.Now().After(until) })
 		if len(e.waiting) == 0 || s.open.Err() != nil {
 			e.wake = nil
 			s.leave(e)
@@ -140,13 +137,11 @@ func (s *Store) awaitChange(e *entry, lastLookTook time.Duration) bool {
 		if pause <= 0 {
 			return true
 		}
-		timer := time.NewTimer(min(pause, time.Second))
 		select {
 		case <-wake:
-		case <-timer.C:
+		case <-time.After(min(pause, time.Second)):
 		case <-s.open.Done():
 		}
-		timer.Stop()
 	}
 }
 

@@ -77,7 +77,8 @@ type Result struct {
 func Decode(key string, value []byte) (l Lock, err error) {
 	err = decode(key, value, &l, &l.Format)
 	posesAsForeign := slices.ContainsFunc(slices.Concat(l.Holders, l.Waiters), func(c Claim) bool { return c.ID == foreignID })
-	if err == nil && (posesAsForeign || l.Result != nil && (l.Result.Parts < 0 || l.Result.Parts > maxParts)) {
+	badParts := l.Result != nil && (l.Result.Parts < 0 || l.Result.Parts > maxParts)
+	if err == nil && (posesAsForeign || badParts) {
 		err = notOurs(key)
 	}
 	return l, err

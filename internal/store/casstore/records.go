@@ -34,7 +34,8 @@ func (s *Store) Record(ctx context.Context, req driver.Request, value []byte, ke
 	err := s.apply(req.Name, &op{decide: func(d *draft) error {
 		live := d.clock.isLive(d.result)
 		recorded = live && d.result.Claim == req.ID
-		if !recorded && d.Holds(d.change.Now, req.ID) && (!live || req.Replaces) {
+		mayWrite := d.Holds(d.change.Now, req.ID) && (!live || req.Replaces)
+		if !recorded && mayWrite {
 			recorded, d.result = true, new(own)
 			d.result.Expires, d.result.Skew = d.latest().Add(keep).UnixMicro(), d.clock.skew
 		}
@@ -80,11 +81,11 @@ func (s *Store) Recall(ctx context.Context, name string) (driver.Record, error) 
 func (s *Store) Forget(_ context.Context, name string) (found bool, _ error) {
 	var claim string
 	forget := &op{decide: func(d *draft) error {
-		if !found || !d.resent || d.result == nil || d.result.Claim == claim { // a later run's stays
-			found = found && d.resent || d.clock.isLive(d.result)
-			if d.result != nil {
-				claim, d.result = d.result.Claim, nil
-			}
+		byEarlierSwap := found && d.resent
+		found = byEarlierSwap || d.clock.isLive(d.result)
+		// If an unanswered swap may have removed the record, another claim's is a later run's, and stays.
+		if d.result != nil && (!byEarlierSwap || d.result.Claim == claim) {
+			claim, d.result = d.result.Claim, nil
 		}
 		return nil
 	}}

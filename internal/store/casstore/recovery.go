@@ -1,6 +1,7 @@
 package casstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/url"
@@ -132,9 +133,7 @@ func (s *Store) readClockAndIncarnation(ctx context.Context) (reading, error) {
 	asking.Go(func() { same, sameErr = s.isAsRemembered(ctx, young) })
 	clock, err := s.clock(ctx)
 	asking.Wait()
-	if err == nil {
-		err = sameErr
-	}
+	err = cmp.Or(err, sameErr)
 	if err == nil && !same {
 		err = s.check(ctx)
 	}

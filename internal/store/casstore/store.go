@@ -120,11 +120,11 @@ func (s *Store) Acquire(ctx context.Context, req driver.Request) (reply driver.R
 		}
 		return err
 	}})
-	if reply.Granted && err == nil {
-		s.stopAwaiting(req)
-	}
 	if err != nil {
 		return driver.Reply{}, err
+	}
+	if reply.Granted {
+		s.stopAwaiting(req)
 	}
 	return reply, nil
 }
@@ -132,7 +132,7 @@ func (s *Store) Acquire(ctx context.Context, req driver.Request) (reply driver.R
 // Transfer implements driver.Driver.
 func (s *Store) Transfer(ctx context.Context, t driver.Transfer) (reply driver.Reply, _ error) {
 	if err := s.apply(t.Name, &op{wanted: ctx, decide: func(d *draft) error {
-		reply = (driver.Reply{})
+		reply = driver.Reply{}
 		if !s.buried(t.ID) {
 			d.prolong(t.ID, t.TTL)
 			reply = d.Transfer(&d.change, t)
@@ -155,7 +155,8 @@ func (s *Store) Release(_ context.Context, req driver.Request) (missing bool, _ 
 		s.bury(req.ID)
 	}
 	err := s.apply(req.Name, &op{decide: func(d *draft) error {
-		missing, d.touched = d.Release(&d.change, req.ID) && !d.resent, d.touched || req.InDoubt
+		missing = d.Release(&d.change, req.ID) && !d.resent
+		d.touched = d.touched || req.InDoubt
 		return nil
 	}})
 	return missing && err == nil, err
@@ -167,7 +168,8 @@ func (s *Store) Break(_ context.Context, name, id string) (broken bool, _ error)
 		if d.change.Recovery > 0 {
 			return &driver.RecoveryError{Left: d.change.Recovery}
 		}
-		broken = id != foreignID && d.Break(&d.change, id) || broken && d.resent
+		byEarlierSwap := broken && d.resent
+		broken = id != foreignID && d.Break(&d.change, id) || byEarlierSwap
 		return nil
 	}})
 	return broken && err == nil, err

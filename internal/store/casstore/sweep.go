@@ -139,7 +139,9 @@ func (s *Store) sample(ctx context.Context) (keys []string) {
 	_ = s.eachKey(ctx, func(key string) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if _, _, isPart := s.Keys.ownerOf(key); s.entries[key] != nil || !isPart && !s.Keys.IsLock(key) {
+		_, _, isPart := s.Keys.ownerOf(key)
+		sweepable := isPart || s.Keys.IsLock(key)
+		if !sweepable || s.entries[key] != nil {
 			return
 		}
 		seen++
@@ -175,7 +177,9 @@ func (s *Store) idleLock(ctx context.Context, key string) garbage {
 	}
 	clock, err := s.clock(ctx)
 	status := newDraft(at.Lock, clock).status()
-	if err != nil || len(status.Holders)+len(status.Waiters) > 0 || clock.isLive(at.Result) || max(at.Written, at.Kept) > clock.Now.Add(-idleAfter).UnixMicro() {
+	inUse := len(status.Holders)+len(status.Waiters) > 0 || clock.isLive(at.Result)
+	recent := max(at.Written, at.Kept) > clock.Now.Add(-idleAfter).UnixMicro()
+	if err != nil || inUse || recent {
 		return garbage{}
 	}
 	return garbage{key, at.version, at.Token}
@@ -188,7 +192,9 @@ func (s *Store) strayPart(ctx context.Context, key, lock, claimID string) garbag
 		return garbage{}
 	}
 	at, err := s.load(ctx, lock, "")
-	if err != nil || at.Result != nil && at.Result.Claim == claimID || slices.ContainsFunc(at.Holders, func(c Claim) bool { return c.ID == claimID }) {
+	recorded := at.Result != nil && at.Result.Claim == claimID
+	holds := slices.ContainsFunc(at.Holders, func(c Claim) bool { return c.ID == claimID })
+	if err != nil || recorded || holds {
 		return garbage{}
 	}
 	return garbage{key: key, version: version}

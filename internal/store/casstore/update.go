@@ -112,7 +112,8 @@ func (e unanswered) Unwrap() error { return e.error }
 
 func (s *Store) update(e *entry, ops []*op) {
 	ops = slices.Clone(ops)
-	ctx, cancel := context.WithDeadline(context.Background(), slices.MaxFunc(ops, func(a, b *op) int { return a.deadline.Compare(b.deadline) }).deadline)
+	last := slices.MaxFunc(ops, func(a, b *op) int { return a.deadline.Compare(b.deadline) })
+	ctx, cancel := context.WithDeadline(context.Background(), last.deadline)
 	defer cancel()
 	limit := maxRenewBackOff
 	err := cmp.Or(ctx.Err(), s.checkFirst(ctx))
@@ -192,7 +193,8 @@ func (s *Store) attempt(ctx context.Context, e *entry, ops []*op, first bool) (_
 		}
 		d.Settle(&d.change)
 		next, changed := d.outcome()
-		if at.version == "" || !changed && !d.touched {
+		needsWrite := at.version != "" && (changed || d.touched)
+		if !needsWrite {
 			if guessed { // only a swap can confirm a guess
 				continue
 			}

@@ -54,32 +54,6 @@ func (m *Memory) Attach(client driver.Listener, recoveryTime time.Duration) driv
 	return &store{Memory: m, clientID: client.ID(), recoveryTime: recoveryTime, tracker: recovery.NewTracker(recoveryTime, client)}
 }
 
-// atomically runs decide on one name, and signals the hand-offs it made. It expects mu held.
-func (m *Memory) atomically(name string, recovers bool, decide func(*lockstate.State, *lockstate.Change)) {
-	change := lockstate.Change{Now: time.Now(), NextToken: m.nextToken}
-	if recovers {
-		change.Recovery = m.mark.Recovery(change.Now)
-	}
-	state := m.locks[name]
-	if state == nil {
-		state = &lockstate.State{}
-		m.locks[name] = state
-	}
-	decide(state, &change)
-	if state.Idle() {
-		delete(m.locks, name)
-	}
-	m.sweepIn--
-	if m.sweepIn < 0 {
-		m.sweep(&change)
-	}
-	for _, handOff := range change.HandOffs {
-		if client := m.clients[driver.ClientOf(handOff.ID)]; client != nil {
-			client.Granted(handOff)
-		}
-	}
-}
-
 func (m *Memory) nextToken() int64 {
 	m.lastToken++
 	return m.lastToken

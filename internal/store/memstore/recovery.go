@@ -82,8 +82,9 @@ func (s *store) Restore(_ context.Context, holders []driver.Holder) []driver.Ren
 	results := make([]driver.Renewal, len(holders))
 	for i, holder := range holders {
 		results[i].Err = s.change(holder.Name, func(lock *lockstate.State, change *lockstate.Change) {
-			if !s.tombstones[holder.ID].After(change.Now) && lock.Restore(change, holder) {
-				results[i].Held, s.lastToken = true, max(s.lastToken, holder.Token)
+			results[i].Held = !s.tombstones[holder.ID].After(change.Now) && lock.Restore(change, holder)
+			if results[i].Held {
+				s.lastToken = max(s.lastToken, holder.Token)
 			}
 		})
 	}

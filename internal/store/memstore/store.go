@@ -27,14 +27,35 @@ type store struct {
 
 var errClosed = errors.New("the store is closed")
 
-// change is atomically for a client that has not closed.
+// change runs decide on one name atomically, and signals the hand-offs that it made.
 func (s *store) change(name string, decide func(*lockstate.State, *lockstate.Change)) error {
 	if s.closed.Load() {
 		return errClosed
 	}
 	s.lockChecked()
 	defer s.mu.Unlock()
-	s.atomically(name, s.recoveryTime > 0, decide)
+	change := lockstate.Change{Now: time.Now(), NextToken: s.nextToken}
+	if s.recoveryTime > 0 {
+		change.Recovery = s.mark.Recovery(change.Now)
+	}
+	state := s.locks[name]
+	if state == nil {
+		state = &lockstate.State{}
+		s.locks[name] = state
+	}
+	decide(state, &change)
+	if state.Idle() {
+		delete(s.locks, name)
+	}
+	s.sweepIn--
+	if s.sweepIn < 0 {
+		s.sweep(&change)
+	}
+	for _, handOff := range change.HandOffs {
+		if client := s.clients[driver.ClientOf(handOff.ID)]; client != nil {
+			client.Granted(handOff)
+		}
+	}
 	return nil
 }
 
@@ -82,9 +103,12 @@ func (s *store) Release(_ context.Context, req driver.Request) (missing bool, er
 
 func (s *store) Record(_ context.Context, req driver.Request, value []byte, keep time.Duration) (recorded bool, err error) {
 	err = s.change(req.Name, func(lock *lockstate.State, change *lockstate.Change) {
-		if existing := s.records[req.Name]; existing.deadline.After(change.Now) && (existing.claimID == req.ID || !req.Replaces) {
-			recorded = existing.claimID == req.ID
-		} else if recorded = lock.Holds(change.Now, req.ID); recorded {
+		existing := s.records[req.Name]
+		live := existing.deadline.After(change.Now)
+		recorded = live && existing.claimID == req.ID
+		mayWrite := lock.Holds(change.Now, req.ID) && (!live || req.Replaces)
+		if !recorded && mayWrite {
+			recorded = true
 			s.records[req.Name] = record{claimID: req.ID, value: bytes.Clone(value), deadline: change.Now.Add(keep)}
 		}
 	})

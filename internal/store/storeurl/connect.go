@@ -53,6 +53,14 @@ type Advice struct {
 	UseTLS, DropTLS string
 }
 
+// TLSAdvice is the Advice for a URL whose TLS settings are all from TakeTLS, which returned config.
+func TLSAdvice(config *tls.Config) Advice {
+	if config == nil {
+		return Advice{UseTLS: "add tls=on to the URL"}
+	}
+	return Advice{CA: "tls_ca", ServerName: "tls_server_name", DropTLS: "take the TLS parameters out of the URL"}
+}
+
 // Explain adds the likely cure to an error from connecting.
 func (a Advice) Explain(err error) error {
 	hungUp := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET)

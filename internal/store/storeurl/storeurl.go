@@ -45,7 +45,8 @@ func parse(raw string, defaultPort int, sockets bool) (*URL, error) {
 	if i := strings.IndexByte(rest, '/'); i >= 0 {
 		authority, path = rest[:i], rest[i:]
 	}
-	if strings.Contains(raw, "#") || strings.Contains(path, "@") || strings.Contains(query, "@") && !strings.Contains(authority, "@") && path == "" {
+	passwordInQuery := strings.Contains(query, "@") && !strings.Contains(authority, "@") && path == ""
+	if strings.Contains(raw, "#") || strings.Contains(path, "@") || passwordInQuery {
 		return nil, driver.Invalidf("the URL is ambiguous: " + escapeHint)
 	}
 	var userinfo string

@@ -260,7 +260,8 @@ func (s *Session) keep() {
 			s.reject(l, err)
 			continue
 		}
-		if s.promote(l, err == nil && len(members) == 0) && !l.standalone {
+		standalone := err == nil && len(members) == 0
+		if promoted := s.promote(l, standalone); promoted && !standalone {
 			s.probe(l)
 		}
 	}
