@@ -135,7 +135,10 @@ func (s *store) Recall(ctx context.Context, name string) (driver.Record, error) 
 			return none, err
 		}
 		now, err := s.serverTime(conn)
-		return driver.Record{Value: record.Value, Remaining: max(time.UnixMilli(record.Expires).Sub(now.latest()), 0)}, err
+		if err != nil {
+			return none, err
+		}
+		return driver.Record{Value: record.Value, Remaining: max(time.UnixMilli(record.Expires).Sub(now.latest()), 0)}, nil
 	})
 }
 
