@@ -17,7 +17,7 @@ type attempt struct {
 	req         driver.Request
 	key         string
 	began       instant
-	known       standing
+	known       claimState
 	full, place *etcdLease // for a holder, and for a waiter
 	used        *etcdLease // the one of them on which its key stays
 	furthest    instant    // the latest end of a lease that it may have moved its key to
@@ -28,14 +28,14 @@ type attempt struct {
 
 func (s *store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, error) {
 	return call(ctx, s, func(ctx context.Context) (driver.Reply, error) {
-		a := attempt{store: s, req: req, key: s.keys.claim(req), began: instantOf(time.Now()), known: s.standingOf(req.ID)}
+		a := attempt{store: s, req: req, key: s.keys.claim(req), began: instantOf(time.Now()), known: s.stateOf(req.ID)}
 		if a.known.withdrawn {
-			return driver.Reply{}, halfDone(a.withdraw(ctx))
+			return driver.Reply{}, mayHaveStored(a.withdraw(ctx))
 		}
 		if reply, waits, err := a.heartbeat(ctx); waits || err != nil {
 			return reply, err
 		}
-		defer a.vacate()
+		defer a.freeUnusedSlots()
 		return a.asMove(ctx, a.claim)
 	})
 }
@@ -53,13 +53,13 @@ func (a *attempt) claim(ctx context.Context) (driver.Reply, error) {
 	ctx, cancel := context.WithDeadline(a.open, deadline)
 	defer cancel()
 	reply, err := a.finish(ctx)
-	return reply, halfDone(err)
+	return reply, mayHaveStored(err)
 }
 
 // takeLeases gets those that are missing: full, and with join also place.
 func (a *attempt) takeLeases(ctx context.Context, join bool) (err error) {
 	if a.full == nil {
-		if a.full, err = a.leases.covering(ctx, a.req.TTL, 1); err != nil {
+		if a.full, err = a.leases.forClaims(ctx, a.req.TTL, 1); err != nil {
 			return err
 		}
 	}
@@ -68,18 +68,18 @@ func (a *attempt) takeLeases(ctx context.Context, join bool) (err error) {
 	case a.req.PlaceTTL() == a.req.TTL:
 		a.place = a.full
 	default:
-		a.place, err = a.leases.covering(ctx, a.req.PlaceTTL(), 1)
+		a.place, err = a.leases.forClaims(ctx, a.req.PlaceTTL(), 1)
 	}
 	return err
 }
 
-// vacate gives back the room that the key did not need.
-func (a *attempt) vacate() {
+// freeUnusedSlots gives back the slots that the attempt took on leases which its key is not on.
+func (a *attempt) freeUnusedSlots() {
 	if a.full != a.used {
-		a.full.vacate()
+		a.full.freeSlot()
 	}
 	if a.place != a.used && a.place != a.full {
-		a.place.vacate()
+		a.place.freeSlot()
 	}
 }
 
@@ -124,7 +124,7 @@ func lengthen(key string, req driver.Request, since instant, l *etcdLease) clien
 }
 
 // refresh lengthens a claim. It succeeds if its key is still the one that st describes.
-func (s *store) refresh(ctx context.Context, req driver.Request, st standing, l *etcdLease) *txn {
+func (s *store) refresh(ctx context.Context, req driver.Request, st claimState, l *etcdLease) *txn {
 	key := s.keys.claim(req)
 	return &txn{ctx: ctx, name: req.Name, when: []clientv3.Cmp{createdAt(key, st.created)}, then: []clientv3.Op{lengthen(key, req, st.since, l)}}
 }
@@ -136,7 +136,7 @@ func (a *attempt) finish(ctx context.Context) (_ driver.Reply, err error) {
 	_, found := a.queue.find(a.req.ID)
 	// etcd cannot apply the grant rule, so a single attempt that the holders admit joins the queue.
 	joins := !a.req.Wait && (found || a.queue.admits(a.req))
-	tries := joins && !found
+	tentative := joins && !found
 	if joins {
 		if err := a.ask(ctx, true); err != nil {
 			return driver.Reply{}, err
@@ -158,11 +158,11 @@ func (a *attempt) finish(ctx context.Context) (_ driver.Reply, err error) {
 		return a.granted(own)
 	case holds:
 		return a.granted(own)
-	case found && tries: // another got in between
+	case found && tentative: // another got in between
 		err = a.withdraw(ctx)
 	case found:
 		a.used = a.place
-		st := standing{created: own.CreateRevision, since: own.details().Since, until: a.place.until, room: a.place}
+		st := claimState{created: own.CreateRevision, since: own.details().Since, until: a.place.until, slotOn: a.place}
 		busy.RetryIn = a.await(a.req, st, a.queue, a.revision)
 	}
 	return busy, err
@@ -172,13 +172,13 @@ func (a *attempt) finish(ctx context.Context) (_ driver.Reply, err error) {
 // so a replay must not be granted (G1).
 func (a *attempt) withdraw(ctx context.Context) error {
 	a.mu.Lock()
-	a.note(a.req.ID, standing{withdrawn: true, until: a.began.add(a.req.TTL)})
+	a.setState(a.req.ID, claimState{withdrawn: true, until: a.began.add(a.req.TTL)})
 	a.mu.Unlock()
 	return a.do(&txn{ctx: ctx, name: a.req.Name, then: []clientv3.Op{clientv3.OpDelete(a.key)}})
 }
 
-func (a *attempt) asHolder(own claim) standing {
-	st := standing{created: own.CreateRevision, holds: true, since: a.began, until: a.full.until, room: a.full}
+func (a *attempt) asHolder(own claim) claimState {
+	st := claimState{created: own.CreateRevision, holds: true, since: a.began, until: a.full.until, slotOn: a.full}
 	if a.known.holds && a.known.created == st.created {
 		st.since = a.known.since
 	}
@@ -193,6 +193,6 @@ func (a *attempt) granted(own claim) (driver.Reply, error) {
 	}
 	a.used = a.full
 	a.stopWaiting(a.req)
-	a.note(a.req.ID, a.asHolder(own))
+	a.setState(a.req.ID, a.asHolder(own))
 	return driver.Reply{Granted: true, Token: own.token()}, nil
 }

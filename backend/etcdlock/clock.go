@@ -69,7 +69,7 @@ func (s *store) askForDate() {
 	defer cancel()
 	endpoints, asked := s.client.Endpoints(), time.Now()
 	background.Each(len(endpoints), len(endpoints), func(i int) {
-		_, header, _ := s.pages.get(ctx, endpoints[i], "/version")
+		_, header, _ := s.httpClient.get(ctx, endpoints[i], "/version")
 		date, err := http.ParseTime(header.Get("Date"))
 		s.mu.Lock()
 		defer s.mu.Unlock()

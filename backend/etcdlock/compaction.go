@@ -16,8 +16,8 @@ import (
 
 const compactionCure = "start every member with --auto-compaction-retention=1h, unless something else compacts the history"
 
-// history is what a member shows of its database.
-type history struct {
+// dbUsage is what a member shows of its database.
+type dbUsage struct {
 	used, quota float64 // in bytes
 	compacts    bool    // its command line says so. Its environment and its file do not show.
 }
@@ -26,9 +26,9 @@ type history struct {
 // That the history was compacted once says nothing of the future.
 func (s *store) checkCompaction(ctx context.Context) (driver.Finding, error) {
 	endpoints := s.client.Endpoints()
-	members, errs := make([]history, len(endpoints)), make([]error, len(endpoints))
-	background.Each(len(endpoints), len(endpoints), func(i int) { members[i], errs[i] = s.historyOf(ctx, endpoints[i]) })
-	fullest := history{quota: 1}
+	members, errs := make([]dbUsage, len(endpoints)), make([]error, len(endpoints))
+	background.Each(len(endpoints), len(endpoints), func(i int) { members[i], errs[i] = s.usageOf(ctx, endpoints[i]) })
+	fullest := dbUsage{quota: 1}
 	for _, h := range members {
 		if h.quota > 0 && h.used/h.quota >= fullest.used/fullest.quota {
 			fullest = h
@@ -44,26 +44,26 @@ func (s *store) checkCompaction(ctx context.Context) (driver.Finding, error) {
 			Verdict: driver.Warning, Detail: size + "; when it is full, no lock can be taken, and no result of Once recorded",
 			Cure: "run etcdctl compact, and keep less history with --auto-compaction-retention, or raise --quota-backend-bytes",
 		}, nil
-	case slices.ContainsFunc(members, func(h history) bool { return !h.compacts }):
+	case slices.ContainsFunc(members, func(h dbUsage) bool { return !h.compacts }):
 		return driver.Finding{
 			Verdict: driver.Unknown, Cure: compactionCure,
 			Detail: size + "; each lock adds to its history, and not every member's command line shows that it compacts that",
 		}, nil
 	}
-	return fine("every member compacts the history, and %s", size)
+	return okFinding("every member compacts the history, and %s", size)
 }
 
-func (s *store) historyOf(ctx context.Context, endpoint string) (h history, _ error) {
-	metrics, _, err := s.pages.get(ctx, endpoint, "/metrics")
+func (s *store) usageOf(ctx context.Context, endpoint string) (h dbUsage, _ error) {
+	metrics, _, err := s.httpClient.get(ctx, endpoint, "/metrics")
 	if err != nil {
 		return h, err
 	}
 	h.used, h.quota = gauge(string(metrics), "etcd_mvcc_db_total_size_in_use_in_bytes"), gauge(string(metrics), "etcd_server_quota_backend_bytes")
 	if h.used <= 0 || h.quota <= 0 {
-		return history{}, fmt.Errorf("the metrics of %s do not show the database's size and quota", endpoint)
+		return dbUsage{}, fmt.Errorf("the metrics of %s do not show the database's size and quota", endpoint)
 	}
 	var vars struct{ Cmdline []string }
-	if page, _, err := s.pages.get(ctx, endpoint, "/debug/vars"); err == nil && json.Unmarshal(page, &vars) == nil {
+	if page, _, err := s.httpClient.get(ctx, endpoint, "/debug/vars"); err == nil && json.Unmarshal(page, &vars) == nil {
 		h.compacts = setsRetention(vars.Cmdline)
 	}
 	return h, nil

@@ -39,7 +39,7 @@ func (s *store) Diagnose(ctx context.Context) []driver.Finding {
 	return findings
 }
 
-func fine(format string, args ...any) (driver.Finding, error) {
+func okFinding(format string, args ...any) (driver.Finding, error) {
 	return driver.Finding{Verdict: driver.OK, Detail: fmt.Sprintf(format, args...)}, nil
 }
 
@@ -68,7 +68,7 @@ func (s *store) checkEndpoints(ctx context.Context) (driver.Finding, error) {
 	case len(silent) > 0:
 		return driver.Finding{Verdict: driver.Warning, Detail: "no answer from " + strings.Join(silent, ", "), Cure: "start it, or take it out of the URL"}, nil
 	}
-	return fine("all %d answer, as one cluster of etcd %s", len(endpoints), first.Version)
+	return okFinding("all %d answer, as one cluster of etcd %s", len(endpoints), first.Version)
 }
 
 func (s *store) checkMembers(ctx context.Context) (driver.Finding, error) {
@@ -88,7 +88,7 @@ func (s *store) checkMembers(ctx context.Context) (driver.Finding, error) {
 			Detail: fmt.Sprintf("the cluster has %d of the 3 voting members that it takes to survive the loss of one", voters),
 		}, nil
 	}
-	return fine("%d voting members, of which %d may fail", voters, (voters-1)/2)
+	return okFinding("%d voting members, of which %d may fail", voters, (voters-1)/2)
 }
 
 func (s *store) checkAlarms(ctx context.Context) (driver.Finding, error) {
@@ -97,7 +97,7 @@ func (s *store) checkAlarms(ctx context.Context) (driver.Finding, error) {
 		return driver.Finding{}, err
 	}
 	if len(list.Alarms) == 0 {
-		return fine("none is raised")
+		return okFinding("none is raised")
 	}
 	alarm, cure := list.Alarms[0].Alarm.String(), "replace the member that etcdctl alarm list names"
 	if alarm == "NOSPACE" {
@@ -117,5 +117,5 @@ func (s *store) checkTTL(ctx context.Context) (driver.Finding, error) {
 			Detail: fmt.Sprintf("a crashed holder keeps its lock for at least %d s, whatever its TTL", shortest.TTL),
 		}, nil
 	}
-	return fine("etcd's shortest lease is %d s", shortest.TTL)
+	return okFinding("etcd's shortest lease is %d s", shortest.TTL)
 }

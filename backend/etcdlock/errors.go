@@ -14,7 +14,7 @@ import (
 	"github.com/dibs/dibs/internal/store/background"
 )
 
-const leaderPause = 25 * time.Millisecond
+const leaderRetryPause = 25 * time.Millisecond
 
 // withLeader repeats a request until it reaches a voting member that has a leader. Any
 // other turns it away unseen. One without a leader would otherwise keep it waiting.
@@ -27,7 +27,7 @@ func withLeader[T any](ctx context.Context, send func(context.Context) (T, error
 		case fromLearner(err) && byLearner == nil: // the next member is likely to vote
 			byLearner = err
 		case fromLearner(err), errors.Is(err, rpctypes.ErrNoLeader):
-			if !background.Sleep(ctx, leaderPause) {
+			if !background.Sleep(ctx, leaderRetryPause) {
 				return result, err
 			}
 		case byLearner != nil && errors.Is(err, context.DeadlineExceeded):
@@ -43,8 +43,8 @@ func fromLearner(err error) bool {
 	return err != nil && strings.Contains(err.Error(), rpctypes.ErrorDesc(rpctypes.ErrGRPCNotSupportedForLearner))
 }
 
-// halfDone undoes driver.NotSent, for a request that followed one which stored something.
-func halfDone(err error) error {
+// mayHaveStored undoes driver.NotSent, for a request that followed one which stored something.
+func mayHaveStored(err error) error {
 	if notSent, ok := errors.AsType[driver.NotSentError](err); ok {
 		return notSent.Cause
 	}

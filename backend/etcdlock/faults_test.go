@@ -180,7 +180,7 @@ func TestG1_ALateHeartbeatDoesNotCutAHoldShort(t *testing.T) {
 func TestG10_RenewalsLeaveAConnectionThatFellSilent(t *testing.T) {
 	server, _ := setUp(t)
 	link := rig.NewProxy(t, server.Addr)
-	holder := acquire(t, open(t, "etcd://"+link.Addr), "n", dibs.WithTTL(10*time.Second)) // shorter than gRPC's patience
+	holder := acquire(t, open(t, "etcd://"+link.Addr), "n", dibs.WithTTL(10*time.Second)) // shorter than gRPC's own timeout
 	link.SilenceConnections()
 	awaitRenewal(t, holder)
 }

@@ -8,17 +8,17 @@ import (
 	"github.com/dibs/dibs/internal/driver"
 )
 
-// heartbeat prolongs a place as a renewal does a hold. Behind a landmark it reads no queue.
+// heartbeat prolongs a place as a renewal does a hold. Behind a blocker it reads no queue.
 // It reports false unless the claim still waits.
 func (a *attempt) heartbeat(ctx context.Context) (_ driver.Reply, waits bool, _ error) {
 	if a.known.created == 0 || a.known.holds || !a.req.Wait {
 		return driver.Reply{}, false, nil
 	}
 	r := &renewal{req: a.req, st: a.known}
-	l := a.landmarkFor(a.req)
-	behindLandmark := l != (landmark{}) && l.created < a.known.created
-	if behindLandmark {
-		r.when = []clientv3.Cmp{createdAt(l.key, l.created)}
+	b := a.blockerFor(a.req)
+	behindBlocker := b != (blocker{}) && b.created < a.known.created
+	if behindBlocker {
+		r.when = []clientv3.Cmp{createdAt(b.key, b.created)}
 	} else {
 		r.reads = []clientv3.Op{clientv3.OpGet(a.keys.lock(a.req.Name), clientv3.WithPrefix())}
 	}
@@ -29,8 +29,8 @@ func (a *attempt) heartbeat(ctx context.Context) (_ driver.Reply, waits bool, _ 
 	}
 	st := a.known
 	st.until = a.began.add(a.req.PlaceTTL())
-	if behindLandmark {
-		a.stayBehindLandmark(st)
+	if behindBlocker {
+		a.stayBehindBlocker(st)
 		return driver.Reply{}, true, nil
 	}
 	q := a.keys.queue(t.results[len(t.results)-1].GetResponseRange().Kvs)
@@ -41,11 +41,11 @@ func (a *attempt) heartbeat(ctx context.Context) (_ driver.Reply, waits bool, _ 
 	return driver.Reply{Holder: new(q[0].entry(true)), RetryIn: a.await(a.req, st, q, t.revision)}, true, nil
 }
 
-func (a *attempt) stayBehindLandmark(st standing) {
+func (a *attempt) stayBehindBlocker(st claimState) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if w := a.watchFor(a.req); w != nil { // or else it was signalled meanwhile
-		a.note(a.req.ID, st)
+		a.setState(a.req.ID, st)
 		w.waiters[a.req.ID] = a.req.Sent
 	}
 }

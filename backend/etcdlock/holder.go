@@ -13,15 +13,15 @@ import (
 
 // holding returns the standing of a claim that was granted, or else the zero one. What
 // relies on it has to check that the key is still the same.
-func (s *store) holding(ctx context.Context, req driver.Request) (standing, error) {
-	if st := s.standingOf(req.ID); st.holds {
+func (s *store) holding(ctx context.Context, req driver.Request) (claimState, error) {
+	if st := s.stateOf(req.ID); st.holds {
 		return st, nil
 	}
 	q, _, err := s.read(ctx, req.Name)
 	if own, holds := q.holders().find(req.ID); holds {
-		return standing{created: own.CreateRevision, holds: true, since: own.details().Since}, nil
+		return claimState{created: own.CreateRevision, holds: true, since: own.details().Since}, nil
 	}
-	return standing{}, err
+	return claimState{}, err
 }
 
 // Renew passes the batcher by, so that no other call is ahead of it (G10).
@@ -54,7 +54,7 @@ func (s *store) renew(ctx context.Context, ttl time.Duration, group []int, reqs 
 	var others sync.WaitGroup
 	for n, i := range group {
 		r := &renewals[n]
-		r.req, r.st = reqs[i], s.standingOf(reqs[i].ID)
+		r.req, r.st = reqs[i], s.stateOf(reqs[i].ID)
 		if r.st.holds {
 			known = append(known, r)
 			continue
@@ -88,13 +88,13 @@ func (s *store) renew(ctx context.Context, ttl time.Duration, group []int, reqs 
 func (s *store) Release(ctx context.Context, req driver.Request) (missing bool, _ error) {
 	s.mu.Lock()
 	s.stopWaiting(req)
-	room := s.claims[req.ID].room
+	slotOn := s.claims[req.ID].slotOn
 	delete(s.claims, req.ID)
 	s.mu.Unlock()
 	return call(ctx, s, func(ctx context.Context) (bool, error) {
 		t := &txn{ctx: ctx, name: req.Name, then: []clientv3.Op{clientv3.OpDelete(s.keys.claim(req))}}
 		if req.InDoubt {
-			l, err := s.leases.keeping(ctx, driver.TombstoneTTL)
+			l, err := s.leases.forRecord(ctx, driver.TombstoneTTL)
 			if err != nil {
 				return false, err
 			}
@@ -103,7 +103,7 @@ func (s *store) Release(ctx context.Context, req driver.Request) (missing bool, 
 		if err := s.do(t); err != nil {
 			return false, err
 		}
-		room.vacate()
+		slotOn.freeSlot()
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.kept.byID, req.ID)

@@ -81,7 +81,7 @@ func (s *store) describe(ctx context.Context, names []string, queues []queue) ([
 func (s *store) List(ctx context.Context, prefix string) iter.Seq2[driver.Status, error] {
 	return func(yield func(driver.Status, error) bool) {
 		// The keys of Once and tombstones sort before those of any name.
-		from, end := s.keys.stem(cmp.Or(prefix, "/")), clientv3.GetPrefixRangeEnd(s.keys.stem(prefix))
+		from, end := s.keys.namePrefix(cmp.Or(prefix, "/")), clientv3.GetPrefixRangeEnd(s.keys.namePrefix(prefix))
 		for from != "" {
 			names, err := call(ctx, s, func(ctx context.Context) (names []string, err error) {
 				names, from, err = s.scan(ctx, prefix, from, end)

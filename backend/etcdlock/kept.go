@@ -61,7 +61,7 @@ func (k *keptClaim) extend(deadline instant) bool {
 
 // leaseFor has k stand for the key that st describes. It returns the lease to keep
 // alive, or nil if the key has to be written.
-func (k *keptClaim) leaseFor(st standing) *etcdLease {
+func (k *keptClaim) leaseFor(st claimState) *etcdLease {
 	if k.created != st.created || k.since != st.since {
 		k.created, k.lease = st.created, nil
 	}
@@ -80,8 +80,8 @@ func (k *keptClaim) endMove(until instant) {
 	k.furthest = max(k.furthest, until)
 }
 
-// arrive notes that the key was put on l. A move to a lease that ends no later now does nothing.
-func (k *keptClaim) arrive(l *etcdLease, since instant) {
+// confirmMove notes that the key was put on l. A move to a lease that ends no later now does nothing.
+func (k *keptClaim) confirmMove(l *etcdLease, since instant) {
 	if k.moves == 0 && l.until >= k.furthest && l.sureOfTerm {
 		k.lease, k.since = l, since
 	}

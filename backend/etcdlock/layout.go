@@ -14,7 +14,7 @@ const (
 	slashInName     = "\x1f"
 	recordFolder    = "\x1erecord/"
 	tombstoneFolder = "\x1etombstone/"
-	claimMark       = "dibs1-"
+	claimTag        = "dibs1-"
 
 	maxPrefix = 255
 )
@@ -29,13 +29,13 @@ func newLayout(prefix string) (layout, error) {
 	return layout(strings.TrimSuffix(prefix, "/") + "/"), nil
 }
 
-// stem begins the keys of every lock whose name begins with name.
-func (l layout) stem(name string) string {
+// namePrefix begins the keys of every lock whose name begins with name.
+func (l layout) namePrefix(name string) string {
 	return string(l) + strings.ReplaceAll(name, "/", slashInName)
 }
 
 // lock begins the keys in the queue for name.
-func (l layout) lock(name string) string { return l.stem(name) + "/" }
+func (l layout) lock(name string) string { return l.namePrefix(name) + "/" }
 
 // split is the inverse of lock. leaf is what follows.
 func (l layout) split(key string) (name, leaf string) {
@@ -51,13 +51,13 @@ func (l layout) probe() string { return l.tombstone("") }
 
 // claim holds all that the grant rule needs, so that a queue is judged by its keys alone.
 func (l layout) claim(req driver.Request) string {
-	return l.lock(req.Name) + claimMark + driver.ModeCode(req.Mode, req.Limit) + "-" + req.ID
+	return l.lock(req.Name) + claimTag + driver.ModeCode(req.Mode, req.Limit) + "-" + req.ID
 }
 
 // parseLeaf is the inverse of claim. What dibs did not write is exclusive, and has no ID.
 func parseLeaf(leaf string) (id string, mode driver.Mode, limit int) {
-	rest, marked := strings.CutPrefix(leaf, claimMark)
-	if code, id, _ := strings.Cut(rest, "-"); marked && driver.ValidID(id) {
+	rest, tagged := strings.CutPrefix(leaf, claimTag)
+	if code, id, _ := strings.Cut(rest, "-"); tagged && driver.ValidID(id) {
 		if mode, limit, ok := driver.ParseModeCode(code); ok {
 			return id, mode, limit
 		}

@@ -22,9 +22,9 @@ const (
 	// client's own margin covers the TTL.
 	drift = 50 * time.Millisecond
 
-	// grantPatience is how long calls join a grant that is under way. Later ones ask
+	// maxGrantWait is how long calls join a grant that is under way. Later ones ask
 	// again, perhaps of another member (G10).
-	grantPatience = 100 * time.Millisecond
+	maxGrantWait = 100 * time.Millisecond
 
 	// maxKeys bounds the keys of a lease. For a user other than root, a current etcd checks
 	// the permission for every one of them at each put, and meanwhile applies no other write.
@@ -59,8 +59,8 @@ type etcdLease struct {
 	lastKeepAlive *keepAlive // the mutex of keepAlives guards it
 }
 
-// vacate gives back the room for one key. l may be nil.
-func (l *etcdLease) vacate() {
+// freeSlot gives back the room for one key. l may be nil.
+func (l *etcdLease) freeSlot() {
 	if l != nil {
 		l.keys.Add(-1)
 	}
@@ -80,19 +80,19 @@ func newLeases(client *clientv3.Client, term *atomic.Uint64) *leases {
 	return &leases{client: client, term: term, bySeconds: map[int64][]*etcdLease{}}
 }
 
-// covering returns a lease that lasts for ttl from the time of the call, and takes
+// forClaims returns a lease that lasts for ttl from the time of the call, and takes
 // room on it for so many keys.
-func (ls *leases) covering(ctx context.Context, ttl time.Duration, keys int) (*etcdLease, error) {
-	return ls.sharing(ctx, ttl, minSpare, sharedFor, int64(keys))
+func (ls *leases) forClaims(ctx context.Context, ttl time.Duration, keys int) (*etcdLease, error) {
+	return ls.shareOrGrant(ctx, ttl, minSpare, sharedFor, int64(keys))
 }
 
-// keeping is covering for one key that may stay a thousandth longer, so that the
+// forRecord is covering for one key that may stay a thousandth longer, so that the
 // records of a day need few leases.
-func (ls *leases) keeping(ctx context.Context, keep time.Duration) (*etcdLease, error) {
-	return ls.sharing(ctx, keep, max(minSpare, keep/1000), max(sharedFor, keep/1000), 1)
+func (ls *leases) forRecord(ctx context.Context, keep time.Duration) (*etcdLease, error) {
+	return ls.shareOrGrant(ctx, keep, max(minSpare, keep/1000), max(sharedFor, keep/1000), 1)
 }
 
-func (ls *leases) sharing(ctx context.Context, ttl, spare, maxAge time.Duration, keys int64) (*etcdLease, error) {
+func (ls *leases) shareOrGrant(ctx context.Context, ttl, spare, maxAge time.Duration, keys int64) (*etcdLease, error) {
 	ttl = min(ttl, clientv3.MaxLeaseTTL*time.Second-spare)
 	seconds := int64((ttl + spare + time.Second - 1) / time.Second)
 	needed := instantOf(time.Now()).add(ttl)
@@ -121,7 +121,7 @@ func (ls *leases) reserve(seconds int64, needed instant, maxAge time.Duration, k
 			continue
 		}
 		covers := l.until >= needed && age(l.asked) < maxAge
-		beingGranted := l.until == 0 && age(l.asked) < grantPatience
+		beingGranted := l.until == 0 && age(l.asked) < maxGrantWait
 		if covers || beingGranted {
 			l.keys.Add(keys)
 			return l, false

@@ -14,20 +14,20 @@ import (
 	"github.com/dibs/dibs/internal/store/storeurl"
 )
 
-// http2Greeting is the preface and an empty SETTINGS frame, which any gRPC server answers.
-const http2Greeting = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\x00\x00\x00\x04\x00\x00\x00\x00\x00"
+// http2Preface is the preface and an empty SETTINGS frame, which any gRPC server answers.
+const http2Preface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\x00\x00\x00\x04\x00\x00\x00\x00\x00"
 
-// reach succeeds once one member answers. etcd's client would keep trying in silence,
+// checkReachable succeeds once one member answers. etcd's client would keep trying in silence,
 // and report a refused connection or a bad certificate as a timeout.
-func (t target) reach(ctx context.Context) (failure error) {
+func (t target) checkReachable(ctx context.Context) (failure error) {
 	ctx, cancel := context.WithCancel(ctx)
-	var greeting sync.WaitGroup
-	defer greeting.Wait()
+	var handshakes sync.WaitGroup
+	defer handshakes.Wait()
 	defer cancel()
 	outcomes := make(chan error, len(t.hosts))
 	for _, host := range t.hosts {
-		greeting.Go(func() {
-			err := t.greet(ctx, host)
+		handshakes.Go(func() {
+			err := t.handshake(ctx, host)
 			if err != nil {
 				err = fmt.Errorf("etcd at %s: %w", host, storeurl.TLSAdvice(t.tls).Explain(cmp.Or(ctx.Err(), err)))
 			}
@@ -44,7 +44,7 @@ func (t target) reach(ctx context.Context) (failure error) {
 	return failure
 }
 
-func (t target) greet(ctx context.Context, host string) error {
+func (t target) handshake(ctx context.Context, host string) error {
 	dial := new(net.Dialer).DialContext
 	if t.tls != nil {
 		config := t.tls.Clone()
@@ -57,7 +57,7 @@ func (t target) greet(ctx context.Context, host string) error {
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	_, _ = io.WriteString(conn, http2Greeting) // the read says more of a failure
+	_, _ = io.WriteString(conn, http2Preface) // the read says more of a failure
 	_, err = conn.Read(make([]byte, 1))
 	return err
 }

@@ -18,7 +18,7 @@ const maxKeepAliveWait = time.Second
 // renewal is one claim's part in prolong.
 type renewal struct {
 	req   driver.Request
-	st    standing
+	st    claimState
 	when  []clientv3.Cmp // further conditions
 	reads []clientv3.Op  // their results come last
 
@@ -124,7 +124,7 @@ func (s *store) moveToOneLease(ctx context.Context, ttl time.Duration, renewals 
 	}
 	s.mu.Unlock()
 
-	l, err := s.keptLeases.covering(ctx, ttl, len(renewals))
+	l, err := s.keptLeases.forClaims(ctx, ttl, len(renewals))
 	if err != nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -153,7 +153,7 @@ func (s *store) moveToOneLease(ctx context.Context, ttl time.Duration, renewals 
 		}
 		r.confirmed = t
 		if t.results[0].GetResponseTxn().Succeeded {
-			r.kept.arrive(l, r.st.since)
+			r.kept.confirmMove(l, r.st.since)
 		}
 	}
 }

@@ -82,7 +82,7 @@ func (s *store) Record(ctx context.Context, req driver.Request, value []byte, ke
 		if !st.holds {
 			st.created = -1 // which no key matches, so that the transaction only reads
 		}
-		l, err := s.leases.keeping(ctx, keep)
+		l, err := s.leases.forRecord(ctx, keep)
 		if err != nil {
 			return false, err
 		}

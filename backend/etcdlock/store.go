@@ -23,13 +23,13 @@ type store struct {
 	driver.NoTickets
 	driver.NoRecovery
 
-	client   *clientv3.Client
-	links    *links // nil unless the client is its own
-	keys     layout
-	listener driver.Listener
-	batcher  *batch.Batcher[*txn]
-	pages    pages
-	clock    serverClock
+	client     *clientv3.Client
+	links      *links // nil unless the client is its own
+	keys       layout
+	listener   driver.Listener
+	batcher    *batch.Batcher[*txn]
+	httpClient httpClient
+	clock      serverClock
 
 	term       atomic.Uint64 // Raft's, as last seen
 	leases     *leases       // these are never kept alive
@@ -40,29 +40,29 @@ type store struct {
 	background *background.Group
 
 	mu      sync.Mutex
-	claims  map[string]standing // by ID
-	sweepAt int                 // the size at which claims is next swept
-	watches map[string]*watch   // by name
+	claims  map[string]claimState // by ID
+	sweepAt int                   // the size at which claims is next swept
+	watches map[string]*watch     // by name
 	kept    keptClaims
 }
 
-// standing is what this client last learnt of a claim of its own. It mostly saves
+// claimState is what this client last learnt of a claim of its own. It mostly saves
 // reads: a holder stays one for as long as its key does.
-type standing struct {
+type claimState struct {
 	created      int64 // the revision that made its key
 	holds        bool
 	withdrawn    bool
 	since, until instant
-	room         *etcdLease // to vacate at its release
+	slotOn       *etcdLease // to vacate at its release
 }
 
 // newStore takes the TLS settings of client, if they are known.
 func newStore(client *clientv3.Client, secure *tls.Config, keys layout, listener driver.Listener) *store {
 	s := &store{
-		client: client, keys: keys, listener: listener, pages: newPages(secure),
+		client: client, keys: keys, listener: listener, httpClient: newHTTPClient(secure),
 		keepAlives: keepAlives{queue: make(chan *keepAlive, maxQueuedKeepAlives)},
 		kept:       keptClaims{byID: map[string]*keptClaim{}},
-		claims:     map[string]standing{}, watches: map[string]*watch{},
+		claims:     map[string]claimState{}, watches: map[string]*watch{},
 	}
 	s.leases, s.keptLeases = newLeases(client, &s.term), newLeases(client, &s.term)
 	s.background, s.open = background.NewGroup()
@@ -72,17 +72,17 @@ func newStore(client *clientv3.Client, secure *tls.Config, keys layout, listener
 
 func (s *store) Capabilities() driver.Capabilities { return driver.Capabilities{} }
 
-func (s *store) standingOf(id string) standing {
+func (s *store) stateOf(id string) claimState {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.claims[id]
 }
 
-// note needs the mutex. It sweeps away claims that were left to expire.
-func (s *store) note(id string, st standing) {
+// setState needs the mutex. It sweeps away claims that were left to expire.
+func (s *store) setState(id string, st claimState) {
 	if len(s.claims) >= s.sweepAt {
 		longAgo := instantOf(time.Now()).add(-time.Minute)
-		maps.DeleteFunc(s.claims, func(_ string, st standing) bool { return st.until < longAgo })
+		maps.DeleteFunc(s.claims, func(_ string, st claimState) bool { return st.until < longAgo })
 		s.sweepAt = 2*len(s.claims) + 1024
 	}
 	s.claims[id] = st

@@ -106,12 +106,12 @@ func (s *store) commit(txns []*txn) {
 		s.leases.forget()
 		s.keptLeases.forget()
 	}
-	turnedDown := slices.ContainsFunc(rejections, func(rejection error) bool { return errors.Is(err, rejection) })
-	if len(txns) > 1 && turnedDown { // one must not fail the others (G10)
+	rejected := slices.ContainsFunc(rejections, func(rejection error) bool { return errors.Is(err, rejection) })
+	if len(txns) > 1 && rejected { // one must not fail the others (G10)
 		background.Each(len(txns), len(txns), func(i int) { s.commit(txns[i : i+1]) })
 		return
 	}
-	if turnedDown {
+	if rejected {
 		err = driver.NotSent(err)
 	}
 	if err == nil {

@@ -28,7 +28,7 @@ type target struct {
 	user, password string
 	tls            *tls.Config
 	keys           layout
-	patience       time.Duration
+	openTimeout    time.Duration
 }
 
 // hostScheme is the first slash after etcd://, if that belongs to a host's scheme.
@@ -76,7 +76,7 @@ func parseURL(url string) (t target, _ error) {
 	if err != nil {
 		return t, err
 	}
-	t.patience = storeurl.OpenTimeout(connectTimeout)
+	t.openTimeout = storeurl.OpenTimeout(connectTimeout)
 	return t, u.RefuseRest()
 }
 
@@ -85,9 +85,9 @@ func open(ctx context.Context, url string, listener driver.Listener, _ driver.Op
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, t.patience)
+	ctx, cancel := context.WithTimeout(ctx, t.openTimeout)
 	defer cancel()
-	if err := t.reach(ctx); err != nil {
+	if err := t.checkReachable(ctx); err != nil {
 		return nil, err
 	}
 	own := &links{open: map[*link]struct{}{}}
@@ -115,13 +115,13 @@ func (t target) connect(ctx context.Context, own *links) (*clientv3.Client, erro
 			// By default a member that is back may be left alone for two minutes.
 			grpc.WithConnectParams(grpc.ConnectParams{
 				Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
-				MinConnectTimeout: t.patience,
+				MinConnectTimeout: t.openTimeout,
 			}),
 		},
 	}
 	client, err := clientv3.New(config)
 	if err == nil && t.user != "" {
-		err = signInApart(client, config)
+		err = signInSeparately(client, config)
 	}
 	if !stop() {
 		err = ctx.Err()
@@ -135,9 +135,9 @@ func (t target) connect(ctx context.Context, own *links) (*clientv3.Client, erro
 	return nil, fmt.Errorf("signing in to etcd: %w", err)
 }
 
-// signInApart has client get its later tokens over connections that carry none. Older
+// signInSeparately has client get its later tokens over connections that carry none. Older
 // servers refuse a sign-in that comes with the expired token, which is when it is needed.
-func signInApart(client *clientv3.Client, config clientv3.Config) error {
+func signInSeparately(client *clientv3.Client, config clientv3.Config) error {
 	config.Username, config.Password = "", ""
 	anonymous, err := clientv3.New(config)
 	if err == nil {

@@ -28,8 +28,8 @@ type watch struct {
 	waiters map[string]int64 // each ID's latest Request.Sent
 	used    bool             // since the last look at whether it is still needed
 
-	landmark  landmark // if there is one, only its deletion is followed
-	startOver func()   // ends what is being followed
+	blocker blocker // if there is one, only its deletion is followed
+	restart func()  // ends what is being followed
 
 	queue    queue // as it was at revision, less what was deleted since
 	revision int64
@@ -47,7 +47,7 @@ type deletion struct {
 
 // await has a claim signalled once it holds the lock, given a queue that it waits in.
 // It returns a Reply's RetryIn.
-func (s *store) await(req driver.Request, st standing, q queue, revision int64) time.Duration {
+func (s *store) await(req driver.Request, st claimState, q queue, revision int64) time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.open.Err() != nil {
@@ -55,20 +55,20 @@ func (s *store) await(req driver.Request, st standing, q queue, revision int64) 
 	}
 	w := s.watches[req.Name]
 	if w == nil {
-		w = &watch{waiters: map[string]int64{}, startOver: func() {}}
+		w = &watch{waiters: map[string]int64{}, restart: func() {}}
 		s.watches[req.Name] = w
 		s.background.Go(func() { s.keepWatching(req.Name, w) })
 	}
-	s.note(req.ID, st)
+	s.setState(req.ID, st)
 	w.waiters[req.ID], w.used = req.Sent, true
-	w.chooseLandmark(q.ahead(req.ID))
-	if w.landmark != (landmark{}) {
+	w.chooseBlocker(q.ahead(req.ID))
+	if w.blocker != (blocker{}) {
 		return 0
 	}
 	if !w.adopt(q, revision) {
 		return unwatchedPoll
 	}
-	s.handOn(w)
+	s.signalHolders(w)
 	return 0
 }
 
@@ -106,8 +106,8 @@ func (w *watch) apply(d deletion) {
 	}
 }
 
-// handOn signals the waiters who hold the lock. It needs the mutex.
-func (s *store) handOn(w *watch) {
+// signalHolders signals the waiters who hold the lock. It needs the mutex.
+func (s *store) signalHolders(w *watch) {
 	if len(w.waiters) == 0 {
 		return
 	}
@@ -144,11 +144,11 @@ func (s *store) follow(ctx context.Context, name string, w *watch) (failed bool)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	s.mu.Lock()
-	l := w.landmark
-	w.startOver = cancel
+	l := w.blocker
+	w.restart = cancel
 	s.mu.Unlock()
-	if l != (landmark{}) {
-		s.followLandmark(ctx, w, l)
+	if l != (blocker{}) {
+		s.followBlocker(ctx, w, l)
 	} else {
 		s.followQueue(ctx, name, w)
 	}
@@ -178,15 +178,15 @@ func (s *store) deletions(ctx context.Context, key string, opts ...clientv3.OpOp
 }
 
 func (s *store) followQueue(ctx context.Context, name string, w *watch) {
-	for news := range s.deletions(ctx, s.keys.lock(name), clientv3.WithPrefix()) {
-		err := news.Err()
-		if err == nil && news.Created {
-			err = s.catchUp(ctx, name, w, news.Header.Revision)
+	for response := range s.deletions(ctx, s.keys.lock(name), clientv3.WithPrefix()) {
+		err := response.Err()
+		if err == nil && response.Created {
+			err = s.catchUp(ctx, name, w, response.Header.Revision)
 		}
 		if err != nil {
 			return
 		}
-		s.hear(w, news.Events)
+		s.applyEvents(w, response.Events)
 	}
 }
 
@@ -203,7 +203,7 @@ func (s *store) catchUp(ctx context.Context, name string, w *watch, from int64) 
 	return err
 }
 
-func (s *store) hear(w *watch, events []*clientv3.Event) {
+func (s *store) applyEvents(w *watch, events []*clientv3.Event) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, event := range events {
@@ -214,5 +214,5 @@ func (s *store) hear(w *watch, events []*clientv3.Event) {
 		}
 		w.apply(d)
 	}
-	s.handOn(w)
+	s.signalHolders(w)
 }

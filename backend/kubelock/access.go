@@ -15,7 +15,7 @@ var errNoNamespace = errors.New("does not exist")
 
 // denial is a missing permission.
 type denial struct {
-	*refusal
+	*statusError
 	verb, namespace string
 	names           []string // of the Leases for which the user has it
 }
@@ -25,7 +25,7 @@ func (d *denial) Error() string {
 	if len(d.names) > 0 {
 		hint = "this user has it for only these Leases: " + strings.Join(d.names, ", ")
 	}
-	return fmt.Sprintf("dibs needs the permission to %s leases.coordination.k8s.io in the namespace %q (%s): %v", d.verb, d.namespace, hint, d.refusal)
+	return fmt.Sprintf("dibs needs the permission to %s leases.coordination.k8s.io in the namespace %q (%s): %v", d.verb, d.namespace, hint, d.statusError)
 }
 
 func (d *denial) Is(target error) bool { return target == driver.ErrOtherNamesOnly && len(d.names) > 0 }
@@ -35,9 +35,9 @@ func isDenial(err error) bool {
 	return is
 }
 
-// explainRefusal names the cause, if that is the namespace or the user. A quota and an
+// explainStatus names the cause, if that is the namespace or the user. A quota and an
 // admission rule also answer "forbidden", and speak for themselves.
-func (a *api) explainRefusal(r request, refused *refusal) error {
+func (a *api) explainStatus(r request, refused *statusError) error {
 	switch {
 	case refused.Code == http.StatusUnauthorized:
 		return fmt.Errorf("the credentials are wrong or have expired: %w", refused)
@@ -46,7 +46,7 @@ func (a *api) explainRefusal(r request, refused *refusal) error {
 	case slices.Contains(refused.Details.Causes, cause{"NamespaceTerminating"}):
 		return driver.Invalidf("the namespace %q is being deleted, and its locks, tickets and Once records with it", a.namespace)
 	case refused.Code == http.StatusForbidden && strings.Contains(refused.Message, fmt.Sprintf(`cannot %s resource "leases"`, r.verb)):
-		return &denial{refusal: refused, verb: r.verb, namespace: a.namespace}
+		return &denial{statusError: refused, verb: r.verb, namespace: a.namespace}
 	}
 	return refused
 }
@@ -80,8 +80,8 @@ func (a *api) namesFor(ctx context.Context, verb string) (names []string) {
 	return slices.Compact(names)
 }
 
-// rehearse makes a dry run of a create or a patch.
-func (a *api) rehearse(ctx context.Context, verb string) error {
+// dryRun makes a dry run of a create or a patch.
+func (a *api) dryRun(ctx context.Context, verb string) error {
 	r := request{verb: verb, path: a.leasePath("?dryRun=All"), body: fmt.Appendf(nil, `{"metadata":{"name":%q}}`, floorKey)}
 	if verb == "patch" {
 		r.path = a.leasePath("/" + floorKey + "?dryRun=All")
@@ -93,11 +93,11 @@ func (a *api) rehearse(ctx context.Context, verb string) error {
 	return err
 }
 
-// rehearseWrites passes a user who is held to names, whose Leases may have been made for it.
-func (a *api) rehearseWrites(ctx context.Context) error {
-	err := a.rehearse(ctx, "create")
+// dryRunWrites passes a user who is held to names, whose Leases may have been made for it.
+func (a *api) dryRunWrites(ctx context.Context) error {
+	err := a.dryRun(ctx, "create")
 	if err == nil {
-		err = a.rehearse(ctx, "patch")
+		err = a.dryRun(ctx, "patch")
 	}
 	if isDenial(err) && len(a.namesFor(ctx, "patch")) > 0 {
 		return nil
@@ -113,7 +113,7 @@ func (a *api) checkNamespace(ctx context.Context) error {
 	}
 	_, err := call[struct{}](ctx, a, request{verb: "get", path: "/api/v1/namespaces/" + a.namespace})
 	if hasCode(err, http.StatusForbidden) {
-		err = a.rehearse(ctx, "create")
+		err = a.dryRun(ctx, "create")
 	}
 	if errors.Is(err, errNoNamespace) {
 		return err

@@ -37,7 +37,7 @@ const (
 type api struct {
 	http      *http.Client
 	plugin    *plugin                     // may be nil
-	borrowed  atomic.Pointer[http.Client] // goes before http, while its credentials work
+	imported  atomic.Pointer[http.Client] // goes before http, while its credentials work
 	server    string
 	namespace string
 
@@ -69,15 +69,15 @@ func newAPI(config *rest.Config, namespace, exported string) (*api, error) {
 		return nil, err
 	}
 	if exported != "" {
-		err = a.borrow(config, exported)
+		err = a.importCredentials(config, exported)
 	}
 	return a, err
 }
 
 func (a *api) close() error {
 	utilnet.CloseIdleConnectionsFor(a.http.Transport)
-	if borrowed := a.borrowed.Load(); borrowed != nil {
-		utilnet.CloseIdleConnectionsFor(borrowed.Transport)
+	if imported := a.imported.Load(); imported != nil {
+		utilnet.CloseIdleConnectionsFor(imported.Transport)
 	}
 	return nil
 }
@@ -86,8 +86,8 @@ func (a *api) leasePath(rest string) string {
 	return "/apis/coordination.k8s.io/v1/namespaces/" + a.namespace + "/leases" + rest
 }
 
-// refusal is a reply that is no success.
-type refusal struct {
+// statusError is a reply that is no success.
+type statusError struct {
 	Code    int    `json:"code"`
 	Reason  string `json:"reason"`
 	Message string `json:"message"`
@@ -99,12 +99,12 @@ type refusal struct {
 
 type cause struct{ Reason string }
 
-func (r *refusal) Error() string {
+func (r *statusError) Error() string {
 	return "the API server says: " + cmp.Or(r.Message, http.StatusText(r.Code))
 }
 
 func hasCode(err error, code int) bool {
-	r, ok := errors.AsType[*refusal](err)
+	r, ok := errors.AsType[*statusError](err)
 	return ok && r.Code == code
 }
 
@@ -136,7 +136,7 @@ func call[T any](ctx context.Context, a *api, r request) (reply T, _ error) {
 // only if it is missing after the server has said that it is ready.
 func (a *api) open(ctx context.Context, r request) (io.ReadCloser, error) {
 	body, err := a.sendUnthrottled(ctx, r)
-	if !isDenial(err) || !slices.Contains(needed, r.verb) || !a.isReady(ctx) {
+	if !isDenial(err) || !slices.Contains(requiredVerbs, r.verb) || !a.isReady(ctx) {
 		return body, err
 	}
 	body, err = a.sendUnthrottled(ctx, r)
@@ -186,16 +186,16 @@ func (a *api) send(ctx context.Context, r request) (io.ReadCloser, error) {
 		return response.Body, nil
 	}
 	defer response.Body.Close()
-	var failure refusal
+	var failure statusError
 	text, _ := io.ReadAll(io.LimitReader(response.Body, maxStatus))
 	_ = json.Unmarshal(text, &failure) // a proxy's is no Status
 	failure.Code = response.StatusCode
 	if failure.Code == http.StatusUnauthorized && client != a.http { // the borrowed credentials have expired
 		_ = a.close()
-		a.borrowed.Store(nil)
+		a.imported.Store(nil)
 		return a.send(ctx, r)
 	}
-	return nil, a.explainRefusal(r, &failure)
+	return nil, a.explainStatus(r, &failure)
 }
 
 func explain(err error) error {

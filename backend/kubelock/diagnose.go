@@ -11,13 +11,13 @@ import (
 
 // What happens without each verb that locking can do without.
 var (
-	needed  = []string{"get", "create", "patch"}
-	without = map[string]string{"delete": "idle Leases and expired Once records pile up", "list": "dibs ls fails, and what crashed clients left stays", "watch": "waiters poll"}
+	requiredVerbs = []string{"get", "create", "patch"}
+	effectWithout = map[string]string{"delete": "idle Leases and expired Once records pile up", "list": "dibs ls fails, and what crashed clients left stays", "watch": "waiters poll"}
 )
 
 func (a *api) diagnose(ctx context.Context) []driver.Finding {
 	findings := []driver.Finding{a.checkPermissions(ctx)}
-	if err := a.rehearse(ctx, "create"); driver.Refused(err) && !isDenial(err) {
+	if err := a.dryRun(ctx, "create"); driver.Refused(err) && !isDenial(err) {
 		findings = append(findings, driver.Finding{Check: "new Leases", Verdict: driver.Failed, Detail: strings.TrimPrefix(err.Error(), driver.ErrInvalid.Error()+": ")})
 	}
 	return findings
@@ -26,7 +26,7 @@ func (a *api) diagnose(ctx context.Context) []driver.Finding {
 func (a *api) checkPermissions(ctx context.Context) driver.Finding {
 	finding := driver.Finding{Check: "permissions", Verdict: driver.Warning, Cure: "bind the Role of docs/backends/kubernetes.md to it"}
 	var missing, effects, names []string
-	for _, verb := range append(slices.Clone(needed), "delete", "list", "watch") {
+	for _, verb := range append(slices.Clone(requiredVerbs), "delete", "list", "watch") {
 		allowed, err := a.may(ctx, verb)
 		if err != nil {
 			return driver.Finding{Check: finding.Check, Verdict: driver.Unknown, Detail: "cannot ask for this user's permissions: " + err.Error()}
@@ -45,10 +45,10 @@ func (a *api) checkPermissions(ctx context.Context) driver.Finding {
 		switch {
 		case verb == "create" && len(names) > 0:
 			effects = append(effects, "a lock's Lease has to be there already")
-		case slices.Contains(needed, verb):
+		case slices.Contains(requiredVerbs, verb):
 			finding.Verdict = driver.Failed
 		default:
-			effects = append(effects, without[verb])
+			effects = append(effects, effectWithout[verb])
 		}
 	}
 	var details []string

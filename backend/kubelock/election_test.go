@@ -24,7 +24,7 @@ import (
 func init() { klog.SetLogger(logr.Discard()) }
 
 var (
-	brisk = leaderelection.LeaderElectionConfig{LeaseDuration: 6 * time.Second, RenewDeadline: 5 * time.Second, RetryPeriod: 200 * time.Millisecond}
+	shortLease = leaderelection.LeaderElectionConfig{LeaseDuration: 6 * time.Second, RenewDeadline: 5 * time.Second, RetryPeriod: 200 * time.Millisecond}
 
 	// usual is what Kubernetes' own components and controller-runtime use.
 	usual = leaderelection.LeaderElectionConfig{LeaseDuration: 15 * time.Second, RenewDeadline: 10 * time.Second, RetryPeriod: 2 * time.Second}
@@ -67,10 +67,10 @@ func (s space) wantNot(what string, happened <-chan struct{}, within time.Durati
 
 var electionTests = map[string]func(space){
 	"G1_DibsKeepsClientGoOutInEveryMode": func(s space) {
-		hasty := leaderelection.LeaderElectionConfig{LeaseDuration: time.Second, RenewDeadline: 900 * time.Millisecond, RetryPeriod: 300 * time.Millisecond}
+		shortestLease := leaderelection.LeaderElectionConfig{LeaseDuration: time.Second, RenewDeadline: 900 * time.Millisecond, RetryPeriod: 300 * time.Millisecond}
 		for name, mode := range map[string]dibs.Option{"alone": dibs.WithExclusive(), "shared": dibs.WithShared()} {
 			lease := s.acquire(s.client(dibs.WithTTL(4*time.Second)), name, mode)
-			rival := s.stand(name, "rival", hasty)
+			rival := s.stand(name, "rival", shortestLease)
 			s.wantNot("client-go leads beside dibs", rival.leads, 8*time.Second)
 			s.must(lease.Release(s.Context()))
 			s.await("client-go leads", rival.leads)
@@ -79,7 +79,7 @@ var electionTests = map[string]func(space){
 
 	"G6_ClientGoTakesAnUnrenewedLockOnlyAfterItsLease": func(s space) {
 		lease := s.acquire(s.client(), "n", dibs.WithTTL(3*time.Second), dibs.WithoutRenewal())
-		s.await("client-go leads", s.stand("n", "rival", brisk).leads)
+		s.await("client-go leads", s.stand("n", "rival", shortLease).leads)
 		if time.Now().Before(lease.ValidUntil()) {
 			s.Fatal("client-go leads while the lease is valid")
 		}
@@ -87,12 +87,12 @@ var electionTests = map[string]func(space){
 	},
 
 	"G1_ClientGoKeepsDibsOutUntilItStepsDown": func(s space) {
-		config := brisk
+		config := shortLease
 		config.ReleaseOnCancel = true
 		leader, locks, granted := s.stand("n", "controller-0", config), s.client(), make(chan struct{})
 		s.await("client-go leads", leader.leads)
 		go func() { _ = locks.Do(s.Context(), "n", func(context.Context) error { close(granted); return nil }) }()
-		s.wantNot("dibs holds beside client-go", granted, 2*brisk.LeaseDuration)
+		s.wantNot("dibs holds beside client-go", granted, 2*shortLease.LeaseDuration)
 		s.wantNot("the waiter cost client-go its lead", leader.stopped, time.Millisecond)
 		status, err := locks.Inspect(s.Context(), "n")
 		s.must(err)
@@ -124,7 +124,7 @@ var electionTests = map[string]func(space){
 	},
 
 	"G2_SingleAttemptsTakeOverFromACrashedClientGo": func(s space) {
-		leader := s.stand("n", "controller-0", brisk)
+		leader := s.stand("n", "controller-0", shortLease)
 		s.await("client-go leads", leader.leads)
 		leader.stop()
 		s.await("client-go has stopped", leader.stopped)
@@ -133,7 +133,7 @@ var electionTests = map[string]func(space){
 			time.Sleep(500 * time.Millisecond)
 			return s.client().Do(s.Context(), "n", nothing, dibs.WithWait(0))
 		})
-		if after := time.Since(crashed); after < brisk.LeaseDuration {
+		if after := time.Since(crashed); after < shortLease.LeaseDuration {
 			s.Fatalf("the lock was taken over after %v", after)
 		}
 	},

@@ -11,7 +11,7 @@ func FuzzALeaseThatNamesAHolderIsNeverReadAsFree(f *testing.F) {
 	f.Add(`{"format":1,"name":"n","holders":[{"id":"a","host":"h","pid":1}]}`, "h:1 dibs:a", int64(0))
 	f.Fuzz(func(t *testing.T, annotation, holder string, seconds int64) {
 		l := lease{Spec: &spec{HolderIdentity: &holder, LeaseDurationSeconds: seconds}}
-		l.Metadata.Annotations = map[string]*string{mark: &annotation}
+		l.Metadata.Annotations = map[string]*string{dibsKey: &annotation}
 		value, err := l.value("n")
 		if err != nil {
 			return

@@ -32,11 +32,11 @@ const maxCalls = 8
 
 const floorKey = "dibs--floor"
 
-const word = `[a-z0-9]([-a-z0-9]*[a-z0-9])?`
+const dnsLabel = `[a-z0-9]([-a-z0-9]*[a-z0-9])?`
 
 var (
-	namespaceName = regexp.MustCompile(`^` + word + `$`)
-	objectName    = regexp.MustCompile(`^` + word + `(\.` + word + `)*$`)
+	namespaceName = regexp.MustCompile(`^` + dnsLabel + `$`)
+	objectName    = regexp.MustCompile(`^` + dnsLabel + `(\.` + dnsLabel + `)*$`)
 
 	keys = casstore.Keys{Prefix: "dibs--", Plain: func(name string) bool { return len(name) <= 253 && objectName.MatchString(name) }}
 )

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// mark is the key of dibs's annotation, which has the value, and of its label.
-	mark = "dibs"
+	// dibsKey is the key of dibs's annotation, which has the value, and of its label.
+	dibsKey = "dibs"
 
 	// The label says whether dibs may delete the Lease.
 	made    = "made"
@@ -51,7 +51,7 @@ type spec struct {
 	RenewTime            string  `json:"renewTime,omitempty"`
 }
 
-func text(s *string) string {
+func deref(s *string) string {
 	if s == nil {
 		return ""
 	}
@@ -61,12 +61,12 @@ func text(s *string) string {
 // version has the UID, since a Lease can be deleted and restored, and the label.
 func (l *lease) version() string {
 	m := l.Metadata
-	return cmp.Or(text(m.Labels[mark]), adopted) + "/" + m.UID + "/" + m.ResourceVersion
+	return cmp.Or(deref(m.Labels[dibsKey]), adopted) + "/" + m.UID + "/" + m.ResourceVersion
 }
 
 // shows reports whether a reply is the outcome of a change. A lock's value has a nonce.
 func (l *lease) shows(change *lease) bool {
-	return l.Metadata.ResourceVersion != "" && text(l.Metadata.Annotations[mark]) == text(change.Metadata.Annotations[mark])
+	return l.Metadata.ResourceVersion != "" && deref(l.Metadata.Annotations[dibsKey]) == deref(change.Metadata.Annotations[dibsKey])
 }
 
 func parseVersion(version string) (label string, at identity) {
@@ -79,7 +79,7 @@ func parseVersion(version string) (label string, at identity) {
 // that it names overrules the annotation. An empty one frees only another program's hold:
 // client-go clears the spec when it steps down, whoever holds the lock by then.
 func (l *lease) value(key string) ([]byte, error) {
-	stored := text(l.Metadata.Annotations[mark])
+	stored := deref(l.Metadata.Annotations[dibsKey])
 	if !keys.IsLock(key) {
 		value, err := base64.StdEncoding.DecodeString(stored)
 		if err != nil {
@@ -95,7 +95,7 @@ func (l *lease) value(key string) ([]byte, error) {
 		}
 	}
 	s := *cmp.Or(l.Spec, &spec{})
-	switch holder := text(s.HolderIdentity); holder {
+	switch holder := deref(s.HolderIdentity); holder {
 	case holderOf(lock), "":
 		lock.Foreign = nil
 	default:
@@ -126,7 +126,7 @@ func holderOf(lock casstore.Lock) string {
 // setValue fills in a Lease, or a patch of one.
 func (l *lease) setValue(key, label string, value []byte) error {
 	stored := string(value)
-	l.Metadata.Labels, l.Metadata.Annotations = map[string]*string{mark: &label}, map[string]*string{mark: &stored}
+	l.Metadata.Labels, l.Metadata.Annotations = map[string]*string{dibsKey: &label}, map[string]*string{dibsKey: &stored}
 	if !keys.IsLock(key) {
 		stored = base64.StdEncoding.EncodeToString(value)
 		return nil

@@ -59,7 +59,7 @@ func (l leases) Swap(ctx context.Context, key, version string, value []byte) (ne
 		r.verb = "delete"
 		r.body, err = json.Marshal(map[string]identity{"preconditions": at})
 	case value == nil:
-		change.Metadata.Labels, change.Metadata.Annotations, change.Spec = map[string]*string{mark: nil}, map[string]*string{mark: nil}, new(spec)
+		change.Metadata.Labels, change.Metadata.Annotations, change.Spec = map[string]*string{dibsKey: nil}, map[string]*string{dibsKey: nil}, new(spec)
 	case version == "":
 		r = request{verb: "create", path: l.leasePath("")}
 		change.APIVersion, change.Kind, change.Metadata.Name = "coordination.k8s.io/v1", "Lease", key
@@ -76,7 +76,7 @@ func (l leases) Swap(ctx context.Context, key, version string, value []byte) (ne
 	written, err := call[lease](ctx, l.api, r)
 	conflict := hasCode(err, http.StatusConflict)
 	otherUID := hasCode(err, http.StatusUnprocessableEntity) && strings.Contains(err.Error(), "metadata.uid")
-	switch refused, _ := errors.AsType[*refusal](err); {
+	switch refused, _ := errors.AsType[*statusError](err); {
 	case r.verb == "create" && conflict && refused.Reason != "AlreadyExists": // a quota's counter can conflict too
 		return "", false, err
 	case conflict || otherUID || isAbsent(err):
@@ -95,7 +95,7 @@ type leaseList struct {
 type named struct{ Metadata struct{ Name string } }
 
 func (l leases) list(ctx context.Context, limit int, from string) (leaseList, error) {
-	query := url.Values{"labelSelector": {mark}, "limit": {strconv.Itoa(limit)}, "continue": {from}}
+	query := url.Values{"labelSelector": {dibsKey}, "limit": {strconv.Itoa(limit)}, "continue": {from}}
 	return call[leaseList](ctx, l.api, request{verb: "list", path: l.leasePath("?" + query.Encode())})
 }
 
@@ -131,7 +131,7 @@ func (l leases) Watch(ctx context.Context, _ string, changed func(key string)) e
 	if err != nil {
 		return err
 	}
-	query := url.Values{"labelSelector": {mark}, "watch": {"true"}, "resourceVersion": {now.Metadata.ResourceVersion}}
+	query := url.Values{"labelSelector": {dibsKey}, "watch": {"true"}, "resourceVersion": {now.Metadata.ResourceVersion}}
 	body, err := l.open(ctx, request{verb: "watch", path: l.leasePath("?" + query.Encode())})
 	if err != nil {
 		return err

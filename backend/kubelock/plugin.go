@@ -42,10 +42,10 @@ func newPlugin(config *rest.Config) (*plugin, error) {
 	return &plugin{command: config.ExecProvider.Command, config: own, running: semaphore.NewWeighted(1)}, nil
 }
 
-// nowhere answers a request without sending it.
-type nowhere struct{}
+// nopTransport answers a request without sending it.
+type nopTransport struct{}
 
-func (nowhere) RoundTrip(*http.Request) (*http.Response, error) {
+func (nopTransport) RoundTrip(*http.Request) (*http.Response, error) {
 	return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
 }
 
@@ -56,7 +56,7 @@ func (p *plugin) run(ctx context.Context) (token string, _ error) {
 	}
 	req, done := &http.Request{Header: http.Header{}}, make(chan error, 1)
 	go func() {
-		response, err := p.config.WrapTransport(nowhere{}).RoundTrip(req)
+		response, err := p.config.WrapTransport(nopTransport{}).RoundTrip(req)
 		if err == nil {
 			err = response.Body.Close()
 		}
@@ -105,8 +105,8 @@ func (p *plugin) export(ctx context.Context) (string, error) {
 	return string(text), err
 }
 
-// borrow has requests use what export returned, until the server no longer takes it.
-func (a *api) borrow(config *rest.Config, exported string) error {
+// importCredentials has requests use what export returned, until the server no longer takes it.
+func (a *api) importCredentials(config *rest.Config, exported string) error {
 	var c credentials
 	if err := json.Unmarshal([]byte(exported), &c); err != nil {
 		return err
@@ -114,14 +114,14 @@ func (a *api) borrow(config *rest.Config, exported string) error {
 	config = rest.CopyConfig(config)
 	config.ExecProvider, config.BearerToken, config.CertData, config.KeyData = nil, c.Token, c.Cert, c.Key
 	client, err := newHTTPClient(config)
-	a.borrowed.Store(client)
+	a.imported.Store(client)
 	return err
 }
 
 // logIn returns a client that has its credentials.
 func (a *api) logIn(ctx context.Context) (_ *http.Client, err error) {
-	if borrowed := a.borrowed.Load(); borrowed != nil {
-		return borrowed, nil
+	if imported := a.imported.Load(); imported != nil {
+		return imported, nil
 	}
 	if a.plugin != nil {
 		_, err = a.plugin.run(ctx)

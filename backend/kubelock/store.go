@@ -63,16 +63,16 @@ func (s store) List(ctx context.Context, prefix string) iter.Seq2[driver.Status,
 
 // Ping also tries the writes that a lock needs.
 func (s store) Ping(ctx context.Context) error {
-	if err := s.reach(ctx); err != nil {
+	if err := s.checkReadable(ctx); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
 	defer cancel()
-	return s.api.rehearseWrites(ctx)
+	return s.api.dryRunWrites(ctx)
 }
 
-// reach proves that the store can be read, which is all that some users may do.
-func (s store) reach(ctx context.Context) error {
+// checkReadable proves that the store can be read, which is all that some users may do.
+func (s store) checkReadable(ctx context.Context) error {
 	if _, err := s.api.logIn(ctx); err != nil {
 		return err
 	}

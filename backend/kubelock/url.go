@@ -23,7 +23,7 @@ func open(ctx context.Context, rawURL string, client driver.Listener, opts drive
 		return nil, err
 	}
 	s := newStore(a, client)
-	err = s.reach(ctx)
+	err = s.checkReadable(ctx)
 	if err == nil {
 		return s, nil
 	}

@@ -20,7 +20,7 @@ type view struct {
 
 	stream      jetstream.Stream // nil if the bucket is missing
 	onOwnServer bool             // the bucket's server cannot restart while the link lasts
-	lookedAt    time.Time
+	lookedUpAt  time.Time
 
 	incarnation string // empty until it is asked for
 	checkedAt   time.Time
@@ -36,8 +36,8 @@ func (s *store) cached(l *link) view {
 	return s.known
 }
 
-// learn changes the view, unless its link has been replaced.
-func (s *store) learn(l *link, change func(*view)) (view, error) {
+// updateView changes the view, unless its link has been replaced.
+func (s *store) updateView(l *link, change func(*view)) (view, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.known.link != l {
@@ -49,7 +49,7 @@ func (s *store) learn(l *link, change func(*view)) (view, error) {
 
 // failed returns err with its likely cause. The bucket may be gone, so the next call looks again.
 func (s *store) failed(v view, err error) error {
-	_, _ = s.learn(v.link, func(v *view) { v.lookedAt, v.checkedAt = time.Time{}, time.Time{} })
+	_, _ = s.updateView(v.link, func(v *view) { v.lookedUpAt, v.checkedAt = time.Time{}, time.Time{} })
 	return v.explain(err)
 }
 
@@ -59,20 +59,20 @@ func (s *store) view(ctx context.Context) (view, error) {
 	if err != nil {
 		return view{}, err
 	}
-	if v := s.cached(l); v.stream != nil && time.Since(v.lookedAt) < maxViewAge {
+	if v := s.cached(l); v.stream != nil && time.Since(v.lookedUpAt) < maxViewAge {
 		return v, nil
 	}
-	return s.look(ctx, l)
+	return s.lookUpBucket(ctx, l)
 }
 
-func (s *store) look(ctx context.Context, l *link) (view, error) {
+func (s *store) lookUpBucket(ctx context.Context, l *link) (view, error) {
 	ctx, done := l.untilDenied(ctx)
 	began := time.Now()
 	stream, err := l.js.Stream(ctx, s.streamName())
 	err = done(err)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		return s.learn(l, func(v *view) {
-			if v.stream != nil && began.After(v.lookedAt) {
+		return s.updateView(l, func(v *view) {
+			if v.stream != nil && began.After(v.lookedUpAt) {
 				s.epochs++
 				*v = view{link: l, epoch: s.epochs}
 			}
@@ -81,18 +81,18 @@ func (s *store) look(ctx context.Context, l *link) (view, error) {
 		return view{}, fmt.Errorf("opening the JetStream bucket: %w", err)
 	}
 	info := stream.CachedInfo()
-	if err := s.refuse(info.Config); err != nil {
+	if err := s.checkBucketConfig(info.Config); err != nil {
 		return view{}, err
 	}
 	standsAlone := l.conn.ConnectedClusterName() == ""
-	return s.learn(l, func(v *view) {
-		v.stream, v.lookedAt = stream, began
+	return s.updateView(l, func(v *view) {
+		v.stream, v.lookedUpAt = stream, began
 		v.onOwnServer = standsAlone && info.Cluster != nil && info.Cluster.Leader == l.conn.ConnectedServerName()
 	})
 }
 
-// refuse names a setting with which the bucket loses or repeats locks.
-func (s *store) refuse(c jetstream.StreamConfig) error {
+// checkBucketConfig names a setting with which the bucket loses or repeats locks.
+func (s *store) checkBucketConfig(c jetstream.StreamConfig) error {
 	discardsOld := c.Discard != jetstream.DiscardNew && (c.MaxBytes > 0 || c.MaxMsgs > 0)
 	var must string
 	switch {
@@ -112,8 +112,8 @@ func (s *store) refuse(c jetstream.StreamConfig) error {
 	return fmt.Errorf("%w: the bucket %q must %s", errors.ErrUnsupported, s.bucket, must)
 }
 
-// prepare makes the bucket if it is missing.
-func (s *store) prepare(ctx context.Context, v view) (view, error) {
+// ensureBucket makes the bucket if it is missing.
+func (s *store) ensureBucket(ctx context.Context, v view) (view, error) {
 	if v.stream != nil {
 		return v, nil
 	}
@@ -123,8 +123,8 @@ func (s *store) prepare(ctx context.Context, v view) (view, error) {
 	if err != nil && !errors.Is(err, jetstream.ErrBucketExists) {
 		return view{}, fmt.Errorf("making the bucket: %w", err)
 	}
-	if v, err = s.look(ctx, v.link); err != nil {
+	if v, err = s.lookUpBucket(ctx, v.link); err != nil {
 		return view{}, err
 	}
-	return s.prepare(ctx, v)
+	return s.ensureBucket(ctx, v)
 }

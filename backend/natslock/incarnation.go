@@ -40,11 +40,11 @@ func (s *store) Incarnation(ctx context.Context) (name string, disconnected <-ch
 	if err != nil {
 		return "", nil, err
 	}
-	stands := recheckAfter
+	validFor := recheckAfter
 	if !v.onOwnServer {
-		stands = recheckRemoteAfter
+		validFor = recheckRemoteAfter
 	}
-	if v.stream == nil || time.Since(v.checkedAt) >= stands {
+	if v.stream == nil || time.Since(v.checkedAt) >= validFor {
 		if v, err = s.check(ctx, v); err != nil {
 			return "", nil, err
 		}
@@ -61,18 +61,18 @@ func (s *store) viewToWrite(ctx context.Context) (view, error) {
 	if v.incarnation != "" && time.Since(v.checkedAt) >= maxSwapDelay {
 		return s.check(ctx, v)
 	}
-	return s.prepare(ctx, v)
+	return s.ensureBucket(ctx, v)
 }
 
 // check asks for the incarnation, and begins an epoch if that is another.
 func (s *store) check(ctx context.Context, v view) (_ view, err error) {
 	began := time.Now()
-	if time.Since(v.lookedAt) >= recheckAfter {
-		if v, err = s.look(ctx, v.link); err != nil {
+	if time.Since(v.lookedUpAt) >= recheckAfter {
+		if v, err = s.lookUpBucket(ctx, v.link); err != nil {
 			return view{}, err
 		}
 	}
-	if v, err = s.prepare(ctx, v); err != nil {
+	if v, err = s.ensureBucket(ctx, v); err != nil {
 		return view{}, err
 	}
 	ctx, done := v.untilDenied(ctx)
@@ -80,7 +80,7 @@ func (s *store) check(ctx context.Context, v view) (_ view, err error) {
 	if err = done(err); err != nil {
 		return view{}, fmt.Errorf("asking whether the server has restarted: %w", s.failed(v, err))
 	}
-	return s.learn(v.link, func(v *view) {
+	return s.updateView(v.link, func(v *view) {
 		if name := strconv.FormatInt(at.UnixNano(), 10); name != v.incarnation {
 			s.epochs++
 			v.epoch, v.incarnation = s.epochs, name

@@ -31,7 +31,7 @@ func dial(open context.Context, options nats.Options) (*link, error) {
 	dialing, cancel := context.WithCancel(open)
 	options.AllowReconnect, options.PingInterval = false, time.Second
 	options.CustomDialer, options.SkipHostLookup = dialer{dialing}, true
-	options.AsyncErrorCB = func(_ *nats.Conn, _ *nats.Subscription, err error) { l.heard(err) }
+	options.AsyncErrorCB = func(_ *nats.Conn, _ *nats.Subscription, err error) { l.onAsyncError(err) }
 	options.ClosedCB = func(*nats.Conn) {
 		cancel()
 		close(l.closed)
@@ -75,7 +75,7 @@ func (l *link) discovered(like string) (urls []string) {
 	return urls
 }
 
-func (l *link) heard(err error) {
+func (l *link) onAsyncError(err error) {
 	if !errors.Is(err, nats.ErrPermissionViolation) {
 		return
 	}

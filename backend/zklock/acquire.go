@@ -48,46 +48,46 @@ func (s *store) ask(ctx context.Context, cl *claim, a attempt) (driver.Reply, er
 // sendAsk heeds ctx only until the first request can leave.
 func (s *store) sendAsk(ctx context.Context, cl *claim, a attempt) (driver.Reply, error) {
 	deadline := time.Now().Add(driver.CallTimeout)
-	wanted, stop := context.WithDeadlineCause(ctx, deadline, errSilent)
+	wanted, stop := context.WithDeadlineCause(ctx, deadline, errNoAnswer)
 	defer stop()
-	free, err := cl.awaitWay(wanted)
+	release, err := cl.awaitReady(wanted)
 	if err != nil {
 		return driver.Reply{}, driver.NotSent(err)
 	}
-	ctx, cancel := context.WithDeadlineCause(context.WithoutCancel(ctx), deadline, errSilent)
+	ctx, cancel := context.WithDeadlineCause(context.WithoutCancel(ctx), deadline, errNoAnswer)
 	defer cancel()
 	return run(ctx, s, func(ctx context.Context) (reply driver.Reply, err error) {
 		err = cl.conn.Do(ctx, func() (err error) {
-			reply, err = s.pursue(ctx, cl, a)
+			reply, err = s.acquireOrRejoin(ctx, cl, a)
 			return err
 		})
 		return reply, err
-	}, free)
+	}, release)
 }
 
-// awaitWay returns once a request for the claim can go straight to a server.
-func (cl *claim) awaitWay(ctx context.Context) (free func(), _ error) {
+// awaitReady returns once a request for the claim can go straight to a server.
+func (cl *claim) awaitReady(ctx context.Context) (release func(), _ error) {
 	if cl.busy.Acquire(ctx, 1) != nil {
 		return nil, context.Cause(ctx)
 	}
-	if cl.conn.asks.Acquire(ctx, 1) != nil {
+	if cl.conn.acquires.Acquire(ctx, 1) != nil {
 		cl.busy.Release(1)
 		return nil, context.Cause(ctx)
 	}
-	free = func() {
-		cl.conn.asks.Release(1)
+	release = func() {
+		cl.conn.acquires.Release(1)
 		cl.busy.Release(1)
 	}
 	if err := cl.conn.Await(ctx); err != nil {
-		free()
+		release()
 		return nil, err
 	}
-	return free, nil
+	return release, nil
 }
 
-// pursue starts over, at the back of the queue, whenever the claim's node has
+// acquireOrRejoin starts over, at the back of the queue, whenever the claim's node has
 // vanished or belongs to a session that is over.
-func (s *store) pursue(ctx context.Context, cl *claim, a attempt) (driver.Reply, error) {
+func (s *store) acquireOrRejoin(ctx context.Context, cl *claim, a attempt) (driver.Reply, error) {
 	for ctx.Err() == nil {
 		s.mu.Lock()
 		ended := cl.ended
@@ -107,7 +107,7 @@ func (s *store) pursue(ctx context.Context, cl *claim, a attempt) (driver.Reply,
 			cl.parent.seen.Store(false)
 			continue
 		}
-		if err := cl.erase(); err != nil {
+		if err := cl.deleteNode(); err != nil {
 			return driver.Reply{}, err
 		}
 	}
@@ -115,7 +115,7 @@ func (s *store) pursue(ctx context.Context, cl *claim, a attempt) (driver.Reply,
 }
 
 func (s *store) advance(cl *claim, a attempt) (none driver.Reply, err error) {
-	if err := cl.recover(); err != nil {
+	if err := cl.findNode(); err != nil {
 		return none, err
 	}
 	joins := cl.node.path == ""
@@ -134,11 +134,11 @@ func (s *store) advance(cl *claim, a attempt) (none driver.Reply, err error) {
 	if joins && cl.creation.alone {
 		return s.confirm(cl, a.start, false)
 	}
-	return s.standInQueue(cl, a, joins)
+	return s.checkQueue(cl, a, joins)
 }
 
-// standInQueue reads the queue, and either takes the grant or watches for it.
-func (s *store) standInQueue(cl *claim, a attempt, joins bool) (none driver.Reply, _ error) {
+// checkQueue reads the queue, and either takes the grant or watches for it.
+func (s *store) checkQueue(cl *claim, a attempt, joins bool) (none driver.Reply, _ error) {
 	for {
 		q, err := cl.conn.queue(cl.parent.path)
 		if err != nil {
@@ -153,12 +153,12 @@ func (s *store) standInQueue(cl *claim, a attempt, joins bool) (none driver.Repl
 			return none, err
 		}
 		if q.Holds(i) {
-			cl.parent.brisk.Store(!joins && a.start.Sub(cl.creation.start) < maxShortWait)
+			cl.parent.shortWait.Store(!joins && a.start.Sub(cl.creation.start) < maxShortWait)
 			watched := cl.req.Mode == driver.Permit && i+1 < len(q) // by the next waiter, for the grant
 			return s.confirm(cl, a.start, watched)
 		}
 		if a.wait {
-			settled, err := cl.watchFor(q.Obstacle(i))
+			settled, err := cl.watchFor(q.Blocker(i))
 			if err != nil {
 				return none, err
 			}
@@ -166,7 +166,7 @@ func (s *store) standInQueue(cl *claim, a attempt, joins bool) (none driver.Repl
 				continue
 			}
 		}
-		if joins && a.wait && cl.parent.brisk.Swap(false) {
+		if joins && a.wait && cl.parent.shortWait.Swap(false) {
 			return none, nil // who holds it will soon be stale, and a heartbeat can still find out
 		}
 		cl.noteHolder(q[0])

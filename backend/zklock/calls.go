@@ -24,13 +24,13 @@ func (s *store) spawn(work func()) bool {
 	return true
 }
 
-var errSilent = silence(driver.CallTimeout)
+var errNoAnswer = noAnswerIn(driver.CallTimeout)
 
-func silence(d time.Duration) error { return fmt.Errorf("no answer from ZooKeeper in %v", d) }
+func noAnswerIn(d time.Duration) error { return fmt.Errorf("no answer from ZooKeeper in %v", d) }
 
 // call runs work once limit, which may be nil, allows. It returns when ctx ends or after CallTimeout.
 func call[T any](ctx context.Context, s *store, limit *semaphore.Weighted, work func(context.Context) (T, error)) (none T, _ error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, driver.CallTimeout, errSilent)
+	ctx, cancel := context.WithTimeoutCause(ctx, driver.CallTimeout, errNoAnswer)
 	defer cancel()
 	if limit == nil {
 		return run(ctx, s, work, func() {})
@@ -93,14 +93,14 @@ func callOn[T any](ctx context.Context, s *store, conn *session, limit *semaphor
 	})
 }
 
-// visit is callOn for requests that suit any session.
-func visit[T any](ctx context.Context, s *store, requests func(*session) (T, error)) (none T, _ error) {
+// query is callOn for requests that suit any session.
+func query[T any](ctx context.Context, s *store, requests func(*session) (T, error)) (none T, _ error) {
 	conn, err := s.borrow()
 	if err != nil {
 		return none, err
 	}
 	defer s.giveBack(conn)
-	return callOn(ctx, s, conn, conn.visits, func(context.Context) (T, error) { return requests(conn) })
+	return callOn(ctx, s, conn, conn.queries, func(context.Context) (T, error) { return requests(conn) })
 }
 
 // maxInFlight bounds the reads that one call has outstanding, well below the

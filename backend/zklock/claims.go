@@ -45,14 +45,14 @@ type claim struct {
 	// busy is held while requests are made for the claim, also by a call whose
 	// caller has given up. So a removal always comes after the creation that it
 	// undoes. It guards the rest.
-	busy     *semaphore.Weighted
-	node     node
-	creation creation // of node; zero if its reply was lost
-	unsure   bool     // a node may have been made whose name is not known
-	deleting bool     // a deletion may have gone through
-	missing  bool     // the node had gone before it was deleted
-	watch    zksession.Watch
-	holder   holder
+	busy          *semaphore.Weighted
+	node          node
+	creation      creation // of node; zero if its reply was lost
+	createInDoubt bool     // a node may have been made whose name is not known
+	deleteInDoubt bool     // a deletion may have gone through
+	missing       bool     // the node had gone before it was deleted
+	watch         zksession.Watch
+	holder        holder
 }
 
 // node is a claim's node, if path is set.
@@ -79,7 +79,7 @@ func (s *store) claimFor(req driver.Request) (_ *claim, fresh bool, err error) {
 	}
 	cl.conn.users++
 	cl.conn.load += cl.load()
-	cl.parent = s.enter(req.Name)
+	cl.parent = s.retainParent(req.Name)
 	cl.deadline = time.Now().Add(req.PlaceTTL())
 	cl.timer = time.AfterFunc(req.PlaceTTL(), func() { s.onTimer(cl) })
 	s.claims[req.ID] = cl
@@ -116,7 +116,7 @@ func (s *store) keepRemoving(cl *claim) {
 		return
 	}
 	cl.retrying = true
-	s.addChore(&s.removals, func() {
+	s.enqueue(&s.removals, func() {
 		if _, err := s.remove(s.open, cl); err == nil {
 			return
 		}
@@ -136,8 +136,8 @@ func (s *store) remove(ctx context.Context, cl *claim) (missing bool, _ error) {
 		return false, context.Cause(ctx)
 	}
 	defer cl.busy.Release(1)
-	if cl.unsure || cl.node.path != "" {
-		if err := cl.conn.Do(ctx, cl.erase); err != nil {
+	if cl.createInDoubt || cl.node.path != "" {
+		if err := cl.conn.Do(ctx, cl.deleteNode); err != nil {
 			return false, err
 		}
 	}
@@ -156,26 +156,26 @@ func (s *store) forget(cl *claim) {
 	cl.timer.Stop()
 	cl.conn.users--
 	cl.conn.load -= cl.load()
-	s.leave(cl)
+	s.releaseParent(cl)
 }
 
-func (cl *claim) erase() error {
-	if err := cl.recover(); err != nil || cl.node.path == "" {
+func (cl *claim) deleteNode() error {
+	if err := cl.findNode(); err != nil || cl.node.path == "" {
 		return err
 	}
 	err := cl.conn.write(&write{ops: []any{&zk.DeleteRequest{Path: cl.node.path, Version: -1}}})
 	gone := errors.Is(err, zk.ErrNoNode)
 	if err != nil && !gone {
-		cl.deleting = true
+		cl.deleteInDoubt = true
 		return err
 	}
-	cl.node, cl.missing, cl.deleting = node{}, gone && !cl.deleting, false
+	cl.node, cl.missing, cl.deleteInDoubt = node{}, gone && !cl.deleteInDoubt, false
 	return nil
 }
 
-// recover finds out what became of a creation whose reply was lost.
-func (cl *claim) recover() error {
-	if !cl.unsure {
+// findNode finds out what became of a creation whose reply was lost.
+func (cl *claim) findNode() error {
+	if !cl.createInDoubt {
 		return nil
 	}
 	if err := cl.conn.Barrier(); err != nil {
@@ -199,6 +199,6 @@ func (cl *claim) recover() error {
 			cl.node, cl.creation = node{path, stat.EphemeralOwner}, creation{}
 		}
 	}
-	cl.unsure = false
+	cl.createInDoubt = false
 	return nil
 }

@@ -18,13 +18,13 @@ type serverClock = atomic.Pointer[reading]
 
 // reading is the time that the leader gave a write.
 type reading struct {
-	told           time.Time
+	leaderTime     time.Time
 	sent, answered time.Time
 }
 
 // earliest and latest bound the leader's present time.
-func (r *reading) earliest() time.Time { return r.told.Add(time.Since(r.answered)) }
-func (r *reading) latest() time.Time   { return r.told.Add(time.Since(r.sent) + time.Millisecond) }
+func (r *reading) earliest() time.Time { return r.leaderTime.Add(time.Since(r.answered)) }
+func (r *reading) latest() time.Time   { return r.leaderTime.Add(time.Since(r.sent) + time.Millisecond) }
 
 func (s *store) serverTime(conn *session) (*reading, error) {
 	if r := s.clock.Load(); r != nil && time.Since(r.sent) < readingLife {
@@ -51,7 +51,7 @@ func (s *store) readClock(conn *session) (*reading, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &reading{told: time.UnixMilli(results[1].Stat.Mtime), sent: sent, answered: time.Now()}
+	r := &reading{leaderTime: time.UnixMilli(results[1].Stat.Mtime), sent: sent, answered: time.Now()}
 	s.clock.Store(r)
 	return r, nil
 }

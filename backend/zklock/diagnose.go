@@ -31,13 +31,13 @@ func (s *store) timeoutBounds(ctx context.Context, server zksession.Config) (bou
 	asked := []time.Duration{100 * time.Millisecond, 24 * time.Hour}
 	err := inParallel(len(asked), func(i int) (err error) {
 		bounds[i], err = call(ctx, s, nil, func(ctx context.Context) (time.Duration, error) {
-			trial := zksession.Open(server, asked[i], s.client)
-			defer trial.Close()
+			tempSession := zksession.Open(server, asked[i], s.client)
+			defer tempSession.Close()
 			// The handshake is enough: so short a session may expire before it can be used.
-			if err := trial.Await(ctx); trial.Timeout() == 0 {
+			if err := tempSession.Await(ctx); tempSession.Timeout() == 0 {
 				return 0, err
 			}
-			return trial.Timeout(), nil
+			return tempSession.Timeout(), nil
 		})
 		return err
 	})
@@ -77,7 +77,7 @@ func (s *store) checkTimeout(ctx context.Context) driver.Finding {
 }
 
 func (s *store) checkEnsemble(ctx context.Context) driver.Finding {
-	members, err := visit(ctx, s, func(conn *session) ([]byte, error) {
+	members, err := query(ctx, s, func(conn *session) ([]byte, error) {
 		data, _, err := conn.Get(zksession.ConfigNode)
 		return data, err
 	})
@@ -99,16 +99,16 @@ func (s *store) checkEnsemble(ctx context.Context) driver.Finding {
 
 func (s *store) checkClock(ctx context.Context) driver.Finding {
 	return driver.CheckClock(func() (time.Time, error) {
-		clock, err := visit(ctx, s, s.readClock)
+		clock, err := query(ctx, s, s.readClock)
 		if err != nil {
 			return time.Time{}, err
 		}
-		return clock.told, nil
+		return clock.leaderTime, nil
 	})
 }
 
 func (s *store) checkACL(ctx context.Context) driver.Finding {
-	acl, err := visit(ctx, s, func(conn *session) ([]zk.ACL, error) {
+	acl, err := query(ctx, s, func(conn *session) ([]zk.ACL, error) {
 		acl, _, err := conn.GetACL(s.root)
 		if errors.Is(err, zk.ErrNoNode) {
 			return s.acl, nil // what it will get
@@ -136,7 +136,7 @@ func (s *store) checkACL(ctx context.Context) driver.Finding {
 
 // checkQuota looks for a hard quota, which covers all that lies under its node.
 func (s *store) checkQuota(ctx context.Context) driver.Finding {
-	limited, err := visit(ctx, s, func(conn *session) (string, error) {
+	limited, err := query(ctx, s, func(conn *session) (string, error) {
 		for node := s.root; node != "/"; node = path.Dir(node) {
 			limits, _, err := conn.Get("/zookeeper/quota" + node + "/zookeeper_limits")
 			err = ignore(err, zk.ErrNoNode)
@@ -162,12 +162,12 @@ var hardLimit = regexp.MustCompile(`HardLimit=\d`)
 // tells its limit in no other way than by hanging up.
 func (s *store) checkBuffer(ctx context.Context) driver.Finding {
 	hungUp, err := call(ctx, s, nil, func(ctx context.Context) (bool, error) {
-		trial := zksession.Open(s.Config, defaultTTL, s.client)
-		defer trial.Close()
+		tempSession := zksession.Open(s.Config, defaultTTL, s.client)
+		defer tempSession.Close()
 		tries := 0
-		err := trial.Do(ctx, func() error {
+		err := tempSession.Do(ctx, func() error {
 			tries++
-			_, _, err := trial.Exists("/" + strings.Repeat("x", maxLoad))
+			_, _, err := tempSession.Exists("/" + strings.Repeat("x", maxLoad))
 			return err
 		})
 		if tries > 1 && zksession.Interrupted(err) {

@@ -19,7 +19,7 @@ import (
 const listPage = 512
 
 func (s *store) Inspect(ctx context.Context, name string) (driver.Status, error) {
-	return visit(ctx, s, func(conn *session) (driver.Status, error) {
+	return query(ctx, s, func(conn *session) (driver.Status, error) {
 		if err := conn.catchUp(); err != nil {
 			return driver.Status{}, err
 		}
@@ -97,13 +97,13 @@ func (conn *session) describe(lock string, n zknode.Node, clock func() *reading)
 // checks a reply against jute.maxbuffer, and this one sets no limit.
 func (s *store) List(ctx context.Context, prefix string) iter.Seq2[driver.Status, error] {
 	return func(yield func(driver.Status, error) bool) {
-		names, err := visit(ctx, s, func(conn *session) ([]string, error) { return s.names(conn, prefix) })
+		names, err := query(ctx, s, func(conn *session) ([]string, error) { return s.names(conn, prefix) })
 		if err != nil {
 			yield(driver.Status{}, err)
 			return
 		}
 		for page := range slices.Chunk(names, listPage) {
-			statuses, err := visit(ctx, s, func(conn *session) ([]driver.Status, error) {
+			statuses, err := query(ctx, s, func(conn *session) ([]driver.Status, error) {
 				statuses, clock := make([]driver.Status, len(page)), s.lazyClock(conn)
 				return statuses, inParallel(len(page), func(i int) (err error) {
 					statuses[i], err = s.status(conn, page[i], clock)
@@ -138,7 +138,7 @@ func (s *store) names(conn *session, prefix string) (names []string, _ error) {
 
 func (s *store) Break(ctx context.Context, name, id string) (bool, error) {
 	lock, resent := s.lockPath(name), false
-	return visit(ctx, s, func(conn *session) (bool, error) {
+	return query(ctx, s, func(conn *session) (bool, error) {
 		if err := conn.Barrier(); err != nil {
 			return false, err
 		}

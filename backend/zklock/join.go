@@ -10,10 +10,10 @@ import (
 	"github.com/dibs/dibs/internal/driver"
 )
 
-// wariness is how many locks in a row must turn out to be new before a session
+// newLocksBeforeGuess is how many locks in a row must turn out to be new before a session
 // takes the next one for new without looking. A wrong guess costs a write that
 // fails, and has all that shared its transaction sent again.
-const wariness = 64
+const newLocksBeforeGuess = 64
 
 // creation is the write that made a claim's node.
 type creation struct {
@@ -26,12 +26,12 @@ type creation struct {
 // missing. It makes none for a single attempt on a lock that it finds busy.
 func (s *store) join(cl *claim, a attempt) error {
 	if cl.conn.Standalone() {
-		if err := s.strangers(); err != nil {
+		if err := s.checkOneServer(); err != nil {
 			return err
 		}
 	}
 	p, conn := cl.parent, cl.conn
-	likelyNew := !p.seen.Load() && conn.wary.Load() <= 0
+	likelyNew := !p.seen.Load() && conn.lookupsLeft.Load() <= 0
 	for guess := likelyNew && !p.tried.Swap(true); ; guess = false {
 		if !guess && !p.seen.Load() {
 			exists, _, err := conn.Exists(p.path)
@@ -68,9 +68,9 @@ func (s *store) join(cl *claim, a attempt) error {
 func (conn *session) noteParent(p *parent, exists bool) {
 	p.seen.Store(exists)
 	if exists {
-		conn.wary.Store(wariness)
-	} else if conn.wary.Load() > 0 {
-		conn.wary.Add(-1)
+		conn.lookupsLeft.Store(newLocksBeforeGuess)
+	} else if conn.lookupsLeft.Load() > 0 {
+		conn.lookupsLeft.Add(-1)
 	}
 }
 
@@ -121,6 +121,6 @@ func (cl *claim) create(a attempt, own int, ops ...any) (*write, error) {
 	if err == nil {
 		cl.node, cl.creation = node{w.results[own].String, sessionID}, creation{start: a.start, zxid: w.zxid}
 	}
-	cl.unsure, cl.missing = err != nil && failedOp(w.results) < 0, false
+	cl.createInDoubt, cl.missing = err != nil && failedOp(w.results) < 0, false
 	return w, err
 }

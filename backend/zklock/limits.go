@@ -21,19 +21,19 @@ const (
 
 // limits are one session's. Each kind of call has its own, so that a flood of one kind
 // does not stop the others. Renewals and removals have none.
-type limits struct{ asks, records, visits, recordBytes *semaphore.Weighted }
+type limits struct{ acquires, records, queries, recordBytes *semaphore.Weighted }
 
 func newLimits() limits {
 	return limits{
-		asks:        semaphore.NewWeighted(maxCalls),
+		acquires:    semaphore.NewWeighted(maxCalls),
 		records:     semaphore.NewWeighted(maxCalls),
-		visits:      semaphore.NewWeighted(maxCalls),
+		queries:     semaphore.NewWeighted(maxCalls),
 		recordBytes: semaphore.NewWeighted(maxRecordBytes),
 	}
 }
 
-// carry runs a request that sends or fetches a record of this size, once the limit allows.
-func (l limits) carry(ctx context.Context, size int, request func() error) error {
+// withRecordBytes runs a request that sends or fetches a record of this size, once the limit allows.
+func (l limits) withRecordBytes(ctx context.Context, size int, request func() error) error {
 	if size > smallRecord {
 		weight := int64(min(size, maxRecordBytes))
 		if l.recordBytes.Acquire(ctx, weight) != nil {

@@ -27,7 +27,7 @@ type parent struct {
 	seen       atomic.Bool // it existed a moment ago
 	made       atomic.Bool // by this client
 	tried      atomic.Bool // a claim has set out to make it
-	brisk      atomic.Bool // the last wait was short
+	shortWait  atomic.Bool // the last wait was short
 
 	// touch rewrites the empty data of a node that this client made. The reply has
 	// the zxid and the number of children, so a free lock is taken in one round trip.
@@ -41,8 +41,8 @@ type parent struct {
 	listed    bool // in store.idle
 }
 
-// enter counts a claim on a lock. The caller holds mu.
-func (s *store) enter(name string) *parent {
+// retainParent counts a claim on a lock. The caller holds mu.
+func (s *store) retainParent(name string) *parent {
 	p := s.parents[name]
 	if p == nil {
 		p = &parent{name: name, path: s.lockPath(name)}
@@ -52,8 +52,8 @@ func (s *store) enter(name string) *parent {
 	return p
 }
 
-// leave undoes enter. The caller holds mu.
-func (s *store) leave(cl *claim) {
+// releaseParent undoes enter. The caller holds mu.
+func (s *store) releaseParent(cl *claim) {
 	p := cl.parent
 	if p.holder == cl {
 		p.holder = nil
@@ -77,11 +77,11 @@ func (s *store) leave(cl *claim) {
 // tidy runs for as long as any parent is idle.
 func (s *store) tidy() {
 	for more := true; more && background.Sleep(s.open, tidyEvery); {
-		more = s.retireIdle()
+		more = s.evictIdle()
 	}
 }
 
-func (s *store) retireIdle() (more bool) {
+func (s *store) evictIdle() (more bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var own []string
@@ -97,8 +97,8 @@ func (s *store) retireIdle() (more bool) {
 		return !p.listed
 	})
 	for nodes := range slices.Chunk(own, maxWrites) {
-		s.addChore(&s.tidying, func() {
-			_, _ = visit(s.open, s, func(conn *session) (struct{}, error) { return struct{}{}, conn.deleteEmpty(nodes) })
+		s.enqueue(&s.tidying, func() {
+			_, _ = query(s.open, s, func(conn *session) (struct{}, error) { return struct{}{}, conn.deleteEmpty(nodes) })
 		})
 	}
 	return len(s.idle) > 0
@@ -111,11 +111,11 @@ func (conn *session) deleteEmpty(nodes []string) error {
 		ops[i] = &zk.DeleteRequest{Path: node, Version: -1}
 	}
 	results, err := conn.Multi(ops...)
-	culprit := failedOp(results)
-	if culprit < 0 {
+	failed := failedOp(results)
+	if failed < 0 {
 		return err
 	}
-	rest := slices.Delete(slices.Clone(nodes), culprit, culprit+1)
+	rest := slices.Delete(slices.Clone(nodes), failed, failed+1)
 	for half := range slices.Chunk(rest, len(rest)/2+1) {
 		if err := conn.deleteEmpty(half); err != nil {
 			return err

@@ -48,10 +48,10 @@ func (conn *session) checkedQueue(lock, name string) (zknode.Queue, error) {
 
 // watchFor has the client woken when the obstacle goes. Unless it reports that
 // all is settled, the queue may have moved before the watch was set.
-func (cl *claim) watchFor(obstacle zknode.Obstacle) (settled bool, _ error) {
-	watch := zksession.Watch{Path: cl.parent.path, Data: obstacle.OrGrant}
-	if obstacle.Node != "" {
-		watch.Path += "/" + obstacle.Node // it can have no children, so only its deletion fires
+func (cl *claim) watchFor(blocker zknode.Blocker) (settled bool, _ error) {
+	watch := zksession.Watch{Path: cl.parent.path, Data: blocker.OrGrant}
+	if blocker.Node != "" {
+		watch.Path += "/" + blocker.Node // it can have no children, so only its deletion fires
 	}
 	if watch != cl.watch {
 		cl.conn.Unwatch(cl.watch, cl.req.ID)
@@ -64,7 +64,7 @@ func (cl *claim) watchFor(obstacle zknode.Obstacle) (settled bool, _ error) {
 	case errors.Is(err, zk.ErrNoAuth): // heartbeats will find out
 		return true, nil
 	}
-	return already || obstacle.Node != "" && !obstacle.OrGrant, err
+	return already || blocker.Node != "" && !blocker.OrGrant, err
 }
 
 // noteHolder learns who is in the way. The node's name tells the ID and the mode,

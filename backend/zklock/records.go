@@ -72,7 +72,7 @@ func (s *store) writeRecord(ctx context.Context, conn *session, held node, recor
 			ops = append(ops, removal...)
 		}
 		w := &write{}
-		err = conn.carry(ctx, len(record.Value), func() error {
+		err = conn.withRecordBytes(ctx, len(record.Value), func() error {
 			record.Expires = now.latest().Add(keep).UnixMilli()
 			data := record.Encode()
 			w.ops = append(slices.Clip(ops),
@@ -203,7 +203,7 @@ func (conn *session) fetch(ctx context.Context, node string) (data []byte, _ err
 	}
 	stat, err := conn.stat(node)
 	if err == nil {
-		err = conn.carry(ctx, int(stat.DataLength), get)
+		err = conn.withRecordBytes(ctx, int(stat.DataLength), get)
 	}
 	return data, err
 }

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// strangerPatience is how long a first lock waits for servers that may be down.
-	strangerPatience = time.Second
+	// otherServersTimeout is how long a first lock waits for servers that may be down.
+	otherServersTimeout = time.Second
 
 	// A server numbers its sessions one by one, from its time of start in
 	// milliseconds shifted left by 16 bits. So those that it opens together are
@@ -27,8 +27,8 @@ const (
 	splitCure = "join the servers in one ensemble, or name only one of them"
 )
 
-// trial runs requests in a session of their own, which it leaves to close behind it.
-func (s *store) trial(ctx context.Context, via zksession.Config, requests func(*zksession.Session) error) error {
+// tempSession runs requests in a session of their own, which it leaves to close behind it.
+func (s *store) tempSession(ctx context.Context, via zksession.Config, requests func(*zksession.Session) error) error {
 	_, err := call(ctx, s, nil, func(ctx context.Context) (none struct{}, _ error) {
 		conn := zksession.Open(via, defaultTTL, s.client)
 		defer s.running.Go(conn.Close)
@@ -37,10 +37,10 @@ func (s *store) trial(ctx context.Context, via zksession.Config, requests func(*
 	return err
 }
 
-// refuseStrangers is for a client that has reached a standalone server. If its
+// refuseSeparateServers is for a client that has reached a standalone server. If its
 // addresses lead to another server too, each would grant the same lock.
-func (s *store) refuseStrangers() error {
-	ctx, cancel := context.WithTimeout(s.open, strangerPatience)
+func (s *store) refuseSeparateServers() error {
+	ctx, cancel := context.WithTimeout(s.open, otherServersTimeout)
 	defer cancel()
 	servers := s.Each(ctx)
 	if len(servers) < 2 {
@@ -49,7 +49,7 @@ func (s *store) refuseStrangers() error {
 	ids := make([]int64, len(servers))
 	background.Each(len(servers), maxInFlight, func(i int) {
 		var id int64
-		err := s.trial(ctx, servers[i], func(conn *zksession.Session) error {
+		err := s.tempSession(ctx, servers[i], func(conn *zksession.Session) error {
 			id = conn.SessionID()
 			return nil
 		})
@@ -73,7 +73,7 @@ func (s *store) checkServers(ctx context.Context) driver.Finding {
 	conn, err := s.borrow()
 	if err == nil {
 		defer s.giveBack(conn)
-		probe, err = callOn(ctx, s, conn, conn.visits, func(ctx context.Context) (string, error) {
+		probe, err = callOn(ctx, s, conn, conn.queries, func(ctx context.Context) (string, error) {
 			servers = s.Each(ctx)
 			return conn.Create(s.root+"/"+zknode.Probe, nil, zk.FlagEphemeralSequential, s.acl)
 		})
@@ -82,24 +82,24 @@ func (s *store) checkServers(ctx context.Context) driver.Finding {
 		return unknown("servers", "the same node from each server", err)
 	}
 	defer func() {
-		_, _ = visit(ctx, s, func(conn *session) (struct{}, error) { return struct{}{}, conn.Delete(probe, -1) })
+		_, _ = query(ctx, s, func(conn *session) (struct{}, error) { return struct{}{}, conn.Delete(probe, -1) })
 	}()
 
-	errApart := errors.New("it lacks the node")
+	errSeparate := errors.New("it lacks the node")
 	failures := make([]error, len(servers))
 	background.Each(len(servers), maxInFlight, func(i int) {
-		failures[i] = s.trial(ctx, servers[i], func(other *zksession.Session) error {
+		failures[i] = s.tempSession(ctx, servers[i], func(other *zksession.Session) error {
 			if err := other.Barrier(); err != nil {
 				return err
 			}
 			exists, stat, err := other.Exists(probe)
 			if err == nil && (!exists || stat.EphemeralOwner != conn.SessionID()) {
-				return errApart
+				return errSeparate
 			}
 			return err
 		})
 	})
-	if i := slices.Index(failures, errApart); i >= 0 {
+	if i := slices.Index(failures, errSeparate); i >= 0 {
 		return driver.Finding{Check: "servers", Verdict: driver.Failed, Cure: splitCure,
 			Detail: fmt.Sprintf("%s does not share its data with the other servers: two clients can hold one lock", servers[i])}
 	}

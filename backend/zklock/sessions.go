@@ -28,11 +28,11 @@ const (
 type session struct {
 	*zksession.Session
 	limits
-	ttl     time.Duration // as asked for
-	writes  *batch.Batcher[*write]
-	syncs   *batch.Batcher[*error]
-	wary    atomic.Int32    // counts down from wariness
-	running *sync.WaitGroup // the store's; only work that it counts already may add to it
+	ttl         time.Duration // as asked for
+	writes      *batch.Batcher[*write]
+	syncs       *batch.Batcher[*error]
+	lookupsLeft atomic.Int32    // counts down from wariness
+	running     *sync.WaitGroup // the store's; only work that it counts already may add to it
 
 	// Under store.mu:
 	users int

@@ -27,7 +27,7 @@ type store struct {
 	clock   serverClock
 	sweeper sweeper
 
-	strangers func() error // refuseStrangers, once
+	checkOneServer func() error // refuseSeparateServers, once
 
 	mu       sync.Mutex
 	sessions []*session
@@ -36,14 +36,14 @@ type store struct {
 	idle     []*parent          // those that may have no claim
 
 	tombstones tombstones
-	removals   chores // of the nodes of claims that have ended
-	tidying    chores // of idle parents
+	removals   workQueue // of the nodes of claims that have ended
+	tidying    workQueue // of idle parents
 }
 
 func newStore(c config, client driver.Listener) *store {
 	s := &store{config: c, client: client, claims: map[string]*claim{}, parents: map[string]*parent{}}
 	s.open, s.stop = context.WithCancel(context.Background())
-	s.strangers = sync.OnceValue(s.refuseStrangers)
+	s.checkOneServer = sync.OnceValue(s.refuseSeparateServers)
 	return s
 }
 
@@ -110,7 +110,7 @@ func (s *store) Release(ctx context.Context, req driver.Request) (missing bool, 
 
 // Ping goes through a quorum, since a server that has lost its own still answers reads.
 func (s *store) Ping(ctx context.Context) error {
-	_, err := visit(ctx, s, func(conn *session) (struct{}, error) { return struct{}{}, conn.Barrier() })
+	_, err := query(ctx, s, func(conn *session) (struct{}, error) { return struct{}{}, conn.Barrier() })
 	return err
 }
 

@@ -11,10 +11,10 @@ import (
 )
 
 const (
-	minSweepRest = time.Second
-	maxSweepRest = 10 * time.Minute // other clients' records are not known to this one
-	restPerSweep = 50               // times as long as the sweep took
-	maxDeletions = 500
+	minSweepPause = time.Second
+	maxSweepPause = 10 * time.Minute // other clients' records are not known to this one
+	pausePerSweep = 50               // times as long as the sweep took
+	maxDeletions  = 500
 )
 
 // sweeper deletes expired records, as ZooKeeper's own TTL nodes are off by
@@ -44,7 +44,7 @@ func (s *store) sweepOnce() {
 func (s *store) sweepWithin(d time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.planSweep(time.Now().Add(min(d, maxSweepRest)))
+	s.planSweep(time.Now().Add(min(d, maxSweepPause)))
 }
 
 // planSweep only ever brings the next sweep forward. The caller holds mu.
@@ -68,15 +68,15 @@ func (s *store) planSweep(at time.Time) {
 }
 
 func (s *store) sweep() {
-	start, next := time.Now(), maxSweepRest
-	buckets, err := visit(s.open, s, func(conn *session) ([]string, error) {
+	start, next := time.Now(), maxSweepPause
+	buckets, err := query(s.open, s, func(conn *session) ([]string, error) {
 		buckets, _, err := conn.Children(s.root + "/" + zknode.Records)
 		return buckets, ignore(err, zk.ErrNoNode)
 	})
 	// In any order, so that sweeps which are cut short still cover them all.
 	for _, i := range rand.Perm(len(buckets)) {
 		var left time.Duration
-		left, err = visit(s.open, s, func(conn *session) (time.Duration, error) { return s.sweepBucket(conn, s.bucketPath(buckets[i])) })
+		left, err = query(s.open, s, func(conn *session) (time.Duration, error) { return s.sweepBucket(conn, s.bucketPath(buckets[i])) })
 		if err == nil {
 			next = min(next, left)
 		}
@@ -85,12 +85,12 @@ func (s *store) sweep() {
 		}
 	}
 	if err != nil {
-		next = 10 * minSweepRest
+		next = 10 * minSweepPause
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.sweeper.busy = false
-	s.sweeper.notBefore = time.Now().Add(min(max(restPerSweep*time.Since(start), minSweepRest), maxSweepRest))
+	s.sweeper.notBefore = time.Now().Add(min(max(pausePerSweep*time.Since(start), minSweepPause), maxSweepPause))
 	s.planSweep(time.Now().Add(next))
 }
 
@@ -98,11 +98,11 @@ func (s *store) sweep() {
 func (s *store) sweepBucket(conn *session, bucket string) (next time.Duration, _ error) {
 	children, _, err := conn.Children(bucket)
 	if err != nil {
-		return maxSweepRest, ignore(err, zk.ErrNoNode)
+		return maxSweepPause, ignore(err, zk.ErrNoNode)
 	}
 	clock, err := s.serverTime(conn)
 	if err != nil {
-		return maxSweepRest, err
+		return maxSweepPause, err
 	}
 	// A record has several markers only if someone deleted an earlier one by hand.
 	markers := map[string][]zknode.Marker{}
@@ -113,7 +113,7 @@ func (s *store) sweepBucket(conn *session, bucket string) (next time.Duration, _
 	}
 	slices.Sort(children)
 	var expired [][]any
-	next, now := maxSweepRest, clock.earliest()
+	next, now := maxSweepPause, clock.earliest()
 	for record, own := range markers {
 		var ops []any
 		var left time.Duration

@@ -19,26 +19,26 @@ func open(ctx context.Context, url string, client driver.Listener, _ driver.Open
 		return nil, err
 	}
 	s := newStore(c, client)
-	if err := s.greet(ctx); err != nil {
+	if err := s.connect(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
 }
 
-func (s *store) greet(ctx context.Context) error {
+func (s *store) connect(ctx context.Context) error {
 	conn, err := s.borrow()
 	if err != nil {
 		return err
 	}
 	defer s.giveBack(conn)
-	patience := storeurl.OpenTimeout(s.ConnectTimeout * time.Duration(len(s.Servers)))
-	connecting, cancel := context.WithTimeoutCause(ctx, patience, silence(patience))
+	timeout := storeurl.OpenTimeout(s.ConnectTimeout * time.Duration(len(s.Servers)))
+	connecting, cancel := context.WithTimeoutCause(ctx, timeout, noAnswerIn(timeout))
 	defer cancel()
 	if err := conn.Await(connecting); err != nil {
 		return err
 	}
 	// A server takes any password. A wrong one shows only when an ACL turns it away.
-	_, err = callOn(ctx, s, conn, conn.visits, func(context.Context) ([]byte, error) {
+	_, err = callOn(ctx, s, conn, conn.queries, func(context.Context) ([]byte, error) {
 		data, _, err := conn.Get(s.root)
 		return data, ignore(err, zk.ErrNoNode)
 	})

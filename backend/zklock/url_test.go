@@ -120,7 +120,7 @@ func TestDigestAuthenticationKeepsOthersOffOurNodes(t *testing.T) {
 	must(t, lease.Extend(t.Context()))
 	wantBusy(t, connect(t, zklock.New([]string{addr}, root, zklock.WithDigestAuth("alice", password))), "n")
 
-	alice, stranger := dialRaw(t, addr), dialRaw(t, addr)
+	alice, anonymous := dialRaw(t, addr), dialRaw(t, addr)
 	must(t, alice.AddAuth("digest", []byte("alice:"+password)))
 	node := root + "/n/" + alice.children(root + "/n")[0]
 	bucket, record := recordPath(root, "k")
@@ -130,7 +130,7 @@ func TestDigestAuthenticationKeepsOthersOffOurNodes(t *testing.T) {
 			t.Errorf("%s has the ACL %v, %v", node, acl, err)
 		}
 	}
-	wantErr(t, stranger.Delete(node, -1), zk.ErrNoAuth)
+	wantErr(t, anonymous.Delete(node, -1), zk.ErrNoAuth)
 	wantRefusal(t, "zk://alice:not-the-secret@"+addr+root, dibs.ErrUnavailable, "check the user and password")
 	wantErr(t, client(t, addr, root).Do(t.Context(), "m", nothing), dibs.ErrUnavailable, "denies access")
 }

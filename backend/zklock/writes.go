@@ -48,13 +48,13 @@ func (conn *session) send(writes []*write) {
 		}
 	}
 	results, err := conn.Multi(ops...)
-	judged := len(results) == len(ops) && !zksession.Interrupted(err)
-	culprit, first := failedOp(results), 0
+	answered := len(results) == len(ops) && !zksession.Interrupted(err)
+	failed, first := failedOp(results), 0
 	for _, w := range sent {
 		end := first + len(w.ops)
-		anotherFailed := culprit >= 0 && (culprit < first || culprit >= end)
-		w.err, w.again = err, judged && anotherFailed
-		if judged && !w.again {
+		anotherFailed := failed >= 0 && (failed < first || failed >= end)
+		w.err, w.again = err, answered && anotherFailed
+		if answered && !w.again {
 			w.results = results[first:end]
 		}
 		first = end

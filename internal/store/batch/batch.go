@@ -10,13 +10,13 @@ import (
 )
 
 const (
-	// patience is how long the lanes may all stand still before the oldest batch
+	// stallTimeout is how long the lanes may all stand still before the oldest batch
 	// takes a new one, so that one dead connection does not hold up every other
 	// call. Lanes that are merely busy get no company: it would only slow them.
-	patience = 50 * time.Millisecond
+	stallTimeout = 50 * time.Millisecond
 
-	// outage is how long they may stand still before every batch goes, to fail in time.
-	outage = 10 * patience
+	// outageTimeout is how long they may stand still before every batch goes, to fail in time.
+	outageTimeout = 10 * stallTimeout
 )
 
 // Batcher groups calls of type T, typically pointers that carry their results.
@@ -89,9 +89,9 @@ func (b *Batcher[T]) Do(call T) {
 
 // awaitLane returns once g has a lane. finished is the count when g was queued.
 func (b *Batcher[T]) awaitLane(g *group[T], finished uint64) {
-	ticker := time.NewTicker(patience)
+	ticker := time.NewTicker(stallTimeout)
 	defer ticker.Stop()
-	var still time.Duration
+	var stalled time.Duration
 	for {
 		select {
 		case <-g.start:
@@ -99,13 +99,13 @@ func (b *Batcher[T]) awaitLane(g *group[T], finished uint64) {
 		case <-ticker.C:
 		}
 		b.mu.Lock()
-		still += patience
+		stalled += stallTimeout
 		if b.finished != finished {
-			still, finished = 0, b.finished
+			stalled, finished = 0, b.finished
 		}
 		i := slices.Index(b.queue, g)
 		extraLanes := b.sending - b.lanes + i + 1 // in use once g and the groups before it have gone
-		if i >= 0 && still >= min(time.Duration(extraLanes)*patience, outage) {
+		if i >= 0 && stalled >= min(time.Duration(extraLanes)*stallTimeout, outageTimeout) {
 			b.queue = slices.Delete(b.queue, i, i+1)
 			b.sending++
 			close(g.start)

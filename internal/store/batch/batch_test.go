@@ -39,7 +39,7 @@ func TestASingleCallGoesAtOnceAndLaterOnesShareTheNextTrip(t *testing.T) {
 func TestAStuckLaneHoldsOthersUpOnlyBriefly(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		batches, starts := record(3, 10, func(calls []int) time.Duration { return time.Duration(1-min(calls[0], 1)) * time.Hour })
-		if len(batches) != 2 || starts[1] != patience {
+		if len(batches) != 2 || starts[1] != stallTimeout {
 			t.Fatalf("sent %v at %v", batches, starts)
 		}
 	})
@@ -47,7 +47,7 @@ func TestAStuckLaneHoldsOthersUpOnlyBriefly(t *testing.T) {
 
 func TestBusyLanesGetNoCompany(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const trip = patience * 4 / 5
+		const trip = stallTimeout * 4 / 5
 		_, starts := record(100, 2, func([]int) time.Duration { return trip })
 		for i, start := range starts {
 			if start != time.Duration(i)*trip {
@@ -60,7 +60,7 @@ func TestBusyLanesGetNoCompany(t *testing.T) {
 func TestInAnOutageEveryBatchSoonGoes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		_, starts := record(100, 2, func([]int) time.Duration { return time.Hour })
-		if starts[1] != patience || starts[2] != 2*patience || slices.Max(starts) != outage {
+		if starts[1] != stallTimeout || starts[2] != 2*stallTimeout || slices.Max(starts) != outageTimeout {
 			t.Fatalf("sent at %v", starts)
 		}
 	})

@@ -21,7 +21,7 @@ const (
 	backlogPoll = 5 * time.Millisecond
 )
 
-var errBehind = errors.New("the store is silent, or too slow to renew more locks than this client holds: if it is up, hold fewer, or give them a longer TTL")
+var errBacklog = errors.New("the store is silent, or too slow to renew more locks than this client holds: if it is up, hold fewer, or give them a longer TTL")
 
 // backlog makes first attempts give way to renewals, each of which is a write of its own.
 // Time with a backlog is a debt that as much time without one pays off. So a client stops
@@ -63,7 +63,7 @@ func (b *backlog) await(ctx context.Context) error {
 	deadline, _ := ctx.Deadline()
 	for !b.isClear() {
 		if time.Until(deadline) < attemptTime || !background.Sleep(ctx, backlogPoll) {
-			return errBehind
+			return errBacklog
 		}
 	}
 	return nil

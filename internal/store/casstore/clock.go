@@ -21,8 +21,8 @@ type reading struct {
 	// skew is how many microseconds the host is ahead, beyond what the reading leaves open.
 	skew int64
 
-	// outwaited has the IDs for which the hosts' clocks have no say.
-	outwaited []string
+	// unrenewed has the IDs for which the hosts' clocks have no say.
+	unrenewed []string
 }
 
 // clock bounds the store's time. It is at least Now from now on, and was at most Now
@@ -41,7 +41,7 @@ func (s *Store) clock(ctx context.Context) (reading, error) {
 
 // due returns when a deadline that was written with that skew passes, by this reading.
 func (r reading) due(id string, expires, skew int64) time.Time {
-	if slices.Contains(r.outwaited, id) {
+	if slices.Contains(r.unrenewed, id) {
 		return time.UnixMicro(expires)
 	}
 	return time.UnixMicro(expires + max(skew-r.skew, 0))
@@ -51,37 +51,37 @@ func (r reading) isLive(result *Result) bool {
 	return result != nil && r.due("", result.Expires, result.Skew).After(r.Now)
 }
 
-// sighting is when a client first read a claim with this deadline.
-type sighting struct {
+// firstSeen is when a client first read a claim with this deadline.
+type firstSeen struct {
 	expires, skew int64
 	at            time.Time
 }
 
-// outwaited returns the claims that the client has seen unrenewed for as long as they
+// unrenewed returns the claims that the client has seen unrenewed for as long as they
 // last. That takes no clock that can be set, so a host with a wrong one keeps a waiter
 // for no more than a further TTL.
-func (s *Store) outwaited(e *entry, l Lock, clock reading) (ids []string) {
+func (s *Store) unrenewed(e *entry, l Lock, clock reading) (ids []string) {
 	claims := slices.Concat(l.Holders, l.Waiters)
 	if f := l.Foreign; f != nil && f.Expires != 0 {
 		claims = append(claims, Claim{ID: foreignID, Expires: f.Expires, Skew: f.Skew, Lasts: f.For/1000 + 1})
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	sightings := map[string]sighting{}
+	firstSeenByID := map[string]firstSeen{}
 	for _, c := range claims {
 		if c.Skew <= clock.skew || c.Lasts == 0 {
 			continue
 		}
-		seen, found := e.sightings[c.ID]
+		seen, found := e.firstSeenByID[c.ID]
 		if !found || seen.expires != c.Expires || seen.skew != c.Skew {
-			seen = sighting{c.Expires, c.Skew, time.Now()}
+			seen = firstSeen{c.Expires, c.Skew, time.Now()}
 		}
-		sightings[c.ID] = seen
+		firstSeenByID[c.ID] = seen
 		if time.Since(seen.at).Milliseconds() > c.Lasts {
 			ids = append(ids, c.ID)
 		}
 	}
-	e.sightings = sightings
+	e.firstSeenByID = firstSeenByID
 	return ids
 }
 
@@ -113,7 +113,7 @@ func (s *Store) checkClock(ctx context.Context) driver.Finding {
 	case offset > within+halfTrip+tolerableOffset:
 		finding.Verdict, finding.Cure = driver.Warning, "run a time daemon, such as chrony, on each of the store's servers and on this host"
 		finding.Detail += "; one of the two is wrong, which can keep locks, tickets and Once records that much longer, and with a second wrong clock they can end early"
-	case within > tolerableDoubt:
+	case within > tolerableUncertainty:
 		finding.Verdict, finding.Cure = driver.Warning, "give the store a better clock: a crashed holder's lock frees itself up to four times that late"
 	}
 	return finding
@@ -121,6 +121,6 @@ func (s *Store) checkClock(ctx context.Context) driver.Finding {
 
 // doctor mentions a clock that is further off than these, or says that it may be.
 const (
-	tolerableOffset = 500 * time.Millisecond
-	tolerableDoubt  = 2 * time.Second
+	tolerableOffset      = 500 * time.Millisecond
+	tolerableUncertainty = 2 * time.Second
 )

@@ -139,8 +139,8 @@ func (d *draft) outcome() (_ Lock, changed bool) {
 	return l, changed
 }
 
-// shown makes an entry fit for an operator. Slack is left out of its time, and a foreign one has no ID.
-func (d *draft) shown(e *driver.Entry) *driver.Entry {
+// forOperator makes an entry fit for an operator. Slack is left out of its time, and a foreign one has no ID.
+func (d *draft) forOperator(e *driver.Entry) *driver.Entry {
 	if e == nil {
 		return nil
 	}
@@ -155,7 +155,7 @@ func (d *draft) status() driver.Status {
 	status := d.Status(d.change.Now, d.stored.Name)
 	for _, entries := range [][]driver.Entry{status.Holders, status.Waiters} {
 		for i := range entries {
-			d.shown(&entries[i])
+			d.forOperator(&entries[i])
 		}
 	}
 	return status

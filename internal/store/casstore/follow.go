@@ -14,8 +14,8 @@ import (
 const (
 	// Without a watch, a waiter looks after an eighth of the time for which the holder has
 	// stayed the same, for each claim that is ahead of it.
-	minLookPause = 2 * time.Millisecond
-	maxLookPause = 200 * time.Millisecond
+	minPollPause = 2 * time.Millisecond
+	maxPollPause = 200 * time.Millisecond
 	maxFarPause  = 500 * time.Millisecond
 
 	minRewatchPause = 250 * time.Millisecond
@@ -32,7 +32,7 @@ type follower struct {
 	movedAt time.Time            // when that changed
 }
 
-func (f *follower) alert() {
+func (f *follower) notify() {
 	select {
 	case f.wake <- struct{}{}:
 	default:
@@ -42,12 +42,12 @@ func (f *follower) alert() {
 func (s *Store) await(req driver.Request) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	e := s.use(req.Name)
+	e := s.retain(req.Name)
 	if e.waiting == nil {
 		e.waiting = map[string]time.Time{}
 	}
 	e.waiting[req.ID] = time.Now().Add(req.PlaceTTL() + driver.CallTimeout)
-	s.leave(e)
+	s.release(e)
 }
 
 func (s *Store) stopAwaiting(req driver.Request) {
@@ -73,7 +73,7 @@ func (s *Store) observe(e *entry, at read) {
 				handOffs = append(handOffs, driver.HandOff{ID: c.ID, Token: c.Token, Sent: c.Sent})
 			}
 		}
-		s.place(e, at.Waiters)
+		s.notePosition(e, at.Waiters)
 	}
 	s.mu.Unlock()
 	for _, handOff := range handOffs {
@@ -81,8 +81,8 @@ func (s *Store) observe(e *entry, at read) {
 	}
 }
 
-// place notes where the client stands in a queue. The caller holds mu.
-func (s *Store) place(e *entry, waiters []Claim) {
+// notePosition notes where the client stands in a queue. The caller holds mu.
+func (s *Store) notePosition(e *entry, waiters []Claim) {
 	first := slices.IndexFunc(waiters, func(c Claim) bool { return !e.waiting[c.ID].IsZero() })
 	e.ahead = first + 1
 	if first < 0 {
@@ -107,11 +107,11 @@ func (s *Store) follow(e *entry) {
 	for s.awaitChange(e, took) {
 		began := time.Now()
 		ctx, cancel := context.WithTimeout(s.open, driver.CallTimeout)
-		if s.upkeep.Acquire(ctx, 1) == nil {
+		if s.ongoingCalls.Acquire(ctx, 1) == nil {
 			if at, err := s.load(ctx, e.key, e.name); err == nil {
 				s.observe(e, at)
 			}
-			s.upkeep.Release(1)
+			s.ongoingCalls.Release(1)
 		}
 		cancel()
 		took = time.Since(began)
@@ -119,17 +119,17 @@ func (s *Store) follow(e *entry) {
 }
 
 // awaitChange returns when a look is due, or with false once nobody waits.
-func (s *Store) awaitChange(e *entry, lastLookTook time.Duration) bool {
-	for looked := time.Now(); ; {
+func (s *Store) awaitChange(e *entry, lastPollTook time.Duration) bool {
+	for polled := time.Now(); ; {
 		s.mu.Lock()
 		maps.DeleteFunc(e.waiting, func(_ string, until time.Time) bool { return time.Now().After(until) })
 		if len(e.waiting) == 0 || s.open.Err() != nil {
 			e.wake = nil
-			s.leave(e)
+			s.release(e)
 			s.mu.Unlock()
 			return false
 		}
-		pause, wake := e.pause(s.watching, lastLookTook)-time.Since(looked), e.wake
+		pause, wake := e.pause(s.watching, lastPollTook)-time.Since(polled), e.wake
 		if pause <= 0 {
 			e.changes = 0
 		}
@@ -146,7 +146,7 @@ func (s *Store) awaitChange(e *entry, lastLookTook time.Duration) bool {
 }
 
 // pause is the time from one look to the next.
-func (f *follower) pause(watching bool, lastLookTook time.Duration) time.Duration {
+func (f *follower) pause(watching bool, lastPollTook time.Duration) time.Duration {
 	ahead := max(f.ahead, 1)
 	switch {
 	case watching && f.changes >= ahead:
@@ -156,7 +156,7 @@ func (f *follower) pause(watching bool, lastLookTook time.Duration) time.Duratio
 	case watching:
 		return driver.MaxPlaceTTL // heartbeats look too
 	}
-	each := min(max(time.Since(f.movedAt)/8, lastLookTook/2, minLookPause), maxLookPause)
+	each := min(max(time.Since(f.movedAt)/8, lastPollTook/2, minPollPause), maxPollPause)
 	return min(each*time.Duration(ahead), maxFarPause)
 }
 
@@ -170,7 +170,7 @@ func (s *Store) keepWatching(watcher Watcher) {
 			s.setWatching(true)
 			if e := s.entries[key]; e != nil && e.wake != nil {
 				e.changes++
-				e.alert()
+				e.notify()
 			}
 		})
 		s.mu.Lock()
@@ -193,6 +193,6 @@ func (s *Store) setWatching(watching bool) {
 	s.watching = watching
 	for _, e := range s.entries {
 		e.changes += max(e.ahead, 1)
-		e.alert()
+		e.notify()
 	}
 }

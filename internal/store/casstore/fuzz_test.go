@@ -21,7 +21,7 @@ func FuzzAnyValueIsRefusedOrCanBeDecidedOn(f *testing.F) {
 			t.Errorf("a result of %d parts is accepted", r.Parts)
 		}
 		d := newDraft(stored, reading{Change: lockstate.Change{Now: time.UnixMicro(5)}})
-		d.shown(d.Acquire(&d.change, driver.Request{ID: "own", Mode: driver.Exclusive, TTL: time.Second, Wait: true}).Holder)
+		d.forOperator(d.Acquire(&d.change, driver.Request{ID: "own", Mode: driver.Exclusive, TTL: time.Second, Wait: true}).Holder)
 		d.status()
 		next, _ := d.outcome()
 		if _, err := Decode("k", next.Encode()); err != nil {

@@ -13,8 +13,8 @@ import (
 
 const listPage = 128
 
-// look reads a Lock and the clock, and changes nothing.
-func (s *Store) look(ctx context.Context, key, name string) (d *draft, err error) {
+// loadDraft reads a Lock and the clock, and changes nothing.
+func (s *Store) loadDraft(ctx context.Context, key, name string) (d *draft, err error) {
 	err = s.query(ctx, func(ctx context.Context) error {
 		at, err := s.load(ctx, key, name)
 		if err != nil {
@@ -29,7 +29,7 @@ func (s *Store) look(ctx context.Context, key, name string) (d *draft, err error
 
 // Inspect implements driver.Driver.
 func (s *Store) Inspect(ctx context.Context, name string) (driver.Status, error) {
-	d, err := s.look(ctx, s.Keys.lock(name), name)
+	d, err := s.loadDraft(ctx, s.Keys.lock(name), name)
 	if err != nil {
 		return driver.Status{}, err
 	}
@@ -51,7 +51,7 @@ func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[driver.Status
 		slices.Sort(keys)
 		for page := range slices.Chunk(slices.Compact(keys), listPage) {
 			drafts, errs := make([]*draft, len(page)), make([]error, len(page))
-			background.Each(len(page), s.MaxCalls/2, func(i int) { drafts[i], errs[i] = s.look(ctx, page[i], "") })
+			background.Each(len(page), s.MaxCalls/2, func(i int) { drafts[i], errs[i] = s.loadDraft(ctx, page[i], "") })
 			for i, d := range drafts {
 				if errs[i] != nil {
 					yield(driver.Status{}, errs[i])

@@ -56,7 +56,7 @@ var errPartMissing = errors.New("a part of the result is missing: it is being re
 
 // Recall implements driver.Driver.
 func (s *Store) Recall(ctx context.Context, name string) (driver.Record, error) {
-	d, err := s.look(ctx, s.Keys.lock(name), name)
+	d, err := s.loadDraft(ctx, s.Keys.lock(name), name)
 	if err != nil || !d.clock.isLive(d.result) {
 		return driver.Record{}, err
 	}
@@ -90,7 +90,7 @@ func (s *Store) Forget(_ context.Context, name string) (found bool, _ error) {
 		return nil
 	}}
 	err := s.apply(name, forget)
-	if !forget.mayBeThere {
+	if !forget.inDoubt {
 		err = driver.NotSent(err) // so that the client may try again
 	}
 	return found && err == nil, err

@@ -48,7 +48,7 @@ func (s *Store) forgets() bool {
 
 // CheckIncarnation implements driver.Driver.
 func (s *Store) CheckIncarnation(ctx context.Context) error {
-	ctx, cancel, err := s.bounded(ctx)
+	ctx, cancel, err := s.beginCall(ctx)
 	if err != nil {
 		return err
 	}
@@ -66,7 +66,7 @@ func (s *Store) Restore(_ context.Context, holders []driver.Holder) []driver.Ren
 		holder, held := holders[i], false
 		err := s.apply(holder.Name, &op{renews: true, restores: true, deadline: deadline, decide: func(d *draft) error {
 			held = false
-			if s.buried(holder.ID) {
+			if s.hasTombstone(holder.ID) {
 				return nil
 			}
 			d.prolong(holder.ID, holder.TTL)

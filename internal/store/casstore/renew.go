@@ -36,9 +36,9 @@ func (s *Store) Renew(_ context.Context, reqs []driver.Request) []driver.Renewal
 		return slices.Repeat([]driver.Renewal{{Err: errClosed}}, len(reqs))
 	}
 
-	patience := driver.CallTimeout
+	maxWait := driver.CallTimeout
 	for _, req := range reqs {
-		patience = min(patience, req.TTL/6)
+		maxWait = min(maxWait, req.TTL/6)
 	}
 	renewals := slices.Repeat([]driver.Renewal{{Err: errStillRenewing}}, len(reqs))
 	var enough <-chan time.Time
@@ -47,7 +47,7 @@ func (s *Store) Renew(_ context.Context, reqs []driver.Request) []driver.Renewal
 		case a := <-answers:
 			renewals[a.index] = a.Renewal
 			if enough == nil {
-				enough = time.After(patience)
+				enough = time.After(maxWait)
 			}
 		case <-enough:
 			return renewals

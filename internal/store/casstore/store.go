@@ -72,11 +72,11 @@ var errClosed = errors.New("the store is closed")
 // Store is one client's driver.Driver.
 type Store struct {
 	Config
-	client     driver.Listener
-	calls      *semaphore.Weighted // first attempts and queries
-	upkeep     *semaphore.Weighted // releases, and calls for names that the client waits for
-	backlog    backlog
-	floorReads *batch.Batcher[*floorRead]
+	client       driver.Listener
+	newCalls     *semaphore.Weighted // first attempts and queries
+	ongoingCalls *semaphore.Weighted // releases, and calls for names that the client waits for
+	backlog      backlog
+	floorReads   *batch.Batcher[*floorRead]
 
 	open       context.Context // ends when Close begins
 	background *background.Group
@@ -96,7 +96,7 @@ type Store struct {
 func New(config Config, client driver.Listener) *Store {
 	config.MaxCalls = cmp.Or(config.MaxCalls, 32)
 	s := &Store{Config: config, client: client, entries: map[string]*entry{}}
-	s.calls, s.upkeep = semaphore.NewWeighted(int64(config.MaxCalls)), semaphore.NewWeighted(int64(config.MaxCalls))
+	s.newCalls, s.ongoingCalls = semaphore.NewWeighted(int64(config.MaxCalls)), semaphore.NewWeighted(int64(config.MaxCalls))
 	s.background, s.open = background.NewGroup()
 	s.floorReads = batch.New(1, config.MaxCalls, s.readFloors)
 	if s.Capabilities().Recovery > 0 {
@@ -114,9 +114,9 @@ func (s *Store) Acquire(ctx context.Context, req driver.Request) (reply driver.R
 	err := s.apply(req.Name, &op{wanted: ctx, decide: func(d *draft) (err error) {
 		reply = driver.Reply{}
 		err = d.admit(req)
-		if err == nil && !s.buried(req.ID) {
+		if err == nil && !s.hasTombstone(req.ID) {
 			reply = d.Acquire(&d.change, req)
-			reply.Holder = d.shown(reply.Holder)
+			reply.Holder = d.forOperator(reply.Holder)
 		}
 		return err
 	}})
@@ -133,7 +133,7 @@ func (s *Store) Acquire(ctx context.Context, req driver.Request) (reply driver.R
 func (s *Store) Transfer(ctx context.Context, t driver.Transfer) (reply driver.Reply, _ error) {
 	if err := s.apply(t.Name, &op{wanted: ctx, decide: func(d *draft) error {
 		reply = driver.Reply{}
-		if !s.buried(t.ID) {
+		if !s.hasTombstone(t.ID) {
 			d.prolong(t.ID, t.TTL)
 			reply = d.Transfer(&d.change, t)
 		}
@@ -152,7 +152,7 @@ func (s *Store) Transfer(ctx context.Context, t driver.Transfer) (reply driver.R
 func (s *Store) Release(_ context.Context, req driver.Request) (missing bool, _ error) {
 	s.stopAwaiting(req)
 	if req.InDoubt {
-		s.bury(req.ID)
+		s.addTombstone(req.ID)
 	}
 	err := s.apply(req.Name, &op{decide: func(d *draft) error {
 		missing = d.Release(&d.change, req.ID) && !d.resent
@@ -177,7 +177,7 @@ func (s *Store) Break(_ context.Context, name, id string) (broken bool, _ error)
 
 // Ping implements driver.Driver.
 func (s *Store) Ping(ctx context.Context) error {
-	ctx, cancel, err := s.bounded(ctx)
+	ctx, cancel, err := s.beginCall(ctx)
 	if err == nil {
 		defer cancel()
 		_, _, err = s.floor(ctx)
@@ -185,8 +185,8 @@ func (s *Store) Ping(ctx context.Context) error {
 	return err
 }
 
-// bounded begins a call.
-func (s *Store) bounded(ctx context.Context) (context.Context, context.CancelFunc, error) {
+// beginCall begins a call.
+func (s *Store) beginCall(ctx context.Context) (context.Context, context.CancelFunc, error) {
 	if s.open.Err() != nil {
 		return nil, nil, errClosed
 	}
@@ -196,15 +196,15 @@ func (s *Store) bounded(ctx context.Context) (context.Context, context.CancelFun
 
 // query runs work that changes no Lock, under the time limit and the limit on new calls.
 func (s *Store) query(ctx context.Context, work func(context.Context) error) error {
-	ctx, cancel, err := s.bounded(ctx)
+	ctx, cancel, err := s.beginCall(ctx)
 	if err != nil {
 		return err
 	}
 	defer cancel()
-	if err := s.calls.Acquire(ctx, 1); err != nil {
+	if err := s.newCalls.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer s.calls.Release(1)
+	defer s.newCalls.Release(1)
 	return work(ctx)
 }
 

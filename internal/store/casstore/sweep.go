@@ -28,17 +28,17 @@ const (
 	roundSize  = 50
 	sweepWidth = 8
 
-	minSamplePause = time.Second
-	maxSamplePause = time.Minute
-	restPerListing = 20
+	minSamplePause  = time.Second
+	maxSamplePause  = time.Minute
+	pausePerListing = 20
 
 	// closeGrace is how long Close goes on cleaning. Without it, a store that only short
 	// commands use would never be cleaned.
 	closeGrace = 200 * time.Millisecond
 )
 
-// leave undoes use. The caller holds mu.
-func (s *Store) leave(e *entry) {
+// release undoes use. The caller holds mu.
+func (s *Store) release(e *entry) {
 	e.users--
 	e.idleSince = time.Now()
 	if !e.listed {
@@ -46,8 +46,8 @@ func (s *Store) leave(e *entry) {
 	}
 }
 
-// retire forgets the entries that were last used before then, and returns those whose Locks seem idle.
-func (s *Store) retire(before time.Time) (idle []garbage) {
+// evictIdle forgets the entries that were last used before then, and returns those whose Locks seem idle.
+func (s *Store) evictIdle(before time.Time) (idle []garbage) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.idle = slices.DeleteFunc(s.idle, func(e *entry) bool {
@@ -105,9 +105,9 @@ func (s *Store) keepSweeping() {
 	var sampling sync.WaitGroup
 	sampling.Go(func() { s.keepSampling(ctx) })
 	for background.Sleep(s.open, tidyEvery) {
-		s.remove(ctx, s.retire(time.Now().Add(-idleAfter)))
+		s.remove(ctx, s.evictIdle(time.Now().Add(-idleAfter)))
 	}
-	s.remove(ctx, s.retire(time.Now()))
+	s.remove(ctx, s.evictIdle(time.Now()))
 	sampling.Wait()
 }
 
@@ -115,7 +115,7 @@ func (s *Store) keepSampling(ctx context.Context) {
 	for pause := minSamplePause; ; {
 		began := time.Now()
 		keys := s.sample(ctx)
-		rest, found := restPerListing*time.Since(began), 0
+		rest, found := pausePerListing*time.Since(began), 0
 		for round := range slices.Chunk(keys, roundSize) {
 			removed := s.sweep(ctx, round)
 			found += removed
@@ -161,7 +161,7 @@ func (s *Store) sweep(ctx context.Context, keys []string) (removed int) {
 		ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
 		defer cancel()
 		if lock, claimID, isPart := s.Keys.ownerOf(keys[i]); isPart {
-			found[i] = s.strayPart(ctx, keys[i], lock, claimID)
+			found[i] = s.orphanedPart(ctx, keys[i], lock, claimID)
 		} else {
 			found[i] = s.idleLock(ctx, keys[i])
 		}
@@ -185,8 +185,8 @@ func (s *Store) idleLock(ctx context.Context, key string) garbage {
 	return garbage{key, at.version, at.Token}
 }
 
-// strayPart spares the parts of a holder, even an expired one: its swap may be on the way.
-func (s *Store) strayPart(ctx context.Context, key, lock, claimID string) garbage {
+// orphanedPart spares the parts of a holder, even an expired one: its swap may be on the way.
+func (s *Store) orphanedPart(ctx context.Context, key, lock, claimID string) garbage {
 	_, version, err := s.Values.Get(ctx, key)
 	if err != nil || s.mayBeRestored(ctx) {
 		return garbage{}

@@ -41,8 +41,8 @@ type op struct {
 	restores bool
 	deadline time.Time
 
-	err        error
-	mayBeThere bool // a swap that carried it went unanswered
+	err     error
+	inDoubt bool // a swap that carried it went unanswered
 }
 
 // read is a Lock as it was at one version.
@@ -57,16 +57,16 @@ type entry struct {
 	ops       *batch.Batcher[*op]
 
 	// Under Store.mu:
-	last      read // perhaps stale
-	users     int
-	idleSince time.Time
-	listed    bool                // in Store.idle
-	sightings map[string]sighting // by claim ID
+	last          read // perhaps stale
+	users         int
+	idleSince     time.Time
+	listed        bool                 // in Store.idle
+	firstSeenByID map[string]firstSeen // by claim ID
 	follower
 }
 
-// use returns the entry for a name, which is kept until leave. The caller holds mu.
-func (s *Store) use(name string) *entry {
+// retain returns the entry for a name, which is kept until leave. The caller holds mu.
+func (s *Store) retain(name string) *entry {
 	key := s.Keys.lock(name)
 	e := s.entries[key]
 	if e == nil {
@@ -90,16 +90,16 @@ func (s *Store) apply(name string, o *op) error {
 		o.deadline = time.Now().Add(driver.CallTimeout)
 	}
 	s.mu.Lock()
-	e := s.use(name)
+	e := s.retain(name)
 	s.startSweeper.Do(func() { s.background.Go(s.keepSweeping) })
 	s.mu.Unlock()
 
 	e.ops.Do(o)
 
 	s.mu.Lock()
-	s.leave(e)
+	s.release(e)
 	s.mu.Unlock()
-	if o.wanted != nil && !o.mayBeThere {
+	if o.wanted != nil && !o.inDoubt {
 		return driver.NotSent(o.err)
 	}
 	return o.err
@@ -122,7 +122,7 @@ func (s *Store) update(e *entry, ops []*op) {
 		if err = limiter.Acquire(ctx, 1); err == nil {
 			defer limiter.Release(1)
 		}
-		if err == nil && limiter == s.calls {
+		if err == nil && limiter == s.newCalls {
 			err = s.backlog.await(ctx)
 		}
 		limit = maxBackOff
@@ -131,7 +131,7 @@ func (s *Store) update(e *entry, ops []*op) {
 		var done bool
 		began := time.Now()
 		ops, done, err = s.attempt(ctx, e, ops, losses == 0)
-		if _, inDoubt := errors.AsType[unanswered](err); inDoubt && resends < maxResends && ctx.Err() == nil {
+		if _, lost := errors.AsType[unanswered](err); lost && resends < maxResends && ctx.Err() == nil {
 			resends, err = resends+1, nil
 		} else if done || err != nil {
 			break
@@ -154,9 +154,9 @@ func (s *Store) limiterFor(e *entry, ops []*op) *semaphore.Weighted {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if e.wake != nil || slices.ContainsFunc(ops, func(o *op) bool { return o.wanted == nil }) {
-		return s.upkeep
+		return s.ongoingCalls
 	}
-	return s.calls
+	return s.newCalls
 }
 
 // attempt reads, decides and swaps. It is not done if another client came in between.
@@ -188,7 +188,7 @@ func (s *Store) attempt(ctx context.Context, e *entry, ops []*op, first bool) (_
 		}
 		for _, o := range ops {
 			// A write keeps the earlier swap out, which may have been decided otherwise.
-			d.resent, d.touched = o.mayBeThere, d.touched || o.mayBeThere
+			d.resent, d.touched = o.inDoubt, d.touched || o.inDoubt
 			o.err = o.decide(d)
 		}
 		d.Settle(&d.change)
@@ -203,7 +203,7 @@ func (s *Store) attempt(ctx context.Context, e *entry, ops []*op, first bool) (_
 		next.Kept = s.keptUntil(d, next)
 		if _, done, err = s.swap(ctx, e, at, next); err != nil {
 			for _, o := range ops {
-				o.mayBeThere = true
+				o.inDoubt = true
 			}
 		}
 		if done || err != nil || !guessed {
@@ -215,7 +215,7 @@ func (s *Store) attempt(ctx context.Context, e *entry, ops []*op, first bool) (_
 func stillWanted(ops []*op) []*op {
 	return slices.DeleteFunc(ops, func(o *op) bool {
 		o.err = nil
-		if o.wanted != nil && o.wanted.Err() != nil && !o.mayBeThere {
+		if o.wanted != nil && o.wanted.Err() != nil && !o.inDoubt {
 			o.err = driver.ErrNotSent
 		}
 		return o.err != nil
@@ -257,7 +257,7 @@ func (s *Store) draft(ctx context.Context, e *entry, at read) (*draft, error) {
 	if floor.err != nil {
 		return nil, floor.err
 	}
-	clock.outwaited = s.outwaited(e, at.Lock, clock)
+	clock.unrenewed = s.unrenewed(e, at.Lock, clock)
 	d := newDraft(at.Lock, clock)
 	if blank {
 		d.token = max(floor.token, d.latest().UnixMicro())
@@ -289,21 +289,21 @@ func (s *Store) swap(ctx context.Context, e *entry, from read, next Lock) (to re
 // tombstones are the claims that were released in doubt, in two generations.
 type tombstones struct {
 	young, old map[string]bool
-	turnedAt   time.Time
+	rotatedAt  time.Time
 }
 
-// bury keeps out a call of this client that is still deciding.
-func (s *Store) bury(id string) {
+// addTombstone keeps out a call of this client that is still deciding.
+func (s *Store) addTombstone(id string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t := &s.tombstones
-	if t.young == nil || time.Since(t.turnedAt) > driver.TombstoneTTL {
-		t.old, t.young, t.turnedAt = t.young, map[string]bool{}, time.Now()
+	if t.young == nil || time.Since(t.rotatedAt) > driver.TombstoneTTL {
+		t.old, t.young, t.rotatedAt = t.young, map[string]bool{}, time.Now()
 	}
 	t.young[id] = true
 }
 
-func (s *Store) buried(id string) bool {
+func (s *Store) hasTombstone(id string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.tombstones.young[id] || s.tombstones.old[id]

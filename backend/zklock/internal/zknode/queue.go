@@ -127,25 +127,25 @@ func (q Queue) Holders() int {
 	return sort.Search(len(q), func(i int) bool { return !q.Holds(i) })
 }
 
-// Obstacle is the one event that a waiter needs to hear of.
-type Obstacle struct {
+// Blocker is the one event that a waiter needs to hear of.
+type Blocker struct {
 	Node    string // the child that has to go; if empty, any child may
 	OrGrant bool   // it is enough that Node is granted, which its owner shows by rewriting it
 }
 
-// Obstacle returns what waiter i watches, so that a release wakes no herd.
-func (q Queue) Obstacle(i int) Obstacle {
+// Blocker returns what waiter i watches, so that a release wakes no herd.
+func (q Queue) Blocker(i int) Blocker {
 	switch before := q[i-1]; {
 	case q[i].Mode == driver.Shared:
 		for q[i].Mode == driver.Shared {
 			i--
 		}
-		return Obstacle{Node: q[i].Name}
+		return Blocker{Node: q[i].Name}
 	case q[i].Mode != driver.Permit || before.Mode != driver.Permit:
-		return Obstacle{Node: before.Name}
+		return Blocker{Node: before.Name}
 	case q.Holds(i - 1): // the first waiter for whichever permit comes free
-		return Obstacle{}
+		return Blocker{}
 	default:
-		return Obstacle{Node: before.Name, OrGrant: true}
+		return Blocker{Node: before.Name, OrGrant: true}
 	}
 }

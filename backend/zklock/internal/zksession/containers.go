@@ -30,7 +30,7 @@ type containerLink struct {
 }
 
 func (c *containerLink) Write(packet []byte) (int, error) {
-	if c.shaken && len(packet) > requestHead && binary.BigEndian.Uint32(packet[8:]) == opMulti {
+	if c.handshakeRead && len(packet) > requestHead && binary.BigEndian.Uint32(packet[8:]) == opMulti {
 		c.transactions.Store(binary.BigEndian.Uint32(packet[4:]), nil)
 	}
 	return c.link.Write(packet)

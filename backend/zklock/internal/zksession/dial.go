@@ -16,7 +16,7 @@ const (
 	minPause = 20 * time.Millisecond
 	maxPause = time.Second
 
-	standIn = "zookeeper:2181"
+	placeholderHost = "zookeeper:2181"
 )
 
 // hosts leaves the choice of a server, and the pauses, to dial. The library's
@@ -28,7 +28,7 @@ func (hosts) Len() int            { return 1 }
 func (hosts) Connected()          {}
 
 // Next ends a round once closed, which is where the library looks whether to stop.
-func (h hosts) Next() (string, bool) { return standIn, h.open.Err() != nil }
+func (h hosts) Next() (string, bool) { return placeholderHost, h.open.Err() != nil }
 
 // route is the state of dial, which never runs twice at once.
 type route struct {
@@ -44,7 +44,7 @@ type route struct {
 // dial is the library's dialer. It returns only with a connection, or once closed.
 func (s *Session) dial(_, _ string, _ time.Duration) (net.Conn, error) {
 	r := &s.route
-	s.review()
+	s.reviewLastLink()
 	for s.open.Err() == nil {
 		if !r.heard.IsZero() && time.Since(r.heard) > r.timeout {
 			// If only the replies are being lost, each new try keeps the session
@@ -69,8 +69,8 @@ func (s *Session) dial(_, _ string, _ time.Duration) (net.Conn, error) {
 	return nil, ErrClosed
 }
 
-// review learns from how the previous link ended.
-func (s *Session) review() {
+// reviewLastLink learns from how the previous link ended.
+func (s *Session) reviewLastLink() {
 	s.mu.Lock()
 	l := s.latest
 	s.latest = nil
@@ -82,14 +82,14 @@ func (s *Session) review() {
 		return
 	case l.sessionID != 0:
 		r.heard, r.timeout = l.heard, l.timeout
-	case l.shaken: // told that the session has expired, by a server that works
+	case l.handshakeRead: // told that the session has expired, by a server that works
 		r.heard = time.Time{}
 		return
 	}
 	switch {
 	case promoted:
 		r.untried, r.failure, r.failures = nil, nil, 0
-	case l.shaken && refusal != nil:
+	case l.handshakeRead && refusal != nil:
 		r.failure = fmt.Errorf("%s turns this client away: %w", r.last.addr, refusal)
 	default:
 		r.failure = fmt.Errorf("%s does not serve ZooKeeper sessions to this client (no quorum, read-only, too many connections, or TLS on one side only?): %w", r.last.addr, l.cause())
@@ -105,10 +105,10 @@ func (s *Session) beginRound() {
 	if r.failure != nil {
 		s.mu.Lock()
 		s.failure = r.failure
-		s.announce()
+		s.broadcast()
 		s.mu.Unlock()
 		r.failures++
-		s.rest(min(minPause<<min(r.failures, 10), maxPause, max(r.timeout, s.asked)/10))
+		s.backOff(min(minPause<<min(r.failures, 10), maxPause, max(r.timeout, s.asked)/10))
 	}
 	ctx, cancel := context.WithTimeout(s.open, storeurl.OpenTimeout(s.config.ConnectTimeout))
 	defer cancel()
@@ -120,23 +120,23 @@ func (s *Session) beginRound() {
 	}
 }
 
-// rest pauses between rounds, but only briefly if a call is waiting.
-func (s *Session) rest(pause time.Duration) {
+// backOff pauses between rounds, but only briefly if a call is waiting.
+func (s *Session) backOff(pause time.Duration) {
 	time.Sleep(minPause)
 	select {
 	case <-time.After(pause - minPause):
-	case <-s.hurry:
+	case <-s.redial:
 	case <-s.open.Done():
 	}
 }
 
 func (s *Session) connect(to target) (*link, error) {
 	// A silent server must leave time to try the others.
-	patience := max(driver.CallTimeout/time.Duration(s.route.size), time.Second)
+	timeout := max(driver.CallTimeout/time.Duration(s.route.size), time.Second)
 	if s.route.heard.IsZero() { // no lease is running out meanwhile
-		patience = max(patience, s.config.ConnectTimeout)
+		timeout = max(timeout, s.config.ConnectTimeout)
 	}
-	ctx, cancel := context.WithTimeout(s.open, patience)
+	ctx, cancel := context.WithTimeout(s.open, timeout)
 	defer cancel()
 	raw, err := s.config.Dial(ctx, "tcp", to.addr)
 	if err != nil {
@@ -155,5 +155,5 @@ func (s *Session) connect(to target) (*link, error) {
 		}
 		conn = secured
 	}
-	return s.newLink(conn, raw, patience), nil
+	return s.newLink(conn, raw, timeout), nil
 }

@@ -29,9 +29,9 @@ const (
 // A connection that leaves a request unanswered for a fifth of the timeout is
 // dropped. The library waits two thirds of it, which is too late to save a lease.
 const (
-	minPatience     = 250 * time.Millisecond
-	maxPatience     = 3 * time.Second
-	patiencePerByte = 2 * time.Microsecond
+	minReplyTimeout  = 250 * time.Millisecond
+	maxReplyTimeout  = 3 * time.Second
+	replyTimePerByte = 2 * time.Microsecond
 )
 
 var (
@@ -53,10 +53,10 @@ type link struct {
 	waiting  bool // a request has been sent since the last bytes came, and a deadline is set
 
 	// Fixed once the handshake has been read:
-	shaken    bool
-	sessionID int64 // 0 if the session had expired
-	timeout   time.Duration
-	patience  time.Duration
+	handshakeRead bool
+	sessionID     int64 // 0 if the session had expired
+	timeout       time.Duration
+	replyTimeout  time.Duration
 
 	// The reader's:
 	heard   time.Time
@@ -70,10 +70,10 @@ type link struct {
 }
 
 // newLink wraps conn, which is raw or TLS over it.
-func (s *Session) newLink(conn, raw net.Conn, patience time.Duration) *link {
+func (s *Session) newLink(conn, raw net.Conn, replyTimeout time.Duration) *link {
 	l := &link{
 		Conn: conn, session: s, reader: bufio.NewReaderSize(conn, 16<<10),
-		dialled: time.Now(), closed: make(chan struct{}), patience: patience,
+		dialled: time.Now(), closed: make(chan struct{}), replyTimeout: replyTimeout,
 	}
 	hangUp := sync.OnceValue(func() error {
 		close(l.closed)
@@ -100,7 +100,7 @@ func (l *link) cause() error {
 }
 
 func (l *link) Read(p []byte) (n int, err error) {
-	if !l.shaken {
+	if !l.handshakeRead {
 		err = l.peekHandshake()
 	}
 	if err == nil && l.reader.Buffered() == 0 {
@@ -120,7 +120,7 @@ func (l *link) noteRequest(size int) {
 	defer l.deadline.Unlock()
 	if !l.waiting {
 		l.waiting = true
-		_ = l.Conn.SetReadDeadline(time.Now().Add(l.patience + time.Duration(size)*patiencePerByte))
+		_ = l.Conn.SetReadDeadline(time.Now().Add(l.replyTimeout + time.Duration(size)*replyTimePerByte))
 	}
 }
 
@@ -153,17 +153,17 @@ func (l *link) peekHandshake() error {
 	if id != 0 && timeout <= 0 {
 		return errNotZooKeeper
 	}
-	l.shaken, l.sessionID, l.timeout = true, id, timeout
+	l.handshakeRead, l.sessionID, l.timeout = true, id, timeout
 	if id != 0 {
 		l.session.negotiated.Store(int64(timeout))
 	}
-	l.patience = min(max(timeout/5, minPatience, 3*time.Since(l.dialled)), maxPatience)
+	l.replyTimeout = min(max(timeout/5, minReplyTimeout, 3*time.Since(l.dialled)), maxReplyTimeout)
 	l.noteReply()
 	return nil
 }
 
 func (l *link) Write(packet []byte) (int, error) {
-	if l.shaken {
+	if l.handshakeRead {
 		l.flagWatch(packet)
 	}
 	l.noteRequest(len(packet))

@@ -28,8 +28,8 @@ const (
 	// away: most likely it is choosing a new leader.
 	electionTime = 2 * time.Second
 
-	closeTime = time.Second
-	maxTries  = 3
+	closeTimeout = time.Second
+	maxTries     = 3
 )
 
 // ErrClosed is the outcome of using a Session after Close.
@@ -70,7 +70,7 @@ type Session struct {
 	stop       context.CancelFunc
 	running    sync.WaitGroup
 	handshakes chan *link // the latest link that has a session, for keep
-	hurry      chan struct{}
+	redial     chan struct{}
 	route      route
 	negotiated atomic.Int64
 
@@ -90,17 +90,17 @@ func Open(config Config, timeout time.Duration, listener Listener) *Session {
 	s := &Session{
 		config: config, asked: timeout, listener: listener,
 		handshakes: make(chan *link, 1),
-		hurry:      make(chan struct{}, 1),
+		redial:     make(chan struct{}, 1),
 		changed:    make(chan struct{}),
 		watches:    map[Watch]map[string]struct{}{},
 	}
 	s.open, s.stop = context.WithCancel(context.Background())
 	// Connect fails only for want of servers, and it is given a stand-in.
-	conn, events, _ := zk.Connect([]string{standIn}, timeout,
+	conn, events, _ := zk.Connect([]string{placeholderHost}, timeout,
 		zk.WithHostProvider(hosts{s.open}), zk.WithDialer(s.dial), zk.WithEventCallback(s.onEvent),
-		zk.WithLogger(silent{}), zk.WithLogInfo(false), zk.WithMaxConnBufferSize(MaxRequest))
+		zk.WithLogger(nopLogger{}), zk.WithLogInfo(false), zk.WithMaxConnBufferSize(MaxRequest))
 	s.Conn = conn
-	s.running.Go(s.keep)
+	s.running.Go(s.maintain)
 	s.running.Go(func() {
 		for range events { // closed when the library's goroutines have ended
 		}
@@ -108,20 +108,20 @@ func Open(config Config, timeout time.Duration, listener Listener) *Session {
 	return s
 }
 
-type silent struct{}
+type nopLogger struct{}
 
-func (silent) Printf(string, ...any) {}
+func (nopLogger) Printf(string, ...any) {}
 
 // Close ends the session, which removes its ephemeral nodes if a server can be
 // reached, and waits for its goroutines.
 func (s *Session) Close() {
 	s.mu.Lock()
-	patience := closeTime
+	timeout := closeTimeout
 	if !s.up {
-		patience = 10 * time.Millisecond // for the library to queue its farewell, which stopping then fails
+		timeout = 10 * time.Millisecond // for the library to queue its farewell, which stopping then fails
 	}
 	s.mu.Unlock()
-	defer time.AfterFunc(patience, s.stop).Stop()
+	defer time.AfterFunc(timeout, s.stop).Stop()
 	s.Conn.Close()
 	s.stop()
 	s.running.Wait()
@@ -184,7 +184,7 @@ func (s *Session) await(ctx context.Context) (*link, error) {
 			return nil, failure
 		}
 		select {
-		case s.hurry <- struct{}{}:
+		case s.redial <- struct{}{}:
 		default:
 		}
 		select {
@@ -197,8 +197,8 @@ func (s *Session) await(ctx context.Context) (*link, error) {
 	return nil, context.Cause(ctx)
 }
 
-// announce tells those in await to look again. The caller holds mu.
-func (s *Session) announce() {
+// broadcast tells those in await to look again. The caller holds mu.
+func (s *Session) broadcast() {
 	close(s.changed)
 	s.changed = make(chan struct{})
 }
@@ -237,8 +237,8 @@ func (s *Session) onEvent(event zk.Event) {
 	}
 }
 
-// keep makes each new link fit for requests, and probes it while it lasts.
-func (s *Session) keep() {
+// maintain makes each new link fit for requests, and probes it while it lasts.
+func (s *Session) maintain() {
 	authenticated := s.config.Digest == "" // after the first time, the library does it
 	for {
 		var l *link
@@ -296,7 +296,7 @@ func (s *Session) promote(l *link, standalone bool) bool {
 	again := s.ready != nil
 	l.standalone, l.promoted = standalone, true
 	s.ready, s.up, s.failure, s.refusal = l, true, nil, nil
-	s.announce()
+	s.broadcast()
 	s.mu.Unlock()
 	if again {
 		s.listener.WakeAll()

@@ -18,7 +18,7 @@ func TestG9_AFrozenMemberKeepsNoConnectionForAPage(t *testing.T) {
 	defer frozen.Close()
 	ctx, giveUp := context.WithCancel(t.Context())
 	defer giveUp()
-	go func() { _, _, _ = newPages(&tls.Config{}).get(ctx, frozen.Addr().String(), "/version") }()
+	go func() { _, _, _ = newHTTPClient(&tls.Config{}).get(ctx, frozen.Addr().String(), "/version") }()
 
 	conn, err := frozen.Accept()
 	if err != nil {

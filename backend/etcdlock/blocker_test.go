@@ -77,7 +77,7 @@ func TestAWaiterFarBackCostsNoEventsAndNoReadsOfTheQueue(t *testing.T) {
 	}
 }
 
-func TestAWaiterAheadOfALandmarkIsSignalled(t *testing.T) {
+func TestAWaiterAheadOfABlockerIsSignalled(t *testing.T) {
 	server, raw := setUp(t)
 	elsewhere, _ := openDriver(t, server.URL())
 	d, handOffs := openDriver(t, server.URL())

@@ -3,22 +3,22 @@ package zklock
 // maxWorkers is enough to fill a transaction with deletions.
 const maxWorkers = 64
 
-// chores is work that no caller waits for. However much an outage piles up, it
+// workQueue is work that no caller waits for. However much an outage piles up, it
 // takes few goroutines. It is guarded by store.mu.
-type chores struct {
+type workQueue struct {
 	pending []func()
 	workers int
 }
 
-// addChore has work done in the background, unless Close comes first. The caller holds mu.
-func (s *store) addChore(c *chores, work func()) {
+// enqueue has work done in the background, unless Close comes first. The caller holds mu.
+func (s *store) enqueue(c *workQueue, work func()) {
 	c.pending = append(c.pending, work)
-	if c.workers < maxWorkers && s.spawn(func() { s.doChores(c) }) {
+	if c.workers < maxWorkers && s.spawn(func() { s.runWorker(c) }) {
 		c.workers++
 	}
 }
 
-func (s *store) doChores(c *chores) {
+func (s *store) runWorker(c *workQueue) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for len(c.pending) > 0 && s.open.Err() == nil {

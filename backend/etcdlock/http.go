@@ -9,17 +9,17 @@ import (
 	"strings"
 )
 
-const maxPage = 8 << 20
+const maxHTTPBody = 8 << 20
 
-// pages reads what a member serves over HTTP on its client port, and not over gRPC:
+// httpClient reads what a member serves over HTTP on its client port, and not over gRPC:
 // its time, its command line and its metrics.
-type pages struct {
+type httpClient struct {
 	client *http.Client
 	scheme string // for an endpoint that has none
 }
 
-func newPages(secure *tls.Config) pages {
-	p := pages{scheme: "http://", client: &http.Client{
+func newHTTPClient(secure *tls.Config) httpClient {
+	p := httpClient{scheme: "http://", client: &http.Client{
 		Transport:     &http.Transport{TLSClientConfig: secure.Clone(), DisableKeepAlives: true},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
@@ -29,7 +29,7 @@ func newPages(secure *tls.Config) pages {
 	return p
 }
 
-func (p pages) get(ctx context.Context, endpoint, path string) (body []byte, _ http.Header, _ error) {
+func (p httpClient) get(ctx context.Context, endpoint, path string) (body []byte, _ http.Header, _ error) {
 	if !strings.Contains(endpoint, "://") {
 		endpoint = p.scheme + strings.Replace(endpoint, "%", "%25", 1) // an IPv6 zone
 	}
@@ -46,6 +46,6 @@ func (p pages) get(ctx context.Context, endpoint, path string) (body []byte, _ h
 	if response.StatusCode != http.StatusOK {
 		return nil, nil, fmt.Errorf("%s answers %s", request.URL.Redacted(), response.Status)
 	}
-	body, err = io.ReadAll(io.LimitReader(response.Body, maxPage))
+	body, err = io.ReadAll(io.LimitReader(response.Body, maxHTTPBody))
 	return body, response.Header, err
 }
