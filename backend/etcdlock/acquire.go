@@ -19,7 +19,7 @@ type attempt struct {
 	began       instant
 	known       claimState
 	full, place *etcdLease // for a holder, and for a waiter
-	used        *etcdLease // the one of them on which its key stays
+	used        *etcdLease // whichever of the two the key stays on
 	furthest    instant    // the latest end of a lease that it may have moved its key to
 
 	queue    queue // as last read
@@ -40,7 +40,7 @@ func (s *store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 	})
 }
 
-// claim is the whole of Acquire for a claim in any state.
+// claim is Acquire's general path, for a claim in any state.
 func (a *attempt) claim(ctx context.Context) (driver.Reply, error) {
 	if err := a.ask(ctx, a.req.Wait); err != nil {
 		return driver.Reply{}, err
@@ -48,7 +48,7 @@ func (a *attempt) claim(ctx context.Context) (driver.Reply, error) {
 	if own, holds := a.queue.holders().find(a.req.ID); holds && own.details().Until >= a.full.until {
 		return a.granted(own)
 	}
-	// What has begun is finished, even if nobody wants it any more.
+	// The claim may be stored by now, so the call goes on even if its caller has left.
 	deadline, _ := ctx.Deadline()
 	ctx, cancel := context.WithDeadline(a.open, deadline)
 	defer cancel()
@@ -56,7 +56,7 @@ func (a *attempt) claim(ctx context.Context) (driver.Reply, error) {
 	return reply, mayHaveStored(err)
 }
 
-// takeLeases gets those that are missing: full, and with join also place.
+// takeLeases gets the holder's lease, and with join the waiter's, unless the attempt has them.
 func (a *attempt) takeLeases(ctx context.Context, join bool) (err error) {
 	if a.full == nil {
 		if a.full, err = a.leases.forClaims(ctx, a.req.TTL, 1); err != nil {
@@ -83,8 +83,8 @@ func (a *attempt) freeUnusedSlots() {
 	}
 }
 
-// ask takes a lock that nobody claims, and reads the queue. With join it takes or
-// keeps a place in any other.
+// ask takes the lock if nobody claims it, and reads the queue. With join it also takes or keeps a
+// place in the queue of a busy lock.
 func (a *attempt) ask(ctx context.Context, join bool) error {
 	if err := a.takeLeases(ctx, join); err != nil {
 		return driver.NotSent(err)
@@ -158,7 +158,7 @@ func (a *attempt) finish(ctx context.Context) (_ driver.Reply, err error) {
 		return a.granted(own)
 	case holds:
 		return a.granted(own)
-	case found && tentative: // another got in between
+	case found && tentative: // another claim came between the two requests
 		err = a.withdraw(ctx)
 	case found:
 		a.used = a.place

@@ -34,7 +34,8 @@ func blockerAmong(ahead queue) blocker {
 	return blocker{}
 }
 
-// chooseBlocker keeps the blocker ahead of all waiters, given what is ahead of one of them.
+// chooseBlocker keeps the blocker ahead of all this client's waiters. ahead is the claims before
+// one of them.
 func (w *watch) chooseBlocker(ahead queue) {
 	switch {
 	case slices.ContainsFunc(ahead, func(c claim) bool { return blockerOf(c) == w.blocker }):
@@ -52,7 +53,7 @@ func (w *watch) setBlocker(b blocker) {
 	}
 }
 
-// followBlocker returns when its watch ends, and has the queue followed once l is gone.
+// followBlocker watches b until the watch ends. Once b is gone, it has w follow the whole queue.
 func (s *store) followBlocker(ctx context.Context, w *watch, b blocker) {
 	for response := range s.deletions(ctx, b.key) {
 		gone, err := len(response.Events) > 0, response.Err()

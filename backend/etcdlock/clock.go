@@ -23,7 +23,7 @@ type serverClock struct {
 	asked, answered time.Time
 
 	lastTry  time.Time
-	firstTry chan struct{} // closed when that has ended
+	firstTry chan struct{} // closed when the first reading has ended
 }
 
 // serverTime returns the bounds of a member's time. Only the first reading is waited for.

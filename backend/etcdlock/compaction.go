@@ -19,11 +19,11 @@ const compactionCure = "start every member with --auto-compaction-retention=1h, 
 // dbUsage is what a member shows of its database.
 type dbUsage struct {
 	used, quota float64 // in bytes
-	compacts    bool    // its command line says so. Its environment and its file do not show.
+	compacts    bool    // by its command line: its environment and configuration file cannot be read
 }
 
-// checkCompaction asks every member, since any may come to lead, and the leader compacts.
-// That the history was compacted once says nothing of the future.
+// checkCompaction asks every member, since only the leader compacts and any member may become the
+// leader. A past compaction does not show that there will be another.
 func (s *store) checkCompaction(ctx context.Context) (driver.Finding, error) {
 	endpoints := s.client.Endpoints()
 	members, errs := make([]dbUsage, len(endpoints)), make([]error, len(endpoints))
@@ -69,7 +69,7 @@ func (s *store) usageOf(ctx context.Context, endpoint string) (h dbUsage, _ erro
 	return h, nil
 }
 
-// gauge returns 0 for one that is missing.
+// gauge returns the value of a metric, or 0 if it is missing.
 func gauge(metrics, name string) float64 {
 	_, rest, _ := strings.Cut(metrics, "\n"+name+" ")
 	text, _, _ := strings.Cut(rest, "\n")
@@ -77,7 +77,8 @@ func gauge(metrics, name string) float64 {
 	return value
 }
 
-// setsRetention reads a command line as etcd does: the last flag counts, and none beside a file.
+// setsRetention reads a command line as etcd does: the last flag counts, and with a configuration
+// file no flag does.
 func setsRetention(args []string) bool {
 	var retention string
 	for i, arg := range args {

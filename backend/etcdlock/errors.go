@@ -16,8 +16,8 @@ import (
 
 const leaderRetryPause = 25 * time.Millisecond
 
-// withLeader repeats a request until it reaches a voting member that has a leader. Any
-// other turns it away unseen. One without a leader would otherwise keep it waiting.
+// withLeader repeats a request until it reaches a voting member that has a leader. Other members
+// reject it without running it. A member with no leader would otherwise keep it waiting.
 func withLeader[T any](ctx context.Context, send func(context.Context) (T, error)) (T, error) {
 	ctx = clientv3.WithRequireLeader(ctx)
 	var byLearner error
@@ -38,7 +38,8 @@ func withLeader[T any](ctx context.Context, send func(context.Context) (T, error
 	}
 }
 
-// fromLearner goes by the text. etcd's client goes by the code, which was another before 3.6.
+// fromLearner matches the error's text. etcd's client matches its code, which was different before
+// 3.6.
 func fromLearner(err error) bool {
 	return err != nil && strings.Contains(err.Error(), rpctypes.ErrorDesc(rpctypes.ErrGRPCNotSupportedForLearner))
 }

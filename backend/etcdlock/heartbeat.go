@@ -44,7 +44,7 @@ func (a *attempt) heartbeat(ctx context.Context) (_ driver.Reply, waits bool, _ 
 func (a *attempt) stayBehindBlocker(st claimState) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if w := a.watchFor(a.req); w != nil { // or else it was signalled meanwhile
+	if w := a.watchFor(a.req); w != nil { // nil if the waiter was signalled meanwhile
 		a.setState(a.req.ID, st)
 		w.waiters[a.req.ID] = a.req.Sent
 	}

@@ -11,8 +11,8 @@ import (
 	"github.com/dibs/dibs/internal/driver"
 )
 
-// holding returns the standing of a claim that was granted, or else the zero one. What
-// relies on it has to check that the key is still the same.
+// holding returns the state of a claim that was granted, or else the zero state. The caller's
+// transaction has to check that the key is still the same.
 func (s *store) holding(ctx context.Context, req driver.Request) (claimState, error) {
 	if st := s.stateOf(req.ID); st.holds {
 		return st, nil
@@ -24,7 +24,7 @@ func (s *store) holding(ctx context.Context, req driver.Request) (claimState, er
 	return claimState{}, err
 }
 
-// Renew passes the batcher by, so that no other call is ahead of it (G10).
+// Renew bypasses the batcher, so that no other call is ahead of it (G10).
 func (s *store) Renew(ctx context.Context, reqs []driver.Request) []driver.Renewal {
 	byTTL := map[time.Duration][]int{}
 	for i, req := range reqs {
@@ -125,7 +125,7 @@ func (s *store) Break(ctx context.Context, name, id string) (broken bool, _ erro
 	})
 }
 
-// remove deletes the key of a condition, if that holds.
+// remove deletes the key that the condition names, if the condition is true.
 func (s *store) remove(ctx context.Context, name string, unchanged clientv3.Cmp) (bool, error) {
 	t := &txn{ctx: ctx, name: name, when: []clientv3.Cmp{unchanged}, then: []clientv3.Op{clientv3.OpDelete(string(unchanged.KeyBytes()))}}
 	err := s.do(t)

@@ -30,7 +30,7 @@ func (s *store) remaining(ctx context.Context, lease int64) (time.Duration, erro
 	if err != nil {
 		return 0, err
 	}
-	return max(time.Duration(left.TTL)*time.Second, time.Millisecond), nil // 0 would say unlimited
+	return max(time.Duration(left.TTL)*time.Second, time.Millisecond), nil // 0 would mean unlimited
 }
 
 func (s *store) Inspect(ctx context.Context, name string) (driver.Status, error) {
@@ -124,7 +124,7 @@ func (s *store) scan(ctx context.Context, prefix, from, end string) (names []str
 		next = string(kv.Key) + "\x00"
 	}
 	names = slices.Compact(names)
-	if len(names) > 0 { // the rest of its queue must not list it again
+	if len(names) > 0 { // skip the rest of the last name's queue, or it would be listed twice
 		next = max(next, clientv3.GetPrefixRangeEnd(s.keys.lock(names[len(names)-1])))
 	}
 	if !page.More {

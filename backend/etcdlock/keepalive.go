@@ -15,15 +15,16 @@ import (
 const (
 	maxQueuedKeepAlives = 4096
 
-	// keepAlivesInFlight is so few that their answers fit gRPC's window unread.
+	// keepAlivesInFlight is low enough for all their answers to fit in gRPC's window unread.
 	keepAlivesInFlight = 512
 
-	// keepAliveTries gets past a stream that broke while it was idle, and then past a learner.
+	// keepAliveTries allows for a stream that broke while it was idle, and then for one to a
+	// learner.
 	keepAliveTries = 3
 )
 
-// keepAlives sends all of a store's keep-alives down one stream. The client's KeepAliveOnce
-// opens one for each and signs in anew for it, and its KeepAlive keeps a time of its own.
+// keepAlives sends all of a store's keep-alives down one stream. The client's KeepAliveOnce opens
+// a stream and signs in for each request, and its KeepAlive sends on a schedule of its own.
 type keepAlives struct {
 	mu    sync.Mutex
 	start sync.Once

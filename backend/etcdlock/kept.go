@@ -16,7 +16,7 @@ const expiryInterval = 250 * time.Millisecond
 // The store's mutex guards all of it.
 type keptClaims struct {
 	byID     map[string]*keptClaim
-	soonest  instant // none needs a look before then
+	soonest  instant // no entry is due before then
 	expiring bool    // keepExpiring runs
 }
 
@@ -29,8 +29,8 @@ type keptClaim struct {
 	// meanwhile the key must be neither granted nor renewed (G1).
 	overdue bool
 
-	// lease is the key's, and is set only while no move can still take effect. That would
-	// put the key on a lease that ends before the time that a keep-alive has promised (G1).
+	// lease is the one that the key is on. It is nil while a move may still take effect, since that
+	// could put the key on a lease that ends sooner than a keep-alive has promised (G1).
 	lease    *etcdLease
 	since    instant // as the key's value has it
 	moves    int     // under way
@@ -53,14 +53,14 @@ func (s *store) keep(req driver.Request, deadline instant) *keptClaim {
 	return k
 }
 
-// extend reports false if it comes too late.
+// extend postpones the deadline. It reports false if the key is already being deleted.
 func (k *keptClaim) extend(deadline instant) bool {
 	k.deadline = max(k.deadline, deadline)
 	return !k.overdue
 }
 
-// leaseFor has k stand for the key that st describes. It returns the lease to keep
-// alive, or nil if the key has to be written.
+// leaseFor points k at the key that st describes. It returns the lease to keep alive, or nil if
+// the key has to be moved.
 func (k *keptClaim) leaseFor(st claimState) *etcdLease {
 	if k.created != st.created || k.since != st.since {
 		k.created, k.lease = st.created, nil
@@ -74,7 +74,7 @@ func (k *keptClaim) beginMove() {
 	k.lease = nil
 }
 
-// endMove takes the end of the lease that the move was sent for. It may yet arrive.
+// endMove notes when the move's lease ends, since a move that went unanswered may still arrive.
 func (k *keptClaim) endMove(until instant) {
 	k.moves--
 	k.furthest = max(k.furthest, until)
@@ -87,7 +87,7 @@ func (k *keptClaim) confirmMove(l *etcdLease, since instant) {
 	}
 }
 
-// asMove runs an Acquire that may move its key without prolong.
+// asMove runs an Acquire as a move, since it may put the key on another lease without prolong.
 func (a *attempt) asMove(ctx context.Context, acquire func(context.Context) (driver.Reply, error)) (reply driver.Reply, err error) {
 	a.mu.Lock()
 	k := a.kept.byID[a.req.ID]
@@ -115,7 +115,7 @@ func (a *attempt) asMove(ctx context.Context, acquire func(context.Context) (dri
 	return reply, err
 }
 
-// deleteIfOverdue takes the mutex itself.
+// deleteIfOverdue deletes the key of a claim that is overdue. It takes the mutex itself.
 func (s *store) deleteIfOverdue(ctx context.Context, k *keptClaim) error {
 	s.mu.Lock()
 	overdue, created := k.overdue, k.created
@@ -142,14 +142,15 @@ func (s *store) keepExpiring() {
 		if len(overdue) == 0 {
 			continue
 		}
-		// One that fails is found again.
+		// A key whose deletion fails is still overdue in the next round.
 		ctx, cancel := context.WithTimeout(s.open, driver.CallTimeout)
 		background.Each(len(overdue), lanes*maxBatch, func(i int) { _ = s.deleteIfOverdue(ctx, overdue[i]) })
 		cancel()
 	}
 }
 
-// findOverdue also drops the entries that are of no more use. It takes the mutex itself.
+// findOverdue returns the claims whose time is up, and drops the entries that are of no more use.
+// It takes the mutex itself.
 func (s *store) findOverdue() (overdue []*keptClaim, more bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

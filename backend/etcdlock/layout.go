@@ -6,8 +6,8 @@ import (
 	"github.com/dibs/dibs/internal/driver"
 )
 
-// All of this file is stored. No user's name holds a control character, so those
-// keep apart what must not fall into the range of a lock.
+// All of this file is part of the stored format. No user's name holds a control character, so the
+// keys that must stay out of a lock's range have one.
 const (
 	format = 1
 
@@ -49,7 +49,7 @@ func (l layout) tombstone(id string) string { return string(l) + tombstoneFolder
 // probe is a key that is never written.
 func (l layout) probe() string { return l.tombstone("") }
 
-// claim holds all that the grant rule needs, so that a queue is judged by its keys alone.
+// claim is a claim's key. It has all that the grant rule needs, so the values need not be read.
 func (l layout) claim(req driver.Request) string {
 	return l.lock(req.Name) + claimTag + driver.ModeCode(req.Mode, req.Limit) + "-" + req.ID
 }

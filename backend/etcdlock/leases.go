@@ -54,12 +54,12 @@ type etcdLease struct {
 
 	asked    time.Time
 	answered chan struct{}
-	keys     atomic.Int64 // those that it has, and those that may be on their way
+	keys     atomic.Int64 // slots taken, also by keys that may still arrive
 
 	lastKeepAlive *keepAlive // the mutex of keepAlives guards it
 }
 
-// freeSlot gives back the room for one key. l may be nil.
+// freeSlot gives back the slot of one key. l may be nil.
 func (l *etcdLease) freeSlot() {
 	if l != nil {
 		l.keys.Add(-1)
@@ -80,14 +80,14 @@ func newLeases(client *clientv3.Client, term *atomic.Uint64) *leases {
 	return &leases{client: client, term: term, bySeconds: map[int64][]*etcdLease{}}
 }
 
-// forClaims returns a lease that lasts for ttl from the time of the call, and takes
-// room on it for so many keys.
+// forClaims returns a lease that lasts for ttl from the time of the call, and takes a slot on it
+// for each key.
 func (ls *leases) forClaims(ctx context.Context, ttl time.Duration, keys int) (*etcdLease, error) {
 	return ls.shareOrGrant(ctx, ttl, minSpare, sharedFor, int64(keys))
 }
 
-// forRecord is covering for one key that may stay a thousandth longer, so that the
-// records of a day need few leases.
+// forRecord is forClaims for one record or tombstone. That may stay a thousandth longer, so that
+// the records of a day need few leases.
 func (ls *leases) forRecord(ctx context.Context, keep time.Duration) (*etcdLease, error) {
 	return ls.shareOrGrant(ctx, keep, max(minSpare, keep/1000), max(sharedFor, keep/1000), 1)
 }
@@ -112,7 +112,7 @@ func (ls *leases) shareOrGrant(ctx context.Context, ttl, spare, maxAge time.Dura
 	}
 }
 
-// reserve takes room on a lease, whose grant may be under way. A new one is the caller's to grant.
+// reserve takes slots on a lease, whose grant may be under way. The caller has to grant a new one.
 func (ls *leases) reserve(seconds int64, needed instant, maxAge time.Duration, keys int64) (_ *etcdLease, isNew bool) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
@@ -133,7 +133,7 @@ func (ls *leases) reserve(seconds int64, needed instant, maxAge time.Duration, k
 	return l, true
 }
 
-// age also asks the wall clock, since the other one stops while a machine is suspended.
+// age also asks the wall clock, since the monotonic one stops while a machine is suspended.
 func age(t time.Time) time.Duration { return max(time.Since(t), time.Since(t.Round(0))) }
 
 func (ls *leases) remember(seconds int64, l *etcdLease) {
@@ -168,7 +168,7 @@ func (l *etcdLease) endIfRenewed(sent time.Time) instant {
 	return instantOf(sent).add(l.length - drift)
 }
 
-// forget is for when etcd says that a lease is gone.
+// forget drops all recent leases, after etcd has said that one of them is gone.
 func (ls *leases) forget() {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()

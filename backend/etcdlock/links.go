@@ -57,7 +57,7 @@ func (t target) handshake(ctx context.Context, host string) error {
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	_, _ = io.WriteString(conn, http2Preface) // the read says more of a failure
+	_, _ = io.WriteString(conn, http2Preface) // the read gives a better error
 	_, err = conn.Read(make([]byte, 1))
 	return err
 }
@@ -92,8 +92,8 @@ func (ls *links) dial(ctx context.Context, addr string) (net.Conn, error) {
 	return l, nil
 }
 
-// dropSilent is for a call that began then and timed out. It closes the connections that
-// were used since, and have not been heard from in the second half of that time.
+// dropSilent is called when a call has timed out. It closes the connections that were written to
+// during the call, and were silent for the second half of it.
 func (ls *links) dropSilent(began time.Time) {
 	waited := time.Since(began)
 	if waited < minSilence {

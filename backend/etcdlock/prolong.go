@@ -64,7 +64,8 @@ func (s *store) prolong(ctx context.Context, ttl time.Duration, renewals []*rene
 	others.Wait()
 }
 
-// keepLeasesAlive takes away the lease of each renewal whose keep-alive did not succeed in time.
+// keepLeasesAlive sends keep-alives, and clears the lease of each renewal whose own did not
+// succeed in time.
 func (s *store) keepLeasesAlive(ctx context.Context, needed instant, wait time.Duration, renewals []*renewal) {
 	sent := make([]*keepAlive, len(renewals))
 	for i, r := range renewals {

@@ -37,8 +37,8 @@ func (d details) encode() string {
 	return fmt.Sprintf(`{"until":%15d,"since":%d,%s`, d.Until, d.Since, owner[1:])
 }
 
-// age goes by what is left of the claim's lease, which is the only time that etcd tells.
-// That falls short once the lease has been kept alive, and then the clients' clocks stand in.
+// age is computed from what is left of the claim's lease, which is the only time that etcd tells.
+// Once the lease has been kept alive that is too low, and the clients' clocks are used instead.
 func (d details) age(remaining time.Duration) time.Duration {
 	if d.Until == 0 {
 		return 0
@@ -49,7 +49,7 @@ func (d details) age(remaining time.Duration) time.Duration {
 
 func (c claim) details() (d details) {
 	if c.id != "" {
-		_ = json.Unmarshal(c.Value, &d) // the key alone makes the claim
+		_ = json.Unmarshal(c.Value, &d) // the claim counts even if its value is unreadable
 	}
 	return d
 }

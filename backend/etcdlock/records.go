@@ -30,7 +30,8 @@ type recordHeader struct {
 	Until int64  `json:"until,omitempty"`
 }
 
-// newHeader dates a record by the later of two clocks, so that one that is slow cannot cut it short.
+// newHeader dates a record by the later of the host's and the server's clocks, so that a slow
+// clock cannot cut it short.
 func (s *store) newHeader(ctx context.Context, id string, keep time.Duration, l *etcdLease) recordHeader {
 	header := recordHeader{Format: format, Claim: id}
 	if _, latest, known := s.serverTime(ctx); known {
@@ -42,8 +43,8 @@ func (s *store) newHeader(ctx context.Context, id string, keep time.Duration, l 
 // unlimited is the time left to a record that only its lease ends.
 const unlimited = time.Duration(math.MaxInt64)
 
-// timeLeft is what the clocks leave to a record that was read in term. It is over only
-// if both say so, so that one that is fast cannot cut it short.
+// timeLeft is how long a record that was read in term still lasts by the clocks. It has ended only
+// if both the host's and the server's say so, so that a fast clock cannot cut it short.
 func (s *store) timeLeft(ctx context.Context, header recordHeader, term uint64) time.Duration {
 	if header.Until == 0 || header.Term == term {
 		return unlimited
@@ -113,7 +114,7 @@ func (s *store) Record(ctx context.Context, req driver.Request, value []byte, ke
 				}
 				found = kvs[0].ModRevision
 			}
-			if found == replaced { // so it was the lock that stood in the way
+			if found == replaced { // the record is as expected, so the claim does not hold the lock
 				return false, nil
 			}
 			replaced = found

@@ -53,10 +53,10 @@ type claimState struct {
 	holds        bool
 	withdrawn    bool
 	since, until instant
-	slotOn       *etcdLease // to vacate at its release
+	slotOn       *etcdLease // the lease whose slot its release frees
 }
 
-// newStore takes the TLS settings of client, if they are known.
+// newStore returns a store on client. secure is the client's TLS settings, if they are known.
 func newStore(client *clientv3.Client, secure *tls.Config, keys layout, listener driver.Listener) *store {
 	s := &store{
 		client: client, keys: keys, listener: listener, httpClient: newHTTPClient(secure),
@@ -78,7 +78,8 @@ func (s *store) stateOf(id string) claimState {
 	return s.claims[id]
 }
 
-// setState needs the mutex. It sweeps away claims that were left to expire.
+// setState stores a claim's state, and now and then drops those of claims that were left to
+// expire. It needs the mutex.
 func (s *store) setState(id string, st claimState) {
 	if len(s.claims) >= s.sweepAt {
 		longAgo := instantOf(time.Now()).add(-time.Minute)

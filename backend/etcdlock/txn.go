@@ -17,7 +17,8 @@ import (
 const (
 	lanes = 2
 
-	// maxBatch leaves room, within etcd's default of 128 operations, for those nested in each.
+	// maxBatch leaves room for each transaction's nested operations, within etcd's default limit of
+	// 128.
 	maxBatch = 64
 )
 
@@ -56,7 +57,8 @@ func (s *store) do(t *txn) error {
 	return t.err
 }
 
-// doEach is do in the form of send.
+// doEach sends txns through the batcher. It has the signature of send, so that prolong can take
+// either.
 func (s *store) doEach(txns []*txn) {
 	for _, t := range txns {
 		s.batcher.Do(t)
@@ -67,7 +69,7 @@ func (s *store) doEach(txns []*txn) {
 // etcd decides all conditions before the first write, and gives all writes one revision.
 func (s *store) send(txns []*txn) {
 	var requests [][]*txn
-	after := make(map[string]int, len(txns)) // a name's next goes into this request, or a later one
+	after := make(map[string]int, len(txns)) // by name: the first request that may take its next transaction
 	for _, t := range txns {
 		if err := t.ctx.Err(); err != nil {
 			t.err = driver.NotSent(err)
@@ -107,7 +109,7 @@ func (s *store) commit(txns []*txn) {
 		s.keptLeases.forget()
 	}
 	rejected := slices.ContainsFunc(rejections, func(rejection error) bool { return errors.Is(err, rejection) })
-	if len(txns) > 1 && rejected { // one must not fail the others (G10)
+	if len(txns) > 1 && rejected { // one bad transaction must not fail the others (G10)
 		background.Each(len(txns), len(txns), func(i int) { s.commit(txns[i : i+1]) })
 		return
 	}

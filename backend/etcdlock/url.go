@@ -31,7 +31,7 @@ type target struct {
 	openTimeout    time.Duration
 }
 
-// hostScheme is the first slash after etcd://, if that belongs to a host's scheme.
+// hostScheme matches http:// or https:// before a host, if that has the first slash after etcd://.
 var hostScheme = regexp.MustCompile(`(?i)^([^:]*://(?:[^/?]*[,@] *)?)(https?)://([^/?]*)(?:/(,))?`)
 
 // cutSchemes takes http:// and https:// off the hosts, which etcdctl's --endpoints has them with.

@@ -26,7 +26,7 @@ const (
 // client reaches the front without asking. The store's mutex guards it.
 type watch struct {
 	waiters map[string]int64 // each ID's latest Request.Sent
-	used    bool             // since the last look at whether it is still needed
+	used    bool             // since the last call of stillNeeded
 
 	blocker blocker // if there is one, only its deletion is followed
 	restart func()  // ends what is being followed
@@ -34,8 +34,9 @@ type watch struct {
 	queue    queue // as it was at revision, less what was deleted since
 	revision int64
 
-	// deletions has all that were reported after the revision from, which is 0 while
-	// none are reported. A reply may come after those that followed it.
+	// deletions has every deletion that was reported after the revision from, which is 0 while no
+	// watch runs. A read of the queue may be answered after later deletions, and adopt then applies
+	// them.
 	deletions []deletion
 	from      int64
 }
@@ -82,7 +83,7 @@ func (s *store) watchFor(req driver.Request) *watch {
 	return nil
 }
 
-// stopWaiting needs the mutex.
+// stopWaiting ends a claim's signals. It needs the mutex.
 func (s *store) stopWaiting(req driver.Request) {
 	if w := s.watches[req.Name]; w != nil {
 		delete(w.waiters, req.ID)
@@ -171,7 +172,7 @@ func (s *store) stillNeeded(name string, w *watch) bool {
 	return needed
 }
 
-// deletions starts from the present, and its user reads afterwards: etcd serves a watch
+// deletions watches from the present, so the caller has to read afterwards. etcd serves a watch
 // from an earlier revision only every 100 ms.
 func (s *store) deletions(ctx context.Context, key string, opts ...clientv3.OpOption) clientv3.WatchChan {
 	return s.client.Watch(clientv3.WithRequireLeader(ctx), key, append(opts, clientv3.WithFilterPut(), clientv3.WithCreatedNotify())...)

@@ -59,7 +59,7 @@ func (a *api) isReady(ctx context.Context) bool {
 
 // namesFor returns the Leases for which a Role's resourceNames allow a verb.
 func (a *api) namesFor(ctx context.Context, verb string) (names []string) {
-	if verb != "get" && verb != "patch" && verb != "delete" { // the others' requests name no Lease
+	if verb != "get" && verb != "patch" && verb != "delete" { // requests with other verbs name no Lease
 		return nil
 	}
 	type rule struct{ Verbs, APIGroups, Resources, ResourceNames []string }
@@ -93,7 +93,8 @@ func (a *api) dryRun(ctx context.Context, verb string) error {
 	return err
 }
 
-// dryRunWrites passes a user who is held to names, whose Leases may have been made for it.
+// dryRunWrites tries the writes that a lock needs. It passes a user who may use only certain
+// Leases, since those may have been made in advance.
 func (a *api) dryRunWrites(ctx context.Context) error {
 	err := a.dryRun(ctx, "create")
 	if err == nil {
@@ -105,8 +106,8 @@ func (a *api) dryRunWrites(ctx context.Context) error {
 	return err
 }
 
-// checkNamespace is for a read that found nothing, as each does in a namespace that does
-// not exist. It asks in two ways, since few users may do both.
+// checkNamespace follows a read that found nothing, as every read does in a namespace that does
+// not exist. It asks in two ways, since few users are allowed both.
 func (a *api) checkNamespace(ctx context.Context) error {
 	if a.namespaceSeen.Load() {
 		return nil

@@ -37,7 +37,7 @@ const (
 type api struct {
 	http      *http.Client
 	plugin    *plugin                     // may be nil
-	imported  atomic.Pointer[http.Client] // goes before http, while its credentials work
+	imported  atomic.Pointer[http.Client] // used in place of http while its credentials work
 	server    string
 	namespace string
 
@@ -86,7 +86,7 @@ func (a *api) leasePath(rest string) string {
 	return "/apis/coordination.k8s.io/v1/namespaces/" + a.namespace + "/leases" + rest
 }
 
-// statusError is a reply that is no success.
+// statusError is an error reply of the API server.
 type statusError struct {
 	Code    int    `json:"code"`
 	Reason  string `json:"reason"`
@@ -188,9 +188,9 @@ func (a *api) send(ctx context.Context, r request) (io.ReadCloser, error) {
 	defer response.Body.Close()
 	var failure statusError
 	text, _ := io.ReadAll(io.LimitReader(response.Body, maxStatus))
-	_ = json.Unmarshal(text, &failure) // a proxy's is no Status
+	_ = json.Unmarshal(text, &failure) // a proxy's reply is no Status object
 	failure.Code = response.StatusCode
-	if failure.Code == http.StatusUnauthorized && client != a.http { // the borrowed credentials have expired
+	if failure.Code == http.StatusUnauthorized && client != a.http { // the imported credentials have expired
 		_ = a.close()
 		a.imported.Store(nil)
 		return a.send(ctx, r)

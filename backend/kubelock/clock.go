@@ -9,10 +9,10 @@ import (
 )
 
 const (
-	// serverSkew is how far an API server's clock may be from the others' middle.
+	// serverSkew is how far an API server's clock may be from the middle of all of them.
 	serverSkew = 250 * time.Millisecond
 
-	// A date is carried forward for so long, which spares a renewal a request for it.
+	// dateLife is how long a date is extrapolated, which spares a renewal a request for it.
 	dateLife = 25 * time.Second
 
 	// driftShare is the inverse of how far the rates of two clocks may differ.

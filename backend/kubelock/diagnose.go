@@ -9,7 +9,7 @@ import (
 	"github.com/dibs/dibs/internal/driver"
 )
 
-// What happens without each verb that locking can do without.
+// Locking needs requiredVerbs. effectWithout says what happens without each of the other verbs.
 var (
 	requiredVerbs = []string{"get", "create", "patch"}
 	effectWithout = map[string]string{"delete": "idle Leases and expired Once records pile up", "list": "dibs ls fails, and what crashed clients left stays", "watch": "waiters poll"}

@@ -20,7 +20,7 @@ const (
 	made    = "made"
 	adopted = "adopted"
 
-	// usualDuration is client-go's, for a holder that states none.
+	// usualDuration is client-go's default lease duration in seconds, for a holder that states none.
 	usualDuration = 15
 
 	microTime = "2006-01-02T15:04:05.000000Z"
@@ -58,7 +58,8 @@ func deref(s *string) string {
 	return *s
 }
 
-// version has the UID, since a Lease can be deleted and restored, and the label.
+// version is the Lease's version for casstore. It has the UID, since a Lease can be deleted and
+// restored, and the label, which says whether Swap may delete it.
 func (l *lease) version() string {
 	m := l.Metadata
 	return cmp.Or(deref(m.Labels[dibsKey]), adopted) + "/" + m.UID + "/" + m.ResourceVersion

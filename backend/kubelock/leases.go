@@ -40,7 +40,8 @@ func (l leases) Get(ctx context.Context, key string) (value []byte, version stri
 	return value, found.version(), err
 }
 
-// isAbsent does not take a proxy's word for it.
+// isAbsent reports whether the API server says that a Lease does not exist. A proxy's 404 does not
+// count.
 func isAbsent(err error) bool {
 	return hasCode(err, http.StatusNotFound) && strings.Contains(err.Error(), "leases.coordination.k8s.io")
 }

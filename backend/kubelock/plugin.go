@@ -36,7 +36,7 @@ func newPlugin(config *rest.Config) (*plugin, error) {
 	if err != nil {
 		return nil, driver.Invalidf("the Kubernetes config is unusable: %w", err)
 	}
-	if own.WrapTransport == nil { // other credentials go before it
+	if own.WrapTransport == nil { // other credentials take precedence over the plugin
 		return nil, nil
 	}
 	return &plugin{command: config.ExecProvider.Command, config: own, running: semaphore.NewWeighted(1)}, nil

@@ -28,7 +28,7 @@ func open(ctx context.Context, rawURL string, client driver.Listener, opts drive
 		return s, nil
 	}
 	_ = s.Close()
-	if denied, is := errors.AsType[*denial](err); is { // a user who is not let in is as a wrong password
+	if denied, is := errors.AsType[*denial](err); is { // reported as a wrong password is, and not as invalid input
 		return nil, denied
 	}
 	return nil, err

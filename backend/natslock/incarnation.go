@@ -23,8 +23,8 @@ const (
 )
 
 const (
-	// recheckAfter is how long an answer stands where a restart breaks the link.
-	// It is for a bucket that was deleted and made again.
+	// recheckAfter is how long an incarnation is trusted where a restart breaks the link. The next
+	// check finds a bucket that was deleted and made again.
 	recheckAfter = time.Second
 
 	// recheckRemoteAfter is less than any server takes to restart and join its cluster.
@@ -52,7 +52,8 @@ func (s *store) Incarnation(ctx context.Context) (name string, disconnected <-ch
 	return v.incarnation, v.closed, nil
 }
 
-// viewToWrite returns a bucket that exists, in an epoch that is not overdue.
+// viewToWrite returns a bucket that exists, and checks the incarnation first if the last check is
+// too old.
 func (s *store) viewToWrite(ctx context.Context) (view, error) {
 	v, err := s.view(ctx)
 	if err != nil {
@@ -89,7 +90,8 @@ func (s *store) check(ctx context.Context, v view) (_ view, err error) {
 	})
 }
 
-// deliveredAt returns when the consumer was handed the key, and sees to that if it was not.
+// deliveredAt returns the time at which the key was delivered to the consumer. If it has not been,
+// deliveredAt has it delivered.
 func (s *store) deliveredAt(ctx context.Context, v view) (time.Time, error) {
 	for {
 		consumer, err := v.stream.Consumer(ctx, incarnationConsumer)
@@ -123,6 +125,6 @@ func (s *store) deliveredAt(ctx context.Context, v view) (time.Time, error) {
 		if err != nil {
 			return time.Time{}, err
 		}
-		<-delivery.Messages() // or to another client
+		<-delivery.Messages() // empty if another client got the key
 	}
 }

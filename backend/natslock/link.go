@@ -103,7 +103,7 @@ func (l *link) untilDenied(ctx context.Context) (_ context.Context, done func(er
 	}
 }
 
-// explain adds a denial to the silence that it may have caused.
+// explain adds a permission violation to the timeout that it may have caused.
 func (l *link) explain(err error) error {
 	if last := l.conn.LastError(); errors.Is(err, context.DeadlineExceeded) && errors.Is(last, nats.ErrPermissionViolation) {
 		return fmt.Errorf("%w, after %w", err, last)

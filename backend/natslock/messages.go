@@ -18,7 +18,8 @@ type message struct {
 	written  time.Time
 }
 
-// last asks the stream's leader. Mirrors would answer a bucket's own Get too.
+// last asks the stream's leader. The key-value API's Get may be answered by a mirror, which can be
+// behind.
 func (s *store) last(ctx context.Context, v view, key string) (message, error) {
 	m, err := v.leader.GetLastMsg(s.streamName(), s.subject(key), nats.Context(ctx))
 	if errors.Is(err, nats.ErrMsgNotFound) {

@@ -134,7 +134,8 @@ func (s *store) subjects(ctx context.Context) (map[string]uint64, error) {
 	return info.State.Subjects, nil
 }
 
-// Now has the server stamp a message. Whoever wrote the one that it reads, that was during the call.
+// Now has the server stamp a message, and reads the last one. Another client may have written
+// that, but it was during the call too.
 func (s *store) Now(ctx context.Context) (now time.Time, within time.Duration, _ error) {
 	v, err := s.view(ctx)
 	if err != nil {

@@ -34,7 +34,7 @@ func parse(rawURL string) (options nats.Options, bucket string, err error) {
 		return options, "", err
 	}
 	if strings.Contains(query, "@") && bucket == "" && !strings.Contains(list, "@") {
-		return options, "", errMalformed // the rest of a password
+		return options, "", errMalformed // the query is the rest of a password with a ? in it
 	}
 	bucket = cmp.Or(bucket, "dibs")
 	if !bucketName.MatchString(bucket) {

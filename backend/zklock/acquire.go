@@ -21,7 +21,7 @@ const (
 	maxShortWait = time.Second
 )
 
-// attempt is one call's look at whether a claim holds its lock.
+// attempt is one call's check of whether a claim holds its lock.
 type attempt struct {
 	start time.Time
 	join  bool // make a node if the claim has none
@@ -45,7 +45,7 @@ func (s *store) ask(ctx context.Context, cl *claim, a attempt) (driver.Reply, er
 	return reply, err
 }
 
-// sendAsk heeds ctx only until the first request can leave.
+// sendAsk can be cancelled through ctx only until its first request can leave.
 func (s *store) sendAsk(ctx context.Context, cl *claim, a attempt) (driver.Reply, error) {
 	deadline := time.Now().Add(driver.CallTimeout)
 	wanted, stop := context.WithDeadlineCause(ctx, deadline, errNoAnswer)
@@ -167,7 +167,7 @@ func (s *store) checkQueue(cl *claim, a attempt, joins bool) (none driver.Reply,
 			}
 		}
 		if joins && a.wait && cl.parent.shortWait.Swap(false) {
-			return none, nil // who holds it will soon be stale, and a heartbeat can still find out
+			return none, nil // the holder will soon change, so reading it is left to a heartbeat
 		}
 		cl.noteHolder(q[0])
 		return driver.Reply{Holder: cl.holder.entry}, nil

@@ -93,7 +93,7 @@ func callOn[T any](ctx context.Context, s *store, conn *session, limit *semaphor
 	})
 }
 
-// query is callOn for requests that suit any session.
+// query is callOn for requests that can go through any session.
 func query[T any](ctx context.Context, s *store, requests func(*session) (T, error)) (none T, _ error) {
 	conn, err := s.borrow()
 	if err != nil {

@@ -35,7 +35,7 @@ type claim struct {
 	timer  *time.Timer
 
 	// Under store.mu:
-	deadline time.Time // the session outlives a claim that is not kept up, so this ends it
+	deadline time.Time // ends a claim that is not renewed, since its session lives on
 	asking   int       // calls under way, which put the deadline off
 	held     *node     // set once the grant is confirmed
 	ended    bool      // for good: its node is being removed
@@ -120,7 +120,8 @@ func (s *store) keepRemoving(cl *claim) {
 		if _, err := s.remove(s.open, cl); err == nil {
 			return
 		}
-		// It pauses outside the chores, so that a node which cannot go holds up no other.
+		// The pause is on the timer and not in the worker, so that a node which cannot be deleted
+		// holds up no other.
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		cl.retrying = false
@@ -194,7 +195,8 @@ func (cl *claim) findNode() error {
 		if err != nil {
 			return err
 		}
-		// There are two only if an earlier session's request came late. That one expires.
+		// A claim has two nodes only if an earlier session's request came late. That session's node
+		// expires.
 		if exists && (cl.node.path == "" || stat.EphemeralOwner == cl.conn.SessionID()) {
 			cl.node, cl.creation = node{path, stat.EphemeralOwner}, creation{}
 		}

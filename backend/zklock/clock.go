@@ -10,7 +10,7 @@ import (
 	"github.com/dibs/dibs/backend/zklock/internal/zknode"
 )
 
-// readingLife is how long this host's clock is trusted to carry a reading on.
+// readingLife is how long a reading is extrapolated with this host's clock.
 const readingLife = 10 * time.Second
 
 // serverClock is the last reading of the leader's clock.

@@ -10,9 +10,9 @@ import (
 	"github.com/dibs/dibs/internal/driver"
 )
 
-// newLocksBeforeGuess is how many locks in a row must turn out to be new before a session
-// takes the next one for new without looking. A wrong guess costs a write that
-// fails, and has all that shared its transaction sent again.
+// newLocksBeforeGuess is how many locks in a row must turn out to be new before a session assumes
+// that the next one is. A wrong guess costs a failed write, and all writes in the same transaction
+// have to be sent again.
 const newLocksBeforeGuess = 64
 
 // creation is the write that made a claim's node.

@@ -52,7 +52,7 @@ func (s *store) retainParent(name string) *parent {
 	return p
 }
 
-// releaseParent undoes enter. The caller holds mu.
+// releaseParent undoes retainParent. The caller holds mu.
 func (s *store) releaseParent(cl *claim) {
 	p := cl.parent
 	if p.holder == cl {
@@ -74,7 +74,7 @@ func (s *store) releaseParent(cl *claim) {
 	}
 }
 
-// tidy runs for as long as any parent is idle.
+// tidy deletes idle parents, and runs for as long as there are any.
 func (s *store) tidy() {
 	for more := true; more && background.Sleep(s.open, tidyEvery); {
 		more = s.evictIdle()

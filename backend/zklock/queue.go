@@ -46,7 +46,7 @@ func (conn *session) checkedQueue(lock, name string) (zknode.Queue, error) {
 	return q, cmp.Or(err, q.CheckFormat(name))
 }
 
-// watchFor has the client woken when the obstacle goes. Unless it reports that
+// watchFor has the client woken when the blocker goes. Unless it reports that
 // all is settled, the queue may have moved before the watch was set.
 func (cl *claim) watchFor(blocker zknode.Blocker) (settled bool, _ error) {
 	watch := zksession.Watch{Path: cl.parent.path, Data: blocker.OrGrant}
@@ -78,8 +78,8 @@ func (cl *claim) noteHolder(first zknode.Node) {
 	cl.holder = holder{first.Name, cmp.Or(entry, entryOf(first))}
 }
 
-// surelyBusy spares a single attempt on a busy lock its node, which would cost
-// two writes and could turn another caller away.
+// surelyBusy lets a single attempt on a busy lock fail without making a node, which would cost two
+// writes and could turn another caller away.
 func (cl *claim) surelyBusy() (bool, error) {
 	for synced := false; ; synced = true {
 		q, err := cl.conn.checkedQueue(cl.parent.path, cl.req.Name)

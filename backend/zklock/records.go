@@ -53,7 +53,8 @@ func (s *store) writeRecord(ctx context.Context, conn *session, held node, recor
 	}
 	for try := range maxRecordTries {
 		var old *zknode.Record
-		// There is seldom one, and the creation fails if there is.
+		// An old record is rare, so the first try of a small write skips the read. Its creation fails
+		// if there is one.
 		if try > 0 || replaces || len(record.Value) > smallRecord {
 			var live bool
 			old, live, err = s.readRecord(ctx, conn, record.Name)
@@ -90,7 +91,7 @@ func (s *store) writeRecord(ctx context.Context, conn *session, held node, recor
 		case !errors.Is(err, zk.ErrNoNode):
 			return err == nil, err
 		case failedOp(w.results) == 0:
-			held = node{} // lost, but perhaps only after an earlier try
+			held = node{} // the lock is lost, but an earlier try may have recorded
 		default:
 			if err := s.makeContainer(conn, bucket); err != nil {
 				return false, err
@@ -165,7 +166,7 @@ func (s *store) Forget(ctx context.Context, name string) (bool, error) {
 		if err != nil {
 			return false, err
 		}
-		if len(removal) == 1 { // its marker is gone: so is the record, unless that was done by hand
+		if len(removal) == 1 { // the marker is gone, and so is the record unless the marker was deleted by hand
 			if again, _, err := s.readRecord(ctx, conn, name); again == nil || again.Claim != record.Claim {
 				return err == nil, err
 			}
@@ -189,7 +190,7 @@ func (s *store) borrowFromHolder(name string) (_ *session, id string, held node,
 	return conn, "", node{}, err
 }
 
-// fetch reads a node that may be large. Unless there is room for the largest, it
+// fetch reads a node that may be large. Unless the limit on bytes allows the largest record, it
 // learns the size first.
 func (conn *session) fetch(ctx context.Context, node string) (data []byte, _ error) {
 	get := func() (err error) {

@@ -27,7 +27,7 @@ const (
 	splitCure = "join the servers in one ensemble, or name only one of them"
 )
 
-// tempSession runs requests in a session of their own, which it leaves to close behind it.
+// tempSession runs requests in a session of their own, and closes it in the background.
 func (s *store) tempSession(ctx context.Context, via zksession.Config, requests func(*zksession.Session) error) error {
 	_, err := call(ctx, s, nil, func(ctx context.Context) (none struct{}, _ error) {
 		conn := zksession.Open(via, defaultTTL, s.client)

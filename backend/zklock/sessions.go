@@ -31,8 +31,8 @@ type session struct {
 	ttl         time.Duration // as asked for
 	writes      *batch.Batcher[*write]
 	syncs       *batch.Batcher[*error]
-	lookupsLeft atomic.Int32    // counts down from wariness
-	running     *sync.WaitGroup // the store's; only work that it counts already may add to it
+	lookupsLeft atomic.Int32    // counts down from newLocksBeforeGuess
+	running     *sync.WaitGroup // the store's, to which only its own goroutines may add
 
 	// Under store.mu:
 	users int
@@ -78,7 +78,7 @@ func (s *store) sessionFor(ttl time.Duration, load int) (*session, error) {
 func (s *store) borrow() (conn *session, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.sessions) > 0 { // the longest timeout is the most patient with a large reply
+	if len(s.sessions) > 0 { // the longest timeout leaves the most time for a large reply
 		conn = slices.MaxFunc(s.sessions, func(a, b *session) int { return cmp.Compare(a.ttl, b.ttl) })
 	} else if conn, err = s.sessionFor(defaultTTL, 0); err != nil {
 		return nil, err

@@ -27,7 +27,7 @@ type store struct {
 	clock   serverClock
 	sweeper sweeper
 
-	checkOneServer func() error // refuseSeparateServers, once
+	checkOneServer func() error // calls refuseSeparateServers once
 
 	mu       sync.Mutex
 	sessions []*session
@@ -58,7 +58,7 @@ func (s *store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 	}
 	start := time.Now()
 	cl, fresh, err := s.claimFor(req)
-	if errors.Is(err, errEnded) { // its node has to go first, or the two could be mistaken for each other
+	if errors.Is(err, errEnded) { // the old node has to go first, or it could be mistaken for the new one
 		if _, err = s.Release(ctx, req); err == nil {
 			cl, fresh, err = s.claimFor(req)
 		}

@@ -12,7 +12,7 @@ import (
 
 const (
 	minSweepPause = time.Second
-	maxSweepPause = 10 * time.Minute // other clients' records are not known to this one
+	maxSweepPause = 10 * time.Minute // this client does not know when other clients' records expire
 	pausePerSweep = 50               // times as long as the sweep took
 	maxDeletions  = 500
 )

@@ -14,7 +14,7 @@ const maxTombstones = 1 << 14
 // oldest is safe. They are guarded by store.mu.
 type tombstones struct {
 	expiry map[string]time.Time // by ID
-	oldest []string             // first
+	oldest []string             // the IDs, oldest first
 }
 
 func (t *tombstones) has(id string, now time.Time) bool { return t.expiry[id].After(now) }

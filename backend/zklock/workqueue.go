@@ -3,8 +3,8 @@ package zklock
 // maxWorkers is enough to fill a transaction with deletions.
 const maxWorkers = 64
 
-// workQueue is work that no caller waits for. However much an outage piles up, it
-// takes few goroutines. It is guarded by store.mu.
+// workQueue is work that no caller waits for. However much piles up in an outage, at most
+// maxWorkers goroutines do it. It is guarded by store.mu.
 type workQueue struct {
 	pending []func()
 	workers int

@@ -21,7 +21,7 @@ type write struct {
 	joins     string // the lock on which they make a claim, if they do
 	wantsZxid bool
 
-	results []zk.MultiResponse // of its own ops, if it was their fault or there was none
+	results []zk.MultiResponse // of its own ops, if the transaction succeeded or one of them failed it
 	zxid    func() int64       // of the transaction, if wanted; 0 if it could not be read
 	err     error
 	again   bool // it has to be sent again, by itself

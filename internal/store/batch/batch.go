@@ -10,12 +10,13 @@ import (
 )
 
 const (
-	// stallTimeout is how long the lanes may all stand still before the oldest batch
-	// takes a new one, so that one dead connection does not hold up every other
-	// call. Lanes that are merely busy get no company: it would only slow them.
+	// stallTimeout is how long all lanes may stall before the oldest batch gets an extra one, so
+	// that one dead connection does not hold up every other call. Lanes that are merely busy get no
+	// extra one, which would only slow them.
 	stallTimeout = 50 * time.Millisecond
 
-	// outageTimeout is how long they may stand still before every batch goes, to fail in time.
+	// outageTimeout is how long the lanes may stall before every batch is sent, so that its calls
+	// fail in time.
 	outageTimeout = 10 * stallTimeout
 )
 

@@ -10,12 +10,12 @@ import (
 )
 
 const (
-	// fewRenewals at a time are no backlog: they may just be stuck.
+	// Up to fewRenewals at a time are no backlog, since they may just be stuck.
 	fewRenewals = 8
 
 	maxDebt = 2 * time.Second
 
-	// attemptTime is what a call keeps of its deadline for the store itself.
+	// attemptTime is the part of a call's time that is reserved for the store itself.
 	attemptTime = time.Second
 
 	backlogPoll = 5 * time.Millisecond
@@ -23,9 +23,10 @@ const (
 
 var errBacklog = errors.New("the store is silent, or too slow to renew more locks than this client holds: if it is up, hold fewer, or give them a longer TTL")
 
-// backlog makes first attempts give way to renewals, each of which is a write of its own.
-// Time with a backlog is a debt that as much time without one pays off. So a client stops
-// taking locks once renewing takes half its time, and has room if the store slows (G10).
+// backlog makes first attempts wait for renewals, each of which is a write of its own. Time with a
+// backlog adds to debt, time without one takes from it, and first attempts wait until it is 0. So
+// a client stops taking locks once renewing takes half its time, and has a reserve if the store
+// slows (G10).
 type backlog struct {
 	mu       sync.Mutex
 	renewals int

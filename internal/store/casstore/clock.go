@@ -18,10 +18,11 @@ import (
 type reading struct {
 	lockstate.Change
 
-	// skew is how many microseconds the host is ahead, beyond what the reading leaves open.
+	// skew is how many microseconds the host's clock is ahead of the store's, beyond the reading's
+	// uncertainty.
 	skew int64
 
-	// unrenewed has the IDs for which the hosts' clocks have no say.
+	// unrenewed has the IDs of the claims whose deadlines go by the store's clock alone.
 	unrenewed []string
 }
 
@@ -57,9 +58,9 @@ type firstSeen struct {
 	at            time.Time
 }
 
-// unrenewed returns the claims that the client has seen unrenewed for as long as they
-// last. That takes no clock that can be set, so a host with a wrong one keeps a waiter
-// for no more than a further TTL.
+// unrenewed returns the claims that the client has seen unrenewed for as long as they last. It
+// uses only the monotonic clock, so a host whose wall clock is wrong delays a waiter by one TTL at
+// most.
 func (s *Store) unrenewed(e *entry, l Lock, clock reading) (ids []string) {
 	claims := slices.Concat(l.Holders, l.Waiters)
 	if f := l.Foreign; f != nil && f.Expires != 0 {
@@ -119,7 +120,7 @@ func (s *Store) checkClock(ctx context.Context) driver.Finding {
 	return finding
 }
 
-// doctor mentions a clock that is further off than these, or says that it may be.
+// dibs doctor warns of a clock whose offset or uncertainty is above these.
 const (
 	tolerableOffset      = 500 * time.Millisecond
 	tolerableUncertainty = 2 * time.Second

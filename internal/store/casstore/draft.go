@@ -15,7 +15,7 @@ const (
 	// fullAt leaves room for a result, and for the claims that are there to grow.
 	fullAt = MaxValue - 32<<10
 
-	// largestClaim is what a claim takes whose host and label are all escapes.
+	// largestClaim is the size of a claim whose host and label are escaped throughout.
 	largestClaim = 256 + 2*6*driver.MaxLabel
 )
 
@@ -30,7 +30,7 @@ type draft struct {
 	result  *Result
 	tickets []string // the IDs that calls have detached or extended
 	touched bool     // it has to be written even if nothing has changed
-	resent  bool     // it may already show the call that is deciding
+	resent  bool     // an unanswered swap may already have applied the call that is deciding
 }
 
 // newDraft needs a clock that was read after the Lock.
@@ -44,7 +44,7 @@ func newDraft(stored Lock, clock reading) *draft {
 		}
 		d.Holders = []lockstate.Claim{{ID: foreignID, Mode: driver.Exclusive, Owner: driver.Owner{Label: f.Holder}, Deadline: deadline}}
 	}
-	// Keeping up with the clock covers a Lock that was deleted by hand.
+	// Tokens keep up with the clock, so they still rise after a Lock is deleted by hand.
 	d.change.NextToken = func() int64 {
 		d.token = lockstate.NextToken(d.token, clock.Now)
 		return d.token

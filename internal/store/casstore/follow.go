@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// Without a watch, a waiter looks after an eighth of the time for which the holder has
-	// stayed the same, for each claim that is ahead of it.
+	// Without a watch a waiter polls. For each claim ahead of it, it pauses for an eighth of the
+	// time for which the holder has stayed the same.
 	minPollPause = 2 * time.Millisecond
 	maxPollPause = 200 * time.Millisecond
 	maxFarPause  = 500 * time.Millisecond
@@ -27,9 +27,9 @@ type follower struct {
 	waiting map[string]time.Time // by claim ID: until when, without another heartbeat
 	wake    chan struct{}        // nil unless a goroutine follows
 	ahead   int                  // how many changes its first waiter is from the lock, at least; 0 if not queued
-	changes int                  // signalled since the last look
-	token   int64                // the last, and
-	movedAt time.Time            // when that changed
+	changes int                  // signalled since the last poll
+	token   int64                // the Lock's, as last read
+	movedAt time.Time            // when token changed
 }
 
 func (f *follower) notify() {
@@ -101,7 +101,7 @@ func (s *Store) notePosition(e *entry, waiters []Claim) {
 	}
 }
 
-// follow looks at a Lock for as long as the client waits for it.
+// follow polls a Lock for as long as the client waits for it.
 func (s *Store) follow(e *entry) {
 	var took time.Duration
 	for s.awaitChange(e, took) {
@@ -118,7 +118,7 @@ func (s *Store) follow(e *entry) {
 	}
 }
 
-// awaitChange returns when a look is due, or with false once nobody waits.
+// awaitChange returns when a poll is due, or with false once nobody waits.
 func (s *Store) awaitChange(e *entry, lastPollTook time.Duration) bool {
 	for polled := time.Now(); ; {
 		s.mu.Lock()
@@ -145,7 +145,7 @@ func (s *Store) awaitChange(e *entry, lastPollTook time.Duration) bool {
 	}
 }
 
-// pause is the time from one look to the next.
+// pause is the time from one poll to the next.
 func (f *follower) pause(watching bool, lastPollTook time.Duration) time.Duration {
 	ahead := max(f.ahead, 1)
 	switch {
@@ -154,13 +154,14 @@ func (f *follower) pause(watching bool, lastPollTook time.Duration) time.Duratio
 	case watching && f.changes > 0:
 		return maxFarPause
 	case watching:
-		return driver.MaxPlaceTTL // heartbeats look too
+		return driver.MaxPlaceTTL // heartbeats read the Lock too
 	}
 	each := min(max(time.Since(f.movedAt)/8, lastPollTook/2, minPollPause), maxPollPause)
 	return min(each*time.Duration(ahead), maxFarPause)
 }
 
-// keepWatching counts on a watch only from its first word: it cannot say when it is ready.
+// keepWatching relies on a watch only after its first event, since a Watcher cannot say when it is
+// ready.
 func (s *Store) keepWatching(watcher Watcher) {
 	for pause := minRewatchPause; ; pause = min(2*pause, maxRewatchPause) {
 		began := time.Now()
@@ -185,7 +186,7 @@ func (s *Store) keepWatching(watcher Watcher) {
 	}
 }
 
-// setWatching has every follower look once, for what it has missed. The caller holds mu.
+// setWatching has every follower poll once, for what it has missed. The caller holds mu.
 func (s *Store) setWatching(watching bool) {
 	if s.watching == watching {
 		return

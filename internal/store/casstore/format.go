@@ -24,7 +24,7 @@ const (
 type Lock struct {
 	Format  int      `json:"format"`
 	Name    string   `json:"name"`
-	Token   int64    `json:"token,string"` // the last; 0 while it is blank
+	Token   int64    `json:"token,string"` // the last one granted; 0 while the Lock is blank
 	Holders []Claim  `json:"holders,omitempty"`
 	Waiters []Claim  `json:"waiters,omitempty"`
 	Foreign *Foreign `json:"foreign,omitempty"`

@@ -86,7 +86,8 @@ func (s *Store) check(ctx context.Context) error {
 	return err
 }
 
-// checkFirst spares a client's first change from being decided twice.
+// checkFirst checks the incarnation before a client's first change, which would otherwise be
+// decided twice.
 func (s *Store) checkFirst(ctx context.Context) error {
 	if s.incarnations.Tracker == nil || s.incarnations.Remembered().Incarnation != "" {
 		return nil
@@ -123,8 +124,9 @@ func (s *Store) readClocks(reads []*clockRead) {
 }
 
 func (s *Store) readClockAndIncarnation(ctx context.Context) (reading, error) {
-	// The first client at an empty store takes it for new. Until the recovery time has
-	// passed, another that knows better can still begin a recovery.
+	// The first client at an empty store takes it for new. Until the recovery time has passed, a
+	// client that remembers an earlier incarnation can still begin a recovery, so the mark is read
+	// again.
 	young := s.incarnations.lastClock.Load() < s.incarnations.Remembered().Since.Add(s.Recovery).UnixMicro()
 
 	var same bool

@@ -13,8 +13,8 @@ import (
 
 var errStillRenewing = errors.New("the store is slow to renew this lock")
 
-// Renew implements driver.Driver. Once it has one answer, it waits for the others only
-// briefly: a name that is stuck must not keep back the news of the rest (G10).
+// Renew implements driver.Driver. Once it has one answer, it waits only briefly for the others, so
+// that a name that is stuck does not delay the results of the rest (G10).
 func (s *Store) Renew(_ context.Context, reqs []driver.Request) []driver.Renewal {
 	type answer struct {
 		index int

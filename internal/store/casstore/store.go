@@ -185,7 +185,7 @@ func (s *Store) Ping(ctx context.Context) error {
 	return err
 }
 
-// beginCall begins a call.
+// beginCall fails if the store is closed, and otherwise gives the call its time limit.
 func (s *Store) beginCall(ctx context.Context) (context.Context, context.CancelFunc, error) {
 	if s.open.Err() != nil {
 		return nil, nil, errClosed

@@ -37,7 +37,7 @@ const (
 	closeGrace = 200 * time.Millisecond
 )
 
-// release undoes use. The caller holds mu.
+// release undoes retain. The caller holds mu.
 func (s *Store) release(e *entry) {
 	e.users--
 	e.idleSince = time.Now()
@@ -169,7 +169,8 @@ func (s *Store) sweep(ctx context.Context, keys []string) (removed int) {
 	return s.remove(ctx, slices.DeleteFunc(found, func(g garbage) bool { return g.version == "" }))
 }
 
-// idleLock leaves alone what another program holds, however long ago that was.
+// idleLock returns the Lock at key if it is idle. It spares one that another program holds,
+// however long ago that was renewed.
 func (s *Store) idleLock(ctx context.Context, key string) garbage {
 	at, err := s.load(ctx, key, "")
 	if err != nil || at.Foreign != nil {
@@ -185,7 +186,8 @@ func (s *Store) idleLock(ctx context.Context, key string) garbage {
 	return garbage{key, at.version, at.Token}
 }
 
-// orphanedPart spares the parts of a holder, even an expired one: its swap may be on the way.
+// orphanedPart returns a part that no record names. It spares the parts of a holder, even an
+// expired one, whose swap may still be on its way.
 func (s *Store) orphanedPart(ctx context.Context, key, lock, claimID string) garbage {
 	_, version, err := s.Values.Get(ctx, key)
 	if err != nil || s.mayBeRestored(ctx) {

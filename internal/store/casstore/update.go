@@ -65,7 +65,7 @@ type entry struct {
 	follower
 }
 
-// retain returns the entry for a name, which is kept until leave. The caller holds mu.
+// retain returns the entry for a name, which is kept until release. The caller holds mu.
 func (s *Store) retain(name string) *entry {
 	key := s.Keys.lock(name)
 	e := s.entries[key]
@@ -187,7 +187,8 @@ func (s *Store) attempt(ctx context.Context, e *entry, ops []*op, first bool) (_
 			return ops, true, err
 		}
 		for _, o := range ops {
-			// A write keeps the earlier swap out, which may have been decided otherwise.
+			// An unanswered swap may have been decided differently and still arrive. A write keeps it
+			// out.
 			d.resent, d.touched = o.inDoubt, d.touched || o.inDoubt
 			o.err = o.decide(d)
 		}
@@ -195,7 +196,7 @@ func (s *Store) attempt(ctx context.Context, e *entry, ops []*op, first bool) (_
 		next, changed := d.outcome()
 		needsWrite := at.version != "" && (changed || d.touched)
 		if !needsWrite {
-			if guessed { // only a swap can confirm a guess
+			if guessed { // only a swap confirms a guess, so read the Lock instead
 				continue
 			}
 			return ops, true, nil

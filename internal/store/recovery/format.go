@@ -19,7 +19,7 @@ const (
 //
 //	mark1 UNTIL SINCE INCARNATION CONTINUES DURABILITY
 //
-// One space parts the fields, and the last two may be empty. Times are Unix milliseconds, or 0.
+// One space separates the fields, and the last two may be empty. Times are Unix milliseconds, or 0.
 func Encode(m lockstate.Mark) string {
 	if m.Incarnation == "" {
 		return ""

@@ -46,7 +46,7 @@ func (t *Tracker) Remembered() lockstate.Mark {
 // that, calls to this incarnation may grant locks whenever the mark allows.
 func (t *Tracker) Check(ctx context.Context, server Server) (lockstate.Observation, error) {
 	for ctx.Err() == nil {
-		remembered := t.Remembered() // first, or an answer from before it would seem to come after
+		remembered := t.Remembered() // before Observe, or an old observation could seem newer than it
 		seen, err := server.Observe(ctx)
 		if err != nil {
 			return seen, err

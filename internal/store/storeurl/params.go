@@ -6,7 +6,7 @@ import (
 	"github.com/dibs/dibs/internal/driver"
 )
 
-// Ignore removes parameters that make no difference to locks. Spaces part the names.
+// Ignore removes parameters that make no difference to locks. Spaces separate the names.
 func (u *URL) Ignore(names string) {
 	for name := range strings.FieldsSeq(names) {
 		delete(u.Query, name)

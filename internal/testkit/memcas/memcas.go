@@ -1,4 +1,5 @@
-// Package memcas is a compare-and-swap store in memory, which can be as rough as real ones.
+// Package memcas is a compare-and-swap store in memory, which can be slow, have a coarse clock and
+// lose replies as real ones do.
 package memcas
 
 import (
@@ -107,7 +108,8 @@ func (s *Store) Swap(ctx context.Context, key, version string, value []byte) (ne
 	return next, swapped, err
 }
 
-// mayLose spares a call whose turn comes again and again, as it can while others swap too.
+// mayLose bounds the replies that one call loses. While others swap too, every lost reply could
+// otherwise fall to the same call.
 func (s *Store) mayLose(call context.Context) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -27,7 +27,8 @@ func (hosts) Init([]string) error { return nil }
 func (hosts) Len() int            { return 1 }
 func (hosts) Connected()          {}
 
-// Next ends a round once closed, which is where the library looks whether to stop.
+// Next reports the end of a round once the Session is closed, since only then does the library
+// check whether to stop.
 func (h hosts) Next() (string, bool) { return placeholderHost, h.open.Err() != nil }
 
 // route is the state of dial, which never runs twice at once.
@@ -69,7 +70,7 @@ func (s *Session) dial(_, _ string, _ time.Duration) (net.Conn, error) {
 	return nil, ErrClosed
 }
 
-// reviewLastLink learns from how the previous link ended.
+// reviewLastLink updates the route by how the previous link ended.
 func (s *Session) reviewLastLink() {
 	s.mu.Lock()
 	l := s.latest
@@ -93,13 +94,13 @@ func (s *Session) reviewLastLink() {
 		r.failure = fmt.Errorf("%s turns this client away: %w", r.last.addr, refusal)
 	default:
 		r.failure = fmt.Errorf("%s does not serve ZooKeeper sessions to this client (no quorum, read-only, too many connections, or TLS on one side only?): %w", r.last.addr, l.cause())
-		if s.config.TLS == nil { // or else TLS has worked
+		if s.config.TLS == nil { // with TLS the handshake has succeeded, so no advice applies
 			r.failure = s.config.Advice.Explain(r.failure)
 		}
 	}
 }
 
-// beginRound reports a round that failed and rests, then resolves the names anew.
+// beginRound reports the last round's failure and pauses, then resolves the names again.
 func (s *Session) beginRound() {
 	r := &s.route
 	if r.failure != nil {
@@ -115,7 +116,7 @@ func (s *Session) beginRound() {
 	r.untried, r.failure = s.config.resolve(ctx)
 	r.size = len(r.untried)
 	rand.Shuffle(r.size, func(i, j int) { r.untried[i], r.untried[j] = r.untried[j], r.untried[i] })
-	if r.size > 1 && r.untried[0] == r.last { // it has just let us down
+	if r.size > 1 && r.untried[0] == r.last { // that server has just failed, so it goes last
 		r.untried = append(r.untried[1:], r.last)
 	}
 }

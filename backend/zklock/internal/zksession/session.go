@@ -69,7 +69,7 @@ type Session struct {
 	open       context.Context
 	stop       context.CancelFunc
 	running    sync.WaitGroup
-	handshakes chan *link // the latest link that has a session, for keep
+	handshakes chan *link // the latest link that has a session, for maintain
 	redial     chan struct{}
 	route      route
 	negotiated atomic.Int64
@@ -77,7 +77,7 @@ type Session struct {
 	mu      sync.Mutex
 	latest  *link // the last one dialled
 	ready   *link // the last one that was fit for requests
-	up      bool  // ready still is
+	up      bool  // ready is still connected
 	lostAt  time.Time
 	failure error         // why the last round of dialling failed
 	refusal error         // why a server last turned this client away, if it said
@@ -95,7 +95,7 @@ func Open(config Config, timeout time.Duration, listener Listener) *Session {
 		watches:    map[Watch]map[string]struct{}{},
 	}
 	s.open, s.stop = context.WithCancel(context.Background())
-	// Connect fails only for want of servers, and it is given a stand-in.
+	// Connect fails only if it is given no server, and it gets a placeholder.
 	conn, events, _ := zk.Connect([]string{placeholderHost}, timeout,
 		zk.WithHostProvider(hosts{s.open}), zk.WithDialer(s.dial), zk.WithEventCallback(s.onEvent),
 		zk.WithLogger(nopLogger{}), zk.WithLogInfo(false), zk.WithMaxConnBufferSize(MaxRequest))
@@ -118,7 +118,7 @@ func (s *Session) Close() {
 	s.mu.Lock()
 	timeout := closeTimeout
 	if !s.up {
-		timeout = 10 * time.Millisecond // for the library to queue its farewell, which stopping then fails
+		timeout = 10 * time.Millisecond // enough for the library to queue its close request, which stop then fails
 	}
 	s.mu.Unlock()
 	defer time.AfterFunc(timeout, s.stop).Stop()
