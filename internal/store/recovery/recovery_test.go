@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/driver/lockstate"
 )
 
@@ -37,7 +38,7 @@ func TestG13_ASlowCheckDoesNotUndoALaterOne(t *testing.T) {
 		"a failover":                func(seen *lockstate.Observation) { seen.Incarnation = "b" },
 		"another client's recovery": func(seen *lockstate.Observation) { seen.Mark.Until = now.Add(time.Minute) },
 	} {
-		tracker, server := NewTracker(time.Minute, nil), &slowServer{seen: lockstate.Observation{Now: now, Incarnation: "a"}}
+		tracker, server := NewTracker(time.Minute, driver.NopListener("")), &slowServer{seen: lockstate.Observation{Now: now, Incarnation: "a"}}
 		check := func() {
 			if _, err := tracker.Check(t.Context(), server); err != nil {
 				t.Fatal(err)
