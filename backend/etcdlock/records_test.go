@@ -129,23 +129,41 @@ func TestAForgetOrBreakWhoseReplyIsLostIsNotSentAgain(t *testing.T) {
 	d, _ := openDriver(t, "etcd://"+link.Addr+etcdrig.Prefix)
 	const inEachTransaction = "\x1etombstone/"
 
-	once(t, locks, "k", time.Hour, "first")
-	lost := link.LoseReply(inEachTransaction)
-	forgotten := make(chan error, 1)
-	go func() { forgotten <- trueOrError(d.Forget(t.Context(), driver.OnceName("k"))) }()
-	receive(t, lost)
-	once(t, locks, "k", time.Hour, "second")
-	must(t, receive(t, forgotten))
-	if result := once(t, locks, "k", time.Hour, "third"); string(result.Value) != "second" {
-		t.Errorf("the later record is gone: %+v", result)
+	// The proxy cuts the connection at the server's next frame. That can be one of gRPC's
+	// own, sent before the deletion is made, and then the case is tried again under a new name.
+	untilDeleted := func(try func(name string) (deleted bool)) {
+		for i := range 10 {
+			if try(strconv.Itoa(i)) {
+				return
+			}
+		}
+		t.Fatal("no deletion went through")
 	}
 
+	untilDeleted(func(key string) bool {
+		once(t, locks, key, time.Hour, "first")
+		lost := link.LoseReply(inEachTransaction)
+		forgotten := make(chan error, 1)
+		go func() { forgotten <- trueOrError(d.Forget(t.Context(), driver.OnceName(key))) }()
+		receive(t, lost)
+		deleted := !once(t, locks, key, time.Hour, "second").Replayed
+		must(t, receive(t, forgotten))
+		if result := once(t, locks, key, time.Hour, "third"); deleted && string(result.Value) != "second" {
+			t.Errorf("the later record is gone: %+v", result)
+		}
+		return deleted
+	})
+
 	other, _ := openDriver(t, server.URL())
-	holder := hold(t, other, "n", time.Hour)
-	lost = link.LoseReply(inEachTransaction)
-	must(t, trueOrError(d.Break(t.Context(), "n", holder.ID)))
-	receive(t, lost)
-	awaitClaims(t, locks, "n", 0)
+	untilDeleted(func(name string) bool {
+		holder := hold(t, other, name, time.Hour)
+		lost := link.LoseReply(inEachTransaction)
+		must(t, trueOrError(d.Break(t.Context(), name, holder.ID)))
+		receive(t, lost)
+		status, err := other.Inspect(t.Context(), name)
+		must(t, err)
+		return len(status.Holders) == 0
+	})
 }
 
 func trueOrError(done bool, err error) error {
