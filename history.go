@@ -32,7 +32,7 @@ func (c *Client) noteStart(key string, lease *core.Lease, run schedule.Run, last
 				return nil, err
 			}
 			history.Note(run, last)
-			value, err := history.Encode()
+			value, err := history.Next()
 			return append([]byte{recordValue}, value...), err
 		})
 	}

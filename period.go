@@ -67,11 +67,11 @@ func (c *Client) checkPeriod(period time.Duration, zone *time.Location) error {
 func (c *Client) whyDropped(ctx context.Context, key string, call schedule.Call, last time.Time, err error) error {
 	switch {
 	case err == nil:
-		return c.ticks.Doubt(key, call, last)
+		return c.ticks.WhyDropped(key, call, last)
 	case !errors.Is(err, ErrBusy):
 		return nil // the error speaks for itself
 	}
-	if why := c.ticks.Doubt(key, call, time.Time{}); why != nil {
+	if why := c.ticks.WhyDropped(key, call, time.Time{}); why != nil {
 		return why
 	}
 	return c.overrun(ctx, key, call.Start)

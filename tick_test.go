@@ -167,7 +167,7 @@ func TestAHistoryThatCannotBeWrittenIsLoggedAndStopsNoRun(t *testing.T) {
 	inBubble(t, func(f fixture) {
 		var log strings.Builder
 		c, _ := f.client(dibs.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
-		const newer = `{"format":2}`
+		const newer = `{"serial":"9","format":2}`
 		_, err := c.Once(bg, schedule.HistoryKey("k"), time.Hour, func(context.Context) ([]byte, error) { return []byte(newer), nil })
 		f.want(err, nil)
 		f.wantRun(c, time.Now(), true)

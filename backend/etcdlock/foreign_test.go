@@ -16,7 +16,7 @@ import (
 
 // followHolders returns a function that waits for Watch to yield, and gives the one holder.
 func followHolders(t *testing.T, locks *dibs.Client, name string) func() dibs.Claim {
-	ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), rig.Timeout)
 	t.Cleanup(cancel)
 	next, stop := iter.Pull2(locks.Watch(ctx, name))
 	t.Cleanup(stop)

@@ -151,7 +151,7 @@ func receive[T any](t *testing.T, ch <-chan T) (value T) {
 	t.Helper()
 	select {
 	case value = <-ch:
-	case <-time.After(rig.Patience):
+	case <-time.After(rig.Timeout):
 		t.Fatal("nothing happened")
 	}
 	return value

@@ -105,11 +105,11 @@ func (s *store) Record(ctx context.Context, req driver.Request, value []byte, ke
 			}
 			var found int64
 			if kvs := t.results[0].GetResponseRange().Kvs; len(kvs) > 0 {
-				header, _, err := parseRecord(kvs[0])
+				header, stored, err := parseRecord(kvs[0])
 				if err != nil || header.Claim == req.ID {
 					return err == nil, err
 				}
-				if !req.Replaces && s.timeLeft(ctx, header, t.term) > 0 {
+				if !req.MayReplace(stored, value) && s.timeLeft(ctx, header, t.term) > 0 {
 					return false, nil
 				}
 				found = kvs[0].ModRevision

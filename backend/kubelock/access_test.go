@@ -18,7 +18,7 @@ const allVerbs = "get, create, patch, delete, list, watch"
 
 var accessTests = map[string]func(space){
 	"LeadReturnsAMissingPermission": func(s space) {
-		ctx, cancel := context.WithTimeout(s.Context(), rig.Patience)
+		ctx, cancel := context.WithTimeout(s.Context(), rig.Timeout)
 		defer cancel()
 		for missing, verbs := range map[string]string{"patch": "get, create, update", "create": "get, patch"} {
 			lacking := s.withRole(allVerbs, verbs)

@@ -110,7 +110,7 @@ var electionTests = map[string]func(space){
 	},
 
 	"G1_AFormerLeaderThatClearsTheLeaseFreesNothing": func(s space) {
-		holder := s.acquire(s.client(), "n", dibs.WithTTL(rig.Patience))
+		holder := s.acquire(s.client(), "n", dibs.WithTTL(rig.Timeout))
 		// This is how client-go 0.34 steps down: it reads the Lease afresh, and overwrites whoever holds it.
 		lock := s.leaseLock("n", "controller-0")
 		_, _, err := lock.Get(s.Context())

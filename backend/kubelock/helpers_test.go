@@ -74,7 +74,7 @@ func (s space) wantErr(err, kind error, saying string) {
 
 func (s space) acquire(locks *dibs.Client, name string, opts ...dibs.Option) *dibs.Lease {
 	s.Helper()
-	lease, err := locks.Acquire(s.Context(), name, append(opts, dibs.WithWait(rig.Patience))...)
+	lease, err := locks.Acquire(s.Context(), name, append(opts, dibs.WithWait(rig.Timeout))...)
 	s.must(err)
 	s.Cleanup(func() { _ = lease.Release(context.Background()) })
 	return lease
@@ -84,7 +84,7 @@ func (s space) await(what string, done <-chan struct{}) {
 	s.Helper()
 	select {
 	case <-done:
-	case <-time.After(rig.Patience):
+	case <-time.After(rig.Timeout):
 		s.Fatalf("gave up waiting until %s", what)
 	}
 }

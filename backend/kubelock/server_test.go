@@ -187,7 +187,7 @@ func testURLs(t *testing.T, s space) {
 }
 
 func testRestart(s space) {
-	long := dibs.WithTTL(2 * rig.Patience)
+	long := dibs.WithTTL(2 * rig.Timeout)
 	holder, waiter, granted := s.acquire(s.client(long), "n"), s.client(long), make(chan struct{})
 	go func() { _ = waiter.Do(s.Context(), "n", func(context.Context) error { close(granted); return nil }) }()
 	rig.Eventually(s, "the waiter is in line", func() error {

@@ -93,7 +93,7 @@ func TestG13_ABucketThatIsDeletedIsRecovered(t *testing.T) {
 func TestManyClientsAtANewBucketAreAllGrantedAtOnce(t *testing.T) {
 	t.Parallel()
 	url := natsrig.Start(t).URL() + long
-	ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), rig.Timeout)
 	defer cancel()
 	errs := make([]error, 12)
 	var all sync.WaitGroup

@@ -12,7 +12,7 @@ import (
 func TestWatchSeesALockPassBetweenForeignHolders(t *testing.T) {
 	t.Parallel()
 	server := redisrig.Start(t)
-	ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), rig.Timeout)
 	defer cancel()
 	next, stop := iter.Pull2(openSession(t, server.URL()).Watch(ctx, "n"))
 	defer stop()

@@ -175,7 +175,7 @@ func TestAWaiterIsSignalledOnTheChannelThatAHookRenames(t *testing.T) {
 	finish(t, store, holder)
 	select {
 	case <-listener.granted:
-	case <-time.After(rig.Patience):
+	case <-time.After(rig.Timeout):
 		t.Fatalf("no signal came on %q", server.Must("PUBSUB", "CHANNELS"))
 	}
 }

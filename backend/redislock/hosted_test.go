@@ -155,7 +155,7 @@ func TestG5_AFullServerRenewsAndReleasesButGrantsNothingNew(t *testing.T) {
 	server.Must("CONFIG", "SET", "maxmemory", "0")
 	must(t, errors.Join(<-waiting, unscripted.Release(t.Context())))
 	for _, name := range []string{"new", "read", "pool"} {
-		locks.hold(name, dibs.WithWait(rig.Patience))
+		locks.hold(name, dibs.WithWait(rig.Timeout))
 	}
 }
 

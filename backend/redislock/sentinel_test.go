@@ -112,7 +112,7 @@ func TestNothingCountsUntilTheReplicasHaveIt(t *testing.T) {
 			wantErr(t, held.Extend(t.Context()), dibs.ErrUnavailable, short)
 			_, err = locks.Acquire(t.Context(), "new", lasting)
 			wantErr(t, err, dibs.ErrUnavailable, short)
-			other.hold("new", dibs.WithWait(rig.Patience)) // it was rolled back
+			other.hold("new", dibs.WithWait(rig.Timeout)) // it was rolled back
 
 			replica.MendReplication()
 			if err := <-granted; err != nil && way == "scripts=on" { // a poller may have been on its first attempt

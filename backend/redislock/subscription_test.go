@@ -50,7 +50,7 @@ func TestASubscriptionThatFellSilentIsReplaced(t *testing.T) {
 		if handOff.ID != req.ID {
 			t.Fatalf("%s was handed the lock, want %s", handOff.ID, req.ID)
 		}
-	case <-time.After(rig.Patience):
+	case <-time.After(rig.Timeout):
 		t.Fatal("no message came")
 	}
 }

@@ -34,7 +34,7 @@ func (s *set) crowd(clients ...*dibs.Client) (grants *atomic.Int64, stop func())
 					time.Sleep(time.Millisecond)
 					grants.Add(1)
 					return nil
-				}, dibs.WithWait(rig.Patience))
+				}, dibs.WithWait(rig.Timeout))
 				if err != nil {
 					s.Error(err)
 					return

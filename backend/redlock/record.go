@@ -161,13 +161,17 @@ func (s *store) Record(ctx context.Context, req driver.Request, value []byte, ke
 	own := &result{runner: req.ID, value: string(value), expiry: time.Now().Add(keep)}
 	write := s.settle
 	if req.Replaces {
+		// No later holder can record between this and the write, since its ballot would be higher.
+		if old, err := s.Recall(ctx, req.Name); err != nil || !req.MayReplace(old.Value, value) {
+			return false, err
+		}
 		write = s.replace
 	}
 	chosen, err := write(ctx, req.Name, s.track(req), own)
 	if errors.Is(err, errNotHeld) {
 		return false, nil
 	}
-	return chosen != nil && chosen.runner == req.ID, err
+	return chosen != nil && chosen.runner == own.runner && chosen.value == own.value, err
 }
 
 func (c *claim) hasProposed() bool {
@@ -228,18 +232,8 @@ func (s *store) replace(ctx context.Context, name string, c *claim, own *result)
 	c.recording.Lock()
 	defer c.recording.Unlock()
 	s.mu.Lock()
-	own.ballot, own.accepted = c.token, true
+	own.ballot, own.accepted, c.proposal = c.token, true, own
 	s.mu.Unlock()
-	switch last := c.proposal; {
-	case last == nil:
-	case last.runner == own.runner: // a replay
-		own.ballot, own.value = last.ballot, last.value
-	case !own.follows(last):
-		// This claim has completed an earlier holder's result. A node that misses the
-		// replacement keeps that one, and the next holder must not take it for the later.
-		own.ballot++
-	}
-	c.proposal = own
 	p, err := s.pollVoters(ctx, s.longTimeout(), func(p *poll) {
 		p.broadcast(s.resultOp("accept", name, c.id, own.ballot, p.epoch, own.stored(), own.keep()))
 	}, flagsAgree)

@@ -111,50 +111,14 @@ func TestOnce_AClaimRecordsOnlyOneValue(t *testing.T) {
 	t.Parallel()
 	s := startSet(t, 3)
 	d, listener := s.driver(s.addrs()...)
-	for key, replaces := range map[string]bool{"once": false, "replaced": true} {
-		req := listener.request(driver.OnceName(key))
-		req.Replaces = replaces
-		_, err := d.Acquire(ctx, req)
-		s.must(err)
-		for _, value := range []string{"first", "second"} {
-			if recorded, err := d.Record(ctx, req, []byte(value), time.Hour); err != nil || !recorded {
-				t.Fatalf("recording %q gave %v, %v", value, recorded, err)
-			}
-		}
-		if record, err := d.Recall(ctx, req.Name); err != nil || string(record.Value) != "first" {
-			t.Fatalf("the record of %s is %q, %v", key, record.Value, err)
+	req := listener.request(driver.OnceName("k"))
+	_, err := d.Acquire(ctx, req)
+	s.must(err)
+	for _, value := range []string{"first", "second", "first"} {
+		if recorded, err := d.Record(ctx, req, []byte(value), time.Hour); err != nil || recorded != (value == "first") {
+			t.Fatalf("recording %q gave %v, %v", value, recorded, err)
 		}
 	}
-}
-
-// A holder completes a partial record on all nodes. It then loses node 0, and
-// replaces the record with a lower value on the nodes 1 and 2.
-func TestAReplacedRecordDoesNotComeBackFromANodeThatMissedTheReplacement(t *testing.T) {
-	t.Parallel()
-	s := startSet(t, 3)
-	s.must(s.found().Close())
-	name := driver.OnceName("k")
-	s.leaveResult("1", "z", 0)
-	s.leaveResult("2", "z", 1)
-	s.leaveResult("3", "z", 2)
-	first, listener := s.driver(s.addrs()...)
-	req := listener.request(name)
-	req.Replaces = true
-	_, err := first.Acquire(ctx, req)
-	s.must(err)
-	s.awaitOn(name, 0, 1, 2)
-	_, err = first.Recall(ctx, name)
-	s.must(err)
-	s.until("node 0 has the completed record", func() bool {
-		return !strings.HasPrefix(s.admins[0].Get(ctx, s.companion("result", name)).Val(), "dibs1 1111")
-	})
-	s.must(s.admins[0].Del(ctx, s.prefix+name).Err())
-	if recorded, err := first.Record(ctx, req, []byte("\x01a"), time.Hour); err != nil || !recorded {
-		t.Fatalf("Record gave %v, %v", recorded, err)
-	}
-	_, err = first.Release(ctx, req)
-	s.must(err)
-	s.wantOnce(s.client(0, 1), "another", "a")
 }
 
 func TestOncePer_AHolderAdoptsALaterRecordThatIsPartlyWritten(t *testing.T) {

@@ -152,7 +152,7 @@ func (s *set) until(what string, condition func() bool) {
 
 func (s *set) acquire(locks *dibs.Client, name string, opts ...dibs.Option) *dibs.Lease {
 	s.Helper()
-	lease, err := locks.Acquire(ctx, name, append([]dibs.Option{dibs.WithWait(rig.Patience)}, opts...)...)
+	lease, err := locks.Acquire(ctx, name, append([]dibs.Option{dibs.WithWait(rig.Timeout)}, opts...)...)
 	s.must(err)
 	s.Cleanup(func() { _ = lease.Release(ctx) })
 	return lease

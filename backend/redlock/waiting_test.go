@@ -105,7 +105,7 @@ func TestAReleaseWakesTheNextWaiterByMessage(t *testing.T) {
 		if id != req.ID {
 			t.Fatalf("%s was woken, want %s", id, req.ID)
 		}
-	case <-time.After(rig.Patience):
+	case <-time.After(rig.Timeout):
 		t.Fatal("no message came")
 	}
 }

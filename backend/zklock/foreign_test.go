@@ -18,7 +18,7 @@ func TestWatchSeesALockPassBetweenForeignHolders(t *testing.T) {
 	for range 2 {
 		nodes = append(nodes, other.put(root+"/n/lock-", []byte("10.0.0.7"), zk.FlagEphemeralSequential)) // Curator writes its address
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), rig.Timeout)
 	defer cancel()
 	next, stop := iter.Pull2(c.Watch(ctx, "n"))
 	defer stop()

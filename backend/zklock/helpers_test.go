@@ -91,8 +91,8 @@ func receive[T any](t *testing.T, ch <-chan T) (value T) {
 	t.Helper()
 	select {
 	case value = <-ch:
-	case <-time.After(rig.Patience):
-		t.Fatalf("nothing happened within %v", rig.Patience)
+	case <-time.After(rig.Timeout):
+		t.Fatalf("nothing happened within %v", rig.Timeout)
 	}
 	return value
 }

@@ -30,7 +30,7 @@ func (b *bare) holdMany(n int) []driver.Request {
 // together makes n calls at once, and repeats those that fail, as a client does.
 func together(t *testing.T, n int, call func(i int) error) {
 	t.Helper()
-	failures, end := make([]error, n), time.Now().Add(rig.Patience)
+	failures, end := make([]error, n), time.Now().Add(rig.Timeout)
 	var calls sync.WaitGroup
 	for i := range n {
 		calls.Go(func() {

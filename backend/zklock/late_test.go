@@ -44,7 +44,7 @@ func (c *holdingConn) Close() error {
 // deliver returns once the server has answered the request, or has hung up.
 func (c *holdingConn) deliver(t *testing.T) {
 	defer c.Conn.Close()
-	must(t, c.SetDeadline(time.Now().Add(rig.Patience)))
+	must(t, c.SetDeadline(time.Now().Add(rig.Timeout)))
 	_, _ = c.Conn.Write(*c.held.Load())
 	if _, err := c.Read(make([]byte, 1)); errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Fatal("the server did not react")

@@ -36,7 +36,7 @@ func (s *store) Record(ctx context.Context, req driver.Request, value []byte, ke
 	}
 	record := zknode.Record{Name: req.Name, Claim: req.ID, Value: value}
 	recorded, err := callOn(ctx, s, conn, conn.records, func(ctx context.Context) (bool, error) {
-		return s.writeRecord(ctx, conn, held, record, keep, req.Replaces)
+		return s.writeRecord(ctx, conn, held, record, keep, req)
 	})
 	if recorded {
 		s.sweepWithin(keep)
@@ -44,7 +44,7 @@ func (s *store) Record(ctx context.Context, req driver.Request, value []byte, ke
 	return recorded, err
 }
 
-func (s *store) writeRecord(ctx context.Context, conn *session, held node, record zknode.Record, keep time.Duration, replaces bool) (bool, error) {
+func (s *store) writeRecord(ctx context.Context, conn *session, held node, record zknode.Record, keep time.Duration, req driver.Request) (bool, error) {
 	bucket, name := zknode.RecordNode(record.Name)
 	bucket = s.bucketPath(bucket)
 	now, err := s.serverTime(conn)
@@ -55,11 +55,11 @@ func (s *store) writeRecord(ctx context.Context, conn *session, held node, recor
 		var old *zknode.Record
 		// An old record is rare, so the first try of a small write skips the read. Its creation fails
 		// if there is one.
-		if try > 0 || replaces || len(record.Value) > smallRecord {
+		if try > 0 || req.Replaces || len(record.Value) > smallRecord {
 			var live bool
 			old, live, err = s.readRecord(ctx, conn, record.Name)
 			ours := live && old.Claim == record.Claim
-			mayWrite := held.path != "" && (!live || replaces)
+			mayWrite := held.path != "" && (!live || req.MayReplace(old.Value, record.Value))
 			if err != nil || ours || !mayWrite {
 				return ours, err
 			}

@@ -39,7 +39,7 @@ func TestAnOffsetIsReportedAndChangesNoGuarantee(t *testing.T) {
 		"postgres, a day behind": skewed(t, "-86400", func() string { return pgrig.Start(t).URL() }),
 	} {
 		t.Run(name, func(t *testing.T) {
-			ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
+			ctx, cancel := context.WithTimeout(t.Context(), rig.Timeout)
 			defer cancel()
 			store, err := driver.Open(ctx, url, deaf, driver.OpenOptions{})
 			if err != nil {

@@ -82,7 +82,7 @@ func frozenHolder(t *testing.T, data source) {
 			says("has read")
 			child.Freeze()
 
-			d.Amount, d.TTL = 10, rig.Patience
+			d.Amount, d.TTL = 10, rig.Timeout
 			check(t, d.run(func() {}))
 			check(t, os.WriteFile(filepath.Join(dir, "go on"), nil, 0o600))
 			child.Thaw()

@@ -62,7 +62,7 @@ func testSilence(t *testing.T, server *pgrig.Server) {
 	held := p.Claim("n", driver.Exclusive, true)
 	proxy.BlackHole()
 	defer proxy.Heal()
-	defer time.AfterFunc(rig.Patience, proxy.DropConnections).Stop()
+	defer time.AfterFunc(rig.Timeout, proxy.DropConnections).Stop()
 	calls := []func() error{
 		func() error { return p.Ping(t.Context()) },
 		func() error { return p.Renew(t.Context(), []driver.Request{held})[0].Err },
@@ -71,7 +71,7 @@ func testSilence(t *testing.T, server *pgrig.Server) {
 	}
 	start := time.Now()
 	sqltest.Together(t, len(calls), func(i int) error {
-		if err := calls[i](); err == nil || time.Since(start) >= rig.Patience {
+		if err := calls[i](); err == nil || time.Since(start) >= rig.Timeout {
 			return fmt.Errorf("call %d gave %w after %v", i, err, time.Since(start))
 		}
 		return nil

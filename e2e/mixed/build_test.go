@@ -40,7 +40,7 @@ func startRelease(t *testing.T, commit string) version {
 	replies, err := cmd.StdoutPipe()
 	must(t, err)
 	cmd.Cancel = requests.Close
-	cmd.WaitDelay = rig.Patience
+	cmd.WaitDelay = rig.Timeout
 	must(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() })
 	return version{commit, rpc.NewClient(peer.Streams{ReadCloser: replies, Writer: requests})}

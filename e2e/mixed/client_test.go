@@ -72,7 +72,7 @@ func granted(t *testing.T, pending <-chan lease) lease {
 
 func (c client) acquire(t *testing.T, args peer.Args) lease {
 	t.Helper()
-	args.Wait = rig.Patience
+	args.Wait = rig.Timeout
 	return granted(t, c.start(t, args))
 }
 

@@ -22,14 +22,14 @@ func checkJobsWithFirst(t *testing.T, s store, release version) {
 
 	_, err = locks.OncePer(t.Context(), "job", time.Hour, func(context.Context, time.Time) error { return nil })
 	must(t, err)
-	if _, err := old.call("Once", peer.Args{Name: "job", Wait: rig.Patience}); err == nil || !strings.Contains(err.Error(), "upgrade dibs") {
+	if _, err := old.call("Once", peer.Args{Name: "job", Wait: rig.Timeout}); err == nil || !strings.Contains(err.Error(), "upgrade dibs") {
 		t.Fatalf("the release met a period's record with %v", err)
 	}
 	for _, value := range []string{"first", "second"} {
 		if found, err := locks.Forget(t.Context(), "job"); !found || err != nil {
 			t.Fatalf("Forget gave %v, %v", found, err)
 		}
-		old.must(t, "Once", peer.Args{Name: "job", Value: []byte(value), Wait: rig.Patience})
+		old.must(t, "Once", peer.Args{Name: "job", Value: []byte(value), Wait: rig.Timeout})
 		if result, _, err := locks.Recall(t.Context(), "job"); string(result.Value) != value || result.Remaining < 50*time.Minute {
 			t.Fatalf("Recall gave %+v, %v, want %q", result, err, value)
 		}
@@ -60,7 +60,7 @@ func checkTicketsWithRelease(t *testing.T, locks *dibs.Client, old client, openO
 		if holders := old.inspect(t, name).Holders; len(holders) != 1 || holders[0].Remaining < 29*24*time.Hour {
 			t.Fatalf("the release sees the holders %+v", holders)
 		}
-		waiter := old.start(t, peer.Args{Name: name, Wait: rig.Patience})
+		waiter := old.start(t, peer.Args{Name: name, Wait: rig.Timeout})
 		lease, err := locks.Resume(t.Context(), ticket)
 		must(t, err)
 		old.wantBusy(t, peer.Args{Name: name})

@@ -37,7 +37,7 @@ var ticketChecks = map[string]func(*testing.T, fixture){
 	"AReadersTicketIsReleased": func(t *testing.T, s fixture) {
 		ticket := s.a.acquire(t, peer.Args{Name: s.lock, Shared: true}).detach(t)
 		s.b.wantBusy(t, peer.Args{Name: s.lock})
-		waiter := s.a2.start(t, peer.Args{Name: s.lock, Wait: rig.Patience})
+		waiter := s.a2.start(t, peer.Args{Name: s.lock, Wait: rig.Timeout})
 		s.b.must(t, "ReleaseTicket", peer.Args{Ticket: ticket})
 		granted(t, waiter).wantValid(t)
 	},
@@ -50,7 +50,7 @@ func (l lease) detach(t *testing.T) (ticket string) {
 
 var periodChecks = map[string]func(*testing.T, fixture){
 	"OncePer_ARunIsSeenAndForgotten": func(t *testing.T, s fixture) {
-		job := peer.Args{Name: s.lock, Wait: rig.Patience}
+		job := peer.Args{Name: s.lock, Wait: rig.Timeout}
 		if first, second := s.a.must(t, "OncePer", job).Ran, s.b.must(t, "OncePer", job).Ran; !first || second {
 			t.Fatalf("whether the first call ran is %v, and the second %v", first, second)
 		}
@@ -66,7 +66,7 @@ var periodChecks = map[string]func(*testing.T, fixture){
 	},
 
 	"OncePer_AFailureIsNoSuccess": func(t *testing.T, s fixture) {
-		job := peer.Args{Name: s.lock, Wait: rig.Patience}
+		job := peer.Args{Name: s.lock, Wait: rig.Timeout}
 		failing := job
 		failing.Fail = true
 		if _, err := s.a.call("OncePer", failing); err == nil {
@@ -83,7 +83,7 @@ var periodChecks = map[string]func(*testing.T, fixture){
 	"OncePer_DuplicatesRunOnce": func(t *testing.T, s fixture) {
 		var runs atomic.Int64
 		together(t, s.clients(), func(c client) error {
-			result, err := c.call("OncePer", peer.Args{Name: s.lock, Work: 30 * time.Millisecond, Wait: rig.Patience})
+			result, err := c.call("OncePer", peer.Args{Name: s.lock, Work: 30 * time.Millisecond, Wait: rig.Timeout})
 			if result.Ran {
 				runs.Add(1)
 			}

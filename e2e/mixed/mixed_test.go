@@ -65,7 +65,7 @@ func share(t *testing.T, s store, maker, joiner version) {
 	made := maker.open(t, url)
 	first := made.acquire(t, peer.Args{Name: "first"})
 	must(t, first.release())
-	made.must(t, "Once", peer.Args{Name: "first", Wait: rig.Patience})
+	made.must(t, "Once", peer.Args{Name: "first", Wait: rig.Timeout})
 
 	joined := joiner.open(t, url)
 	joined.acquire(t, peer.Args{Name: "first"}).wantAfter(t, first)
@@ -139,7 +139,7 @@ var lockChecks = map[string]func(*testing.T, fixture){
 		}
 		var queue []<-chan lease
 		for i, c := range waiters {
-			queue = append(queue, c.start(t, peer.Args{Name: s.lock, Wait: rig.Patience, Label: strconv.Itoa(i)}))
+			queue = append(queue, c.start(t, peer.Args{Name: s.lock, Wait: rig.Timeout, Label: strconv.Itoa(i)}))
 			if s.unordered {
 				time.Sleep(50 * time.Millisecond) // the store may not show that it waits
 				break
@@ -169,7 +169,7 @@ var lockChecks = map[string]func(*testing.T, fixture){
 		var inside, lastToken atomic.Int64
 		together(t, s.clients(), func(c client) error {
 			for range 5 {
-				held, err := c.call("Acquire", peer.Args{Name: s.lock, Wait: rig.Patience})
+				held, err := c.call("Acquire", peer.Args{Name: s.lock, Wait: rig.Timeout})
 				if err != nil {
 					return err
 				}
@@ -212,8 +212,8 @@ var lockChecks = map[string]func(*testing.T, fixture){
 	"Once_RecordsAreReplayed": func(t *testing.T, s fixture) {
 		for i, value := range [][]byte{nil, []byte("paid"), bytes.Repeat([]byte{0, 0xff, '\'', ' '}, 16<<10)} {
 			key := s.lock + strconv.Itoa(i)
-			ran := s.a.must(t, "Once", peer.Args{Name: key, Value: value, Wait: rig.Patience}).Once
-			again := s.b.must(t, "Once", peer.Args{Name: key, Value: []byte("again"), Wait: rig.Patience}).Once
+			ran := s.a.must(t, "Once", peer.Args{Name: key, Value: value, Wait: rig.Timeout}).Once
+			again := s.b.must(t, "Once", peer.Args{Name: key, Value: []byte("again"), Wait: rig.Timeout}).Once
 			if ran.Replayed || !again.Replayed || !bytes.Equal(again.Value, value) {
 				t.Fatalf("%.20q (replayed: %v) came back as %.20q (%v)", value, ran.Replayed, again.Value, again.Replayed)
 			}
@@ -223,7 +223,7 @@ var lockChecks = map[string]func(*testing.T, fixture){
 	"Once_DuplicatesRunOnce": func(t *testing.T, s fixture) {
 		var runs atomic.Int64
 		together(t, s.clients(), func(c client) error {
-			result, err := c.call("Once", peer.Args{Name: s.lock, Work: 30 * time.Millisecond, Wait: rig.Patience})
+			result, err := c.call("Once", peer.Args{Name: s.lock, Work: 30 * time.Millisecond, Wait: rig.Timeout})
 			if !result.Once.Replayed {
 				runs.Add(1)
 			}

@@ -54,7 +54,7 @@ func checkRecoveryWithRelease(t *testing.T, s store, checkout, release version) 
 // visit has a client write everything that it writes in passing, and run its sweep.
 func visit(t *testing.T, c client) {
 	must(t, c.acquire(t, peer.Args{Name: "visit"}).release())
-	c.must(t, "Once", peer.Args{Name: "visit", Wait: rig.Patience})
+	c.must(t, "Once", peer.Args{Name: "visit", Wait: rig.Timeout})
 	c.must(t, "Close", peer.Args{})
 }
 

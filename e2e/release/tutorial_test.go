@@ -119,7 +119,7 @@ func (term *terminal) await(pattern string) {
 
 func (term *terminal) until(what string, shows func(screen string) bool) {
 	// One of the commands compiles.
-	for deadline := time.Now().Add(3 * rig.Patience); ; time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(3 * rig.Timeout); ; time.Sleep(10 * time.Millisecond) {
 		term.mu.Lock()
 		screen := term.screen.String()
 		term.mu.Unlock()

@@ -111,7 +111,7 @@ func (h *host) kill() {
 
 // finish waits for a worker whose input was closed to close its client and exit.
 func (h *host) finish() {
-	hung := time.AfterFunc(rig.Patience, func() { h.signal(syscall.SIGQUIT) })
+	hung := time.AfterFunc(rig.Timeout, func() { h.signal(syscall.SIGQUIT) })
 	defer hung.Stop()
 	err := <-h.exited
 	h.onExit()

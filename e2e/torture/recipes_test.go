@@ -175,7 +175,7 @@ type recipeClient struct {
 func (s *recipeTest) client(name string) *recipeClient {
 	log := new(bytes.Buffer)
 	s.logs = append(s.logs, s.history.Follow(name, log))
-	c := &recipeClient{t: s.t, id: rand.Text(), redis: redis.NewClient(&redis.Options{Addr: s.server.Addr, ReadTimeout: rig.Patience}), record: history.NewRecorder(log)}
+	c := &recipeClient{t: s.t, id: rand.Text(), redis: redis.NewClient(&redis.Options{Addr: s.server.Addr, ReadTimeout: rig.Timeout}), record: history.NewRecorder(log)}
 	s.t.Cleanup(func() { _ = c.redis.Close() })
 	return c
 }
@@ -188,7 +188,7 @@ func (c *recipeClient) got(reply *redis.BoolCmd) bool {
 // await is the sound way to acquire, SET NX PX, so that a recipe has only its own flaw.
 func (c *recipeClient) await(ttl time.Duration) *recipeClient {
 	var sent time.Time
-	if !within(rig.Patience, func() bool {
+	if !within(rig.Timeout, func() bool {
 		sent = time.Now()
 		return c.got(c.redis.SetNX(c.t.Context(), recipeLock, c.id, ttl))
 	}) {

@@ -98,7 +98,7 @@ func (r *run) torture() {
 	minutes := int(r.duration.Minutes())
 	least := history.Work{Holds: 200 + 300*minutes, Updates: 20 + 30*minutes, Replays: 5 + 10*minutes}
 	if r.awaitProgress(contended...) {
-		within(rig.Patience, func() bool { return r.catchUp().Work().Covers(least) })
+		within(rig.Timeout, func() bool { return r.catchUp().Work().Covers(least) })
 	}
 	for _, h := range r.hosts {
 		_ = h.stdin.Close()
@@ -198,7 +198,7 @@ func (r *run) injectNested(faults []fault, length time.Duration, seed uint64) {
 func (r *run) awaitProgress(names ...string) bool {
 	since := history.Now()
 	var stalls []history.Stall
-	ok := within(2*rig.Patience, func() bool {
+	ok := within(2*rig.Timeout, func() bool {
 		r.catchUp()
 		stalls = nil
 		for _, h := range r.hosts {

@@ -94,7 +94,7 @@ var errOnPurpose = errors.New("the work failed on purpose")
 // store expires nothing by itself it is clients that clean up after the dead, so
 // new ones come by meanwhile.
 func (at target) emptied(ctx context.Context) (left []string) {
-	within(rig.Patience, func() bool {
+	within(rig.Timeout, func() bool {
 		left = at.residue()
 		if len(left) == 0 {
 			return true

@@ -31,7 +31,7 @@ func startZooKeeper(t *testing.T) target {
 	return target{
 		store: store{URL: ensemble.URL(), AlwaysRenewed: true}, releases: released.Commits, servers: ensemble.Addrs(),
 		residue: func() (nodes []string) {
-			conn, _, err := zk.Connect(ensemble.Addrs(), rig.Patience, zk.WithLogger(log.New(io.Discard, "", 0)))
+			conn, _, err := zk.Connect(ensemble.Addrs(), rig.Timeout, zk.WithLogger(log.New(io.Discard, "", 0)))
 			must(t, err)
 			defer conn.Close()
 			rig.Eventually(t, "ZooKeeper lists the locks", func() error {

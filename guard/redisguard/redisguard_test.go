@@ -20,7 +20,7 @@ import (
 const big = 1 << 60
 
 func connect(t *testing.T, addrs ...string) redis.UniversalClient {
-	rdb := redis.NewUniversalClient(&redis.UniversalOptions{Addrs: addrs, ReadTimeout: rig.Patience})
+	rdb := redis.NewUniversalClient(&redis.UniversalOptions{Addrs: addrs, ReadTimeout: rig.Timeout})
 	t.Cleanup(func() { _ = rdb.Close() })
 	return rdb
 }

@@ -1,6 +1,9 @@
 package driver
 
-import "time"
+import (
+	"bytes"
+	"time"
+)
 
 // Mode says whom a holder tolerates beside itself. The values are stored.
 type Mode string
@@ -50,8 +53,16 @@ type Request struct {
 	// may still be on its way to the store.
 	InDoubt bool
 
-	// Replaces tells Record to write over a live record.
+	// Replaces tells Record that it may write over a live record. A name's records are
+	// written all with it or all without, and those with it have at most 8 KiB.
 	Replaces bool
+}
+
+// MayReplace is the rule by which Record writes value over another claim's live record. A
+// record never goes back to a value that sorts earlier, so a holder that was broken and
+// then restored cannot undo what a later one recorded.
+func (r Request) MayReplace(stored, value []byte) bool {
+	return r.Replaces && bytes.Compare(value, stored) >= 0
 }
 
 // Transfer describes a change of holder. Its Request has the mode and limit of the

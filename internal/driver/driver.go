@@ -102,8 +102,8 @@ type Driver interface {
 	Transfer(ctx context.Context, t Transfer) (Reply, error)
 
 	// Record stores value under req.Name for keep, if the claim holds that lock
-	// and no live record is there, checked and written atomically. With req.Replaces
-	// it also writes over another claim's live record, whatever the two values are.
+	// and no live record is there, checked and written atomically. It also writes over
+	// another claim's live record if req.MayReplace says so.
 	//
 	// A claim records only one value. Record reports whether the stored record is this
 	// claim's, also on a replay. Records have their own name space, and expired ones

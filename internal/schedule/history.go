@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/dibs/dibs/internal/driver"
@@ -16,8 +17,7 @@ const (
 	// in the key's own record, since earlier releases take any such record for a success.
 	HistoryPrefix = "dibs:history:"
 
-	// MarkLayout formats the instant of a success. Its width is fixed because, on some stores, an earlier
-	// release replaces a record only with one that sorts after it.
+	// MarkLayout has one width, so that a later mark sorts after an earlier one.
 	MarkLayout = "2006-01-02T15:04:05.000000000Z"
 
 	historyFormat = 1
@@ -58,7 +58,10 @@ type Run struct {
 
 // History is what operators are told of a key. No decision to run depends on it.
 type History struct {
-	Format int `json:"format"`
+	// Serial rises with each change. It comes first and has one width, since a
+	// record never goes back to a value that sorts earlier.
+	Serial string `json:"serial"`
+	Format int    `json:"format"`
 
 	Running *Run `json:"running,omitempty"`
 	Success *Run `json:"success,omitempty"`
@@ -80,9 +83,10 @@ func ParseHistory(stored []byte) (h History, _ error) {
 	return h, nil
 }
 
-// Encode returns the history as it is stored.
-func (h History) Encode() ([]byte, error) {
-	h.Format = historyFormat
+// Next returns what to store in place of the history that was parsed.
+func (h History) Next() ([]byte, error) {
+	serial, _ := strconv.ParseInt(h.Serial, 10, 64) // empty at first
+	h.Serial, h.Format = fmt.Sprintf("%018d", serial+1), historyFormat
 	return json.Marshal(h)
 }
 

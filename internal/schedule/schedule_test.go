@@ -3,6 +3,7 @@ package schedule
 import (
 	"math/rand/v2"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -46,7 +47,7 @@ func TestTheMemoryOfOneOffTicksIsBounded(t *testing.T) {
 	}
 }
 
-const format1 = `{"format":1,` +
+const format1 = `{"serial":"000000000000000009","format":1,` +
 	`"running":{"token":"192","host":"c","pid":3,"tick":"2026-03-03T06:00:00+01:00","mark":"2026-03-03T05:00:00Z","start":"2026-03-03T05:00:01Z"},` +
 	`"success":{"token":"64","host":"a","pid":1,"tick":"2026-03-01T06:00:00+01:00","next":"2026-03-02T06:00:00+01:00","mark":"2026-03-01T05:00:00Z","start":"2026-03-01T05:00:01Z","duration_ns":2000000000,"exit":{"status":0}},` +
 	`"failure":{"token":"128","host":"b","pid":2,"tick":"2026-03-02T06:00:00+01:00","mark":"2026-03-02T05:00:00Z","start":"2026-03-02T05:00:01Z","duration_ns":5,"exit":{"status":76,"reason":"it lost its lock"}}}`
@@ -56,7 +57,7 @@ func TestFormat1OfAHistoryOpensWholeAndItsSuccessorSortsAfterIt(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if next, _ := h.Encode(); string(next) != format1 {
+	if next, _ := h.Next(); string(next) != strings.Replace(format1, "09", "10", 1) || string(next) <= format1 {
 		t.Errorf("it is followed by %s", next)
 	}
 	if got, want := HistoryKey("abc"), "dibs:history:ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"; got != want {

@@ -88,9 +88,9 @@ func (t *Ticks) Note(key string, c Call) Call {
 	return c
 }
 
-// Doubt returns an error if a skipped tick may differ from the tick that ran, and so may have run nowhere.
+// WhyDropped returns an error if a skipped tick may differ from the tick that ran, and so may have run nowhere.
 // last is the key's last success, or zero if the key was busy.
-func (t *Ticks) Doubt(key string, c Call, last time.Time) error {
+func (t *Ticks) WhyDropped(key string, c Call, last time.Time) error {
 	t.mu.Lock()
 	if later := t.last[key]; later.number != c.number && later.Start.Equal(c.Start) { // a later tick may have overtaken this one
 		c.previous = later.At

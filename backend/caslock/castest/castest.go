@@ -29,7 +29,7 @@ func Run(t *testing.T, newStore func(*testing.T) caslock.Store) {
 		for _, name := range slices.Sorted(maps.Keys(checks)) {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
-				ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
+				ctx, cancel := context.WithTimeout(t.Context(), rig.Timeout)
 				defer cancel()
 				if err := checks[name](probe{ctx, newStore(t), newPrefix()}); err != nil {
 					t.Error(err)

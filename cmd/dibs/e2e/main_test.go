@@ -86,7 +86,7 @@ func (w *world) command(ctx context.Context, args ...string) *exec.Cmd {
 
 func (w *world) start(args ...string) *process {
 	w.Helper()
-	ctx, cancel := context.WithTimeout(w.Context(), 2*rig.Patience)
+	ctx, cancel := context.WithTimeout(w.Context(), 2*rig.Timeout)
 	output, err := os.CreateTemp(w.dir, "output")
 	if err != nil {
 		w.Fatal(err)
@@ -178,7 +178,7 @@ func (w *world) absent(name string) {
 
 func (w *world) hold(name string, opts ...dibs.Option) *dibs.Lease {
 	w.Helper()
-	lease, err := w.locks.Acquire(w.Context(), name, append(opts, dibs.WithWait(rig.Patience))...)
+	lease, err := w.locks.Acquire(w.Context(), name, append(opts, dibs.WithWait(rig.Timeout))...)
 	if err != nil {
 		w.Fatal(err)
 	}

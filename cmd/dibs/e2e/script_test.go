@@ -136,7 +136,7 @@ func hold(ts *testscript.TestScript, _ bool, args []string) {
 // queued NAME N waits until a lock has N waiters.
 func queued(ts *testscript.TestScript, _ bool, args []string) {
 	client := connect(ts)
-	for giveUp := time.Now().Add(rig.Patience); time.Now().Before(giveUp); time.Sleep(20 * time.Millisecond) {
+	for giveUp := time.Now().Add(rig.Timeout); time.Now().Before(giveUp); time.Sleep(20 * time.Millisecond) {
 		if status, _ := client.Inspect(context.Background(), args[0]); strconv.Itoa(len(status.Waiters)) == args[1] {
 			return
 		}

@@ -28,7 +28,7 @@ def app(environ, start_response):
 `
 
 func get(url string) string {
-	response, err := (&http.Client{Timeout: rig.Patience, Transport: &http.Transport{DisableKeepAlives: true}}).Get(url)
+	response, err := (&http.Client{Timeout: rig.Timeout, Transport: &http.Transport{DisableKeepAlives: true}}).Get(url)
 	if err != nil {
 		return err.Error()
 	}

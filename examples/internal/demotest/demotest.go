@@ -37,11 +37,11 @@ func Spec(t *testing.T, args ...string) rig.Spec {
 // output, in which runs of spaces count as one.
 func Run(t *testing.T, args []string, patterns ...string) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), 5*rig.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), 5*rig.Timeout)
 	defer cancel()
 	spec := Spec(t, args...)
 	cmd := exec.CommandContext(ctx, spec.Path, spec.Args...)
-	cmd.Env, cmd.WaitDelay = append(os.Environ(), spec.Env...), rig.Patience
+	cmd.Env, cmd.WaitDelay = append(os.Environ(), spec.Env...), rig.Timeout
 	output, err := cmd.CombinedOutput()
 	if err != nil || strings.Contains(string(output), "DATA RACE") {
 		t.Fatalf("%v\n%s", err, output)

@@ -34,7 +34,7 @@ func (s *Store) Record(ctx context.Context, req driver.Request, value []byte, ke
 	err := s.apply(req.Name, &op{decide: func(d *draft) error {
 		live := d.clock.isLive(d.result)
 		recorded = live && d.result.Claim == req.ID
-		mayWrite := d.Holds(d.change.Now, req.ID) && (!live || req.Replaces)
+		mayWrite := d.Holds(d.change.Now, req.ID) && (!live || req.MayReplace(d.result.Value, value))
 		if !recorded && mayWrite {
 			recorded, d.result = true, new(own)
 			d.result.Expires, d.result.Skew = d.latest().Add(keep).UnixMicro(), d.clock.skew

@@ -106,7 +106,7 @@ func (s *store) Record(_ context.Context, req driver.Request, value []byte, keep
 		existing := s.records[req.Name]
 		live := existing.deadline.After(change.Now)
 		recorded = live && existing.claimID == req.ID
-		mayWrite := lock.Holds(change.Now, req.ID) && (!live || req.Replaces)
+		mayWrite := lock.Holds(change.Now, req.ID) && (!live || req.MayReplace(existing.value, value))
 		if !recorded && mayWrite {
 			recorded = true
 			s.records[req.Name] = record{claimID: req.ID, value: bytes.Clone(value), deadline: change.Now.Add(keep)}

@@ -69,19 +69,25 @@ func (t *transaction) writeRecords(ctx context.Context) error {
 	for _, r := range requests {
 		args = append(args, r.Name)
 	}
-	var name, author string
-	authors := map[string]string{}
-	query := "SELECT name, claim_id FROM {records} WHERE expires > ? AND name IN " + Params(len(requests))
-	if err := t.tx.Read(ctx, query, args, []any{&name, &author}, func() { authors[name] = author }); err != nil {
+	type stored struct {
+		author string
+		value  []byte
+	}
+	var name string
+	var row stored
+	live := map[string]stored{}
+	query := "SELECT name, claim_id, value FROM {records} WHERE expires > ? AND name IN " + Params(len(requests))
+	if err := t.tx.Read(ctx, query, args, []any{&name, &row.author, &row.value}, func() { live[name] = row }); err != nil {
 		return err
 	}
 	writers := map[string]*request{} // one for each name, since PostgreSQL refuses an upsert that has a key twice
 	for _, r := range requests {
-		author, holds := authors[r.Name], !r.missing
-		if holds && author != r.ID && (author == "" || r.Replaces) {
-			authors[r.Name], writers[r.Name] = r.ID, r
+		old, exists := live[r.Name]
+		mayWrite := !r.missing && (!exists || r.MayReplace(old.value, r.record.value))
+		if mayWrite && old.author != r.ID {
+			live[r.Name], writers[r.Name] = stored{r.ID, r.record.value}, r
 		}
-		r.record.ours = authors[r.Name] == r.ID
+		r.record.ours = live[r.Name].author == r.ID
 	}
 	var values []any
 	for _, r := range requests {

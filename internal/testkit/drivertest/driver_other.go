@@ -123,7 +123,7 @@ var driverChecks = checks{
 			if stack == "" {
 				return
 			}
-			if pause > rig.Patience/4 {
+			if pause > rig.Timeout/4 {
 				w.Fatalf("a goroutine is left: %s", stack)
 			}
 			time.Sleep(pause)

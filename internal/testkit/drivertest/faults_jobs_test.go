@@ -40,6 +40,11 @@ var jobFaults = []fault{
 	{"Record never replaces", "Driver_ARecordGivesWayToOneThatReplacesIt", "says false", editRecord(func(_ *faulty, req *driver.Request, _ *[]byte, _ *time.Duration) {
 		req.Replaces = false
 	})},
+	{"Record goes back", "Driver_ARecordGivesWayToOneThatReplacesIt", "says true", editRecord(func(f *faulty, req *driver.Request, value *[]byte, _ *time.Duration) {
+		if len(*value) > 1 {
+			_, _ = f.Driver.Forget(context.Background(), req.Name)
+		}
+	})},
 	{"Recall does not say how long", "Recall_SaysWhatIsKeptAndForHowLong", "Recall gave", func(f *faulty) {
 		f.recall = func(ctx context.Context, name string) (driver.Record, error) {
 			record, err := f.Driver.Recall(ctx, name)

@@ -170,6 +170,6 @@ var operatorFaults = []fault{
 		f.close = func() error { return nil }
 	}},
 	{"a goroutine goes on after Close", "Driver_CloseLeavesNoGoroutine", "a goroutine is left", func(f *faulty) {
-		go func() { time.Sleep(rig.Patience) }()
+		go func() { time.Sleep(rig.Timeout) }()
 	}},
 }

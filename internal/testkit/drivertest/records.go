@@ -41,8 +41,16 @@ var keyChecks = checks{
 		next.release(second)
 		third := p.hold(p.claim(name))
 		third.Replaces = true
-		p.wantRecorded(third, []byte("0"), true) // a value may replace one that sorts after it
-		p.wantRecalled(name, []byte("0"))
+		p.wantRecorded(third, []byte("1\xff"), false) // it sorts earlier
+		p.wantRecalled(name, []byte("2"))
+		p.release(third)
+		for _, value := range []string{"2", "Z", "a", "\xc3", "\xc3\x00"} { // in the order of bytes, and of no language
+			later := p.hold(p.claim(name))
+			later.Replaces = true
+			p.wantRecorded(later, []byte(value), true)
+			p.wantRecalled(name, []byte(value))
+			p.release(later)
+		}
 	},
 
 	"Recall_SaysWhatIsKeptAndForHowLong": func(w *world) {

@@ -99,7 +99,7 @@ func failuresOf(t *testing.T, name string, inject func(*faulty)) (failures []str
 	}
 	synctest.Test(t, func(t *testing.T) {
 		run(t)
-		time.Sleep(rig.Patience) // for what a check that failed has left running
+		time.Sleep(rig.Timeout) // for what a check that failed has left running
 	})
 	return failures
 }

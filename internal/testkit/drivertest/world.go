@@ -29,7 +29,7 @@ type world struct {
 func newWorld(t *testing.T, report testing.TB, h Harness) *world {
 	h.TTL = cmp.Or(h.TTL, 2*time.Second)
 	store := h.NewStore(t)
-	ctx, cancel := context.WithTimeout(context.Background(), 2*rig.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), 2*rig.Timeout)
 	report.Cleanup(cancel)
 	return &world{TB: report, Harness: h, t: t, store: store, ctx: ctx}
 }
@@ -237,8 +237,8 @@ func receive[T any](w *world, ch <-chan T) (value T) {
 	w.Helper()
 	select {
 	case value = <-ch:
-	case <-time.After(rig.Patience):
-		w.Fatalf("nothing happened within %v", rig.Patience)
+	case <-time.After(rig.Timeout):
+		w.Fatalf("nothing happened within %v", rig.Timeout)
 	}
 	return value
 }

@@ -74,14 +74,14 @@ func Dir(t T) string {
 	return dir
 }
 
-// Patience is how long a test waits for something that has to happen. It is
+// Timeout is how long a test waits for something that has to happen. It is
 // generous, because only a failing test ever uses it up.
-const Patience = 60 * time.Second
+const Timeout = 60 * time.Second
 
-// Eventually polls until check returns nil, and fails the test after Patience.
+// Eventually polls until check returns nil, and fails the test after Timeout.
 func Eventually(t T, what string, check func() error) {
 	t.Helper()
-	deadline := time.Now().Add(Patience)
+	deadline := time.Now().Add(Timeout)
 	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
 		err := check()
 		if err == nil {

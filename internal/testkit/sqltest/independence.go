@@ -127,7 +127,7 @@ func FullPool(t *testing.T, size int, backend dibs.Backend, occupy func(ctx cont
 	for range size { // dibs keeps none of them
 		select {
 		case <-taken:
-		case <-time.After(rig.Patience):
+		case <-time.After(rig.Timeout):
 			t.Fatal("the application does not get all its connections")
 		}
 	}
@@ -143,7 +143,7 @@ func FullPool(t *testing.T, size int, backend dibs.Backend, occupy func(ctx cont
 	select {
 	case err := <-finished:
 		Must(t, err)
-	case <-time.After(rig.Patience):
+	case <-time.After(rig.Timeout):
 		t.Fatal("Once does not record its result while the pool is full")
 	}
 	if result, _, err := client.Recall(t.Context(), "key"); string(result.Value) != "charged" {

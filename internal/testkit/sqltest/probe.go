@@ -97,7 +97,7 @@ func (p *Probe) Drop(req driver.Request) {
 // Await returns the next signal for a claim.
 func (p *Probe) Await(req driver.Request) Signal {
 	p.t.Helper()
-	for timeout := time.After(rig.Patience); ; {
+	for timeout := time.After(rig.Timeout); ; {
 		select {
 		case signal := <-p.heard:
 			if signal.ID == req.ID {

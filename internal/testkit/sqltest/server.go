@@ -46,7 +46,7 @@ func ShareSmallPool(t *testing.T, s Store, backend dibs.Backend, query func(cont
 		wanted = append(wanted, Hold(t, rival, "wanted"+strconv.Itoa(i)))
 		outcomes = append(outcomes, Enqueue(t, client, wanted[i].Name()))
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), rig.Timeout)
 	defer cancel()
 	Together(t, 50, func(i int) error {
 		return errors.Join(query(ctx), held[i].Extend(ctx), wanted[i].Release(ctx), <-outcomes[i], query(ctx))

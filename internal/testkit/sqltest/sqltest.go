@@ -164,7 +164,7 @@ func Token(t *testing.T, client *dibs.Client, name string) int64 {
 func Enqueue(t *testing.T, client *dibs.Client, name string) <-chan error {
 	t.Helper()
 	done := make(chan error, 1)
-	go func() { done <- client.Do(t.Context(), name, Nothing, dibs.WithWait(rig.Patience)) }()
+	go func() { done <- client.Do(t.Context(), name, Nothing, dibs.WithWait(rig.Timeout)) }()
 	rig.Eventually(t, "the waiter is in the queue", func() error {
 		status, err := client.Inspect(t.Context(), name)
 		if err == nil && len(status.Waiters) == 0 {

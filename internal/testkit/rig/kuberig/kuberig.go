@@ -92,7 +92,7 @@ func (s *Server) callAs(token, method, path, body string) (string, error) {
 	if method == http.MethodPatch {
 		req.Header.Set("Content-Type", "application/merge-patch+json")
 	}
-	response, err := (&http.Client{Transport: s.transport, Timeout: rig.Patience}).Do(req)
+	response, err := (&http.Client{Transport: s.transport, Timeout: rig.Timeout}).Do(req)
 	if err != nil {
 		return "", err
 	}

@@ -49,7 +49,7 @@ func (s *Server) CatchUp(t rig.T) {
 	if s.MariaDB {
 		position, wait = "SELECT @@gtid_binlog_pos", "SELECT MASTER_GTID_WAIT('%s', %.0f)"
 	}
-	if s.SQL(t, "START REPLICA", fmt.Sprintf(wait, s.primary.SQL(t, position), rig.Patience.Seconds())) != "0" {
+	if s.SQL(t, "START REPLICA", fmt.Sprintf(wait, s.primary.SQL(t, position), rig.Timeout.Seconds())) != "0" {
 		t.Fatalf("the replica does not catch up: %s", s.RecentLog())
 	}
 }

@@ -30,7 +30,7 @@ func (s *Server) WantKeysDeclared(work func()) {
 	lines.Scan()
 	work()
 	s.Must("ECHO", "the end")
-	_ = conn.SetDeadline(time.Now().Add(rig.Patience))
+	_ = conn.SetDeadline(time.Now().Add(rig.Timeout))
 
 	var declared []string
 	checked := 0

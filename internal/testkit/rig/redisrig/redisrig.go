@@ -81,7 +81,7 @@ func (s *Server) start(args ...[]string) {
 // Must is Do for a command that has to succeed.
 func (s *Server) Must(command ...string) []string {
 	s.t.Helper()
-	reply, err := s.do(rig.Patience, command)
+	reply, err := s.do(rig.Timeout, command)
 	if err != nil {
 		s.t.Fatalf("%.80s on %s: %v", strings.Join(command, " "), s.Addr, err)
 	}
