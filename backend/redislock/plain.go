@@ -173,7 +173,6 @@ func (p plainStore) raise(ctx context.Context, purpose redisnode.Purpose, counte
 }
 
 func (p plainStore) Renew(ctx context.Context, reqs []driver.Request) []driver.Renewal {
-	p.Cover(reqs)
 	return p.RenewByShard(ctx, reqs, func(ctx context.Context, purpose redisnode.Purpose, reqs []driver.Request) []driver.Renewal {
 		ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
 		defer cancel()

@@ -130,11 +130,6 @@ func (s *store) replyTo(o *op) (driver.Reply, error) {
 	return reply, nil
 }
 
-func (s *store) Renew(ctx context.Context, reqs []driver.Request) []driver.Renewal {
-	s.Cover(reqs)
-	return s.Node.Renew(ctx, reqs)
-}
-
 func (s *store) Release(_ context.Context, req driver.Request) (missing bool, err error) {
 	o := s.releaseOp(req.Name, req.ID)
 	if req.InDoubt {

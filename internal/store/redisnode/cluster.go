@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"net"
 	"slices"
@@ -66,16 +67,17 @@ func (c *cluster) spawn(work func()) {
 	}
 }
 
-func (c *cluster) server(addr string) (*server, error) {
+// server returns the connections to addr. After close, every call on them fails.
+func (c *cluster) server(addr string) *server {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.ctx.Err() != nil {
-		return nil, redis.ErrClosed
-	}
 	if c.servers[addr] == nil {
 		c.servers[addr] = &server{shared: c.newClient(addr), openSpare: func() *redis.Client { return c.newClient(addr) }}
+		if c.ctx.Err() != nil {
+			c.servers[addr].close()
+		}
 	}
-	return c.servers[addr], nil
+	return c.servers[addr]
 }
 
 func (c *cluster) newClient(addr string) *redis.Client {
@@ -94,18 +96,20 @@ func (c *cluster) newClient(addr string) *redis.Client {
 	return o.NewClient(member)
 }
 
-// slotOfEachPrimary goes by the last reading.
-func (c *cluster) slotOfEachPrimary() (first []Slot) {
+// primaries returns the first slot of each, by its address. It goes by the last reading.
+func (c *cluster) primaries() map[string]Slot {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	seen := map[string]bool{}
+	first := map[string]Slot{}
 	for slot, addr := range c.owners {
-		if addr != "" && !seen[addr] {
-			seen[addr], first = true, append(first, Slot(slot))
+		if _, seen := first[addr]; addr != "" && !seen {
+			first[addr] = Slot(slot)
 		}
 	}
 	return first
 }
+
+func (c *cluster) slotOfEachPrimary() []Slot { return slices.Sorted(maps.Values(c.primaries())) }
 
 // knownOwner is empty until the slots have been read.
 func (c *cluster) knownOwner(slot Slot) string {
@@ -141,18 +145,6 @@ func (c *cluster) owner(ctx context.Context, slot Slot) (string, error) {
 		return "", fmt.Errorf("no node of the cluster has slot %d", slot)
 	}
 	return addr, nil
-}
-
-// primaries returns the addresses of those that have slots now.
-func (c *cluster) primaries(ctx context.Context) ([]string, error) {
-	if err := c.awaitReload(ctx); err != nil {
-		return nil, err
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	addrs := slices.DeleteFunc(slices.Compact(slices.Clone(c.owners)), func(addr string) bool { return addr == "" })
-	slices.Sort(addrs)
-	return slices.Compact(addrs), nil
 }
 
 func (c *cluster) awaitReload(ctx context.Context) error {
@@ -232,11 +224,9 @@ func (c *cluster) readSlots(ctx context.Context, addrs []string) layout {
 	return last
 }
 
-func (c *cluster) askSlots(ctx context.Context, addr string) (l layout) {
-	server, err := c.server(addr)
-	if err == nil {
-		l.ranges, err = untilDeadline(ctx, server.shared).ClusterSlots(ctx).Result() //nolint:staticcheck,nolintlint // Redis 6.2 has no CLUSTER SHARDS
-	}
+func (c *cluster) askSlots(ctx context.Context, addr string) layout {
+	ranges, err := untilDeadline(ctx, c.server(addr).shared).ClusterSlots(ctx).Result() //nolint:staticcheck,nolintlint // Redis 6.2 has no CLUSTER SHARDS
+	l := layout{ranges: ranges}
 	switch {
 	case err != nil && strings.Contains(err.Error(), "cluster support disabled"):
 		l.err = driver.Invalidf("redis at %s is not a cluster node: use redis:// or a redis.Client", addr)

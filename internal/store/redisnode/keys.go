@@ -110,6 +110,15 @@ func groupBy[K comparable](n int, keyOf func(i int) K) (groups [][]int) {
 	return groups
 }
 
+// Pick returns the items at these indexes.
+func Pick[T any](items []T, indexes []int) []T {
+	picked := make([]T, len(indexes))
+	for j, i := range indexes {
+		picked[j] = items[i]
+	}
+	return picked
+}
+
 var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)
 
 // pattern matches the keys of the names that begin with namePrefix.

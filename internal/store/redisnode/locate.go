@@ -22,9 +22,7 @@ func (r *Recovery) locate(ctx context.Context, slot Slot) (*shard, []location, e
 	}
 	addr, err := c.owner(ctx, slot)
 	for hops := 0; err == nil && hops <= maxHops; hops++ {
-		var l layout
-		var home location
-		home.server, l = c.layoutAt(ctx, addr)
+		l := c.layoutAt(ctx, addr)
 		if l.err != nil {
 			c.reload()
 			return nil, nil, l.err
@@ -33,7 +31,7 @@ func (r *Recovery) locate(ctx context.Context, slot Slot) (*shard, []location, e
 			addr, err = owner, c.moved(slot, owner)
 			continue
 		}
-		home.addr, home.layout, home.inherits = addr, l, !r.node.oneSlot()
+		home := location{server: c.server(addr), addr: addr, layout: l, inherits: !r.node.oneSlot()}
 		return r.currentShard(addr, slot, l), r.node.homes(home), nil
 	}
 	if err == nil {
@@ -42,20 +40,13 @@ func (r *Recovery) locate(ctx context.Context, slot Slot) (*shard, []location, e
 	return nil, nil, err
 }
 
-// layoutAt returns the server at addr, and the slots as it knows them.
-func (c *cluster) layoutAt(ctx context.Context, addr string) (primary *server, l layout) {
-	closed := c.visit(addr, func(server *server) {
-		primary = server
-		if c.options.ClusterSlots != nil {
-			l = c.readSlots(ctx, nil)
-		} else {
-			l = c.askSlots(ctx, addr)
-		}
-	})
-	if closed != nil {
-		l.err = closed
+// layoutAt returns the slots as the server at addr knows them.
+func (c *cluster) layoutAt(ctx context.Context, addr string) (l layout) {
+	if c.options.ClusterSlots != nil {
+		return c.readSlots(ctx, nil)
 	}
-	return primary, l
+	c.visit(addr, func(*server) { l = c.askSlots(ctx, addr) })
+	return l
 }
 
 // moved takes one node's word for who has a slot, until all the slots are read again.
@@ -144,12 +135,8 @@ func (r *Recovery) slotOf(s *shard) (slot Slot, moved bool) {
 	if c == nil || c.knownOwner(slot) == s.addr {
 		return slot, false
 	}
-	if !r.node.oneSlot() {
-		for _, other := range c.slotOfEachPrimary() {
-			if c.knownOwner(other) == s.addr {
-				return other, false
-			}
-		}
+	if other, hasSlots := c.primaries()[s.addr]; hasSlots && !r.node.oneSlot() {
+		return other, false
 	}
 	return slot, true
 }

@@ -76,15 +76,6 @@ func (r *Recovery) lastPrecondition(name string) *Precondition {
 	return notChecked
 }
 
-// Cover has CheckIncarnation follow held locks to the shards to which their slots have moved.
-func (r *Recovery) Cover(held []driver.Request) {
-	if r.node.sharded {
-		for _, req := range held {
-			r.Precondition(req.Name)
-		}
-	}
-}
-
 // WithPrecondition calls try with the precondition of a lock's shard. While try's error is
 // IsUnchecked, it checks the shard and calls try again. If the check fails, nothing was stored.
 func (r *Recovery) WithPrecondition(name string, try func(*Precondition) error) error {

@@ -42,36 +42,31 @@ func aroundDenials(ctx context.Context, purpose Purpose, reqs []driver.Request, 
 
 // RenewByShard gives renew the requests of each shard, all at the same time. Once
 // one has answered, the rest get a sixth of the shortest TTL: a hung shard must
-// not hold back the news that the others renewed.
+// not hold back the news that the others renewed. It is for a Node that has had Recover.
 func (n *Node) RenewByShard(ctx context.Context, reqs []driver.Request, renew renewFunc) []driver.Renewal {
 	purpose := Renewal(reqs)
 	if n.cluster == nil {
 		return aroundDenials(ctx, purpose, reqs, renew)
 	}
-	type part struct {
-		indexes  []int
-		reqs     []driver.Request
-		renewals []driver.Renewal
+	for _, req := range reqs {
+		n.recovery.Precondition(req.Name) // so that CheckIncarnation follows a lock whose slot has moved
 	}
-	parts := map[string]part{}
-	for i, req := range reqs {
-		shard := n.Shard(req.Name)
-		parts[shard] = part{indexes: append(parts[shard].indexes, i), reqs: append(parts[shard].reqs, req)}
-	}
-	answered := make(chan part, len(parts))
-	for _, p := range parts {
+	groups := groupBy(len(reqs), func(i int) string { return n.Shard(reqs[i].Name) })
+	results, answered := make([][]driver.Renewal, len(groups)), make(chan int, len(groups))
+	for g, group := range groups {
+		own := Pick(reqs, group)
 		n.cluster.spawn(func() {
-			p.renewals = renew(ctx, purpose, p.reqs)
-			answered <- p
+			results[g] = renew(ctx, purpose, own)
+			answered <- g
 		})
 	}
 	renewals := slices.Repeat([]driver.Renewal{{Err: errLagging}}, len(reqs))
 	var late <-chan time.Time
-	for range len(parts) {
+	for range groups {
 		select {
-		case p := <-answered:
-			for j, i := range p.indexes {
-				renewals[i] = p.renewals[j]
+		case g := <-answered:
+			for j, i := range groups[g] {
+				renewals[i] = results[g][j]
 				if late == nil && renewals[i].Held {
 					late = time.After(purpose.grace)
 				}

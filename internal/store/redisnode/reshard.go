@@ -84,15 +84,12 @@ func (k *markKeeper) inheritedRecovery(ctx context.Context, readAt time.Time, st
 
 // checkOther stores what it finds, or a failover that no client has seen would be new each time.
 func (k *markKeeper) checkOther(ctx context.Context, addr string) (*Precondition, error) {
-	primary, err := k.node.cluster.server(addr)
-	if err != nil {
-		return nil, err
-	}
 	k.mu.RLock()
 	other := k.shards[addr]
 	k.mu.RUnlock()
 	if other == nil {
 		other = &shard{addr: addr, memories: []*memory{k.newMemory("")}}
 	}
-	return k.newPrecondition(ctx, k.purpose, other, k.node.homes(location{server: primary, addr: addr, layout: k.layout}))
+	home := location{server: k.node.cluster.server(addr), addr: addr, layout: k.layout}
+	return k.newPrecondition(ctx, k.purpose, other, k.node.homes(home))
 }

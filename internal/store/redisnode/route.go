@@ -3,10 +3,13 @@ package redisnode
 import (
 	"context"
 	"errors"
-	"sync"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/dibs/dibs/internal/store/background"
 )
 
 // suspectAfter is how long a cluster node may be silent before the others are
@@ -46,13 +49,9 @@ func (c *cluster) redirect(err error, slot Slot, from string) (_ route, redirect
 	return route{addr: addr}, c.moved(slot, addr) == nil
 }
 
-func (c *cluster) visit(addr string, work func(*server)) error {
-	server, err := c.server(addr)
-	if err == nil {
-		defer time.AfterFunc(suspectAfter, func() { c.reload() }).Stop()
-		work(server)
-	}
-	return err
+func (c *cluster) visit(addr string, work func(*server)) {
+	defer time.AfterFunc(suspectAfter, func() { c.reload() }).Stop()
+	work(c.server(addr))
 }
 
 // runOnShards gives each primary its calls, all at the same time.
@@ -73,39 +72,22 @@ func (n *Node) runOnShards(ctx context.Context, calls []*Call) {
 }
 
 func (n *Node) follow(ctx context.Context, routes map[route][]*Call, hops int) {
-	take := func(r route, calls []*Call) {
-		closed := n.cluster.visit(r.addr, func(server *server) { n.runOn(ctx, server, r.asking, calls) })
-		var onward map[route][]*Call
+	all := slices.Collect(maps.Keys(routes))
+	background.Each(len(all), len(all), func(i int) {
+		r, calls := all[i], routes[all[i]]
+		n.cluster.visit(r.addr, func(server *server) { n.runOn(ctx, server, r.asking, calls) })
+		onward := map[route][]*Call{}
 		for _, call := range calls {
-			if closed != nil {
-				call.Err = closed
-				continue
-			}
-			next, redirected := n.cluster.redirect(call.Err, slotOf(call.Keys[0]), r.addr)
-			if redirected && hops > 0 {
-				if onward == nil {
-					onward = map[route][]*Call{}
-				}
+			if next, redirected := n.cluster.redirect(call.Err, slotOf(call.Keys[0]), r.addr); redirected {
 				onward[next] = append(onward[next], call)
 			}
 		}
-		if onward != nil {
+		if len(onward) > 0 && hops > 0 {
 			ctx, cancel := purposeOf(calls).afterRedirect(ctx)
 			defer cancel()
 			n.follow(ctx, onward, hops-1)
 		}
-	}
-	var others sync.WaitGroup
-	left := len(routes)
-	for r, calls := range routes {
-		left--
-		if left > 0 {
-			others.Go(func() { take(r, calls) })
-		} else {
-			take(r, calls)
-		}
-	}
-	others.Wait()
+	})
 }
 
 // onPrimary runs work against the server that has key, and again wherever its
@@ -121,9 +103,7 @@ func (n *Node) onPrimary(ctx context.Context, purpose Purpose, key string, work 
 	var err error
 	r.addr, err = n.cluster.owner(ctx, slotOf(key))
 	for hops, again := 0, err == nil; again && hops <= maxHops; hops++ {
-		if closed := n.cluster.visit(r.addr, func(server *server) { err = server.use(ctx, purpose, follow) }); closed != nil {
-			return closed
-		}
+		n.cluster.visit(r.addr, func(server *server) { err = server.use(ctx, purpose, follow) })
 		ctx = redirected
 		r, again = n.cluster.redirect(err, slotOf(key), r.addr)
 	}
@@ -131,20 +111,18 @@ func (n *Node) onPrimary(ctx context.Context, purpose Purpose, key string, work 
 }
 
 // Primaries returns a client for each server that holds keys.
-func (n *Node) Primaries(ctx context.Context) ([]redis.UniversalClient, error) {
+func (n *Node) Primaries(ctx context.Context) (primaries []redis.UniversalClient, _ error) {
 	if n.cluster == nil && n.server.closed.Load() {
 		return nil, redis.ErrClosed
 	}
 	if n.cluster == nil {
 		return []redis.UniversalClient{n.Client}, nil
 	}
-	addrs, err := n.cluster.primaries(ctx)
-	primaries := make([]redis.UniversalClient, len(addrs))
-	for i := 0; i < len(addrs) && err == nil; i++ {
-		err = n.cluster.visit(addrs[i], func(server *server) { primaries[i] = server.shared })
-	}
-	if err != nil {
+	if err := n.cluster.awaitReload(ctx); err != nil {
 		return nil, err
+	}
+	for _, addr := range slices.Sorted(maps.Keys(n.cluster.primaries())) {
+		primaries = append(primaries, n.cluster.server(addr).shared)
 	}
 	return primaries, nil
 }

@@ -77,20 +77,17 @@ func (r *Recovery) keepWatch(s *shard) {
 		}
 	}
 	for {
-		var err error
 		primary, connected := r.node.server, false
 		if c != nil {
-			primary, err = c.server(s.addr)
+			primary = c.server(s.addr)
 		}
-		if err == nil {
-			err = idle(w.ctx, primary, func() {
-				connected = true
-				if w.set(nil) {
-					primary.forRenewals.drop() // after many failures go-redis may not dial for a second
-					tell()
-				}
-			})
-		}
+		err := idle(w.ctx, primary, func() {
+			connected = true
+			if w.set(nil) {
+				primary.forRenewals.drop() // after many failures go-redis may not dial for a second
+				tell()
+			}
+		})
 		if connected {
 			w.disconnects.Add(1)
 		}
