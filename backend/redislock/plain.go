@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/dibs/dibs/internal/driver"
@@ -31,27 +30,6 @@ type plainStore struct {
 const maxAcquires = 4
 
 type command = redisnode.Command
-
-// watch watches and reads keys. A value is empty if the key is absent or no string.
-func watch(s *redisnode.Session, keys []string, unwatched []string, more ...command) (values []string, _ []*redis.Cmd, _ error) {
-	read := command{"mget"}
-	for _, key := range slices.Concat(keys, unwatched) {
-		read = append(read, key)
-	}
-	replies, err := s.Watch(keys, append([]command{read}, more...)...)
-	if err != nil {
-		return nil, nil, err
-	}
-	items, _ := replies[0].Slice()
-	if len(items) != len(read)-1 {
-		return nil, nil, redisnode.Unexpected(items)
-	}
-	for _, item := range items {
-		value, _ := item.(string)
-		values = append(values, value)
-	}
-	return values, replies[1:], nil
-}
 
 // writtenBy is true of a lock's value or a record that this claim stored.
 func writtenBy(value, id string) bool { return strings.HasPrefix(value, "dibs1 "+id+" ") }
@@ -119,7 +97,7 @@ func (p plainStore) acquire(ctx context.Context, pre *redisnode.Precondition, re
 		barred := pre.Err()
 		reads, verify := pre.Reads()
 		// Watching the lock proves that no grant of it came between this token and ours.
-		values, more, err := watch(s, []string{lock, p.tombstone(req)}, []string{counter}, append([]command{{"time"}}, reads...)...)
+		values, more, err := s.Watch([]string{lock, p.tombstone(req)}, []string{counter}, append([]command{{"time"}}, reads...)...)
 		if err != nil || values[1] != "" {
 			return err
 		}
@@ -160,7 +138,7 @@ func (p plainStore) acquire(ctx context.Context, pre *redisnode.Precondition, re
 // could starve. This one cannot, since a rival writer soon stores a token that is high enough.
 func (p plainStore) raise(ctx context.Context, purpose redisnode.Purpose, counter string, token int64) error {
 	return p.Transact(ctx, purpose, counter, func(s *redisnode.Session) error {
-		values, _, err := watch(s, []string{counter}, nil)
+		values, _, err := s.Watch([]string{counter}, nil)
 		if err != nil {
 			return err
 		}
@@ -190,7 +168,7 @@ func (p plainStore) renew(ctx context.Context, purpose redisnode.Purpose, reqs [
 		for _, i := range ours {
 			locks = append(locks, p.Lock(reqs[i].Name))
 		}
-		values, _, err := watch(s, locks, nil)
+		values, _, err := s.Watch(locks, nil)
 		if err != nil {
 			return err
 		}
@@ -239,7 +217,7 @@ func (p plainStore) tombstone(req driver.Request) string {
 func (p plainStore) leaveTombstone(ctx context.Context, req driver.Request) error {
 	key := p.tombstone(req)
 	return p.Transact(ctx, redisnode.Upkeep, key, func(s *redisnode.Session) error {
-		if _, _, err := watch(s, nil, []string{key}); err != nil {
+		if _, _, err := s.Watch(nil, []string{key}); err != nil {
 			return err
 		}
 		_, err := commit(s, false, command{"set", key, "dibs1", "px", driver.TombstoneTTL.Milliseconds()})
@@ -251,7 +229,7 @@ func (p plainStore) leaveTombstone(ctx context.Context, req driver.Request) erro
 func (p plainStore) remove(ctx context.Context, purpose redisnode.Purpose, name, id string) (found bool, value string, _ error) {
 	keys := p.AppendLockKeys(nil, name)
 	err := p.Transact(ctx, purpose, keys[0], func(s *redisnode.Session) error {
-		values, queue, err := watch(s, keys[:1], nil, command{"zrangebyscore", keys[1], 1, "+inf", "limit", 0, 1})
+		values, queue, err := s.Watch(keys[:1], nil, command{"zrangebyscore", keys[1], 1, "+inf", "limit", 0, 1})
 		if err != nil {
 			return err
 		}
@@ -284,7 +262,7 @@ func (p plainStore) Break(ctx context.Context, name, id string) (bool, error) {
 	// key, so it is enough to watch that.
 	keys := p.AppendLockKeys(nil, name)
 	err = p.Transact(ctx, redisnode.Ordinary, keys[0], func(s *redisnode.Session) error {
-		values, queue, err := watch(s, keys[:1], keys[1:], command{"zrangebyscore", keys[1], "-inf", -1})
+		values, queue, err := s.Watch(keys[:1], keys[1:], command{"zrangebyscore", keys[1], "-inf", -1})
 		if err != nil {
 			return err
 		}

@@ -14,7 +14,7 @@ func (p plainStore) Record(ctx context.Context, req driver.Request, value []byte
 	replicas := p.ConnectedReplicas(ctx, req.Name)
 	err := p.Transact(ctx, redisnode.Upkeep, keys[0], func(s *redisnode.Session) error {
 		s.AwaitReplicas = replicas
-		values, _, err := watch(s, keys, nil)
+		values, _, err := s.Watch(keys, nil)
 		if err != nil {
 			return err
 		}
@@ -35,7 +35,7 @@ func (p plainStore) Recall(ctx context.Context, name string) (record driver.Reco
 	key := p.RecordKey(name)
 	err := p.Transact(ctx, redisnode.Ordinary, key, func(s *redisnode.Session) error {
 		record = driver.Record{}
-		values, expiry, err := watch(s, []string{key}, nil, command{"pttl", key})
+		values, expiry, err := s.Watch([]string{key}, nil, command{"pttl", key})
 		if err != nil || values[0] == "" {
 			return err
 		}
@@ -62,7 +62,7 @@ func (p plainStore) Recall(ctx context.Context, name string) (record driver.Reco
 func (p plainStore) Forget(ctx context.Context, name string) (found bool, _ error) {
 	key := p.RecordKey(name)
 	err := p.Transact(ctx, redisnode.Ordinary, key, func(s *redisnode.Session) error {
-		values, _, err := watch(s, []string{key}, nil)
+		values, _, err := s.Watch([]string{key}, nil)
 		if err != nil || values[0] == "" {
 			return err
 		}

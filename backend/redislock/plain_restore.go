@@ -32,7 +32,7 @@ func (p plainStore) restore(ctx context.Context, purpose redisnode.Purpose, pre 
 	keys, end := p.AppendLockKeys(nil, h.Name), time.UnixMilli(pre.RestoresUntil())
 	err := p.Transact(ctx, purpose, keys[0], func(s *redisnode.Session) error {
 		held = false
-		values, more, err := watch(s, []string{keys[0], p.tombstone(h.Request)}, nil, command{"time"}, command{"pttl", keys[0]}, command{"hgetall", keys[2]})
+		values, more, err := s.Watch([]string{keys[0], p.tombstone(h.Request)}, nil, command{"time"}, command{"pttl", keys[0]}, command{"hgetall", keys[2]})
 		if err != nil || values[1] != "" {
 			return err
 		}

@@ -40,13 +40,10 @@ func (s *store) transfer(ctx context.Context, pre *redisnode.Precondition, t dri
 		s.Run(context.Background(), call)
 		return call.Err
 	})
-	result, err := call.Result(0)
-	token, ok := result.(int64)
+	token, err := redisnode.ResultAs[int64](call, 0)
 	switch {
 	case err != nil:
 		return driver.Reply{}, s.NotSentIfUnconnected(err)
-	case !ok:
-		return driver.Reply{}, redisnode.Unexpected(result)
 	case token < 0:
 		return barredReply(barred)
 	}

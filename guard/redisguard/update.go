@@ -8,6 +8,7 @@ import (
 
 	"github.com/dibs/dibs/guard/internal/guarding"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/redisnode"
 )
 
 var errChanged = errors.New("a watched key was changed")
@@ -47,7 +48,10 @@ func Update(ctx context.Context, client redis.UniversalClient, keys []string, ch
 			if err := keepWatch(tx, func() error { return change(tx, queue) }); err != nil {
 				return err
 			}
-			err := exec(ctx, queue)
+			cmds, err := queue.Exec(ctx)
+			if errors.Is(err, redis.Nil) { // an empty reply, as LPOP may give, is no failure to commit
+				err = redisnode.FirstError(cmds)
+			}
 			conflict = errors.Is(err, redis.TxFailedErr)
 			if conflict {
 				return errChanged
@@ -55,18 +59,4 @@ func Update(ctx context.Context, client redis.UniversalClient, keys []string, ch
 			return err
 		}, keys...)
 	})
-}
-
-// exec does not take an empty reply, as LPOP may give, for a failure to commit.
-func exec(ctx context.Context, queue redis.Pipeliner) error {
-	cmds, err := queue.Exec(ctx)
-	if !errors.Is(err, redis.Nil) {
-		return err
-	}
-	for _, cmd := range cmds {
-		if err := cmd.Err(); err != nil && !errors.Is(err, redis.Nil) {
-			return err
-		}
-	}
-	return nil
 }

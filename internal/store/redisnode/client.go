@@ -83,31 +83,23 @@ func openConnections(client redis.UniversalClient) int {
 func NewClient(options *redis.Options) *redis.Client {
 	client := redis.NewClient(options)
 	if options.Protocol == 2 {
-		client.AddHook(withoutHello{})
+		client.AddHook(lastHook{process: withoutHello})
 	}
 	return client
 }
-
-// withoutHello has go-redis log in with AUTH. It would open even a RESP2 connection
-// with HELLO, on which twemproxy hangs up.
-type withoutHello struct{}
 
 type helloSkipped struct{}
 
 func (helloSkipped) Error() string { return "ERR HELLO was not sent" }
 func (helloSkipped) RedisError()   {}
 
-func (withoutHello) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+// withoutHello has go-redis log in with AUTH. It would open even a RESP2 connection
+// with HELLO, on which twemproxy hangs up.
+func withoutHello(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
 		if args := cmd.Args(); len(args) > 1 && args[0] == "hello" {
 			return helloSkipped{}
 		}
 		return next(ctx, cmd)
 	}
-}
-
-func (withoutHello) DialHook(next redis.DialHook) redis.DialHook { return next }
-
-func (withoutHello) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return next
 }

@@ -159,16 +159,15 @@ func (k *markKeeper) readOnce(ctx context.Context) (r reading, err error) {
 // readWithoutScript returns what observe.lua would.
 func (k *markKeeper) readWithoutScript(ctx context.Context) (parts []any, _ error) {
 	err := k.transact(ctx, func(s *Session) error {
-		replies, err := s.Watch(nil, Command{"mget", k.markKey(), k.noteKey()}, Command{"time"}, Command{"info"})
+		values, more, err := s.Watch(nil, []string{k.markKey(), k.noteKey()}, Command{"time"}, Command{"info"})
 		if err != nil {
 			return err
 		}
-		parts, _ = replies[0].Slice()
-		parts = append(parts, replies[1].Val(), replies[2].Val(), "")
-		if err := replies[2].Err(); unanswered(err) {
+		parts = []any{values[0], values[1], more[0].Val(), more[1].Val(), ""}
+		if err := more[1].Err(); unanswered(err) {
 			return err
 		}
-		return replies[1].Err()
+		return more[0].Err()
 	})
 	return parts, err
 }
@@ -180,12 +179,9 @@ func (k *markKeeper) swap(ctx context.Context, key, read, value string) (swapped
 	}
 	err := RetryTransient(ctx, func() error {
 		return k.transact(ctx, func(s *Session) error {
-			replies, err := s.Watch([]string{key}, Command{"get", key})
-			if err != nil {
+			values, _, err := s.Watch([]string{key}, nil)
+			if err != nil || values[0] != read {
 				return err
-			}
-			if stored, _ := replies[0].Text(); stored != read {
-				return nil
 			}
 			_, err = s.Commit(false, Command{"set", key, value})
 			swapped = err == nil
@@ -204,9 +200,6 @@ func (k *markKeeper) run(ctx context.Context, script *Script, keys []string, arg
 }
 
 func (k *markKeeper) transact(ctx context.Context, work func(*Session) error) error {
-	if err := k.node.transactionRefusal(); err != nil {
-		return err
-	}
 	return k.node.explain(k.server.use(ctx, k.purpose, func(ctx context.Context, client redis.UniversalClient) error {
 		return k.node.session(ctx, client, k.slot, false, work)
 	}))

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -28,7 +30,9 @@ type Node struct {
 	// A proxy then keeps all locks on the server of that key.
 	Anchor string
 
-	routing
+	whole    atomic.Bool // a probe has shown that one server has every key
+	probedAt atomic.Pointer[time.Time]
+
 	server  *server  // nil for a cluster
 	cluster *cluster // nil for one server
 	lanes   sync.Map // of lane to *batch.Batcher[*Call]
@@ -262,13 +266,19 @@ func (c *Call) Result(i int) (any, error) {
 	return nil, err
 }
 
-// Flag is Result for an element that is 1 or 0. A 1 that is Unconfirmed is an error.
-func (c *Call) Flag(i int) (bool, error) {
+// ResultAs is Result for an element that has to be a T.
+func ResultAs[T int64 | string](c *Call, i int) (T, error) {
 	result, err := c.Result(i)
-	number, ok := result.(int64)
+	value, ok := result.(T)
 	if err == nil && !ok {
 		err = Unexpected(result)
 	}
+	return value, err
+}
+
+// Flag is Result for an element that is 1 or 0. A 1 that is Unconfirmed is an error.
+func (c *Call) Flag(i int) (bool, error) {
+	number, err := ResultAs[int64](c, i)
 	if number == 1 && c.Confirm && c.Unconfirmed != nil {
 		return false, c.Unconfirmed
 	}

@@ -38,7 +38,7 @@ func (n *Node) Ping(ctx context.Context) error {
 
 func (n *Node) pingWithoutScript(ctx context.Context, key string) error {
 	return n.Transact(ctx, Ordinary, key, func(s *Session) error {
-		if _, err := s.Watch([]string{key}, Command{"mget", key}); err != nil {
+		if _, _, err := s.Watch([]string{key}, nil); err != nil {
 			return err
 		}
 		_, err := s.Commit(true, Command{"del", key})

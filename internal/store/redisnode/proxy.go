@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"slices"
-	"sync/atomic"
 	"time"
 )
 
@@ -24,11 +23,6 @@ var probeScript = loadScript("probe")
 
 // ErrSpread is the outcome of a probe that met several servers.
 var ErrSpread = errors.New("a proxy spreads the keys over several servers")
-
-type routing struct {
-	whole    atomic.Bool // one server has every key
-	probedAt atomic.Pointer[time.Time]
-}
 
 func (n *Node) mayBeSpread() bool { return !n.sharded && !n.NoScripts && !n.whole.Load() }
 

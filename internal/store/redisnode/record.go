@@ -75,32 +75,21 @@ func (n *Node) recall(ctx context.Context, name string) (runner string, record d
 		call.Keys = call.Keys[1:] // one key, so that it goes through while its slot migrates
 	}
 	n.share(name, call)
-	stored, err := storedIn(call)
+	// Only an empty string means that there is none: any other reply is an error, or the work would run again.
+	stored, err := ResultAs[string](call, 0)
 	if stored != "" && n.Replicas > 0 { // the record may not have reached the replicas yet
 		call.Args, call.Confirm = []any{"rewrite"}, true
 		n.Run(ctx, call)
-		stored, err = storedIn(call)
+		stored, err = ResultAs[string](call, 0)
 		err = cmp.Or(err, call.Unconfirmed)
 	}
 	if err != nil || stored == "" {
 		return "", record, err
 	}
-	result, _ := call.Result(1)
-	left, _ := result.(int64)
+	left, _ := ResultAs[int64](call, 1)
 	record.Remaining = time.Duration(max(left, 0)) * time.Millisecond
 	runner, record.Value, err = ParseRecord(stored)
 	return runner, record, err
-}
-
-// storedIn returns the record that recall.lua found. Only an empty string means that there
-// is none: any other reply is an error, or the work would run again.
-func storedIn(recall *Call) (string, error) {
-	result, err := recall.Result(0)
-	stored, ok := result.(string)
-	if err == nil && !ok {
-		err = Unexpected(result)
-	}
-	return stored, err
 }
 
 // ParseRecord splits what RecordKey holds.

@@ -47,18 +47,18 @@ func (s *server) use(ctx context.Context, purpose Purpose, work exchange) error 
 		spare, repeatable = &s.forRenewals, unanswered
 	}
 	final := func(err error) bool { return !repeatable(err) || errors.Is(err, redis.ErrClosed) || ctx.Err() != nil }
-	if !spare.preferred() {
+	if at := spare.preferredAt.Load(); at == nil || time.Since(*at) >= preferSpareFor {
 		if err := s.useSharedIfFree(ctx, work); final(err) {
 			return err
 		}
-		spare.preferFrom(time.Now())
+		spare.preferredAt.Store(new(time.Now()))
 	}
 	client, err := s.spareClient(ctx, purpose, spare)
 	if err == nil {
 		err = pastReplicas(ctx, client, work)
 	}
 	if repeatable(err) {
-		spare.preferFrom(time.Time{})
+		spare.preferredAt.Store(nil)
 	}
 	if final(err) {
 		return err

@@ -1,8 +1,10 @@
 package redisnode
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -36,9 +38,6 @@ type Session struct {
 // Transact runs work on the server that has key. It runs it again if a watched
 // key changed or the slot moved, for driver.CallTimeout at most.
 func (n *Node) Transact(ctx context.Context, purpose Purpose, key string, work func(*Session) error) error {
-	if err := n.transactionRefusal(); err != nil {
-		return err
-	}
 	ctx, cancel := bounded(ctx)
 	defer cancel()
 	return RetryTransient(ctx, func() error {
@@ -49,6 +48,9 @@ func (n *Node) Transact(ctx context.Context, purpose Purpose, key string, work f
 }
 
 func (n *Node) session(ctx context.Context, client redis.UniversalClient, slot Slot, asking bool, work func(*Session) error) error {
+	if err := n.transactionRefusal(); err != nil {
+		return err
+	}
 	return client.Watch(ctx, func(conn *redis.Tx) error {
 		s := &Session{node: n, ctx: ctx, conn: conn, unused: n.unusedKey(slot), asking: asking}
 		defer s.unwatch()
@@ -72,29 +74,38 @@ func (s *Session) queue(pipeline redis.Pipeliner, command Command) *redis.Cmd {
 	return pipeline.Do(s.ctx, command...)
 }
 
-// Watch watches keys and then makes the reads, in one round trip. It fails if the
-// first read does: the others have their own errors.
-func (s *Session) Watch(keys []string, reads ...Command) ([]*redis.Cmd, error) {
-	watch := Command{"watch"}
-	for _, key := range keys {
-		watch = append(watch, key)
+// Watch watches keys, reads them and the unwatched ones, and sends more, in one round trip.
+// A value is empty if its key is absent or no string. The replies to more have their own errors.
+func (s *Session) Watch(keys, unwatched []string, more ...Command) (values []string, _ []*redis.Cmd, _ error) {
+	watch, read := Command{"watch"}, Command{"mget"}
+	for _, key := range slices.Concat(keys, unwatched) {
+		read = append(read, key)
 	}
+	watch = append(watch, read[1:1+len(keys)]...)
 	if len(keys) == 0 {
 		watch = append(watch, s.unused)
 	}
 	pipeline := s.conn.Pipeline()
 	// A replica may have old data. go-redis hangs up on one that refuses a pipeline's first command.
 	write := pipeline.Do(s.ctx, "del", s.unused)
-	replies := []*redis.Cmd{s.queue(pipeline, watch)}
-	for _, read := range reads {
-		replies = append(replies, s.queue(pipeline, read))
+	replies := []*redis.Cmd{s.queue(pipeline, watch), s.queue(pipeline, read)}
+	for _, command := range more {
+		replies = append(replies, s.queue(pipeline, command))
 	}
 	s.watching = true
 	execute(s.ctx, pipeline)
 	if redis.IsReadOnlyError(write.Err()) {
-		return nil, write.Err()
+		return nil, nil, write.Err()
 	}
-	return replies[1:], firstError(replies[:2])
+	items, _ := replies[1].Slice()
+	if err := FirstError(replies[:2]); err != nil || len(items) != len(read)-1 {
+		return nil, nil, cmp.Or(err, Unexpected(items))
+	}
+	for _, item := range items {
+		value, _ := item.(string)
+		values = append(values, value)
+	}
+	return values, replies[2:], nil
 }
 
 // Commit runs the commands in one transaction, unless a watched key has changed,
@@ -113,7 +124,7 @@ func (s *Session) Commit(confirm bool, commands ...Command) ([]any, error) {
 	execute(s.ctx, pipeline)
 	s.watching = s.watching && replies[0].Err() != nil
 	s.Unconfirmed = s.node.shortfall(wait)
-	if err := firstError(replies); err != nil {
+	if err := FirstError(replies); err != nil {
 		return nil, err
 	}
 	results, err := exec.Slice()
@@ -131,7 +142,8 @@ func (s *Session) Signal(id string) {
 	s.conn.Publish(s.ctx, s.node.ChannelPrefix()+driver.ClientOf(id), id)
 }
 
-func firstError(replies []*redis.Cmd) error {
+// FirstError does not take an empty reply for an error.
+func FirstError[C redis.Cmder](replies []C) error {
 	for _, reply := range replies {
 		if err := reply.Err(); err != nil && !errors.Is(err, redis.Nil) {
 			return err

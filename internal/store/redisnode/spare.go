@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -23,27 +24,16 @@ var errNoSpare = errors.New("dibs's own connections may not lead to the server o
 
 // spare is a pool that dibs opens for when the pool of the shared client is full.
 type spare struct {
-	mu          sync.Mutex
-	pool        *redis.Client // nil until it is needed
-	client      redis.UniversalClient
-	preferredAt time.Time
+	preferredAt atomic.Pointer[time.Time] // nil unless calls have needed it
+
+	mu     sync.Mutex
+	pool   *redis.Client // nil until it is needed
+	client redis.UniversalClient
 
 	// The caller's client may have a hook that dials another address, which a spare pool
 	// cannot run. tested says that echo found no sign of that, and sameServer that echo
 	// proved that both reach one server.
 	tested, sameServer bool
-}
-
-func (p *spare) preferred() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return time.Since(p.preferredAt) < preferSpareFor
-}
-
-func (p *spare) preferFrom(preferredAt time.Time) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.preferredAt = preferredAt
 }
 
 // drop closes the pool. The next call opens another, unless the server is closed.
@@ -53,7 +43,8 @@ func (p *spare) drop() {
 	if p.pool != nil {
 		_ = p.pool.Close()
 	}
-	p.pool, p.preferredAt = nil, time.Time{}
+	p.pool = nil
+	p.preferredAt.Store(nil)
 }
 
 // spareClient returns the client of p, if a call of this purpose may use it.
