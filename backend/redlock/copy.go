@@ -73,7 +73,7 @@ func (s *store) copyLocks(c surveyResult, targets []answer, names []string) erro
 				return fmt.Errorf("%s: %w", s.nodes[a.node].name, err)
 			}
 		}
-		var drops, copies []func(incarnation string) *op
+		var drops, copies []*op
 		for i, name := range names {
 			holders := make([][]driver.Entry, len(views))
 			for m := range views {
@@ -84,12 +84,10 @@ func (s *store) copyLocks(c surveyResult, targets []answer, names []string) erro
 				switch {
 				case seen.Foreign:
 				case seen.votes.Lost():
-					drops = append(drops, func(incarnation string) *op { return newOp("drop", name, keys, incarnation, seen.ID) })
+					drops = append(drops, newOp("drop", name, keys, targetIncarnation, seen.ID))
 				case pass == 0:
 					ttl, terms := slices.Max(seen.remaining).Milliseconds()+1, redisnode.Terms(driver.Request{Mode: seen.Mode, Owner: seen.Owner})
-					copies = append(copies, func(incarnation string) *op {
-						return newOp("copy", name, keys, incarnation, seen.ID, ttl, seen.Token, seen.Age.Milliseconds(), terms)
-					})
+					copies = append(copies, newOp("copy", name, keys, targetIncarnation, seen.ID, ttl, seen.Token, seen.Age.Milliseconds(), terms))
 				}
 			}
 		}
@@ -115,7 +113,7 @@ func (s *store) copyResults(c surveyResult, targets []answer, names []string) er
 			views[i] = append(views[i], answers[i])
 		}
 	}
-	var copies []func(incarnation string) *op
+	var copies []*op
 	for i, name := range names {
 		r, err := read(c.Nodes, views[i])
 		if err != nil {
@@ -124,26 +122,26 @@ func (s *store) copyResults(c surveyResult, targets []answer, names []string) er
 		if latest := r.latest; latest != nil {
 			// A copy must not be what makes a result chosen: the target may have promised otherwise.
 			latest.accepted = r.chosen != nil && !latest.follows(r.chosen)
-			copies = append(copies, func(incarnation string) *op {
-				return s.resultOp("learn", name, incarnation, latest.ballot, latest.stored(), latest.keep())
-			})
+			copies = append(copies, s.resultOp("learn", name, targetIncarnation, latest.ballot, latest.stored(), latest.keep()))
 		}
 		if r.barred > 0 {
-			copies = append(copies, func(incarnation string) *op { return s.resultOp("remind", name, incarnation, r.barred) })
+			copies = append(copies, s.resultOp("remind", name, targetIncarnation, r.barred))
 		}
 	}
 	return s.tell(targets, copies)
 }
 
-// tell runs ops that are bound to each target's incarnation.
-func (s *store) tell(targets []answer, makers []func(incarnation string) *op) error {
+// targetIncarnation is the first argument of an op for tell, which fills it in.
+const targetIncarnation = ""
+
+// tell runs ops on each target, bound to its incarnation.
+func (s *store) tell(targets []answer, ops []*op) error {
 	for _, a := range targets {
-		for some := range slices.Chunk(makers, maxBatch) {
-			ops := make([]*op, len(some))
-			for i, newOp := range some {
-				ops[i] = newOp(a.standing.incarnation)
-			}
-			if _, err := s.nodes[a.node].run(ops...); err != nil {
+		for _, o := range ops {
+			o.args[2] = a.standing.incarnation // after the operation and the count of its arguments
+		}
+		for batch := range slices.Chunk(ops, maxBatch) {
+			if _, err := s.nodes[a.node].run(batch...); err != nil {
 				return err
 			}
 		}

@@ -120,12 +120,16 @@ func (s *store) Inspect(ctx context.Context, name string) (driver.Status, error)
 	return statuses[0], nil
 }
 
-// List scans just enough nodes to meet every majority, the quickest first.
 func (s *store) List(ctx context.Context, prefix string) iter.Seq2[driver.Status, error] {
-	return func(yield func(driver.Status, error) bool) {
+	return redisnode.InUse(ctx, s.names(ctx, prefix), s.inspectAll)
+}
+
+// names scans just enough nodes to meet every majority, the quickest first.
+func (s *store) names(ctx context.Context, prefix string) iter.Seq2[[]string, error] {
+	return func(yield func([]string, error) bool) {
 		p, err := s.pollVoters(ctx, s.nodeTimeout, func(p *poll) { p.broadcast(surveyOp(0)) }, never)
 		if err != nil {
-			yield(driver.Status{}, err)
+			yield(nil, err)
 			return
 		}
 		seen, scanned := map[string]bool{}, 0
@@ -139,7 +143,7 @@ func (s *store) List(ctx context.Context, prefix string) iter.Seq2[driver.Status
 					continue nodes
 				}
 				names = unseen(seen, names)
-				if len(names) > 0 && !s.listPage(ctx, names, yield) {
+				if len(names) > 0 && !yield(names, nil) {
 					return
 				}
 			}
@@ -148,22 +152,8 @@ func (s *store) List(ctx context.Context, prefix string) iter.Seq2[driver.Status
 				return
 			}
 		}
-		yield(driver.Status{}, scanErr)
+		yield(nil, scanErr)
 	}
-}
-
-func (s *store) listPage(ctx context.Context, names []string, yield func(driver.Status, error) bool) (more bool) {
-	statuses, err := s.inspectAll(ctx, names)
-	if err != nil {
-		yield(driver.Status{}, err)
-		return false
-	}
-	for _, status := range statuses {
-		if len(status.Holders)+len(status.Waiters) > 0 && !yield(status, nil) {
-			return false
-		}
-	}
-	return true
 }
 
 // unseen keeps the names that are new, and notes them.

@@ -131,7 +131,12 @@ func (n *node) exchange(ctx context.Context, purpose redisnode.Purpose, ops []*o
 	if len(ops) == 0 || slices.ContainsFunc(ops, func(o *op) bool { return o.name == "" }) {
 		standing = checkStanding // on first contact, after a failure, and with each probe
 	}
-	call := n.newCall(purpose, 0, standing, n.store.epoch.Load(), ops)
+	return n.runScript(ctx, purpose, standing, n.store.epoch.Load(), ops)
+}
+
+// runScript runs ops in one call to the server that keeps the node's standing.
+func (n *node) runScript(ctx context.Context, purpose redisnode.Purpose, standing string, epoch int64, ops []*op) ([]answer, error) {
+	call := n.newCall(purpose, n.Slot(""), standing, epoch, ops) // the prefix may have a hash tag
 	n.Run(ctx, call)
 	header, err := n.readHeader(call)
 	if err != nil {
@@ -146,9 +151,6 @@ func (n *node) exchange(ctx context.Context, purpose redisnode.Purpose, ops []*o
 }
 
 func (n *node) newCall(purpose redisnode.Purpose, slot redisnode.Slot, standing string, epoch int64, ops []*op) *redisnode.Call {
-	if standing == checkStanding && n.cluster {
-		slot = n.Slot("") // the prefix may have a hash tag
-	}
 	hash, client := n.Counter(slot, "node"), n.store.listener.ID()
 	call := &redisnode.Call{
 		Script:       n.script,

@@ -40,19 +40,14 @@ func (s *store) Renew(ctx context.Context, reqs []driver.Request) []driver.Renew
 		return slices.Repeat([]driver.Renewal{{Err: err}}, len(reqs))
 	}
 	renewals := make([]driver.Renewal, len(reqs))
-	var undecided []int
-	held := make([]bool, len(reqs))
 	for i := range reqs {
-		t := tallyRenewal(p, i)
-		renewals[i].Held, held[i] = t.Won(), t.Won()
-		if !t.Decided() {
-			undecided = append(undecided, i)
+		if t := tallyRenewal(p, i); t.Decided() {
+			renewals[i].Held = t.Won()
+			continue
 		}
-	}
-	if undecided != nil {
-		err = p.outage(ctx)
-	}
-	for _, i := range undecided {
+		if err == nil { // finding the cause takes time, so all share the first
+			err = p.outage(ctx)
+		}
 		renewals[i].Err = err
 		for _, a := range p.answers {
 			if own := a.value.([]answer)[i].err; own != nil {
@@ -60,8 +55,8 @@ func (s *store) Renew(ctx context.Context, reqs []driver.Request) []driver.Renew
 			}
 		}
 	}
-	s.background.Go(func() { s.restore(reqs, held, p) })
-	return renewals
+	s.background.Go(func() { s.restore(reqs, renewals, p) })
+	return slices.Clone(renewals)
 }
 
 func tallyRenewal(p *poll, i int) quorum.Tally {
@@ -77,13 +72,13 @@ func tallyRenewal(p *poll, i int) quorum.Tally {
 // restore asks the other nodes to vote for each claim that kept its majority, so that
 // failures one after another cannot wear that majority down. A majority that was lost
 // is never repaired.
-func (s *store) restore(reqs []driver.Request, held []bool, p *poll) {
+func (s *store) restore(reqs []driver.Request, renewals []driver.Renewal, p *poll) {
 	p.waitForAll(s.ctx, s.longTimeout())
 	s.mu.Lock() // so that no restore gets behind its claim's release
 	defer s.mu.Unlock()
 	for i, req := range reqs {
 		c := s.claims[req.ID]
-		if c == nil || c.released || !held[i] {
+		if c == nil || c.released || !renewals[i].Held {
 			continue
 		}
 		c.keepFor(req.TTL)

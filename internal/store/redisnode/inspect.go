@@ -144,11 +144,16 @@ func pairs(reply any) iter.Seq2[string, string] {
 
 // List is driver.Driver's List.
 func (n *Node) List(ctx context.Context, prefix string) iter.Seq2[driver.Status, error] {
+	return InUse(ctx, n.Names(ctx, prefix), n.InspectAll)
+}
+
+// InUse inspects each page of names, and streams the locks that have a holder or a waiter.
+func InUse(ctx context.Context, pages iter.Seq2[[]string, error], inspect func(context.Context, []string) ([]driver.Status, error)) iter.Seq2[driver.Status, error] {
 	return func(yield func(driver.Status, error) bool) {
-		for names, err := range n.Names(ctx, prefix) {
+		for names, err := range pages {
 			var statuses []driver.Status
 			if err == nil {
-				statuses, err = n.InspectAll(ctx, names)
+				statuses, err = inspect(ctx, names)
 			}
 			if err != nil {
 				yield(driver.Status{}, err)
