@@ -18,7 +18,7 @@ import (
 //go:embed lua/*.lua
 var lua embed.FS
 
-var nodeSource = redisnode.ReadLua(lua, "fast_path", "primary", "tombstone", "node", "claims", "records", "batch")
+var nodeSource = redisnode.ReadLua(lua, "fast_path", "primary", "tombstone", "lock", "node", "claims", "records", "batch")
 
 // node is one of the independent primaries.
 type node struct {

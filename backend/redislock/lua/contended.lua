@@ -9,23 +9,6 @@ local function load_contended(may_grant) -- whether anything may be granted
   read_clock()
   local now = tonumber(now_text)
 
-  local function refuse_newer(stored)
-    local version = match(stored, '^dibs(%d+) ')
-    if version and version ~= '1' then
-      error('DIBSFORMAT ' .. version, 0)
-    end
-  end
-
-  local function read_lock()
-    value = redis.pcall('GET', lock)
-    if type(value) == 'table' then
-      if not string.find(value.err, 'WRONGTYPE', 1, true) then
-        error(value)
-      end
-      value = ''
-    end
-  end
-
   local function holds_exclusively(id)
     return value and string.find(value, id, 7, true) == 7
   end
@@ -44,13 +27,6 @@ local function load_contended(may_grant) -- whether anything may be granted
         refuse_newer(stored)
       end
       return tonumber(deadline), sent, rest
-    end
-  end
-
-  local function keep_companions(ttl)
-    if call('PTTL', queue) < ttl then
-      call('PEXPIRE', queue, ttl + 1000)
-      call('PEXPIRE', claims, ttl + 1000)
     end
   end
 
@@ -127,7 +103,7 @@ local function load_contended(may_grant) -- whether anything may be granted
     mode = wanted
     call('HSET', claims, id, 'dibs1 0 0 ' .. now_text .. ' ' .. terms)
     call('ZADD', queue, -(now + ttl), id)
-    keep_companions(ttl)
+    keep_companions(queue, claims, ttl)
     mark_sharers()
     return 0
   end
@@ -182,7 +158,7 @@ local function load_contended(may_grant) -- whether anything may be granted
   end
 
   local function acquire(id, ttl, sent, terms)
-    read_lock()
+    value = read_lock(lock)
     classify()
     local others_wait = hand_on(id)
     if mode == 'exclusive' and holds_exclusively(id) then
@@ -193,7 +169,7 @@ local function load_contended(may_grant) -- whether anything may be granted
     local deadline, _, rest = read_claim(id)
     if deadline == 0 and (mode == 'shared' or mode == 'permit') then
       call('ZADD', queue, -(now + ttl), id)
-      keep_companions(ttl)
+      keep_companions(queue, claims, ttl)
       mark_sharers()
       return 0
     end
@@ -209,7 +185,7 @@ local function load_contended(may_grant) -- whether anything may be granted
       else
         enqueue(id)
       end
-      keep_companions(ttl)
+      keep_companions(queue, claims, ttl)
     end
     return obstacle()
   end
@@ -222,7 +198,7 @@ local function load_contended(may_grant) -- whether anything may be granted
     if in_doubt then
       leave_tombstone(tombstones, id, now)
     end
-    read_lock()
+    value = read_lock(lock)
     if holds_exclusively(id) then
       call('DEL', lock)
       mode = nil

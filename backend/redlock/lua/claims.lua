@@ -5,25 +5,8 @@
 local lock, queue, claims -- the keys of the operation under way
 local signals
 
-local function read_lock()
-  local value = redis.pcall('GET', lock)
-  if type(value) ~= 'table' then
-    return value
-  elseif not string.find(value.err, 'WRONGTYPE', 1, true) then
-    error(value)
-  end
-  return ''
-end
-
 local function is_own(value, id)
   return value and sub(value, 1, 38) == 'dibs1 ' .. id
-end
-
-local function refuse_newer(stored)
-  local version = match(stored, '^dibs(%d+) ')
-  if version and version ~= '1' then
-    error('DIBSFORMAT ' .. version, 0)
-  end
 end
 
 local function claim_operations()
@@ -43,10 +26,7 @@ local function claim_operations()
   local function store(id, score, text, ttl)
     call('HSET', claims, id, text)
     call('ZADD', queue, score, id)
-    if call('PTTL', queue) < ttl then
-      call('PEXPIRE', queue, ttl + 1000)
-      call('PEXPIRE', claims, ttl + 1000)
-    end
+    keep_companions(queue, claims, ttl)
   end
 
   -- The marker lasts as long as the last of the claims that it stands for.
@@ -66,7 +46,7 @@ local function claim_operations()
   end
 
   local function look()
-    value = read_lock()
+    value = read_lock(lock)
     mode = value and match(value, '^dibs1 (%l+) 0$') or nil
     if value and not marked() then
       refuse_newer(value)

@@ -20,7 +20,7 @@ local function record_operations()
   end
 
   local function heeds(result, promise, id, ballot)
-    return voting and is_own(read_lock(), id) and
+    return voting and is_own(read_lock(lock), id) and
       tonumber(ballot) >= math.max(accepted_ballot(result), promised_ballot(promise))
   end
 
@@ -63,7 +63,7 @@ local function record_operations()
     if ballot == tonumber(chosen_ballot) and runner ~= chosen_runner then
       return 1
     end
-    if runner and (ballot <= tonumber(chosen_ballot) or ballot <= tonumber(latest) and not is_own(read_lock(), runner)) then
+    if runner and (ballot <= tonumber(chosen_ballot) or ballot <= tonumber(latest) and not is_own(read_lock(lock), runner)) then
       call('DEL', result)
     end
     return 1

@@ -9,7 +9,7 @@ import (
 	"github.com/dibs/dibs/internal/driver"
 )
 
-var renewScript = loadScript("primary", "renew")
+var renewScript = loadScript("primary", "lock", "renew")
 
 // Renew is driver.Driver's Renew.
 func (n *Node) Renew(ctx context.Context, reqs []driver.Request) []driver.Renewal {

@@ -1,4 +1,4 @@
--- Gives holders a full TTL.
+-- Gives holders a full TTL. It follows primary.lua and lock.lua.
 --
 -- ARGV: for each holder, its ID and its TTL in milliseconds, negated unless it is exclusive.
 -- KEYS: for each holder, its lock; then, unless it is exclusive, the queue and the claims.
@@ -7,16 +7,8 @@
 local call, sub = redis.call, string.sub
 local now
 
-local function read(lock)
-  local value = redis.pcall('GET', lock)
-  if type(value) == 'table' and not string.find(value.err, 'WRONGTYPE', 1, true) then
-    error(value)
-  end
-  return type(value) == 'string' and value or ''
-end
-
 local function renew_exclusive(id, ttl, lock)
-  if sub(read(lock), 1, 38) ~= 'dibs1 ' .. id then
+  if sub(read_lock(lock) or '', 1, 38) ~= 'dibs1 ' .. id then
     return 0
   end
   return call('PEXPIRE', lock, ttl)
@@ -27,7 +19,7 @@ local function renew_sharer(id, ttl, lock, queue, claims)
     local time = call('TIME')
     now = time[1] * 1000 + math.floor(time[2] / 1000)
   end
-  local marker = sub(read(lock), 1, 13)
+  local marker = sub(read_lock(lock) or '', 1, 13)
   local score = tonumber(call('ZSCORE', queue, id))
   if marker ~= 'dibs1 shared ' and marker ~= 'dibs1 permit ' or not score or -score <= now then
     return 0
@@ -35,10 +27,7 @@ local function renew_sharer(id, ttl, lock, queue, claims)
   -- PEXPIRE goes first, for a full server: see primary.lua.
   call('PEXPIRE', lock, math.max(ttl, call('PTTL', lock) + 1))
   call('ZADD', queue, -(now + ttl), id)
-  if call('PTTL', queue) < ttl then
-    call('PEXPIRE', queue, ttl + 1000)
-    call('PEXPIRE', claims, ttl + 1000)
-  end
+  keep_companions(queue, claims, ttl)
   return 1
 end
 
