@@ -63,20 +63,13 @@ func parseURL(url string) (t target, _ error) {
 		u.Path = ""
 	}
 	t = target{hosts: u.Hosts, user: u.User, password: u.Password}
-	if t.keys, err = newLayout(u.Path); err != nil {
-		return t, err
-	}
-	if t.tls, err = u.TakeTLS(schemes["https"]); err != nil {
-		return t, err
-	}
+	t.keys, err = newLayout(u.Path)
+	u.Fail(err)
+	t.tls = u.TakeTLS(schemes["https"])
 	if t.tls != nil && schemes["http"] {
-		return t, driver.Invalidf("the URL both asks for TLS and has a host with http://")
+		u.Failf("the URL both asks for TLS and has a host with http://")
 	}
-	connectTimeout, err := u.TakeTimeout(time.Second, "connect_timeout")
-	if err != nil {
-		return t, err
-	}
-	t.openTimeout = storeurl.OpenTimeout(connectTimeout)
+	t.openTimeout = storeurl.OpenTimeout(u.TakeTimeout(time.Second, "connect_timeout"))
 	return t, u.RefuseRest()
 }
 

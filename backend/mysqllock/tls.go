@@ -5,12 +5,10 @@ import (
 	"crypto/tls"
 	"encoding/json"
 	"net"
-	"slices"
 	"strings"
 
 	"github.com/go-sql-driver/mysql"
 
-	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/store/storeurl"
 )
 
@@ -40,39 +38,32 @@ var tlsSwitches = map[string]strictness{
 }
 
 // takeTLS understands dibs's own parameters and those of other clients.
-func takeTLS(u *storeurl.URL, config *mysql.Config) error {
+func takeTLS(u *storeurl.URL, config *mysql.Config) {
 	ownCA := u.Query.Has("tls_ca")
 	if !u.Query.Has("sslkey") { // then it is Prisma's name for the CA
-		if err := u.Rename("sslca", "sslcert"); err != nil {
-			return err
-		}
+		u.Rename("sslca", "sslcert")
 	}
-	only13, versionErr := takeVersions(u)
-	fallBack, fallBackErr := u.TakeBool("allowFallbackToPlaintext", false)
-	asked, askedErr := takeStrictness(u)
-	if err := cmp.Or(versionErr, fallBackErr, askedErr,
-		u.Rename("tls_ca", "ssl-ca", "ssl_ca", "sslca", "sslrootcert", "serverSslCert"),
-		u.Rename("tls_cert", "ssl-cert", "ssl_cert", "sslcert"),
-		u.Rename("tls_key", "ssl-key", "ssl_key", "sslkey"),
-		u.Refuse("dibs reads PEM files, named by tls_ca, tls_cert and tls_key",
-			"sslidentity", "trustCertificateKeyStoreUrl", "clientCertificateKeyStoreUrl", "trustStore", "keyStore", "ssl-capath", "ssl_capath", "sslcapath"),
-		u.Refuse("dibs checks no revocation lists", "ssl-crl", "ssl_crl", "ssl-crlpath", "ssl_crlpath"),
-		u.Refuse("dibs chooses its own ciphers", "ssl-cipher", "ssl_cipher", "sslcipher", "tlsCiphersuites", "enabledSSLCipherSuites"),
-		u.Refuse("dibs pins no RSA key, so use TLS", "serverPubKey", "serverRSAPublicKeyFile", "serverRsaPublicKeyFile"),
-	); err != nil {
-		return err
-	}
+	only13 := takeVersions(u)
+	fallBack := u.TakeBool("allowFallbackToPlaintext", false)
+	asked := takeStrictness(u)
+	u.Rename("tls_ca", "ssl-ca", "ssl_ca", "sslca", "sslrootcert", "serverSslCert")
+	u.Rename("tls_cert", "ssl-cert", "ssl_cert", "sslcert")
+	u.Rename("tls_key", "ssl-key", "ssl_key", "sslkey")
+	u.Refuse("dibs reads PEM files, named by tls_ca, tls_cert and tls_key",
+		"sslidentity", "trustCertificateKeyStoreUrl", "clientCertificateKeyStoreUrl", "trustStore", "keyStore", "ssl-capath", "ssl_capath", "sslcapath")
+	u.Refuse("dibs checks no revocation lists", "ssl-crl", "ssl_crl", "ssl-crlpath", "ssl_crlpath")
+	u.Refuse("dibs chooses its own ciphers", "ssl-cipher", "ssl_cipher", "sslcipher", "tlsCiphersuites", "enabledSSLCipherSuites")
+	u.Refuse("dibs pins no RSA key, so use TLS", "serverPubKey", "serverRSAPublicKeyFile", "serverRsaPublicKeyFile")
 	hasCA, verificationAsked := u.Query.Has("tls_ca"), asked >= verifyCA
-	if slices.Contains([]string{"true", "on", "yes", "1"}, strings.ToLower(u.Query.Get("tls"))) {
+	if storeurl.Switches[strings.ToLower(u.Query.Get("tls"))] {
 		asked = verifyIdentity
 	}
-	var err error
-	config.TLS, err = u.TakeTLS(asked > plain)
-	if err != nil || config.TLS == nil {
-		return err
+	config.TLS = u.TakeTLS(asked > plain)
+	if config.TLS == nil {
+		return
 	}
 	if verificationAsked && config.TLS.InsecureSkipVerify {
-		return driver.Invalidf("the URL both asks for a verified server and has skip_verify: keep one")
+		u.Failf("the URL both asks for a verified server and has skip_verify: keep one")
 	}
 	config.AllowFallbackToPlaintext = asked == preferred || fallBack
 	if host, _, err := net.SplitHostPort(config.Addr); err == nil {
@@ -87,10 +78,9 @@ func takeTLS(u *storeurl.URL, config *mysql.Config) error {
 	case !hasCA && (asked == preferred || asked == required):
 		config.TLS.InsecureSkipVerify = true
 	}
-	return nil
 }
 
-func takeStrictness(u *storeurl.URL) (asked strictness, _ error) {
+func takeStrictness(u *storeurl.URL) (asked strictness) {
 	names := []string{"ssl-mode", "ssl_mode", "sslMode", "sslmode"}
 	if value := u.Query.Get("tls"); value == "skip-verify" || value == "preferred" {
 		names = append(names, "tls")
@@ -99,16 +89,12 @@ func takeStrictness(u *storeurl.URL) (asked strictness, _ error) {
 		value, _ := u.Take(name)
 		mode, known := sslModes[strings.ReplaceAll(strings.ToLower(value), "-", "_")]
 		if !known {
-			return 0, driver.Invalidf("the URL parameter %s must be DISABLED, PREFERRED, REQUIRED, VERIFY_CA or VERIFY_IDENTITY", name)
+			u.Failf("the URL parameter %s must be DISABLED, PREFERRED, REQUIRED, VERIFY_CA or VERIFY_IDENTITY", name)
 		}
 		asked = max(asked, mode)
 	}
 	for name, mode := range tlsSwitches {
-		on, err := u.TakeBool(name, false)
-		if err != nil {
-			return 0, err
-		}
-		if on {
+		if u.TakeBool(name, false) {
 			asked = max(asked, mode)
 		}
 	}
@@ -119,67 +105,66 @@ func takeStrictness(u *storeurl.URL) (asked strictness, _ error) {
 	case "accept_invalid_certs":
 		asked = max(asked, required)
 	default:
-		return 0, driver.Invalidf("the URL parameter sslaccept must be strict or accept_invalid_certs")
+		u.Failf("the URL parameter sslaccept must be strict or accept_invalid_certs")
 	}
-	node, nodeErr := takeNodeSSL(u)
-	jdbc, jdbcErr := takeJDBCSwitches(u, asked)
-	return max(asked, node, jdbc), cmp.Or(nodeErr, jdbcErr)
+	return max(asked, takeNodeSSL(u), takeJDBCSwitches(u, asked))
 }
 
 // takeJDBCSwitches reads the switches that sslMode replaced.
-func takeJDBCSwitches(u *storeurl.URL, mode strictness) (strictness, error) {
-	renameErr := u.Rename("useSSL", "useSsl")
+func takeJDBCSwitches(u *storeurl.URL, mode strictness) strictness {
+	u.Rename("useSSL", "useSsl")
 	verifyGiven := u.Query.Has("verifyServerCertificate")
-	use, useErr := u.TakeBool("useSSL", verifyGiven)
-	verify, verifyErr := u.TakeBool("verifyServerCertificate", true)
-	trust, trustErr := u.TakeBool("trustServerCertificate", false)
-	switch err := cmp.Or(renameErr, useErr, verifyErr, trustErr); {
-	case err != nil || !use:
-		return plain, err
+	use := u.TakeBool("useSSL", verifyGiven)
+	verify := u.TakeBool("verifyServerCertificate", true)
+	trust := u.TakeBool("trustServerCertificate", false)
+	switch {
+	case !use:
+		return plain
 	case verifyGiven && verify:
-		return verifyCA, nil
+		return verifyCA
 	case mode > plain:
-		return mode, nil
+		return mode
 	case !verify || trust:
-		return required, nil
+		return required
 	}
-	return verifyIdentity, nil
+	return verifyIdentity
 }
 
 // takeNodeSSL reads ssl, which is a switch or, for Node's drivers, a JSON object.
-func takeNodeSSL(u *storeurl.URL) (strictness, error) {
-	if text := u.Query.Get("ssl"); strings.HasPrefix(text, "{") {
-		u.Take("ssl")
-		options := struct{ RejectUnauthorized, VerifyIdentity bool }{RejectUnauthorized: true}
-		decoder := json.NewDecoder(strings.NewReader(text))
-		decoder.DisallowUnknownFields()
-		switch {
-		case decoder.Decode(&options) != nil:
-			return 0, driver.Invalidf("the URL parameter ssl may hold only rejectUnauthorized and verifyIdentity: name files with tls_ca, tls_cert and tls_key")
-		case options.RejectUnauthorized || options.VerifyIdentity:
-			return verifyIdentity, nil
+func takeNodeSSL(u *storeurl.URL) strictness {
+	text := u.TakeString("ssl", "off")
+	if !strings.HasPrefix(text, "{") {
+		on, isSwitch := storeurl.Switches[strings.ToLower(text)]
+		if !isSwitch {
+			u.Failf("the URL parameter ssl must be true, false or a JSON object: in place of a profile, name its CA's file with tls_ca")
 		}
-		return required, nil
+		if on {
+			return verifyIdentity
+		}
+		return plain
 	}
-	switch on, err := u.TakeBool("ssl", false); {
-	case err != nil:
-		return 0, driver.Invalidf("the URL parameter ssl must be true, false or a JSON object: in place of a profile, name its CA's file with tls_ca")
-	case on:
-		return verifyIdentity, nil
+	options := struct{ RejectUnauthorized, VerifyIdentity bool }{RejectUnauthorized: true}
+	decoder := json.NewDecoder(strings.NewReader(text))
+	decoder.DisallowUnknownFields()
+	if decoder.Decode(&options) != nil {
+		u.Failf("the URL parameter ssl may hold only rejectUnauthorized and verifyIdentity: name files with tls_ca, tls_cert and tls_key")
 	}
-	return plain, nil
+	if options.RejectUnauthorized || options.VerifyIdentity {
+		return verifyIdentity
+	}
+	return required
 }
 
 // takeVersions reports whether a list of TLS versions leaves only 1.3.
-func takeVersions(u *storeurl.URL) (only13 bool, _ error) {
+func takeVersions(u *storeurl.URL) (only13 bool) {
 	for _, name := range []string{"tls-version", "tls_version", "tlsVersions", "enabledTLSProtocols", "enabledSslProtocolSuites"} {
 		switch list, present := u.Take(name); {
 		case !present || strings.Contains(list, "TLSv1.2"):
 		case strings.Contains(list, "TLSv1.3"):
 			only13 = true
 		default:
-			return false, driver.Invalidf("the URL parameter %s must list TLSv1.2 or TLSv1.3", name)
+			u.Failf("the URL parameter %s must list TLSv1.2 or TLSv1.3", name)
 		}
 	}
-	return only13, nil
+	return only13
 }

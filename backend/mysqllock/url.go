@@ -57,15 +57,17 @@ func parseURL(rawURL string) (*mysql.Config, sqlstore.Settings, error) {
 	if err != nil {
 		return nil, sqlstore.Settings{}, err
 	}
-	s, err := sqlstore.TakeSettings(u, quote)
-	if err != nil {
-		return nil, s, err
-	}
+	s := sqlstore.TakeSettings(u, quote)
 	config := mysql.NewConfig()
 	config.InterpolateParams, config.Logger = true, &mysql.NopLogger{}
 	config.Params = map[string]string{"autocommit": "1"}
 	u.Ignore(irrelevant)
-	if err := cmp.Or(takeLogin(u, config), takeAddress(u, config), takeTimeout(u, config), takeTLS(u, config), u.RefuseRest()); err != nil {
+	takeLogin(u, config)
+	takeAddress(u, config)
+	config.Timeout = max(u.TakeTimeout(time.Second, "connect_timeout", "connection_timeout"),
+		u.TakeTimeout(time.Millisecond, "timeout", "connectTimeout", "connect-timeout"))
+	takeTLS(u, config)
+	if err := u.RefuseRest(); err != nil {
 		return nil, s, err
 	}
 	if config.DBName == "" && s.Tables.Schema == "" {
@@ -74,56 +76,44 @@ func parseURL(rawURL string) (*mysql.Config, sqlstore.Settings, error) {
 	return config, s, nil
 }
 
-func takeLogin(u *storeurl.URL, config *mysql.Config) error {
-	renameErr := cmp.Or(u.Rename("user", "username"), u.Rename("password", "passwd"), u.Rename("database", "dbname", "db", "schema"),
-		u.Rename("allowCleartextPasswords", "enable_cleartext_plugin"))
-	user, _ := u.Take("user")
-	password, _ := u.Take("password")
+func takeLogin(u *storeurl.URL, config *mysql.Config) {
+	u.Rename("user", "username")
+	u.Rename("password", "passwd")
+	u.Rename("database", "dbname", "db", "schema")
+	u.Rename("allowCleartextPasswords", "enable_cleartext_plugin")
+	config.User = cmp.Or(u.User, u.TakeString("user", ""))
+	config.Passwd = cmp.Or(u.Password, u.TakeString("password", ""))
 	database, _ := u.Take("database")
-	config.User, config.Passwd = cmp.Or(u.User, user), cmp.Or(u.Password, password)
 	config.DBName = cmp.Or(strings.TrimPrefix(u.Path, "/"), database)
 	if database != "" && database != config.DBName {
-		return driver.Invalidf("the URL names one database in its path and another in the parameter database or schema: keep one")
+		u.Failf("the URL names one database in its path and another in the parameter database or schema: keep one")
 	}
 	// Django's and SQLAlchemy's way to set session variables. Any other statement could change the database.
 	command := strings.TrimSuffix(u.Query.Get("init_command"), ";")
 	if strings.HasPrefix(strings.ToUpper(command), "SET ") && !strings.Contains(command, ";") {
 		u.Take("init_command")
 	}
-	var cleartextErr, nativeErr error
-	config.AllowCleartextPasswords, cleartextErr = u.TakeBool("allowCleartextPasswords", false)
-	config.AllowNativePasswords, nativeErr = u.TakeBool("allowNativePasswords", true)
-	return cmp.Or(renameErr, cleartextErr, nativeErr)
+	config.AllowCleartextPasswords = u.TakeBool("allowCleartextPasswords", false)
+	config.AllowNativePasswords = u.TakeBool("allowNativePasswords", true)
 }
 
-func takeAddress(u *storeurl.URL, config *mysql.Config) error {
-	if err := u.Rename("socket", "unix_socket", "socketPath", "localSocket"); err != nil {
-		return err
-	}
+func takeAddress(u *storeurl.URL, config *mysql.Config) {
+	u.Rename("socket", "unix_socket", "socketPath", "localSocket")
 	socket, _ := u.Take("socket")
 	host, port := "", "3306"
 	if len(u.Hosts) > 0 {
 		host, port, _ = net.SplitHostPort(u.Hosts[0])
 	}
-	hostParam, _ := u.Take("host")
-	portParam, _ := u.Take("port")
-	host, port = cmp.Or(hostParam, host), cmp.Or(portParam, port)
+	host = cmp.Or(u.TakeString("host", ""), host)
+	port = cmp.Or(u.TakeString("port", ""), port)
 	switch {
 	case socket != "" || strings.HasPrefix(host, "/"):
 		config.Net, config.Addr = "unix", cmp.Or(socket, host)
 	case host == "":
-		return driver.Invalidf("the URL names no host: write mysql://user:password@host:port/database, or add ?socket=/path")
+		u.Failf("the URL names no host: write mysql://user:password@host:port/database, or add ?socket=/path")
 	case len(u.Hosts) > 1:
-		return driver.Invalidf("the URL names several hosts, and all clients must write to the same one: name the primary, or a proxy that follows it")
+		u.Failf("the URL names several hosts, and all clients must write to the same one: name the primary, or a proxy that follows it")
 	default:
 		config.Net, config.Addr = "tcp", net.JoinHostPort(host, port)
 	}
-	return nil
-}
-
-func takeTimeout(u *storeurl.URL, config *mysql.Config) error {
-	seconds, secondsErr := u.TakeTimeout(time.Second, "connect_timeout", "connection_timeout")
-	milliseconds, millisecondsErr := u.TakeTimeout(time.Millisecond, "timeout", "connectTimeout", "connect-timeout")
-	config.Timeout = max(seconds, milliseconds)
-	return cmp.Or(secondsErr, millisecondsErr)
 }

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/store/storeurl"
 )
 
@@ -40,57 +39,54 @@ const irrelevant = `
 	uselibpqcompat query_timeout binary_parameters disable_prepared_binary_result x-migrations-table x-multi-statement`
 
 // translate leaves u with only what pgx and the server understand.
-func translate(u *storeurl.URL) error {
+func translate(u *storeurl.URL) {
 	u.Ignore(irrelevant)
 	if u.Query.Get("client_encoding") == "auto" { // libpq's word, unknown to the server
 		u.Take("client_encoding")
 	}
-	return cmp.Or(
-		u.Rename("user", "username"),
-		u.Rename("application_name", "ApplicationName"),
-		u.Rename("search_path", "currentSchema", "schema_search_path"),
-		u.Rename("channel_binding", "channelBinding"),
-		u.Rename("require_auth", "requireAuth"),
-		u.Rename("sslnegotiation", "sslNegotiation"),
-		u.Rename("gssencmode", "gssEncMode"),
-		u.Rename("krbsrvname", "kerberosServerName"),
-		u.Refuse("dibs checks no revocation lists", "sslcrl", "sslcrldir"),
-		u.Refuse("dibs does not check who owns a socket", "requirepeer"),
-		u.Refuse("dibs reads PEM files, named by sslcert and sslkey", "sslidentity"),
-		u.Refuse("dibs runs no Java classes", "sslhostnameverifier", "sslpasswordcallback", "socketFactory", "authenticationPluginClassName"),
-		translateHosts(u),
-		translateTLS(u),
-	)
+	u.Rename("user", "username")
+	u.Rename("application_name", "ApplicationName")
+	u.Rename("search_path", "currentSchema", "schema_search_path")
+	u.Rename("channel_binding", "channelBinding")
+	u.Rename("require_auth", "requireAuth")
+	u.Rename("sslnegotiation", "sslNegotiation")
+	u.Rename("gssencmode", "gssEncMode")
+	u.Rename("krbsrvname", "kerberosServerName")
+	u.Refuse("dibs checks no revocation lists", "sslcrl", "sslcrldir")
+	u.Refuse("dibs does not check who owns a socket", "requirepeer")
+	u.Refuse("dibs reads PEM files, named by sslcert and sslkey", "sslidentity")
+	u.Refuse("dibs runs no Java classes", "sslhostnameverifier", "sslpasswordcallback", "socketFactory", "authenticationPluginClassName")
+	translateHosts(u)
+	translateTLS(u)
 }
 
 // translateHosts reads SQLAlchemy's list of hosts: host=a:5432&host=b:5432.
-func translateHosts(u *storeurl.URL) error {
+func translateHosts(u *storeurl.URL) {
 	var hosts, ports []string
 	for _, address := range u.Query["host"] {
 		host, port, err := net.SplitHostPort(address)
 		if err != nil || filepath.IsAbs(address) {
-			return nil
+			return
 		}
 		hosts, ports = append(hosts, host), append(ports, port)
 	}
 	switch {
 	case hosts == nil:
 	case u.Query.Has("port"):
-		return driver.Invalidf("the URL gives a port both in the parameter host and in port: keep one")
+		u.Failf("the URL gives a port both in the parameter host and in port: keep one")
 	default:
 		u.Query.Set("host", strings.Join(hosts, ","))
 		u.Query.Set("port", strings.Join(ports, ","))
 	}
-	return nil
 }
 
 // sslModes rise in strictness.
 var sslModes = []string{"", "disable", "allow", "prefer", "require", "verify-ca", "verify-full"}
 
 // translateTLS sets sslmode to the strictest that any parameter asks for.
-func translateTLS(u *storeurl.URL) error {
+func translateTLS(u *storeurl.URL) {
 	if gss, _ := u.Take("gssencmode"); !slices.Contains([]string{"", "disable", "allow", "prefer"}, gss) {
-		return driver.Invalidf("the URL parameter gssencmode cannot be honoured: dibs encrypts only with TLS, so write sslmode=verify-full")
+		u.Failf("the URL parameter gssencmode cannot be honoured: dibs encrypts only with TLS, so write sslmode=verify-full")
 	}
 	// What JDBC's ssl=true means. For libpq it is require.
 	plainSSL := "require"
@@ -104,7 +100,7 @@ func translateTLS(u *storeurl.URL) error {
 	case "DefaultJavaSSLFactory":
 		u.Query.Set("sslrootcert", cmp.Or(u.Query.Get("sslrootcert"), "system"))
 	default:
-		return driver.Invalidf("the URL parameter sslfactory cannot be honoured: write sslmode=verify-full, and name a CA with sslrootcert")
+		u.Failf("the URL parameter sslfactory cannot be honoured: write sslmode=verify-full, and name a CA with sslrootcert")
 	}
 
 	strictest := 0
@@ -124,7 +120,7 @@ func translateTLS(u *storeurl.URL) error {
 		}
 		strictness := slices.Index(sslModes, mode)
 		if strictness < 0 {
-			return driver.Invalidf("the URL parameter %s has an unknown value: write sslmode=, and one of %s", name, strings.Join(sslModes[1:], ", "))
+			u.Failf("the URL parameter %s has an unknown value: write sslmode=, and one of %s", name, strings.Join(sslModes[1:], ", "))
 		}
 		strictest = max(strictest, strictness)
 	}
@@ -132,9 +128,8 @@ func translateTLS(u *storeurl.URL) error {
 		u.Query.Set("sslmode", sslModes[strictest])
 	}
 	if u.Query.Get("sslcert") != "" && !hasClientKey(u) { // Prisma's name for the CA
-		return u.Rename("sslrootcert", "sslcert")
+		u.Rename("sslrootcert", "sslcert")
 	}
-	return nil
 }
 
 // hasClientKey looks where libpq and pgx do.
@@ -146,11 +141,10 @@ func hasClientKey(u *storeurl.URL) bool {
 
 var tlsVersions = map[string]uint16{"": 0, "tlsv1": tls.VersionTLS10, "tlsv1.1": tls.VersionTLS11, "tlsv1.2": tls.VersionTLS12, "tlsv1.3": tls.VersionTLS13}
 
-func takeTLSVersion(u *storeurl.URL, name string) (uint16, error) {
-	value, _ := u.Take(name)
-	version, known := tlsVersions[strings.ToLower(value)]
+func takeTLSVersion(u *storeurl.URL, name string) uint16 {
+	version, known := tlsVersions[strings.ToLower(u.TakeString(name, ""))]
 	if !known {
-		return 0, driver.Invalidf("the URL parameter %s must be TLSv1.2 or TLSv1.3", name)
+		u.Failf("the URL parameter %s must be TLSv1.2 or TLSv1.3", name)
 	}
-	return version, nil
+	return version
 }

@@ -61,22 +61,21 @@ func parseURL(rawURL string) (*pgxpool.Config, sqlstore.Settings, error) {
 	if err != nil {
 		return nil, sqlstore.Settings{}, err
 	}
-	with, err := sqlstore.TakeSettings(u, quote)
-	if schema, _ := u.Take("schema"); err == nil && schema != "" && with.Tables.Schema == "" {
+	with := sqlstore.TakeSettings(u, quote)
+	if schema, _ := u.Take("schema"); u.Err() == nil && schema != "" && with.Tables.Schema == "" {
 		with.Tables, err = with.Tables.In(schema)
+		u.Fail(err)
 	}
-	if err = cmp.Or(err, translate(u)); err != nil {
-		return nil, with, err
-	}
+	translate(u)
 	config, err := configure(u)
 	return config, with, err
 }
 
 func configure(u *storeurl.URL) (*pgxpool.Config, error) {
-	timeout, timeoutErr := u.TakeTimeout(time.Second, "connect_timeout", "connectTimeout", "loginTimeout")
-	minTLS, minErr := takeTLSVersion(u, "ssl_min_protocol_version")
-	maxTLS, maxErr := takeTLSVersion(u, "ssl_max_protocol_version")
-	if err := cmp.Or(timeoutErr, minErr, maxErr); err != nil {
+	timeout := u.TakeTimeout(time.Second, "connect_timeout", "connectTimeout", "loginTimeout")
+	minTLS := takeTLSVersion(u, "ssl_min_protocol_version")
+	maxTLS := takeTLSVersion(u, "ssl_max_protocol_version")
+	if err := u.Err(); err != nil {
 		return nil, err
 	}
 	address, _ := u.Take("hostaddr")

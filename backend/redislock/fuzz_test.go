@@ -15,7 +15,8 @@ func FuzzURL(f *testing.F) {
 		if err != nil {
 			return err
 		}
-		_, err = takeConfig(u)
+		takeConfig(u)
+		err = u.Err()
 		_, optionsErr := redisnode.ClientOptions(u, strings.Trim(u.Path, "/"))
 		return errors.Join(err, optionsErr)
 	})

@@ -30,9 +30,7 @@ func parseURL(rawURL string) (*storeurl.URL, error) {
 		u.Query["sentinel_password"] = append([]string{u.Password}, u.Query["sentinel_password"]...)
 		u.User, u.Password = "", ""
 	}
-	if err := u.Rename("master_name", "master_set", "sentinelMasterId"); err != nil {
-		return nil, err
-	}
+	u.Rename("master_name", "master_set", "sentinelMasterId")
 	if topology != "cluster" && u.Query.Has("master_name") {
 		name, _ := u.Take("master_name")
 		topology, u.Path = "sentinel", "/"+name+u.Path
@@ -88,10 +86,7 @@ func memberOptions(u *storeurl.URL, database string) (*redis.Options, error) {
 	if len(u.Hosts) == 0 {
 		return nil, driver.Invalidf("%s:// needs at least one host", u.Scheme)
 	}
-	ownHostOnly, err := u.TakeBool("tls_verify_node_host", false)
-	if err != nil {
-		return nil, err
-	}
+	ownHostOnly := u.TakeBool("tls_verify_node_host", false)
 	options, err := redisnode.ClientOptions(u, database)
 	if err != nil {
 		return nil, err
@@ -110,12 +105,9 @@ func sentinelTarget(u *storeurl.URL) (target, error) {
 	}
 	user, _ := u.Take("sentinel_username")
 	password, _ := u.Take("sentinel_password")
-	emptyPassword, err := u.TakeBool("sentinel_auth_empty_password", false)
-	if err != nil {
-		return target{}, err
-	}
+	emptyPassword := u.TakeBool("sentinel_auth_empty_password", false)
 	if user != "" && password == "" && !emptyPassword {
-		return target{}, driver.Invalidf("the URL has a sentinel_username and no sentinel_password")
+		u.Failf("the URL has a sentinel_username and no sentinel_password")
 	}
 	o, err := memberOptions(u, database)
 	if err != nil {

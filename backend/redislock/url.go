@@ -33,10 +33,7 @@ func open(ctx context.Context, rawURL string, listener driver.Listener, _ driver
 	if err != nil {
 		return nil, err
 	}
-	c, err := takeConfig(u)
-	if err != nil {
-		return nil, err
-	}
+	c := takeConfig(u)
 	to, err := newTarget(u)
 	if err != nil {
 		return nil, err
@@ -89,25 +86,14 @@ func (to target) verify(ctx context.Context, node *redisnode.Node) error {
 	return nil
 }
 
-func takeConfig(u *storeurl.URL) (c config, err error) {
-	if c.prefix, err = redisnode.TakePrefix(u); err != nil {
-		return c, err
+func takeConfig(u *storeurl.URL) config {
+	text := u.TakeString("replicas", "0")
+	replicas, err := strconv.Atoi(text)
+	if err != nil {
+		u.Failf("the URL parameter replicas must be a number, not %q", text)
 	}
-	if text, given := u.Take("replicas"); given {
-		if c.replicas, err = strconv.Atoi(text); err != nil {
-			return c, driver.Invalidf("the URL parameter replicas must be a number, not %q", text)
-		}
+	return config{
+		prefix: redisnode.TakePrefix(u), replicas: replicas, noScripts: !u.TakeBool("scripts", true),
+		recovery: u.TakeRecovery(), evictionAllowed: redisnode.TakeEviction(u),
 	}
-	c.recovery = driver.DefaultRecovery
-	if text, given := u.Take("recovery"); given {
-		if c.recovery, err = driver.ParseRecovery(text); err != nil {
-			return c, err
-		}
-	}
-	if c.evictionAllowed, err = redisnode.TakeEviction(u); err != nil {
-		return c, err
-	}
-	scripts, err := u.TakeBool("scripts", true)
-	c.noScripts = !scripts
-	return c, err
 }

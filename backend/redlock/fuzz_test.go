@@ -11,7 +11,8 @@ func FuzzURL(f *testing.F) {
 	urlfuzz.Run(f, "redlock", "prefix=p&node_timeout=20ms", func(url string) error {
 		u, err := storeurl.Parse(url, 1)
 		if err == nil {
-			_, err = takeConfig(u)
+			takeConfig(u)
+			err = u.Err()
 		}
 		return err
 	})

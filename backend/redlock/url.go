@@ -19,10 +19,7 @@ func open(ctx context.Context, rawURL string, listener driver.Listener, _ driver
 	if err != nil {
 		return nil, err
 	}
-	c, err := takeConfig(u)
-	if err != nil {
-		return nil, err
-	}
+	c := takeConfig(u)
 	options, err := redisnode.ClientOptions(u, strings.Trim(u.Path, "/"))
 	if err != nil {
 		return nil, err
@@ -71,21 +68,14 @@ func (s *store) connect(ctx context.Context, timeout time.Duration) error {
 	return nil
 }
 
-func takeConfig(u *storeurl.URL) (c config, err error) {
-	c.nodeTimeout = defaultNodeTimeout
-	if c.prefix, err = redisnode.TakePrefix(u); err != nil {
-		return c, err
+func takeConfig(u *storeurl.URL) config {
+	if u.Query.Has("recovery") {
+		u.Failf("Redlock takes no URL parameter recovery: a node that restarts is refilled from the others, and only after a majority has restarted do locks wait, always for %v", recoveryTime)
 	}
-	if _, given := u.Take("recovery"); given {
-		return c, driver.Invalidf("Redlock takes no URL parameter recovery: a node that restarts is refilled from the others, and only after a majority has restarted do locks wait, always for %v", recoveryTime)
+	text := u.TakeString("node_timeout", defaultNodeTimeout.String())
+	nodeTimeout, err := time.ParseDuration(text)
+	if err != nil {
+		u.Failf("the URL parameter node_timeout must be a duration with its unit, such as 50ms, not %q", text)
 	}
-	if c.evictionAllowed, err = redisnode.TakeEviction(u); err != nil {
-		return c, err
-	}
-	if text, given := u.Take("node_timeout"); given {
-		if c.nodeTimeout, err = time.ParseDuration(text); err != nil {
-			return c, driver.Invalidf("the URL parameter node_timeout must be a duration with its unit, such as 50ms, not %q", text)
-		}
-	}
-	return c, nil
+	return config{prefix: redisnode.TakePrefix(u), nodeTimeout: nodeTimeout, evictionAllowed: redisnode.TakeEviction(u)}
 }

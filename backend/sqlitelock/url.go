@@ -65,10 +65,7 @@ func parseURL(rawURL string) (path, table string, err error) {
 	if err != nil || hasQuery && len(params.Query) == 0 {
 		return "", "", driver.Invalidf("the URL's parameters are malformed: " + escapeHint)
 	}
-	table, named := params.Take("table")
-	if !named {
-		table = sqlstore.DefaultTable
-	}
+	table = params.TakeString("table", sqlstore.DefaultTable)
 	if err := params.RefuseRest(); err != nil {
 		return "", "", fmt.Errorf("%w; "+escapeHint, err)
 	}

@@ -1,6 +1,7 @@
 package zklock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -54,21 +55,9 @@ func parseURL(url string) (config, error) {
 	if u.User != "" || u.Password != "" {
 		opts = append(opts, WithDigestAuth(u.User, u.Password))
 	}
-	tlsConfig, err := u.TakeTLS(false)
-	if err != nil {
-		return config{}, err
-	}
-	if tlsConfig != nil {
-		opts = append(opts, WithTLS(tlsConfig))
-	}
-	connectTimeout, err := u.TakeTimeout(time.Second, "connect_timeout")
-	if err != nil {
-		return config{}, err
-	}
-	if err := u.RefuseRest(); err != nil {
-		return config{}, err
-	}
 	c, err := newConfig(u.Hosts, u.Path, opts)
-	c.ConnectTimeout, c.Advice = connectTimeout, storeurl.TLSAdvice(tlsConfig)
-	return c, err
+	c.TLS = u.TakeTLS(false)
+	c.Advice = storeurl.TLSAdvice(c.TLS)
+	c.ConnectTimeout = u.TakeTimeout(time.Second, "connect_timeout")
+	return c, cmp.Or(u.RefuseRest(), err)
 }

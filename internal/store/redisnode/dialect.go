@@ -44,9 +44,7 @@ var synonyms = [][]string{
 func translate(u *storeurl.URL) error {
 	u.Ignore(harmless)
 	for _, names := range synonyms {
-		if err := u.Rename(names[0], names[1:]...); err != nil {
-			return err
-		}
+		u.Rename(names[0], names[1:]...)
 	}
 	if protocol, given := u.Take("protocol"); given {
 		u.Query.Set("protocol", strings.TrimPrefix(protocol, "resp"))
@@ -63,23 +61,16 @@ func translate(u *storeurl.URL) error {
 
 // takeTLS is TakeTLS with the parameters of redis-py and Lettuce as well.
 func takeTLS(u *storeurl.URL) (*tls.Config, error) {
-	if err := cmp.Or(
-		u.Refuse("put the CAs into one PEM file, and name it with tls_ca", "ssl_ca_path", "ssl_ca_data"),
-		u.Refuse("give tls_key a key without a password", "ssl_password"),
-		u.Refuse("the ciphers are Go's", "ssl_ciphers"),
-	); err != nil {
-		return nil, err
-	}
+	u.Refuse("put the CAs into one PEM file, and name it with tls_ca", "ssl_ca_path", "ssl_ca_data")
+	u.Refuse("give tls_key a key without a password", "ssl_password")
+	u.Refuse("the ciphers are Go's", "ssl_ciphers")
 	for _, name := range []string{"ssl_validate_ocsp", "ssl_validate_ocsp_stapled"} {
-		if wanted, err := u.TakeBool(name, false); wanted || err != nil {
-			return nil, cmp.Or(err, driver.Invalidf("the URL parameter %s cannot be honoured: dibs does not check revocation", name))
+		if u.TakeBool(name, false) {
+			return nil, driver.Invalidf("the URL parameter %s cannot be honoured: dibs does not check revocation", name)
 		}
 	}
 	implied := strings.HasPrefix(u.Scheme, "rediss") || u.Query.Has("ssl_check_hostname") || u.Query.Has("ssl_min_version")
-	checkName, err := u.TakeBool("ssl_check_hostname", true)
-	if err != nil {
-		return nil, err
-	}
+	checkName := u.TakeBool("ssl_check_hostname", true)
 	var verify, skip bool
 	for _, name := range []string{"ssl_cert_reqs", "verifyPeer"} {
 		value, given := u.Take(name)
@@ -97,9 +88,9 @@ func takeTLS(u *storeurl.URL) (*tls.Config, error) {
 	if u.Query.Has("tls_cert") && !u.Query.Has("tls_key") {
 		u.Query.Set("tls_key", u.Query.Get("tls_cert")) // one file may hold both
 	}
-	config, err := u.TakeTLS(implied || verify || skip)
+	config := u.TakeTLS(implied || verify || skip)
 	if config == nil {
-		return nil, err
+		return nil, nil
 	}
 	config.InsecureSkipVerify = config.InsecureSkipVerify || skip
 	if config.InsecureSkipVerify && verify {

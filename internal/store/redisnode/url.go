@@ -18,35 +18,31 @@ const DefaultPort = 6379
 
 // TakePrefix takes the URL's prefix parameter. ioredis's keyPrefix goes before it,
 // as before every key of that client.
-func TakePrefix(u *storeurl.URL) (string, error) {
-	prefix, given := u.Take("prefix")
-	if !given {
-		prefix = DefaultPrefix
-	}
-	outer, _ := u.Take("keyPrefix")
-	return outer + prefix, CheckPrefix(outer + prefix)
+func TakePrefix(u *storeurl.URL) string {
+	prefix := u.TakeString("keyPrefix", "") + u.TakeString("prefix", DefaultPrefix)
+	u.Fail(CheckPrefix(prefix))
+	return prefix
 }
 
 // TakeEviction takes the URL's eviction parameter.
-func TakeEviction(u *storeurl.URL) (allowed bool, _ error) {
+func TakeEviction(u *storeurl.URL) (allowed bool) {
 	value, given := u.Take("eviction")
 	if given && value != "allow" {
-		return false, driver.Invalidf("the URL parameter eviction must be allow, or be left out to refuse a server that evicts")
+		u.Failf("the URL parameter eviction must be allow, or be left out to refuse a server that evicts")
 	}
-	return given, nil
+	return given
 }
 
 // ClientOptions makes the options, all but the address, of a client that dibs
 // owns. It uses up u's credentials and parameters: those that are left are
-// go-redis's, such as pool_size. database is a number or empty.
+// go-redis's, such as pool_size. database is a number or empty. It also returns
+// the failure of any parameter that was taken before.
 func ClientOptions(u *storeurl.URL, database string) (*redis.Options, error) {
-	if err := translate(u); err != nil {
-		return nil, err
-	}
-	tlsConfig, tlsErr := takeTLS(u)
-	seconds, secondsErr := u.TakeTimeout(time.Second, "dial_timeout", "connect_timeout", "socket_connect_timeout")
-	millis, millisErr := u.TakeTimeout(time.Millisecond, "connectTimeout")
-	if err := cmp.Or(tlsErr, secondsErr, millisErr); err != nil {
+	u.Fail(translate(u))
+	tlsConfig, err := takeTLS(u)
+	seconds := u.TakeTimeout(time.Second, "dial_timeout", "connect_timeout", "socket_connect_timeout")
+	millis := u.TakeTimeout(time.Millisecond, "connectTimeout")
+	if err := cmp.Or(u.Err(), err); err != nil {
 		return nil, err
 	}
 	if strings.Trim(database, "0123456789") != "" {

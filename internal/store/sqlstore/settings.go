@@ -21,14 +21,8 @@ func NewSettings(table, quote string, recovery time.Duration) (Settings, error) 
 }
 
 // TakeSettings is NewSettings for the URL parameters table and recovery.
-func TakeSettings(u *storeurl.URL, quote string) (Settings, error) {
-	table, given := u.Take("table")
-	if !given {
-		table = DefaultTable
-	}
-	settings, err := NewSettings(table, quote, driver.DefaultRecovery)
-	if text, given := u.Take("recovery"); given && err == nil {
-		settings.Recovery, err = driver.ParseRecovery(text)
-	}
-	return settings, err
+func TakeSettings(u *storeurl.URL, quote string) Settings {
+	settings, err := NewSettings(u.TakeString("table", DefaultTable), quote, u.TakeRecovery())
+	u.Fail(err)
+	return settings
 }

@@ -8,33 +8,11 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"strconv"
 	"syscall"
 	"time"
 
 	"github.com/dibs/dibs/internal/driver"
 )
-
-// TakeTimeout takes the parameters with these names, and returns the longest of
-// their values, or 0. A value is a duration such as 15s, or a number of units.
-func (u *URL) TakeTimeout(unit time.Duration, names ...string) (longest time.Duration, _ error) {
-	for _, name := range names {
-		text, present := u.Take(name)
-		if !present {
-			continue
-		}
-		number, err := strconv.ParseFloat(text, 64)
-		if err == nil {
-			text = strconv.FormatFloat(number*unit.Seconds(), 'f', 9, 64) + "s"
-		}
-		timeout, err := time.ParseDuration(text)
-		if err != nil {
-			return 0, driver.Invalidf("the URL parameter %s must be a time, such as 15s", name)
-		}
-		longest = max(longest, timeout)
-	}
-	return longest, nil
-}
 
 // OpenTimeout is how long an Opener waits for the store's first answer, given the
 // URL's connect timeout or 0. Nothing above the Opener cuts that short.

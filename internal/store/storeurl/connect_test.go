@@ -20,11 +20,12 @@ func TestTimeoutsHaveAUnitOrTakeOne(t *testing.T) {
 		"a=soon": refused, "a=": refused, "a=NaN": refused, "a=1e30": refused,
 	} {
 		u, _ := Parse("s://h?"+query, 1)
-		got, err := u.TakeTimeout(time.Millisecond, "a", "b")
+		got := u.TakeTimeout(time.Millisecond, "a", "b")
+		err := u.Err()
 		if errors.Is(err, driver.ErrInvalid) {
 			got = refused
 		}
-		if got != want || u.RefuseRest() != nil {
+		if got != want || len(u.Query) > 0 {
 			t.Errorf("%q gives %v, %v", query, got, err)
 		}
 	}

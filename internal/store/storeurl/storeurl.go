@@ -3,12 +3,10 @@
 package storeurl
 
 import (
-	"maps"
 	"net"
 	"net/netip"
 	"net/url"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -16,6 +14,9 @@ import (
 )
 
 // URL is scheme://[user[:password]@]host[:port][,host[:port]...][/path][?query].
+//
+// The methods that take its parameters return no error. The URL keeps the first, so
+// call Err or RefuseRest before using any value that they gave.
 type URL struct {
 	Scheme   string
 	User     string
@@ -23,6 +24,8 @@ type URL struct {
 	Hosts    []string // each host:port; empty if the URL names none
 	Path     string   // unescaped, with its leading slash
 	Query    url.Values
+
+	err error
 }
 
 const escapeHint = "percent-encode any of / ? # @ %% in a password, as in %%2F"
@@ -105,37 +108,4 @@ func hostPort(text string, defaultPort int, sockets bool) (string, error) {
 		return "", driver.Invalidf("a port in the URL is not a number from 1 to 65535")
 	}
 	return net.JoinHostPort(host, port), nil
-}
-
-// Take removes a parameter and returns its last value.
-func (u *URL) Take(name string) (value string, present bool) {
-	values := u.Query[name]
-	if len(values) == 0 {
-		return "", false
-	}
-	delete(u.Query, name)
-	return values[len(values)-1], true
-}
-
-// TakeBool is Take for a switch. An absent one has the value otherwise.
-func (u *URL) TakeBool(name string, otherwise bool) (bool, error) {
-	value, present := u.Take(name)
-	if !present {
-		return otherwise, nil
-	}
-	switch strings.ToLower(value) {
-	case "true", "on", "yes", "1":
-		return true, nil
-	case "false", "off", "no", "0":
-		return false, nil
-	}
-	return false, driver.Invalidf("the URL parameter %s must be on or off", name)
-}
-
-// RefuseRest names a parameter that nothing has taken.
-func (u *URL) RefuseRest() error {
-	if len(u.Query) == 0 {
-		return nil
-	}
-	return driver.Invalidf("unknown URL parameter %q", slices.Min(slices.Collect(maps.Keys(u.Query))))
 }

@@ -43,9 +43,7 @@ func TestParametersAreCheckedByName(t *testing.T) {
 	} {
 		u, err := Parse("s://h?"+query, 1)
 		if err == nil {
-			_, err = u.TakeTLS(false)
-		}
-		if err == nil {
+			u.TakeTLS(false)
 			err = u.RefuseRest()
 		}
 		if !errors.Is(err, driver.ErrInvalid) || !strings.Contains(err.Error(), cause) {
