@@ -50,7 +50,7 @@ func (s *store) checkCompaction(ctx context.Context) (driver.Finding, error) {
 			Detail: size + "; each lock adds to its history, and not every member's command line shows that it compacts that",
 		}, nil
 	}
-	return okFinding("every member compacts the history, and %s", size)
+	return driver.Passf("every member compacts the history, and %s", size), nil
 }
 
 func (s *store) usageOf(ctx context.Context, endpoint string) (h dbUsage, _ error) {

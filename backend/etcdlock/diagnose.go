@@ -33,14 +33,9 @@ func (s *store) Diagnose(ctx context.Context) []driver.Finding {
 		if err != nil {
 			finding = driver.Finding{Verdict: driver.Unknown, Detail: err.Error()}
 		}
-		finding.Check = checks[i].name
-		findings[i] = finding
+		findings[i] = finding.Named(checks[i].name)
 	})
 	return findings
-}
-
-func okFinding(format string, args ...any) (driver.Finding, error) {
-	return driver.Finding{Verdict: driver.OK, Detail: fmt.Sprintf(format, args...)}, nil
 }
 
 func (s *store) checkEndpoints(ctx context.Context) (driver.Finding, error) {
@@ -56,19 +51,17 @@ func (s *store) checkEndpoints(ctx context.Context) (driver.Finding, error) {
 		case first == nil:
 			first = status
 		case status.Header.ClusterId != first.Header.ClusterId:
-			return driver.Finding{
-				Verdict: driver.Failed, Cure: "name the members of one cluster",
-				Detail: fmt.Sprintf("%s and %s belong to different clusters, so two clients can hold one lock", endpoints[slices.Index(statuses, first)], endpoints[i]),
-			}, nil
+			return driver.Fail(fmt.Sprintf("%s and %s belong to different clusters, so two clients can hold one lock", endpoints[slices.Index(statuses, first)], endpoints[i]),
+				"name the members of one cluster"), nil
 		}
 	}
 	switch {
 	case first == nil:
 		return driver.Finding{}, errs[0]
 	case len(silent) > 0:
-		return driver.Finding{Verdict: driver.Warning, Detail: "no answer from " + strings.Join(silent, ", "), Cure: "start it, or take it out of the URL"}, nil
+		return driver.Warn("no answer from "+strings.Join(silent, ", "), "start it, or take it out of the URL"), nil
 	}
-	return okFinding("all %d answer, as one cluster of etcd %s", len(endpoints), first.Version)
+	return driver.Passf("all %d answer, as one cluster of etcd %s", len(endpoints), first.Version), nil
 }
 
 func (s *store) checkMembers(ctx context.Context) (driver.Finding, error) {
@@ -83,12 +76,9 @@ func (s *store) checkMembers(ctx context.Context) (driver.Finding, error) {
 		}
 	}
 	if voters < 3 {
-		return driver.Finding{
-			Verdict: driver.Warning, Cure: "run three members",
-			Detail: fmt.Sprintf("the cluster has %d of the 3 voting members that it takes to survive the loss of one", voters),
-		}, nil
+		return driver.Warn(fmt.Sprintf("the cluster has %d of the 3 voting members that it takes to survive the loss of one", voters), "run three members"), nil
 	}
-	return okFinding("%d voting members, of which %d may fail", voters, (voters-1)/2)
+	return driver.Passf("%d voting members, of which %d may fail", voters, (voters-1)/2), nil
 }
 
 func (s *store) checkAlarms(ctx context.Context) (driver.Finding, error) {
@@ -97,13 +87,13 @@ func (s *store) checkAlarms(ctx context.Context) (driver.Finding, error) {
 		return driver.Finding{}, err
 	}
 	if len(list.Alarms) == 0 {
-		return okFinding("none is raised")
+		return driver.Passf("none is raised"), nil
 	}
 	alarm, cure := list.Alarms[0].Alarm.String(), "replace the member that etcdctl alarm list names"
 	if alarm == "NOSPACE" {
 		cure = spaceCure
 	}
-	return driver.Finding{Verdict: driver.Failed, Detail: "the alarm " + alarm + " is raised, so no lock can be taken, and no result of Once recorded", Cure: cure}, nil
+	return driver.Fail("the alarm "+alarm+" is raised, so no lock can be taken, and no result of Once recorded", cure), nil
 }
 
 func (s *store) checkTTL(ctx context.Context) (driver.Finding, error) {
@@ -112,10 +102,8 @@ func (s *store) checkTTL(ctx context.Context) (driver.Finding, error) {
 		return driver.Finding{}, err
 	}
 	if shortest.TTL > defaultShortestLease {
-		return driver.Finding{
-			Verdict: driver.Warning, Cure: "lower etcd's --election-timeout if shorter TTLs matter",
-			Detail: fmt.Sprintf("a crashed holder keeps its lock for at least %d s, whatever its TTL", shortest.TTL),
-		}, nil
+		return driver.Warn(fmt.Sprintf("a crashed holder keeps its lock for at least %d s, whatever its TTL", shortest.TTL),
+			"lower etcd's --election-timeout if shorter TTLs matter"), nil
 	}
-	return okFinding("etcd's shortest lease is %d s", shortest.TTL)
+	return driver.Passf("etcd's shortest lease is %d s", shortest.TTL), nil
 }

@@ -16,7 +16,7 @@ var (
 )
 
 func (a *api) diagnose(ctx context.Context) []driver.Finding {
-	findings := []driver.Finding{a.checkPermissions(ctx)}
+	findings := []driver.Finding{a.checkPermissions(ctx).Named("permissions")}
 	if err := a.dryRun(ctx, "create"); driver.Refused(err) && !isDenial(err) {
 		findings = append(findings, driver.Finding{Check: "new Leases", Verdict: driver.Failed, Detail: strings.TrimPrefix(err.Error(), driver.ErrInvalid.Error()+": ")})
 	}
@@ -24,12 +24,12 @@ func (a *api) diagnose(ctx context.Context) []driver.Finding {
 }
 
 func (a *api) checkPermissions(ctx context.Context) driver.Finding {
-	finding := driver.Finding{Check: "permissions", Verdict: driver.Warning, Cure: "bind the Role of docs/backends/kubernetes.md to it"}
+	finding := driver.Finding{Verdict: driver.Warning, Cure: "bind the Role of docs/backends/kubernetes.md to it"}
 	var missing, effects, names []string
 	for _, verb := range append(slices.Clone(requiredVerbs), "delete", "list", "watch") {
 		allowed, err := a.may(ctx, verb)
 		if err != nil {
-			return driver.Finding{Check: finding.Check, Verdict: driver.Unknown, Detail: "cannot ask for this user's permissions: " + err.Error()}
+			return driver.CannotRead("this user's permissions", err)
 		}
 		if allowed {
 			continue
@@ -59,7 +59,7 @@ func (a *api) checkPermissions(ctx context.Context) driver.Finding {
 		details = append(details, fmt.Sprintf("this user may not %s Leases in %q", strings.Join(missing, ", "), a.namespace))
 	}
 	if len(details) == 0 {
-		return driver.Finding{Check: finding.Check, Verdict: driver.OK, Detail: fmt.Sprintf("this user may do all that dibs does with Leases in %q", a.namespace)}
+		return driver.Passf("this user may do all that dibs does with Leases in %q", a.namespace)
 	}
 	finding.Detail = strings.Join(append(details, effects...), "; ")
 	return finding

@@ -16,7 +16,10 @@ func (l *locator) diagnose(ctx context.Context, db sqlstore.Session) []driver.Fi
 	if err := db.Get(ctx, "SELECT "+writable, nil, &takesWrites); !takesWrites || err != nil {
 		return []driver.Finding{sqlstore.NotWritable(err), db.CheckClock(ctx)}
 	}
-	return []driver.Finding{checkDurability(ctx, db), l.checkEngine(ctx, db), checkReplication(ctx, db), checkCluster(ctx, db), db.CheckClock(ctx)}
+	return []driver.Finding{
+		checkDurability(ctx, db).Named("durability"), l.checkEngine(ctx, db).Named("engine"),
+		checkReplication(ctx, db).Named("replication"), checkCluster(ctx, db).Named("cluster"), db.CheckClock(ctx),
+	}
 }
 
 func checkDurability(ctx context.Context, db sqlstore.Session) driver.Finding {
@@ -24,7 +27,7 @@ func checkDurability(ctx context.Context, db sqlstore.Session) driver.Finding {
 	var binlog bool
 	switch err := db.Get(ctx, "SELECT @@innodb_flush_log_at_trx_commit, @@log_bin, @@sync_binlog", nil, &flush, &binlog, &syncBinlog); {
 	case err != nil:
-		return sqlstore.Unchecked("durability", err)
+		return driver.CannotRead("the durability settings", err)
 	case flush == 0 || flush == 2:
 		return sqlstore.NotDurable(fmt.Sprint("innodb_flush_log_at_trx_commit is ", flush), "set innodb_flush_log_at_trx_commit = 1")
 	case binlog && syncBinlog != 1:
@@ -34,51 +37,37 @@ func checkDurability(ctx context.Context, db sqlstore.Session) driver.Finding {
 }
 
 func (l *locator) checkEngine(ctx context.Context, db sqlstore.Session) driver.Finding {
-	const check = "engine"
 	switch table, err := l.withoutInnoDB(ctx, db); {
 	case err != nil:
-		return sqlstore.Unchecked(check, err)
+		return driver.CannotRead("the tables' engine", err)
 	case table != "":
-		return driver.Finding{
-			Check: check, Verdict: driver.Failed,
-			Detail: "the table " + table + " does not use InnoDB, and without its row locks there can be two holders (G1)",
-			Cure:   "ALTER TABLE " + table + " ENGINE = InnoDB",
-		}
+		return driver.Fail("the table "+table+" does not use InnoDB, and without its row locks two clients can hold a lock",
+			"ALTER TABLE "+table+" ENGINE = InnoDB")
 	}
-	return driver.Finding{Check: check, Verdict: driver.OK, Detail: "the tables use InnoDB"}
+	return driver.Passf("the tables use InnoDB")
 }
 
 func checkReplication(ctx context.Context, db sqlstore.Session) driver.Finding {
-	const check = "replication"
 	replicas, err := countReplicas(ctx, db)
 	if err != nil {
-		return sqlstore.Unchecked(check, err)
+		return driver.CannotRead("the list of replicas", err)
 	}
 	semiSync, err := readVariables(ctx, db, "SHOW GLOBAL VARIABLES LIKE 'rpl_semi_sync_%'", "SHOW GLOBAL STATUS LIKE 'rpl_semi_sync_%'")
 	acknowledging, _ := strconv.Atoi(semiSync["clients"])
 	switch {
 	case err != nil:
-		return sqlstore.Unchecked(check, err)
+		return driver.CannotRead("the replication settings", err)
 	case replicas == 0:
-		return driver.Finding{Check: check, Verdict: driver.OK, Detail: "no replica reads the binary log"}
+		return driver.Passf("no replica reads the binary log")
 	case semiSync["status"] != "ON" || acknowledging < replicas:
-		return driver.Finding{
-			Check: check, Verdict: driver.Warning,
-			Detail: "a replica is asynchronous: a failover to it can lose the latest tickets and results of Once, which no holder puts back",
-			Cure:   "turn on semi-synchronous replication, with the wait point AFTER_SYNC and a long timeout",
-		}
+		return driver.Warn("a replica is asynchronous: a failover to it can lose the latest tickets and results of Once, which no holder puts back",
+			"turn on semi-synchronous replication, with the wait point AFTER_SYNC and a long timeout")
 	case semiSync["wait_point"] != "AFTER_SYNC":
-		return driver.Finding{
-			Check: check, Verdict: driver.Warning,
-			Detail: "the semi-synchronous wait point is " + semiSync["wait_point"] + ", so clients see a commit before a replica has it: " +
-				"a failover can lose a result of Once that was replayed already",
-			Cure: "set rpl_semi_sync_master_wait_point, or on MySQL rpl_semi_sync_source_wait_point, to AFTER_SYNC",
-		}
+		return driver.Warn("the semi-synchronous wait point is "+semiSync["wait_point"]+", so clients see a commit before a replica has it: "+
+			"a failover can lose a result of Once that was replayed already",
+			"set rpl_semi_sync_master_wait_point, or on MySQL rpl_semi_sync_source_wait_point, to AFTER_SYNC")
 	}
-	return driver.Finding{
-		Check: check, Verdict: driver.OK,
-		Detail: "commits wait up to " + semiSync["timeout"] + " ms for a semi-synchronous replica: after a failure, promote the replica that is furthest ahead",
-	}
+	return driver.Passf("commits wait up to %s ms for a semi-synchronous replica: after a failure, promote the replica that is furthest ahead", semiSync["timeout"])
 }
 
 // readVariables returns the names and values that SHOW statements list. The names of
@@ -101,27 +90,24 @@ var semiSyncPrefix = regexp.MustCompile(`(?i)^rpl_semi_sync_(master|source)_`)
 func checkCluster(ctx context.Context, db sqlstore.Session) driver.Finding {
 	variables, err := readVariables(ctx, db, "SHOW VARIABLES WHERE Variable_name IN ('version', 'tidb_txn_mode', 'wsrep_on', 'group_replication_single_primary_mode')")
 	if err != nil {
-		return sqlstore.Unchecked("cluster", err)
+		return driver.CannotRead("the cluster settings", err)
 	}
 	return judgeCluster(variables)
 }
 
 func judgeCluster(variables map[string]string) driver.Finding {
-	finding := driver.Finding{Check: "cluster", Verdict: driver.Warning}
 	switch tidb := strings.Contains(variables["version"], "TiDB"); {
 	case tidb && variables["tidb_txn_mode"] != "pessimistic":
-		finding.Detail = "this is TiDB without pessimistic transactions, so it neither locks rows nor gives READ COMMITTED, and no guarantee holds"
-		finding.Cure = "SET GLOBAL tidb_txn_mode = 'pessimistic', or keep the locks in another store"
+		return driver.Warn("this is TiDB without pessimistic transactions, so it neither locks rows nor gives READ COMMITTED, and no guarantee holds",
+			"SET GLOBAL tidb_txn_mode = 'pessimistic', or keep the locks in another store")
 	case tidb:
-		finding.Detail = "this is TiDB, on which dibs is not tested: each node judges leases by its own clock, so a skew between them can admit a second holder (G1)"
-		finding.Cure = "send all clients to one node, or keep the locks in another store"
+		return driver.Warn("this is TiDB, on which dibs is not tested: each node judges leases by its own clock, so if they differ two clients can hold a lock",
+			"send all clients to one node, or keep the locks in another store")
 	case variables["wsrep_on"] == "ON" || variables["group_replication_single_primary_mode"] == "OFF":
-		finding.Detail = "this is one of several nodes that take writes, and its row locks do not reach the others: with clients on two, no guarantee holds"
-		finding.Cure = "send all clients to one node"
-	default:
-		finding.Verdict, finding.Detail = driver.OK, "this is no Galera node, multi-primary group or TiDB"
+		return driver.Warn("this is one of several nodes that take writes, and its row locks do not reach the others: with clients on two, no guarantee holds",
+			"send all clients to one node")
 	}
-	return finding
+	return driver.Passf("this is no Galera node, multi-primary group or TiDB")
 }
 
 func countReplicas(ctx context.Context, db sqlstore.Session) (replicas int, err error) {

@@ -46,7 +46,9 @@ func (s *store) Diagnose(ctx context.Context) []driver.Finding {
 	}
 	checks.Wait()
 
-	findings := []driver.Finding{s.checkNodes(trouble), s.checkDuplicates(len(p.answers)), s.checkRoles(roles)}
+	findings := []driver.Finding{
+		s.checkNodes(trouble).Named("nodes"), s.checkDuplicates(len(p.answers)).Named("duplicates"), s.checkRoles(roles).Named("primaries"),
+	}
 	for i, n := range s.nodes {
 		for _, f := range own[i] {
 			if risk := s.risk(f.Check); risk != "" && f.Verdict == driver.Warning {
@@ -87,30 +89,28 @@ func (s *store) checkNodes(trouble []error) driver.Finding {
 	}
 	voting := len(s.nodes) - len(parts)
 	spare := voting - quorum.Majority(len(s.nodes))
-	f := driver.Finding{Check: "nodes", Verdict: driver.OK, Detail: fmt.Sprintf("%d of %d nodes vote, and %d more may fail", voting, len(s.nodes), spare)}
+	tally := fmt.Sprintf("%d of %d nodes vote", voting, len(s.nodes))
 	if parts == nil {
-		return f
-	}
-	f.Verdict = driver.Warning
-	if spare < 0 {
-		f.Verdict, f.Detail = driver.Failed, fmt.Sprintf("%d of %d nodes vote, which is no majority", voting, len(s.nodes))
+		return driver.Passf("%s, and %d more may fail", tally, spare)
 	}
 	if why := s.refillFailure.Load(); why != nil {
 		parts = append(parts, *why)
 	}
-	f.Detail += "; " + strings.Join(parts, "; ")
-	f.Cure = "bring every node back as a primary; one that has lost its data is refilled from the others, and one that recovers needs only time"
-	return f
+	const cure = "bring every node back as a primary; one that has lost its data is refilled from the others, and one that recovers needs only time"
+	if spare < 0 {
+		return driver.Fail(tally+", which is no majority; "+strings.Join(parts, "; "), cure)
+	}
+	return driver.Warn(fmt.Sprintf("%s, and %d more may fail; %s", tally, spare, strings.Join(parts, "; ")), cure)
 }
 
 func (s *store) checkDuplicates(answered int) driver.Finding {
-	f := driver.Finding{Check: "duplicates", Verdict: driver.OK, Detail: "no server is listed twice"}
 	if err := s.refusal(); err != nil {
-		f.Verdict, f.Detail, f.Cure = driver.Failed, strings.TrimPrefix(err.Error(), driver.ErrInvalid.Error()+": "), "list each server once"
-	} else if answered < len(s.nodes) {
-		f.Verdict, f.Detail = driver.Unknown, "not every node could be identified"
+		return driver.Fail(strings.TrimPrefix(err.Error(), driver.ErrInvalid.Error()+": "), "list each server once")
 	}
-	return f
+	if answered < len(s.nodes) {
+		return driver.Finding{Verdict: driver.Unknown, Detail: "not every node could be identified"}
+	}
+	return driver.Passf("no server is listed twice")
 }
 
 const (
@@ -138,21 +138,15 @@ func (n *node) role(ctx context.Context, trouble error) string {
 }
 
 func (s *store) checkRoles(roles []string) driver.Finding {
-	having := func(role string) string {
-		var names []string
-		for i, n := range s.nodes {
-			if roles[i] == role {
-				names = append(names, n.name)
-			}
-		}
-		return strings.Join(names, ", ")
+	having := map[string][]string{}
+	for i, n := range s.nodes {
+		having[roles[i]] = append(having[roles[i]], n.name)
 	}
-	f := driver.Finding{Check: "primaries", Verdict: driver.OK, Detail: "every node is a primary"}
-	if names := having(replica); names != "" {
-		f.Verdict, f.Detail = driver.Warning, "a replica has no vote of its own: "+names
-		f.Cure = "list independent primaries, or run REPLICAOF NO ONE"
-	} else if names := having(""); names != "" {
-		f.Verdict, f.Detail = driver.Unknown, "cannot read the role of "+names
+	switch {
+	case having[replica] != nil:
+		return driver.Warn("a replica has no vote of its own: "+strings.Join(having[replica], ", "), "list independent primaries, or run REPLICAOF NO ONE")
+	case having[""] != nil:
+		return driver.Finding{Verdict: driver.Unknown, Detail: "cannot read the role of " + strings.Join(having[""], ", ")}
 	}
-	return f
+	return driver.Passf("every node is a primary")
 }

@@ -17,13 +17,9 @@ import (
 
 func (s *store) Diagnose(ctx context.Context) []driver.Finding {
 	return []driver.Finding{
-		s.checkTimeout(ctx), s.checkEnsemble(ctx), s.checkClock(ctx), s.checkACL(ctx),
-		s.checkServers(ctx), s.checkQuota(ctx), s.checkBuffer(ctx),
+		s.checkTimeout(ctx).Named("timeout"), s.checkEnsemble(ctx).Named("ensemble"), s.checkClock(ctx), s.checkACL(ctx).Named("acl"),
+		s.checkServers(ctx).Named("servers"), s.checkQuota(ctx).Named("quota"), s.checkBuffer(ctx).Named("buffer"),
 	}
-}
-
-func unknown(check, what string, err error) driver.Finding {
-	return driver.Finding{Check: check, Verdict: driver.Unknown, Detail: "cannot read " + what + ": " + err.Error()}
 }
 
 // timeoutBounds asks a server for the shortest and the longest TTL.
@@ -57,23 +53,23 @@ func (s *store) checkTimeout(ctx context.Context) driver.Finding {
 		case bounds[0] == 0:
 			bounds, source = own, server
 		case own != bounds:
-			return driver.Finding{Check: "timeout", Verdict: driver.Warning, Cure: "give all servers the same tickTime, minSessionTimeout and maxSessionTimeout",
-				Detail: fmt.Sprintf("the bounds on a TTL differ, %v on %s and %v on %s: a session that moves can expire before its holder hears", bounds, source, own, server)}
+			return driver.Warn(fmt.Sprintf("the bounds on a TTL differ, %v on %s and %v on %s: a session that moves can expire before its holder hears", bounds, source, own, server),
+				"give all servers the same tickTime, minSessionTimeout and maxSessionTimeout")
 		}
 	}
 	if bounds[0] == 0 {
-		return unknown("timeout", "the session timeouts", failure)
+		return driver.CannotRead("the session timeouts", failure)
 	}
-	f := driver.Finding{Check: "timeout", Verdict: driver.OK, Detail: fmt.Sprintf("the server clamps a TTL to between %v and %v", bounds[0], bounds[1])}
+	clamps := fmt.Sprintf("the server clamps a TTL to between %v and %v", bounds[0], bounds[1])
 	switch granted := min(max(defaultTTL, bounds[0]), bounds[1]); {
 	case granted > defaultTTL:
-		f.Detail += fmt.Sprintf(": a crashed holder blocks its lock for %v, and not the default %v", granted, defaultTTL)
-		f.Verdict, f.Cure = driver.Warning, "lower tickTime, and keep minSessionTimeout at two ticks"
+		return driver.Warn(fmt.Sprintf("%s: a crashed holder blocks its lock for %v, and not the default %v", clamps, granted, defaultTTL),
+			"lower tickTime, and keep minSessionTimeout at two ticks")
 	case granted < defaultTTL:
-		f.Detail += fmt.Sprintf(": a holder loses its lock in an outage of %v, and not the default %v", granted, defaultTTL)
-		f.Verdict, f.Cure = driver.Warning, "raise maxSessionTimeout on every server"
+		return driver.Warn(fmt.Sprintf("%s: a holder loses its lock in an outage of %v, and not the default %v", clamps, granted, defaultTTL),
+			"raise maxSessionTimeout on every server")
 	}
-	return f
+	return driver.Passf("%s", clamps)
 }
 
 func (s *store) checkEnsemble(ctx context.Context) driver.Finding {
@@ -82,19 +78,16 @@ func (s *store) checkEnsemble(ctx context.Context) driver.Finding {
 		return data, err
 	})
 	if err != nil {
-		return unknown("ensemble", zksession.ConfigNode, err)
+		return driver.CannotRead(zksession.ConfigNode, err)
 	}
-	voters := strings.Count(string(members), ":participant")
-	f := driver.Finding{Check: "ensemble", Verdict: driver.Warning, Cure: "run an ensemble of three or five servers"}
-	switch {
+	const cure = "run an ensemble of three or five servers"
+	switch voters := strings.Count(string(members), ":participant"); {
 	case voters >= 3:
-		return driver.Finding{Check: "ensemble", Verdict: driver.OK, Detail: fmt.Sprintf("%d servers vote, and locks outlast the loss of %d", voters, (voters-1)/2)}
+		return driver.Passf("%d servers vote, and locks outlast the loss of %d", voters, (voters-1)/2)
 	case voters == 2:
-		f.Detail = "2 servers vote: locking stops while either is down"
-	default:
-		f.Detail = "the server is standalone, or the only one that votes: locking stops while it is down, and tokens start again if its data is lost"
+		return driver.Warn("2 servers vote: locking stops while either is down", cure)
 	}
-	return f
+	return driver.Warn("the server is standalone, or the only one that votes: locking stops while it is down, and tokens start again if its data is lost", cure)
 }
 
 func (s *store) checkClock(ctx context.Context) driver.Finding {
@@ -116,22 +109,19 @@ func (s *store) checkACL(ctx context.Context) driver.Finding {
 		return acl, err
 	})
 	if err != nil {
-		return unknown("acl", "the ACL of "+s.root, err)
+		return driver.CannotRead("the ACL of "+s.root, err)
 	}
-	f := driver.Finding{Check: "acl", Verdict: driver.Warning}
 	for _, entry := range acl {
 		if entry.Scheme == "world" && entry.Perms&^zk.PermRead != 0 {
-			f.Detail = s.root + " is open: anyone who can connect can block locks, or make a lock's node and delete its holders"
-			f.Cure = "put a user and password in the URL, and restrict the root to that user with setAcl"
-			return f
+			return driver.Warn(s.root+" is open: anyone who can connect can block locks, or make a lock's node and delete its holders",
+				"put a user and password in the URL, and restrict the root to that user with setAcl")
 		}
 	}
 	if s.Digest == "" {
-		f.Detail = "the nodes under " + s.root + " are open: anyone who can connect can delete a holder"
-		f.Cure = "put a user and password in the URL"
-		return f
+		return driver.Warn("the nodes under "+s.root+" are open: anyone who can connect can delete a holder",
+			"put a user and password in the URL")
 	}
-	return driver.Finding{Check: "acl", Verdict: driver.OK, Detail: "only authorised users can change " + s.root + " and the nodes that this client makes"}
+	return driver.Passf("only authorised users can change %s and the nodes that this client makes", s.root)
 }
 
 // checkQuota looks for a hard quota, which covers all that lies under its node.
@@ -148,12 +138,12 @@ func (s *store) checkQuota(ctx context.Context) driver.Finding {
 	})
 	switch {
 	case err != nil:
-		return unknown("quota", "the quotas", err)
+		return driver.CannotRead("the quotas", err)
 	case limited != "":
-		return driver.Finding{Check: "quota", Verdict: driver.Warning, Cure: "leave room for two nodes for each lock and each result, or use a soft quota",
-			Detail: limited + " has a hard quota: once it is used up no lock is granted, and Once cannot record work that has run"}
+		return driver.Warn(limited+" has a hard quota: once it is used up no lock is granted, and Once cannot record work that has run",
+			"leave room for two nodes for each lock and each result, or use a soft quota")
 	}
-	return driver.Finding{Check: "quota", Verdict: driver.OK, Detail: "no hard quota covers " + s.root}
+	return driver.Passf("no hard quota covers %s", s.root)
 }
 
 var hardLimit = regexp.MustCompile(`HardLimit=\d`)
@@ -177,10 +167,10 @@ func (s *store) checkBuffer(ctx context.Context) driver.Finding {
 	})
 	switch {
 	case err != nil:
-		return unknown("buffer", "the limit on a request", err)
+		return driver.CannotRead("the limit on a request", err)
 	case hungUp:
-		return driver.Finding{Check: "buffer", Verdict: driver.Warning, Cure: "leave jute.maxbuffer at its default of 1 MB, or above, on every server",
-			Detail: "the server hangs up on a request of 1 MB, as with a lowered jute.maxbuffer: large results cannot be recorded, and a client with many locks can lose them"}
+		return driver.Warn("the server hangs up on a request of 1 MB, as with a lowered jute.maxbuffer: large results cannot be recorded, and a client with many locks can lose them",
+			"leave jute.maxbuffer at its default of 1 MB, or above, on every server")
 	}
-	return driver.Finding{Check: "buffer", Verdict: driver.OK, Detail: "the server takes requests of 1 MB"}
+	return driver.Passf("the server takes requests of 1 MB")
 }

@@ -79,7 +79,7 @@ func (s *store) checkServers(ctx context.Context) driver.Finding {
 		})
 	}
 	if err != nil {
-		return unknown("servers", "the same node from each server", err)
+		return driver.CannotRead("the same node from each server", err)
 	}
 	defer func() {
 		_, _ = query(ctx, s, func(conn *session) (struct{}, error) { return struct{}{}, conn.Delete(probe, -1) })
@@ -104,7 +104,7 @@ func (s *store) checkServers(ctx context.Context) driver.Finding {
 			Detail: fmt.Sprintf("%s does not share its data with the other servers: two clients can hold one lock", servers[i])}
 	}
 	if i := slices.IndexFunc(failures, func(err error) bool { return err != nil }); i >= 0 {
-		return unknown("servers", "from "+servers[i].String(), failures[i])
+		return driver.CannotRead("from "+servers[i].String(), failures[i])
 	}
 	return driver.Finding{Check: "servers", Verdict: driver.OK, Detail: "every address leads to the same data"}
 }

@@ -8,12 +8,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/background"
 )
 
 var checks = []struct {
@@ -39,24 +39,19 @@ func (n *Node) Diagnose(ctx context.Context) []driver.Finding {
 	for c := range checks {
 		byCheck[c] = make([]driver.Finding, len(primaries))
 	}
-	var running sync.WaitGroup
-	for p, primary := range primaries {
-		running.Go(func() {
-			for c, check := range checks {
-				byCheck[c][p] = check.run(serverChecks{n, ctx, primary})
-			}
-		})
-	}
-	running.Wait()
+	background.Each(len(primaries), len(primaries), func(p int) {
+		for c, check := range checks {
+			byCheck[c][p] = check.run(serverChecks{n, ctx, primaries[p]})
+		}
+	})
 
 	findings := make([]driver.Finding, len(checks))
 	for c, check := range checks {
 		if err != nil {
-			findings[c] = unknown("the cluster's slots", err)
+			findings[c] = driver.CannotRead("the cluster's slots", err).Named(check.name)
 		} else {
-			findings[c] = n.worst(byCheck[c], primaries)
+			findings[c] = n.worst(byCheck[c], primaries).Named(check.name)
 		}
-		findings[c].Check = check.name
 	}
 	if n.recovery != nil {
 		findings = append(findings, n.recovery.diagnose(ctx))
@@ -94,20 +89,6 @@ type serverChecks struct {
 	server redis.UniversalClient
 }
 
-func fine(detail string) driver.Finding { return driver.Finding{Verdict: driver.OK, Detail: detail} }
-
-func warning(detail, cure string) driver.Finding {
-	return driver.Finding{Verdict: driver.Warning, Detail: detail, Cure: cure}
-}
-
-func failure(detail, cure string) driver.Finding {
-	return driver.Finding{Verdict: driver.Failed, Detail: detail, Cure: cure}
-}
-
-func unknown(what string, err error) driver.Finding {
-	return driver.Finding{Verdict: driver.Unknown, Detail: "cannot read " + what + ": " + err.Error()}
-}
-
 // info returns these fields of a section of INFO, which a hosted server may leave out.
 func (e serverChecks) info(section string, fields ...string) ([]string, error) {
 	text, err := e.server.Info(e.ctx, section).Result()
@@ -127,15 +108,15 @@ func (e serverChecks) eviction() driver.Finding {
 	values, err := e.info("memory", "maxmemory_policy", "maxmemory")
 	switch policy, limit := values[0], values[1]; {
 	case policy == "noeviction":
-		return fine("maxmemory-policy is noeviction")
+		return driver.Passf("maxmemory-policy is noeviction")
 	case err != nil:
-		return unknown("the memory policy", err)
+		return driver.CannotRead("the memory policy", err)
 	case limit == "0":
-		return fine("there is no maxmemory, so the policy " + policy + " never evicts")
+		return driver.Passf("there is no maxmemory, so the policy %s never evicts", policy)
 	case e.node.recovers() && !e.node.recovery.evictionAllowed:
-		return warning("maxmemory-policy is "+policy+": a full server refuses new locks, and can drop tickets and Once records for good", cure)
+		return driver.Warn("maxmemory-policy is "+policy+": a full server refuses new locks, and can drop tickets and Once records for good", cure)
 	default:
-		return warning("maxmemory-policy is "+policy+": a full server can drop a held lock, a ticket or a Once record, and grant it again", cure)
+		return driver.Warn("maxmemory-policy is "+policy+": a full server can drop a held lock, a ticket or a Once record, and grant it again", cure)
 	}
 }
 
@@ -147,54 +128,54 @@ func (e serverChecks) persistence() driver.Finding {
 	}
 	values, err := e.info("persistence", "aof_enabled")
 	if err != nil {
-		return unknown("the persistence settings", err)
+		return driver.CannotRead("the persistence settings", err)
 	}
 	if values[0] == "0" {
-		return warning("there is no append-only file: a restart forgets "+lost, cure)
+		return driver.Warn("there is no append-only file: a restart forgets "+lost, cure)
 	}
 	settings, err := e.server.ConfigGet(e.ctx, "appendfsync").Result()
 	switch fsync := settings["appendfsync"]; {
 	case err != nil || fsync == "":
-		return unknown("how often the append-only file is synced", cmp.Or(err, error(redis.Nil)))
+		return driver.CannotRead("how often the append-only file is synced", cmp.Or(err, error(redis.Nil)))
 	case fsync != "always":
-		return warning("appendfsync is "+fsync+": a crash can forget the latest "+lost, cure)
+		return driver.Warn("appendfsync is "+fsync+": a crash can forget the latest "+lost, cure)
 	}
-	return fine("every write is synced to the append-only file")
+	return driver.Passf("every write is synced to the append-only file")
 }
 
 func (e serverChecks) replication() driver.Finding {
 	wanted := e.node.Replicas
 	if wanted > 0 {
 		if err := e.server.Do(e.ctx, "wait", 0, 1).Err(); denied(err) {
-			return failure("replicas="+strconv.Itoa(wanted)+" needs WAIT, which is denied", "allow WAIT, or leave out replicas")
+			return driver.Fail("replicas="+strconv.Itoa(wanted)+" needs WAIT, which is denied", "allow WAIT, or leave out replicas")
 		}
 	}
 	values, err := e.info("replication", "role", "connected_slaves")
 	connected, _ := strconv.Atoi(values[1])
 	switch {
 	case values[0] == "slave":
-		return failure("this server is a replica", "connect to its primary")
+		return driver.Fail("this server is a replica", "connect to its primary")
 	case err != nil:
-		return unknown("the replication state", err)
+		return driver.CannotRead("the replication state", err)
 	case connected < wanted:
-		return failure(fmt.Sprintf("replicas=%d is required, and %d are connected", wanted, connected), "bring the replicas back, or require fewer")
+		return driver.Fail(fmt.Sprintf("replicas=%d is required, and %d are connected", wanted, connected), "bring the replicas back, or require fewer")
 	case connected > wanted && e.node.recovers():
-		return warning(fmt.Sprintf("replication is asynchronous, and grants wait for %d of %d replicas: after a failover new locks wait %v, and a replica that lags can lack tickets and Once records", wanted, connected, e.node.recovery.time),
+		return driver.Warn(fmt.Sprintf("replication is asynchronous, and grants wait for %d of %d replicas: after a failover new locks wait %v, and a replica that lags can lack tickets and Once records", wanted, connected, e.node.recovery.time),
 			fmt.Sprintf(e.node.ReplicasCure, connected))
 	case connected > wanted:
-		return warning(fmt.Sprintf("replication is asynchronous, and grants wait for %d of %d replicas: a failover to one that lags grants a held lock again", wanted, connected),
+		return driver.Warn(fmt.Sprintf("replication is asynchronous, and grants wait for %d of %d replicas: a failover to one that lags grants a held lock again", wanted, connected),
 			fmt.Sprintf(e.node.ReplicasCure, connected))
 	case connected == 0:
-		return fine("there is no replica to fail over to")
+		return driver.Passf("there is no replica to fail over to")
 	}
-	return fine(fmt.Sprintf("grants wait for all %d replicas", connected))
+	return driver.Passf("grants wait for all %d replicas", connected)
 }
 
 var emptyScript = NewScript("return 0")
 
 func (e serverChecks) scripts() driver.Finding {
 	if e.node.NoScripts {
-		return fine("scripts are not used")
+		return driver.Passf("scripts are not used")
 	}
 	var keys []string
 	if !e.node.sharded {
@@ -206,17 +187,17 @@ func (e serverChecks) scripts() driver.Finding {
 	}
 	switch {
 	case deniesKey(err):
-		return failure("the keys under the prefix are denied", "allow the keys ~"+e.node.pattern("")+", or change the prefix")
+		return driver.Fail("the keys under the prefix are denied", "allow the keys ~"+e.node.pattern("")+", or change the prefix")
 	case denied(err):
-		return failure("EVAL or EVALSHA is denied", e.node.ScriptsCure)
+		return driver.Fail("EVAL or EVALSHA is denied", e.node.ScriptsCure)
 	case err != nil:
-		return unknown("the result of a script", err)
+		return driver.CannotRead("the result of a script", err)
 	}
 	if version, err := e.info("server", "dragonfly_version"); err == nil {
-		return warning("this is Dragonfly "+version[0]+", whose Lua the scripts are not tested on; they declare every key, and need no allow-undeclared-keys",
+		return driver.Warn("this is Dragonfly "+version[0]+", whose Lua the scripts are not tested on; they declare every key, and need no allow-undeclared-keys",
 			"do not start it with --cache_mode or --default_lua_flags=disable-atomicity; if a script fails, use Redis or Valkey")
 	}
-	return fine("scripts run")
+	return driver.Passf("scripts run")
 }
 
 func (e serverChecks) proxy() driver.Finding {
@@ -225,19 +206,19 @@ func (e serverChecks) proxy() driver.Finding {
 	}
 	switch err := e.node.CheckWhole(e.ctx); {
 	case errors.Is(err, ErrSpread):
-		return warning(err.Error()+": a held lock is granted again if it moves a key, as by ejecting a server, or if a client of the first release uses it; listings and Redlock's refill do not work",
+		return driver.Warn(err.Error()+": a held lock is granted again if it moves a key, as by ejecting a server, or if a client of the first release uses it; listings and Redlock's refill do not work",
 			"connect to one server, or turn off ejection and stop all clients before changing the proxy's servers")
 	case redis.HasErrorPrefix(err, "CROSSSLOT"):
-		return failure("the keys of a script have to share a slot", "for a cluster use redis+cluster://, and behind a proxy a prefix with a hash tag, such as {app}:")
+		return driver.Fail("the keys of a script have to share a slot", "for a cluster use redis+cluster://, and behind a proxy a prefix with a hash tag, such as {app}:")
 	case err != nil:
-		return unknown("where keys are sent", err)
+		return driver.CannotRead("where keys are sent", err)
 	}
-	return fine("no proxy spreads the keys over several servers")
+	return driver.Passf("no proxy spreads the keys over several servers")
 }
 
 func (e serverChecks) channels() driver.Finding {
 	if e.node.NoScripts {
-		return fine("channels are not needed: waiters poll")
+		return driver.Passf("channels are not needed: waiters poll")
 	}
 	channel := e.node.ChannelPrefix() + driver.NewClientID()
 	_, err := abandonable(e.ctx, func() (any, error) {
@@ -250,12 +231,12 @@ func (e serverChecks) channels() driver.Finding {
 	}
 	switch {
 	case denied(err):
-		return warning("channels are denied, so waiters poll: no guarantee is at risk, but a lock changes hands more slowly",
+		return driver.Warn("channels are denied, so waiters poll: no guarantee is at risk, but a lock changes hands more slowly",
 			"allow SUBSCRIBE and PUBLISH on the channels &"+e.node.pattern(""))
 	case err != nil:
-		return unknown("from a channel", err)
+		return driver.CannotRead("from a channel", err)
 	}
-	return fine("waiters are signalled")
+	return driver.Passf("waiters are signalled")
 }
 
 func (e serverChecks) clock() driver.Finding {

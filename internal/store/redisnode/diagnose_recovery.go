@@ -20,7 +20,7 @@ func (r *Recovery) diagnose(ctx context.Context) driver.Finding {
 	background.Each(len(slots), len(slots), func(i int) {
 		s, homes, err := r.locate(ctx, slots[i])
 		if err != nil {
-			findings[i] = unknown("the recovery mark", err)
+			findings[i] = driver.CannotRead("the recovery mark", err)
 			return
 		}
 		findings[i] = r.diagnoseShard(ctx, homes)
@@ -28,9 +28,7 @@ func (r *Recovery) diagnose(ctx context.Context) driver.Finding {
 			findings[i].Detail = s.addr + ": " + findings[i].Detail
 		}
 	})
-	worst := slices.MaxFunc(findings, bySeverity)
-	worst.Check = "recovery"
-	return worst
+	return slices.MaxFunc(findings, bySeverity).Named("recovery")
 }
 
 func (r *Recovery) diagnoseShard(ctx context.Context, homes []location) driver.Finding {
@@ -43,12 +41,12 @@ func (r *Recovery) diagnoseShard(ctx context.Context, homes []location) driver.F
 	last := k.last.lastEviction(evictions{})
 	switch evicted := last.count > 0 && k.last.now.Sub(time.UnixMilli(last.millis)) < r.time; {
 	case evicted && k.last.info.canEvict() && !r.evictionAllowed:
-		return failure(evictingCause(k.last.info["maxmemory_policy"], r.time), evictingCure)
+		return driver.Fail(evictingCause(k.last.info["maxmemory_policy"], r.time), evictingCure)
 	case finding.Verdict != driver.OK:
 	case k.last.blind():
-		return warning("without INFO, and with no script that can tell one server from another, only a holder notices a restart or a failover, and nobody an eviction, so two clients can hold a lock", "allow INFO")
+		return driver.Warn("without INFO, and with no script that can tell one server from another, only a holder notices a restart or a failover, and nobody an eviction, so two clients can hold a lock", "allow INFO")
 	case k.last.info.history() == "":
-		return warning("without INFO an eviction goes unnoticed, and new locks wait even after a restart or a failover that lost nothing", "allow INFO")
+		return driver.Warn("without INFO an eviction goes unnoticed, and new locks wait even after a restart or a failover that lost nothing", "allow INFO")
 	}
 	return finding
 }

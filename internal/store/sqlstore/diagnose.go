@@ -34,27 +34,15 @@ func (s Session) CheckClock(ctx context.Context) driver.Finding {
 // NotWritable is the finding for a standby or replica, or for the failure to tell.
 func NotWritable(err error) driver.Finding {
 	if err != nil {
-		return Unchecked("writable", err)
+		return driver.CannotRead("whether the database takes writes", err).Named("writable")
 	}
-	return driver.Finding{
-		Check: "writable", Verdict: driver.Failed,
-		Detail: "the database is read-only, as a standby or replica is",
-		Cure:   "connect to the primary",
-	}
+	return driver.Fail("the database is read-only, as a standby or replica is", "connect to the primary").Named("writable")
 }
 
 // Durable is the finding for a database that syncs each commit.
-var Durable = driver.Finding{Check: "durability", Verdict: driver.OK, Detail: "every grant is synced to disk"}
+var Durable = driver.Passf("every grant is synced to disk")
 
 // NotDurable is the finding for a database that does not.
 func NotDurable(cause, cure string) driver.Finding {
-	return driver.Finding{
-		Check: "durability", Verdict: driver.Warning, Cure: cure,
-		Detail: cause + ", so a crash can lose a grant, a ticket or a result of Once",
-	}
-}
-
-// Unchecked is the finding for a check that the database did not allow.
-func Unchecked(check string, err error) driver.Finding {
-	return driver.Finding{Check: check, Verdict: driver.Unknown, Detail: "cannot check: " + err.Error()}
+	return driver.Warn(cause+", so a crash can lose a grant, a ticket or a result of Once", cure)
 }
