@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/dibs/dibs"
@@ -32,8 +32,7 @@ type outerLease struct {
 	ctx  context.Context
 	end  context.CancelCauseFunc
 
-	mu         sync.Mutex
-	validUntil time.Time
+	validUntil atomic.Pointer[time.Time]
 }
 
 // findOuter returns the enclosing holder of the job's lock, or nil if the store
@@ -81,9 +80,7 @@ func (o *outerLease) confirm(asked time.Time, claim dibs.Claim) {
 	if left == 0 { // the store cannot say
 		left = time.Duration(o.job.ttl)
 	}
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.validUntil = asked.Add(left - left/50)
+	o.validUntil.Store(new(asked.Add(left - left/50)))
 }
 
 // follow polls the store for the lease until stop is called.
@@ -100,11 +97,7 @@ func (o *outerLease) follow() (stop func()) {
 
 func (o *outerLease) Context() context.Context { return o.ctx }
 
-func (o *outerLease) ValidUntil() time.Time {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.validUntil
-}
+func (o *outerLease) ValidUntil() time.Time { return *o.validUntil.Load() }
 
 // Extend learns how far the enclosing dibs has renewed the lease.
 func (o *outerLease) Extend(ctx context.Context) error {
