@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/listing"
 )
 
 const (
@@ -79,40 +80,22 @@ func (s *store) describe(ctx context.Context, names []string, queues []queue) ([
 }
 
 func (s *store) List(ctx context.Context, prefix string) iter.Seq2[driver.Status, error] {
-	return func(yield func(driver.Status, error) bool) {
-		// The keys of Once and tombstones sort before those of any name.
-		from, end := s.keys.namePrefix(cmp.Or(prefix, "/")), clientv3.GetPrefixRangeEnd(s.keys.namePrefix(prefix))
-		for from != "" {
-			names, err := call(ctx, s, func(ctx context.Context) (names []string, err error) {
-				names, from, err = s.scan(ctx, prefix, from, end)
-				return names, err
-			})
-			if err != nil {
-				yield(driver.Status{}, err)
-				return
-			}
-			for names := range slices.Chunk(names, maxBatch) {
-				statuses, err := call(ctx, s, func(ctx context.Context) ([]driver.Status, error) { return s.inspectAll(ctx, names) })
-				if err != nil {
-					yield(driver.Status{}, err)
-					return
-				}
-				for _, status := range statuses {
-					if len(status.Holders) > 0 && !yield(status, nil) {
-						return
-					}
-				}
-			}
-		}
-	}
+	scan := func(from string) ([]string, string, error) { return s.scan(ctx, prefix, from) }
+	return listing.Stream(maxBatch, scan, func(names []string) ([]driver.Status, error) {
+		return call(ctx, s, func(ctx context.Context) ([]driver.Status, error) { return s.inspectAll(ctx, names) })
+	})
 }
 
 // lockLeaf tells locks from an application's other keys. concurrency.Mutex names a key after its lease.
 var lockLeaf = regexp.MustCompile(`^(dibs\d+-[^/]+|[0-9a-f]{1,16})$`)
 
 // scan returns a page of names, and the key at which the next begins, if any does.
-func (s *store) scan(ctx context.Context, prefix, from, end string) (names []string, next string, _ error) {
-	page, err := s.get(ctx, from, clientv3.WithRange(end), clientv3.WithKeysOnly(), clientv3.WithLimit(keysPerPage))
+func (s *store) scan(ctx context.Context, prefix, from string) (names []string, next string, _ error) {
+	first := s.keys.namePrefix(cmp.Or(prefix, "/")) // the keys of Once and tombstones sort before those of any name
+	end := clientv3.GetPrefixRangeEnd(s.keys.namePrefix(prefix))
+	page, err := call(ctx, s, func(ctx context.Context) (*clientv3.GetResponse, error) {
+		return s.get(ctx, cmp.Or(from, first), clientv3.WithRange(end), clientv3.WithKeysOnly(), clientv3.WithLimit(keysPerPage))
+	})
 	if err != nil {
 		return nil, "", err
 	}
@@ -138,9 +121,7 @@ func (s *store) inspectAll(ctx context.Context, names []string) ([]driver.Status
 	for _, name := range names {
 		reads = append(reads, clientv3.OpGet(s.keys.lock(name), clientv3.WithPrefix()))
 	}
-	answer, err := withLeader(ctx, func(ctx context.Context) (*clientv3.TxnResponse, error) {
-		return s.client.Txn(ctx).Then(reads...).Commit()
-	})
+	answer, err := s.transact(ctx, reads)
 	if err != nil {
 		return nil, err
 	}

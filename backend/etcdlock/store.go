@@ -126,8 +126,13 @@ func (s *store) Ping(ctx context.Context) error {
 // probe reads in a transaction. A plain read that a learner refuses is repeated by etcd's
 // client, which then reports only a timeout.
 func (s *store) probe(ctx context.Context) (*clientv3.TxnResponse, error) {
+	return s.transact(ctx, []clientv3.Op{clientv3.OpGet(s.keys.probe())})
+}
+
+// transact sends ops as one request, with an Else branch that is never taken.
+func (s *store) transact(ctx context.Context, ops []clientv3.Op, never ...clientv3.Op) (*clientv3.TxnResponse, error) {
 	return withLeader(ctx, func(ctx context.Context) (*clientv3.TxnResponse, error) {
-		return s.client.Txn(ctx).Then(clientv3.OpGet(s.keys.probe())).Commit()
+		return s.client.Txn(ctx).Then(ops...).Else(never...).Commit()
 	})
 }
 

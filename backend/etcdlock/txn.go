@@ -99,11 +99,9 @@ func (s *store) commit(txns []*txn) {
 	}
 	ctx, cancel := context.WithDeadline(s.open, deadline)
 	defer cancel()
-	answer, err := withLeader(ctx, func(ctx context.Context) (*clientv3.TxnResponse, error) {
-		// Some releases of etcd check no permissions in nested transactions. The branch
-		// that is never taken has them check those of the prefix.
-		return s.client.Txn(ctx).Then(nested...).Else(clientv3.OpDelete(s.keys.probe()), clientv3.OpGet(s.keys.probe())).Commit()
-	})
+	// Some releases of etcd check no permissions in nested transactions. The branch
+	// that is never taken has them check those of the prefix.
+	answer, err := s.transact(ctx, nested, clientv3.OpDelete(s.keys.probe()), clientv3.OpGet(s.keys.probe()))
 	if errors.Is(err, rpctypes.ErrLeaseNotFound) {
 		s.leases.forget()
 		s.keptLeases.forget()

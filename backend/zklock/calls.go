@@ -14,16 +14,6 @@ import (
 	"github.com/dibs/dibs/internal/store/background"
 )
 
-// spawn runs work on a goroutine that Close waits for, unless Close has begun.
-// The caller holds mu.
-func (s *store) spawn(work func()) bool {
-	if s.open.Err() != nil {
-		return false
-	}
-	s.running.Go(work)
-	return true
-}
-
 var errNoAnswer = noAnswerIn(driver.CallTimeout)
 
 func noAnswerIn(d time.Duration) error { return fmt.Errorf("no answer from ZooKeeper in %v", d) }
@@ -47,14 +37,12 @@ func call[T any](ctx context.Context, s *store, limit *semaphore.Weighted, work 
 func run[T any](ctx context.Context, s *store, work func(context.Context) (T, error), after func()) (none T, _ error) {
 	var result T
 	done := make(chan error, 1)
-	s.mu.Lock()
-	started := s.spawn(func() {
+	started := s.background.Go(func() {
 		var err error
 		result, err = work(ctx)
 		after()
 		done <- err
 	})
-	s.mu.Unlock()
 	if !started {
 		after()
 		return none, zksession.ErrClosed

@@ -14,6 +14,7 @@ import (
 	"github.com/dibs/dibs/backend/zklock/internal/zknode"
 	"github.com/dibs/dibs/backend/zklock/internal/zksession"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/listing"
 )
 
 const listPage = 512
@@ -96,31 +97,19 @@ func (conn *session) describe(lock string, n zknode.Node, clock func() *reading)
 // List fetches all names in one reply, since ZooKeeper cannot page. Only a client
 // checks a reply against jute.maxbuffer, and this one sets no limit.
 func (s *store) List(ctx context.Context, prefix string) iter.Seq2[driver.Status, error] {
-	return func(yield func(driver.Status, error) bool) {
+	scan := func(string) ([]string, string, error) {
 		names, err := query(ctx, s, func(conn *session) ([]string, error) { return s.names(conn, prefix) })
-		if err != nil {
-			yield(driver.Status{}, err)
-			return
-		}
-		for page := range slices.Chunk(names, listPage) {
-			statuses, err := query(ctx, s, func(conn *session) ([]driver.Status, error) {
-				statuses, clock := make([]driver.Status, len(page)), s.lazyClock(conn)
-				return statuses, inParallel(len(page), func(i int) (err error) {
-					statuses[i], err = s.status(conn, page[i], clock)
-					return ignore(err, zk.ErrNoAuth) // another user's lock
-				})
-			})
-			if err != nil {
-				yield(driver.Status{}, err)
-				return
-			}
-			for _, status := range statuses {
-				if len(status.Holders)+len(status.Waiters) > 0 && !yield(status, nil) {
-					return
-				}
-			}
-		}
+		return names, "", err
 	}
+	return listing.Stream(listPage, scan, func(names []string) ([]driver.Status, error) {
+		return query(ctx, s, func(conn *session) ([]driver.Status, error) {
+			statuses, clock := make([]driver.Status, len(names)), s.lazyClock(conn)
+			return statuses, inParallel(len(names), func(i int) (err error) {
+				statuses[i], err = s.status(conn, names[i], clock)
+				return ignore(err, zk.ErrNoAuth) // another user's lock
+			})
+		})
+	})
 }
 
 func (s *store) names(conn *session, prefix string) (names []string, _ error) {

@@ -67,7 +67,7 @@ func (s *store) releaseParent(cl *claim) {
 		p.idleSince, p.listed = time.Now(), true
 		s.idle = append(s.idle, p)
 		if len(s.idle) == 1 {
-			s.spawn(s.tidy)
+			s.background.Go(s.tidy)
 		}
 	default: // nothing is known of it, as after a request that was not sent
 		delete(s.parents, p.name)

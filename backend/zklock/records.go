@@ -40,6 +40,7 @@ func (s *store) Record(ctx context.Context, req driver.Request, value []byte, ke
 	})
 	if recorded {
 		s.sweepWithin(keep)
+		s.startSweeping()
 	}
 	return recorded, err
 }
@@ -119,7 +120,7 @@ func deletion(parent, child string) *zk.DeleteRequest {
 
 func (s *store) Recall(ctx context.Context, name string) (driver.Record, error) {
 	var none driver.Record
-	s.sweepOnce()
+	s.startSweeping()
 	conn, holderID, _, err := s.borrowFromHolder(name)
 	if err != nil {
 		return none, err

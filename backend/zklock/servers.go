@@ -31,8 +31,11 @@ const (
 func (s *store) tempSession(ctx context.Context, via zksession.Config, requests func(*zksession.Session) error) error {
 	_, err := call(ctx, s, nil, func(ctx context.Context) (none struct{}, _ error) {
 		conn := zksession.Open(via, defaultTTL, s.client)
-		defer s.running.Go(conn.Close)
-		return none, conn.Do(ctx, func() error { return requests(conn) })
+		err := conn.Do(ctx, func() error { return requests(conn) })
+		if !s.background.Go(conn.Close) {
+			conn.Close()
+		}
+		return none, err
 	})
 	return err
 }

@@ -3,12 +3,12 @@ package zklock
 import (
 	"cmp"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/dibs/dibs/backend/zklock/internal/zksession"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/background"
 	"github.com/dibs/dibs/internal/store/batch"
 )
 
@@ -31,8 +31,8 @@ type session struct {
 	ttl         time.Duration // as asked for
 	writes      *batch.Batcher[*write]
 	syncs       *batch.Batcher[*error]
-	lookupsLeft atomic.Int32    // counts down from newLocksBeforeGuess
-	running     *sync.WaitGroup // the store's, to which only its own goroutines may add
+	lookupsLeft atomic.Int32      // counts down from newLocksBeforeGuess
+	background  *background.Group // the store's
 
 	// Under store.mu:
 	users int
@@ -59,7 +59,7 @@ func (s *store) sessionFor(ttl time.Duration, load int) (*session, error) {
 		unused := slices.IndexFunc(s.sessions, func(conn *session) bool { return conn.users == 0 })
 		switch {
 		case unused >= 0:
-			s.spawn(s.sessions[unused].Close)
+			s.background.Go(s.sessions[unused].Close)
 			s.sessions = slices.Delete(s.sessions, unused, unused+1)
 		case best != nil:
 			return best, nil
@@ -67,7 +67,7 @@ func (s *store) sessionFor(ttl time.Duration, load int) (*session, error) {
 			return nil, driver.Unsupportedf("all %d ZooKeeper sessions of this client are full or have a TTL above %v: use fewer different TTLs, or another client", maxSessions, ttl)
 		}
 	}
-	conn := &session{Session: zksession.Open(s.Config, ttl, s.client), limits: newLimits(), ttl: ttl, running: &s.running}
+	conn := &session{Session: zksession.Open(s.Config, ttl, s.client), limits: newLimits(), ttl: ttl, background: s.background}
 	conn.writes = batch.New(writeLanes, maxWrites, conn.send)
 	conn.syncs = batch.New(writeLanes, maxCalls, conn.sendSync)
 	s.sessions = append(s.sessions, conn)

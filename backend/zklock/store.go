@@ -11,6 +11,7 @@ import (
 
 	"github.com/dibs/dibs/backend/zklock/internal/zksession"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/background"
 )
 
 // store is one client's driver.Driver.
@@ -21,11 +22,10 @@ type store struct {
 	config
 	client driver.Listener
 
-	open    context.Context // ends, under mu, when Close begins
-	stop    context.CancelFunc
-	running sync.WaitGroup
-	clock   serverClock
-	sweeper sweeper
+	open       context.Context // ends, under mu, when Close begins
+	background *background.Group
+	clock      serverClock
+	firstSweep sync.Once
 
 	checkOneServer func() error // calls refuseSeparateServers once
 
@@ -34,6 +34,7 @@ type store struct {
 	claims   map[string]*claim  // by ID, for as long as they may have a node
 	parents  map[string]*parent // by lock name
 	idle     []*parent          // those that may have no claim
+	sweepDue time.Time
 
 	tombstones tombstones
 	removals   workQueue // of the nodes of claims that have ended
@@ -42,7 +43,7 @@ type store struct {
 
 func newStore(c config, client driver.Listener) *store {
 	s := &store{config: c, client: client, claims: map[string]*claim{}, parents: map[string]*parent{}}
-	s.open, s.stop = context.WithCancel(context.Background())
+	s.background, s.open = background.NewGroup()
 	s.checkOneServer = sync.OnceValue(s.refuseSeparateServers)
 	return s
 }
@@ -116,17 +117,16 @@ func (s *store) Ping(ctx context.Context) error {
 
 func (s *store) Close() error {
 	s.mu.Lock()
-	s.stop()
 	for _, conn := range s.sessions {
-		s.running.Go(conn.Close)
+		s.background.Go(conn.Close)
 	}
+	s.background.Stop()
 	s.sessions = nil
 	for _, cl := range s.claims {
 		cl.timer.Stop()
 	}
-	s.sweeper.stop()
 	s.mu.Unlock()
-	s.running.Wait()
+	s.background.Wait()
 	return nil
 }
 

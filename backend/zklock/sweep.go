@@ -8,6 +8,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/dibs/dibs/backend/zklock/internal/zknode"
+	"github.com/dibs/dibs/internal/store/background"
 )
 
 const (
@@ -17,58 +18,48 @@ const (
 	maxDeletions  = 500
 )
 
-// sweeper deletes expired records, as ZooKeeper's own TTL nodes are off by
-// default. Every client that uses Once has one. It is guarded by store.mu.
-type sweeper struct {
-	timer     *time.Timer
-	due       time.Time // zero unless a sweep is planned
-	notBefore time.Time
-	busy      bool
+// startSweeping begins with a sweep, so that short-lived programs do their share.
+func (s *store) startSweeping() {
+	s.firstSweep.Do(func() { s.background.Go(s.keepSweeping) })
 }
 
-func (w *sweeper) stop() {
-	if w.timer != nil {
-		w.timer.Stop()
+// keepSweeping deletes expired records, as ZooKeeper's own TTL nodes are off by default. Every
+// client that uses Once runs it.
+func (s *store) keepSweeping() {
+	for s.open.Err() == nil {
+		pause := minSweepPause
+		if s.takeDueSweep() {
+			start := time.Now()
+			s.sweepWithin(s.sweep())
+			pause = min(max(pausePerSweep*time.Since(start), minSweepPause), maxSweepPause)
+		}
+		background.Sleep(s.open, pause)
 	}
 }
 
-// sweepOnce starts the first sweep at once, so that short-lived programs do their share.
-func (s *store) sweepOnce() {
+// takeDueSweep reports whether a sweep is due, and if so puts the next one off as far as it can.
+func (s *store) takeDueSweep() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.sweeper.timer == nil {
-		s.planSweep(time.Now())
+	due := time.Now().After(s.sweepDue)
+	if due {
+		s.sweepDue = time.Now().Add(maxSweepPause)
 	}
+	return due
 }
 
+// sweepWithin only ever brings the next sweep forward.
 func (s *store) sweepWithin(d time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.planSweep(time.Now().Add(min(d, maxSweepPause)))
+	if d < time.Until(s.sweepDue) {
+		s.sweepDue = time.Now().Add(d)
+	}
 }
 
-// planSweep only ever brings the next sweep forward. The caller holds mu.
-func (s *store) planSweep(at time.Time) {
-	w := &s.sweeper
-	if w.due.IsZero() || at.Before(w.due) {
-		w.due = at
-	}
-	if w.busy || s.open.Err() != nil {
-		return
-	}
-	w.stop()
-	w.timer = time.AfterFunc(max(time.Until(w.due), time.Until(w.notBefore)), func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if !w.busy {
-			w.due = time.Time{}
-			w.busy = s.spawn(s.sweep)
-		}
-	})
-}
-
-func (s *store) sweep() {
-	start, next := time.Now(), maxSweepPause
+// sweep returns how soon the next one is needed.
+func (s *store) sweep() time.Duration {
+	next := maxSweepPause
 	buckets, err := query(s.open, s, func(conn *session) ([]string, error) {
 		buckets, _, err := conn.Children(s.root + "/" + zknode.Records)
 		return buckets, ignore(err, zk.ErrNoNode)
@@ -85,13 +76,9 @@ func (s *store) sweep() {
 		}
 	}
 	if err != nil {
-		next = 10 * minSweepPause
+		return 10 * minSweepPause
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.sweeper.busy = false
-	s.sweeper.notBefore = time.Now().Add(min(max(pausePerSweep*time.Since(start), minSweepPause), maxSweepPause))
-	s.planSweep(time.Now().Add(next))
+	return next
 }
 
 // sweepBucket returns how soon the bucket needs another visit.

@@ -13,7 +13,7 @@ type workQueue struct {
 // enqueue has work done in the background, unless Close comes first. The caller holds mu.
 func (s *store) enqueue(c *workQueue, work func()) {
 	c.pending = append(c.pending, work)
-	if c.workers < maxWorkers && s.spawn(func() { s.runWorker(c) }) {
+	if c.workers < maxWorkers && s.background.Go(func() { s.runWorker(c) }) {
 		c.workers++
 	}
 }

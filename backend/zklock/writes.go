@@ -80,7 +80,7 @@ func (conn *session) shareZxid(writes []*write, results []zk.MultiResponse) {
 				czxid, _ := conn.czxid(w.results[0].String)
 				return czxid
 			})
-			conn.running.Go(func() { zxid() })
+			conn.background.Go(func() { zxid() })
 		}
 		w.zxid = zxid
 	}

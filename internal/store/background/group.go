@@ -3,6 +3,7 @@ package background
 
 import (
 	"context"
+	"math/rand/v2"
 	"sync"
 	"time"
 )
@@ -62,5 +63,23 @@ func Sleep(ctx context.Context, pause time.Duration) bool {
 		return true
 	case <-ctx.Done():
 		return false
+	}
+}
+
+// A run of KeepRunning that lasts for stableAfter has worked, so the pauses start over.
+const stableAfter = 10 * time.Second
+
+// KeepRunning runs work again whenever it returns, until ctx ends. The random pause in between
+// doubles from minPause to maxPause.
+func KeepRunning(ctx context.Context, minPause, maxPause time.Duration, work func()) {
+	for pause := minPause; ; pause = min(2*pause, maxPause) {
+		began := time.Now()
+		work()
+		if time.Since(began) > stableAfter {
+			pause = minPause
+		}
+		if !Sleep(ctx, pause/2+rand.N(pause/2)) {
+			return
+		}
 	}
 }

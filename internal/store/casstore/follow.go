@@ -3,7 +3,6 @@ package casstore
 import (
 	"context"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -163,8 +162,7 @@ func (f *follower) pause(watching bool, lastPollTook time.Duration) time.Duratio
 // keepWatching relies on a watch only after its first event, since a Watcher cannot say when it is
 // ready.
 func (s *Store) keepWatching(watcher Watcher) {
-	for pause := minRewatchPause; ; pause = min(2*pause, maxRewatchPause) {
-		began := time.Now()
+	background.KeepRunning(s.open, minRewatchPause, maxRewatchPause, func() {
 		_ = watcher.Watch(s.open, s.Keys.scope(), func(key string) {
 			s.mu.Lock()
 			defer s.mu.Unlock()
@@ -177,13 +175,7 @@ func (s *Store) keepWatching(watcher Watcher) {
 		s.mu.Lock()
 		s.setWatching(false)
 		s.mu.Unlock()
-		if time.Since(began) > maxRewatchPause {
-			pause = minRewatchPause
-		}
-		if !background.Sleep(s.open, pause/2+rand.N(pause/2)) {
-			return
-		}
-	}
+	})
 }
 
 // setWatching has every follower poll once, for what it has missed. The caller holds mu.

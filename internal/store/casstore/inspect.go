@@ -9,6 +9,7 @@ import (
 
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/store/background"
+	"github.com/dibs/dibs/internal/store/listing"
 )
 
 const listPage = 128
@@ -38,32 +39,25 @@ func (s *Store) Inspect(ctx context.Context, name string) (driver.Status, error)
 
 // List implements driver.Driver. Keys do not show names, so it reads every Lock.
 func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[driver.Status, error] {
-	return func(yield func(driver.Status, error) bool) {
-		var keys []string
-		if err := s.eachKey(ctx, func(key string) {
+	scan := func(string) (keys []string, _ string, err error) {
+		err = s.eachKey(ctx, func(key string) {
 			if s.Keys.IsLock(key) {
 				keys = append(keys, key)
 			}
-		}); err != nil {
-			yield(driver.Status{}, err)
-			return
-		}
+		})
 		slices.Sort(keys)
-		for page := range slices.Chunk(slices.Compact(keys), listPage) {
-			drafts, errs := make([]*draft, len(page)), make([]error, len(page))
-			background.Each(len(page), s.MaxCalls/2, func(i int) { drafts[i], errs[i] = s.loadDraft(ctx, page[i], "") })
-			for i, d := range drafts {
-				if errs[i] != nil {
-					yield(driver.Status{}, errs[i])
-					return
-				}
-				status := d.status()
-				if driver.Listed(status.Name, prefix) && len(status.Holders)+len(status.Waiters) > 0 && !yield(status, nil) {
-					return
-				}
-			}
-		}
+		return slices.Compact(keys), "", err
 	}
+	return listing.Stream(listPage, scan, func(keys []string) ([]driver.Status, error) {
+		statuses := make([]driver.Status, len(keys))
+		return statuses, background.TryEach(len(keys), s.MaxCalls/2, func(i int) error {
+			d, err := s.loadDraft(ctx, keys[i], "")
+			if err == nil && driver.Listed(d.stored.Name, prefix) {
+				statuses[i] = d.status()
+			}
+			return err
+		})
+	})
 }
 
 // eachKey gives the store CallTimeout from one key to the next.

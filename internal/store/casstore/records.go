@@ -22,11 +22,8 @@ func (s *Store) Record(ctx context.Context, req driver.Request, value []byte, ke
 		parts := slices.Collect(slices.Chunk(value, MaxValue))
 		own.Value, own.Parts = nil, len(parts)
 		if err := s.eachPart(ctx, req.Name, own, func(ctx context.Context, i int, key string) error {
-			for resends := 0; ; resends++ { // a part that is there is from an earlier try
-				if _, _, err := s.Values.Swap(ctx, key, "", parts[i]); err == nil || resends == maxResends {
-					return err
-				}
-			}
+			_, err := s.swapRepeatedly(ctx, key, "", parts[i]) // a part that is there is from an earlier try
+			return err
 		}); err != nil {
 			return false, err
 		}
@@ -46,9 +43,7 @@ func (s *Store) Record(ctx context.Context, req driver.Request, value []byte, ke
 
 func (s *Store) eachPart(ctx context.Context, name string, r Result, visit func(ctx context.Context, i int, key string) error) error {
 	return s.query(ctx, func(ctx context.Context) error {
-		errs := make([]error, r.Parts)
-		background.Each(r.Parts, r.Parts, func(i int) { errs[i] = visit(ctx, i, s.Keys.part(name, r.Claim, i)) })
-		return errors.Join(errs...)
+		return background.TryEach(r.Parts, r.Parts, func(i int) error { return visit(ctx, i, s.Keys.part(name, r.Claim, i)) })
 	})
 }
 

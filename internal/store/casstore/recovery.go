@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"net/url"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,7 +12,6 @@ import (
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/driver/lockstate"
 	"github.com/dibs/dibs/internal/store/background"
-	"github.com/dibs/dibs/internal/store/batch"
 	"github.com/dibs/dibs/internal/store/recovery"
 )
 
@@ -30,7 +28,6 @@ type incarnations struct {
 	*recovery.Tracker              // nil if there is no recovery
 	lastClock         atomic.Int64 // the store's time at the last reading, in Unix microseconds
 	disconnected      atomic.Value // the last channel that the store gave
-	clockReads        *batch.Batcher[*clockRead]
 }
 
 // Capabilities implements driver.Driver.
@@ -48,15 +45,12 @@ func (s *Store) forgets() bool {
 
 // CheckIncarnation implements driver.Driver.
 func (s *Store) CheckIncarnation(ctx context.Context) error {
-	ctx, cancel, err := s.beginCall(ctx)
-	if err != nil {
-		return err
-	}
-	defer cancel()
-	if same, err := s.isAsRemembered(ctx, true); same || err != nil {
-		return err
-	}
-	return s.check(ctx)
+	return s.call(ctx, func(ctx context.Context) error {
+		if same, err := s.isAsRemembered(ctx, true); same || err != nil {
+			return err
+		}
+		return s.check(ctx)
+	})
 }
 
 // Restore implements driver.Driver.
@@ -93,34 +87,6 @@ func (s *Store) checkFirst(ctx context.Context) error {
 		return nil
 	}
 	return s.check(ctx)
-}
-
-// checkedClock is clock for a decision that may grant. It also says how long a recovery lasts.
-func (s *Store) checkedClock(ctx context.Context) (reading, error) {
-	if s.incarnations.Tracker == nil {
-		return s.clock(ctx)
-	}
-	read := &clockRead{}
-	read.deadline, _ = ctx.Deadline()
-	s.incarnations.clockReads.Do(read)
-	return read.clock, read.err
-}
-
-// clockRead is one change's part in a check that begins after its call.
-type clockRead struct {
-	deadline time.Time
-	clock    reading
-	err      error
-}
-
-func (s *Store) readClocks(reads []*clockRead) {
-	last := slices.MaxFunc(reads, func(a, b *clockRead) int { return a.deadline.Compare(b.deadline) })
-	ctx, cancel := context.WithDeadline(context.Background(), last.deadline)
-	defer cancel()
-	clock, err := s.readClockAndIncarnation(ctx)
-	for _, r := range reads {
-		r.clock, r.err = clock, err
-	}
 }
 
 func (s *Store) readClockAndIncarnation(ctx context.Context) (reading, error) {
@@ -226,11 +192,6 @@ func (m *markServer) Observe(ctx context.Context) (seen lockstate.Observation, e
 }
 
 // SwapMark sends again after a lost reply. If the first took effect, the check looks again and finds it.
-func (m *markServer) SwapMark(ctx context.Context, _ lockstate.Observation, next lockstate.Mark) (swapped bool, err error) {
-	for range 1 + maxResends {
-		if _, swapped, err = m.store.Values.Swap(ctx, m.store.Keys.mark(), m.version, []byte(recovery.Encode(next))); err == nil {
-			break
-		}
-	}
-	return swapped, err
+func (m *markServer) SwapMark(ctx context.Context, _ lockstate.Observation, next lockstate.Mark) (bool, error) {
+	return m.store.swapRepeatedly(ctx, m.store.Keys.mark(), m.version, []byte(recovery.Encode(next)))
 }

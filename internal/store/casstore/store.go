@@ -15,6 +15,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"slices"
 	"sync"
 	"time"
 
@@ -76,7 +77,10 @@ type Store struct {
 	newCalls     *semaphore.Weighted // first attempts and queries
 	ongoingCalls *semaphore.Weighted // releases, and calls for names that the client waits for
 	backlog      backlog
-	floorReads   *batch.Batcher[*floorRead]
+	readFloor    func(context.Context) (int64, error) // shared between calls
+
+	// checkedClock is clock for a decision that may grant. It also says how long a recovery lasts.
+	checkedClock func(context.Context) (reading, error)
 
 	open       context.Context // ends when Close begins
 	background *background.Group
@@ -87,7 +91,6 @@ type Store struct {
 
 	mu         sync.Mutex
 	entries    map[string]*entry // by key
-	idle       []*entry          // those that may have fallen out of use
 	tombstones tombstones
 	watching   bool // changes are signalled
 }
@@ -98,10 +101,14 @@ func New(config Config, client driver.Listener) *Store {
 	s := &Store{Config: config, client: client, entries: map[string]*entry{}}
 	s.newCalls, s.ongoingCalls = semaphore.NewWeighted(int64(config.MaxCalls)), semaphore.NewWeighted(int64(config.MaxCalls))
 	s.background, s.open = background.NewGroup()
-	s.floorReads = batch.New(1, config.MaxCalls, s.readFloors)
+	s.readFloor = shareReads(1, config.MaxCalls, func(ctx context.Context) (int64, error) {
+		token, _, err := s.floor(ctx)
+		return token, err
+	})
+	s.checkedClock = s.clock
 	if s.Capabilities().Recovery > 0 {
 		s.incarnations.Tracker = recovery.NewTracker(config.Recovery, client)
-		s.incarnations.clockReads = batch.New(clockLanes, maxBatch, s.readClocks)
+		s.checkedClock = shareReads(clockLanes, maxBatch, s.readClockAndIncarnation)
 	}
 	return s
 }
@@ -177,35 +184,56 @@ func (s *Store) Break(_ context.Context, name, id string) (broken bool, _ error)
 
 // Ping implements driver.Driver.
 func (s *Store) Ping(ctx context.Context) error {
-	ctx, cancel, err := s.beginCall(ctx)
-	if err == nil {
-		defer cancel()
-		_, _, err = s.floor(ctx)
-	}
-	return err
+	return s.call(ctx, func(ctx context.Context) error {
+		_, _, err := s.floor(ctx)
+		return err
+	})
 }
 
-// beginCall fails if the store is closed, and otherwise gives the call its time limit.
-func (s *Store) beginCall(ctx context.Context) (context.Context, context.CancelFunc, error) {
+// call runs work under the time limit, unless the store is closed.
+func (s *Store) call(ctx context.Context, work func(context.Context) error) error {
 	if s.open.Err() != nil {
-		return nil, nil, errClosed
+		return errClosed
 	}
 	ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
-	return ctx, cancel, nil
+	defer cancel()
+	return work(ctx)
 }
 
-// query runs work that changes no Lock, under the time limit and the limit on new calls.
+// query is call under the limit on new calls, for work that changes no Lock.
 func (s *Store) query(ctx context.Context, work func(context.Context) error) error {
-	ctx, cancel, err := s.beginCall(ctx)
-	if err != nil {
-		return err
+	return s.call(ctx, func(ctx context.Context) error {
+		if err := s.newCalls.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		defer s.newCalls.Release(1)
+		return work(ctx)
+	})
+}
+
+// shareReads lets concurrent calls share one read, which begins after all of them and lasts until
+// the last of their deadlines.
+func shareReads[T any](lanes, maxCalls int, read func(context.Context) (T, error)) func(context.Context) (T, error) {
+	type call struct {
+		deadline time.Time
+		value    T
+		err      error
 	}
-	defer cancel()
-	if err := s.newCalls.Acquire(ctx, 1); err != nil {
-		return err
+	batcher := batch.New(lanes, maxCalls, func(calls []*call) {
+		last := slices.MaxFunc(calls, func(a, b *call) int { return a.deadline.Compare(b.deadline) })
+		ctx, cancel := context.WithDeadline(context.Background(), last.deadline)
+		defer cancel()
+		value, err := read(ctx)
+		for _, c := range calls {
+			c.value, c.err = value, err
+		}
+	})
+	return func(ctx context.Context) (T, error) {
+		c := &call{}
+		c.deadline, _ = ctx.Deadline()
+		batcher.Do(c)
+		return c.value, c.err
 	}
-	defer s.newCalls.Release(1)
-	return work(ctx)
 }
 
 // Close implements driver.Driver.

@@ -41,25 +41,21 @@ const (
 func (s *Store) release(e *entry) {
 	e.users--
 	e.idleSince = time.Now()
-	if !e.listed {
-		e.listed, s.idle = true, append(s.idle, e)
-	}
 }
 
 // evictIdle forgets the entries that were last used before then, and returns those whose Locks seem idle.
 func (s *Store) evictIdle(before time.Time) (idle []garbage) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.idle = slices.DeleteFunc(s.idle, func(e *entry) bool {
-		e.listed = e.users == 0 && e.idleSince.Add(s.cachedFor(e)).After(before)
-		if !e.listed && e.users == 0 {
-			delete(s.entries, e.key)
-			if l := e.last; l.version != "" && l.Idle() && l.Kept == 0 {
-				idle = append(idle, garbage{e.key, l.version, l.Token})
-			}
+	for key, e := range s.entries {
+		if e.users > 0 || e.idleSince.Add(s.cachedFor(e)).After(before) {
+			continue
 		}
-		return !e.listed
-	})
+		delete(s.entries, key)
+		if l := e.last; l.version != "" && l.Idle() && l.Kept == 0 {
+			idle = append(idle, garbage{key, l.version, l.Token})
+		}
+	}
 	return idle
 }
 
@@ -246,20 +242,5 @@ func (s *Store) raiseFloor(ctx context.Context, to int64) error {
 		if !background.Sleep(ctx, rand.N(pause)) {
 			return errors.Join(errContended, ctx.Err())
 		}
-	}
-}
-
-// floorRead is one caller's part in a read of the floor that begins after its call.
-type floorRead struct {
-	token int64
-	err   error
-}
-
-func (s *Store) readFloors(reads []*floorRead) {
-	ctx, cancel := context.WithTimeout(context.Background(), driver.CallTimeout)
-	defer cancel()
-	token, _, err := s.floor(ctx)
-	for _, r := range reads {
-		r.token, r.err = token, err
 	}
 }

@@ -60,7 +60,6 @@ type entry struct {
 	last          read // perhaps stale
 	users         int
 	idleSince     time.Time
-	listed        bool                 // in Store.idle
 	firstSeenByID map[string]firstSeen // by claim ID
 	follower
 }
@@ -247,21 +246,22 @@ func (s *Store) load(ctx context.Context, key, name string) (read, error) {
 // draft reads what a decision needs besides the Lock. A blank one starts above the
 // floor, and above the tokens that any clock has given.
 func (s *Store) draft(ctx context.Context, e *entry, at read) (*draft, error) {
-	floor := &floorRead{}
+	var floor int64
+	var floorErr error
 	blank := at.Token == 0 && at.version != ""
 	var readingFloor sync.WaitGroup
 	if blank {
-		readingFloor.Go(func() { s.floorReads.Do(floor) })
+		readingFloor.Go(func() { floor, floorErr = s.readFloor(ctx) })
 	}
 	clock, err := s.checkedClock(ctx)
 	readingFloor.Wait()
-	if floor.err != nil {
-		return nil, floor.err
+	if floorErr != nil {
+		return nil, floorErr
 	}
 	clock.unrenewed = s.unrenewed(e, at.Lock, clock)
 	d := newDraft(at.Lock, clock)
 	if blank {
-		d.token = max(floor.token, d.latest().UnixMicro())
+		d.token = max(floor, d.latest().UnixMicro())
 	}
 	if blank && s.FirstToken != nil {
 		d.token = max(d.token, s.FirstToken(at.version))
@@ -285,6 +285,15 @@ func (s *Store) swap(ctx context.Context, e *entry, from read, next Lock) (to re
 	to.Lock = next
 	s.observe(e, to)
 	return to, true, nil
+}
+
+// swapRepeatedly sends a swap again after a lost reply, so it may report false for one that took effect.
+func (s *Store) swapRepeatedly(ctx context.Context, key, version string, value []byte) (bool, error) {
+	for resends := 0; ; resends++ {
+		if _, swapped, err := s.Values.Swap(ctx, key, version, value); err == nil || resends == maxResends {
+			return swapped, err
+		}
+	}
 }
 
 // tombstones are the claims that were released in doubt, in two generations.

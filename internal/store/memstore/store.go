@@ -13,6 +13,7 @@ import (
 
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/driver/lockstate"
+	"github.com/dibs/dibs/internal/store/listing"
 	"github.com/dibs/dibs/internal/store/recovery"
 )
 
@@ -59,28 +60,25 @@ func (s *store) change(name string, decide func(*lockstate.State, *lockstate.Cha
 	return nil
 }
 
-func (s *store) Acquire(ctx context.Context, req driver.Request) (reply driver.Reply, err error) {
+// addClaim is change for a call that its caller may abandon, and that a tombstone keeps out.
+func (s *store) addClaim(ctx context.Context, req driver.Request, decide func(*lockstate.State, *lockstate.Change) driver.Reply) (reply driver.Reply, err error) {
 	if ctx.Err() != nil {
 		return reply, driver.ErrNotSent
 	}
 	err = s.change(req.Name, func(lock *lockstate.State, change *lockstate.Change) {
 		if !s.tombstones[req.ID].After(change.Now) {
-			reply = lock.Acquire(change, req)
+			reply = decide(lock, change)
 		}
 	})
 	return reply, err
 }
 
-func (s *store) Transfer(ctx context.Context, t driver.Transfer) (reply driver.Reply, err error) {
-	if ctx.Err() != nil {
-		return reply, driver.ErrNotSent
-	}
-	err = s.change(t.Name, func(lock *lockstate.State, change *lockstate.Change) {
-		if !s.tombstones[t.ID].After(change.Now) {
-			reply = lock.Transfer(change, t)
-		}
-	})
-	return reply, err
+func (s *store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, error) {
+	return s.addClaim(ctx, req, func(lock *lockstate.State, change *lockstate.Change) driver.Reply { return lock.Acquire(change, req) })
+}
+
+func (s *store) Transfer(ctx context.Context, t driver.Transfer) (driver.Reply, error) {
+	return s.addClaim(ctx, t.Request, func(lock *lockstate.State, change *lockstate.Change) driver.Reply { return lock.Transfer(change, t) })
 }
 
 func (s *store) Renew(_ context.Context, reqs []driver.Request) []driver.Renewal {
@@ -145,28 +143,16 @@ func (s *store) Inspect(_ context.Context, name string) (driver.Status, error) {
 }
 
 func (s *store) List(ctx context.Context, prefix string) iter.Seq2[driver.Status, error] {
-	return func(yield func(driver.Status, error) bool) {
-		if s.closed.Load() {
-			yield(driver.Status{}, errClosed)
-			return
-		}
+	scan := func(string) ([]string, string, error) {
 		s.mu.Lock()
-		names := slices.Sorted(maps.Keys(s.locks))
-		s.mu.Unlock()
-		for _, name := range names {
-			if !driver.Listed(name, prefix) {
-				continue
-			}
-			status, err := s.Inspect(ctx, name)
-			if err != nil {
-				yield(status, err)
-				return
-			}
-			if len(status.Holders)+len(status.Waiters) > 0 && !yield(status, nil) {
-				return
-			}
-		}
+		defer s.mu.Unlock()
+		unlisted := func(name string) bool { return !driver.Listed(name, prefix) }
+		return slices.DeleteFunc(slices.Sorted(maps.Keys(s.locks)), unlisted), "", s.Ping(ctx)
 	}
+	return listing.Stream(1, scan, func(names []string) ([]driver.Status, error) {
+		status, err := s.Inspect(ctx, names[0])
+		return []driver.Status{status}, err
+	})
 }
 
 func (s *store) Break(_ context.Context, name, id string) (broken bool, err error) {

@@ -9,42 +9,40 @@ import (
 	"strings"
 
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/listing"
 )
 
 const pageSize = 1000
 
 // Inspect implements driver.Driver.
-func (s *Store) Inspect(ctx context.Context, name string) (status driver.Status, err error) {
-	status.Name = name
-	err = s.callIfUsed(ctx, func(ctx context.Context) error {
-		statuses, err := s.statuses(ctx, []string{name})
-		if err == nil {
-			status = statuses[0]
-		}
-		return err
-	})
-	return status, err
+func (s *Store) Inspect(ctx context.Context, name string) (driver.Status, error) {
+	statuses, err := s.statuses(ctx, []string{name})
+	return statuses[0], err
 }
 
-// statuses reads the locks with these sorted names, from one snapshot.
+// statuses reads the locks with these sorted names, from one snapshot. It returns a status for
+// each name, even with an error.
 func (s *Store) statuses(ctx context.Context, names []string) ([]driver.Status, error) {
-	m, err := s.pool.meta(ctx)
-	if err != nil || len(names) == 0 {
-		return nil, err
-	}
+	var m meta
+	var r row
 	locks := make([]lock, len(names))
 	first, last := names[0], names[len(names)-1]
-	var r row
 	query := "SELECT " + s.dialect.lockColumns() + " FROM {locks} WHERE name BETWEEN ? AND ?" +
 		" UNION ALL SELECT " + s.dialect.claimColumns() + " FROM {claims} WHERE name BETWEEN ? AND ?"
-	err = s.pool.Each(ctx, query, []any{first, last, first, last}, r.dest(), func() {
-		switch i, found := slices.BinarySearch(names, r.name); {
-		case !found:
-		case r.place == inLockTable:
-			locks[i].row = r
-		default:
-			locks[i].claims = append(locks[i].claims, r)
+	err := s.callIfUsed(ctx, func(ctx context.Context) (err error) {
+		clear(locks)
+		if m, err = s.pool.meta(ctx); err != nil {
+			return err
 		}
+		return s.pool.Each(ctx, query, []any{first, last, first, last}, r.dest(), func() {
+			switch i, found := slices.BinarySearch(names, r.name); {
+			case !found:
+			case r.place == inLockTable:
+				locks[i].row = r
+			default:
+				locks[i].claims = append(locks[i].claims, r)
+			}
+		})
 	})
 	statuses := make([]driver.Status, len(names))
 	for i, name := range names {
@@ -56,42 +54,29 @@ func (s *Store) statuses(ctx context.Context, names []string) ([]driver.Status, 
 
 // List implements driver.Driver.
 func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[driver.Status, error] {
-	return func(yield func(driver.Status, error) bool) {
-		// No name has a NUL, so none lies between a name and that name with \x01 added. The names of Once
-		// begin with a control character, so starting at a space skips them.
-		for from := cmp.Or(prefix, " "); ; {
-			page, err := s.page(ctx, prefix, from)
-			if err != nil {
-				yield(driver.Status{}, err)
-				return
-			}
-			for _, status := range page {
-				if len(status.Holders)+len(status.Waiters) > 0 && !yield(status, nil) {
-					return
-				}
-			}
-			if len(page) < pageSize {
-				return
-			}
-			from = page[len(page)-1].Name + "\x01"
-		}
-	}
+	// The names of Once begin with a control character, so starting at a space skips them.
+	scan := func(from string) ([]string, string, error) { return s.scan(ctx, prefix, cmp.Or(from, prefix, " ")) }
+	return listing.Stream(pageSize, scan, func(names []string) ([]driver.Status, error) { return s.statuses(ctx, names) })
 }
 
-func (s *Store) page(ctx context.Context, prefix, from string) (page []driver.Status, err error) {
+// scan returns a page of names, and where the next begins, if any does.
+func (s *Store) scan(ctx context.Context, prefix, from string) (names []string, next string, err error) {
+	var name string
+	query := "SELECT name FROM {locks} WHERE name >= ? ORDER BY name LIMIT " + strconv.Itoa(pageSize)
 	err = s.callIfUsed(ctx, func(ctx context.Context) error {
-		var name string
-		var names []string
-		query := "SELECT name FROM {locks} WHERE name >= ? ORDER BY name LIMIT " + strconv.Itoa(pageSize)
+		names = nil
 		err := s.pool.Each(ctx, query, []any{from}, []any{&name}, func() {
 			if strings.HasPrefix(name, prefix) {
 				names = append(names, name)
 			}
 		})
-		if err == nil {
-			page, err = s.statuses(ctx, names)
+		if err == nil && len(names) == 0 { // a later format may keep its locks elsewhere
+			_, err = s.pool.meta(ctx)
 		}
 		return err
 	})
-	return page, err
+	if len(names) == pageSize {
+		next = name + "\x01" // no name has a NUL, so none lies in between
+	}
+	return names, next, err
 }

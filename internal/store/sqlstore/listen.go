@@ -3,7 +3,6 @@ package sqlstore
 import (
 	"context"
 	"database/sql"
-	"math/rand/v2"
 	"time"
 
 	"github.com/dibs/dibs/internal/driver"
@@ -34,19 +33,7 @@ func (s *Store) mute(muted bool) {
 }
 
 func (s *Store) keepListening() {
-	for pause := minRelistenPause; ; pause = min(2*pause, maxRelistenPause) {
-		start := time.Now()
-		s.listen()
-		s.disconnected()
-		s.waiting.listening.Store(false)
-		s.waiting.wake()
-		if time.Since(start) > checkEvery {
-			pause = minRelistenPause
-		}
-		if !background.Sleep(s.open, pause/2+rand.N(pause/2)) {
-			return
-		}
-	}
+	background.KeepRunning(s.open, minRelistenPause, maxRelistenPause, s.listen)
 }
 
 // subscription is the connection that receives signals, if any.
@@ -67,6 +54,8 @@ func (s *Store) listen() {
 			return s.receive(idle, conn, &sub)
 		})
 	}
+	s.disconnected()
+	s.waiting.setListening(false)
 }
 
 func (s *Store) receive(idle context.Context, conn *sql.Conn, sub *subscription) error {
@@ -75,8 +64,7 @@ func (s *Store) receive(idle context.Context, conn *sql.Conn, sub *subscription)
 			return err
 		}
 		if conn != sub.conn {
-			s.waiting.listening.Store(true)
-			s.waiting.wake() // a poll finds the hand-offs from before the subscription
+			s.waiting.setListening(true)
 		}
 		*sub = subscription{conn, time.Now().Add(checkEvery)}
 	}
@@ -97,8 +85,7 @@ func (s *Store) receive(idle context.Context, conn *sql.Conn, sub *subscription)
 func (s *Store) stayMuted(idle context.Context, conn *sql.Conn, sub *subscription) error {
 	if sub.conn != nil {
 		*sub = subscription{}
-		s.waiting.listening.Store(false)
-		s.waiting.wake()
+		s.waiting.setListening(false)
 		if err := s.changeSubscription(conn, s.dialect.Signals.Unsubscribe); err != nil {
 			return err
 		}

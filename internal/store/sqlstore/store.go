@@ -165,20 +165,10 @@ func (s *Store) Break(_ context.Context, name, id string) (bool, error) {
 
 // Ping implements driver.Driver. Tables that are missing will be made when needed.
 func (s *Store) Ping(ctx context.Context) error {
-	if s.open.Err() != nil {
-		return errClosed
-	}
-	err := s.within(ctx, ordinary, driver.CallTimeout, func(ctx context.Context) error {
-		if err := s.checkTables(ctx); err != nil {
-			return err
-		}
+	return s.callIfUsed(ctx, func(ctx context.Context) error {
 		_, err := s.pool.readMeta(ctx)
 		return err
 	})
-	if s.lacksTables(err) {
-		return nil
-	}
-	return s.explain(err)
 }
 
 // Close implements driver.Driver.

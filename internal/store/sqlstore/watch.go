@@ -30,14 +30,18 @@ func (w *waiting) add(req driver.Request) (first bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if p, known := w.claims[req.ID]; (!known || p.woken) && !w.listening.Load() {
-		w.wake()
+		signal(w.changed)
 	}
 	first = len(w.claims) == 0
 	w.claims[req.ID] = place{until: time.Now().Add(req.PlaceTTL())}
 	return first
 }
 
-func (w *waiting) wake() { signal(w.changed) }
+// setListening also has a poll find the hand-offs that were not signalled.
+func (w *waiting) setListening(listening bool) {
+	w.listening.Store(listening)
+	signal(w.changed)
+}
 
 func (w *waiting) get(id string) (p place, waits bool) {
 	w.mu.Lock()

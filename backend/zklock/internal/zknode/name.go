@@ -6,7 +6,6 @@ import (
 	"net/url"
 	"strings"
 	"unicode"
-	"unicode/utf8"
 )
 
 // Format is the version of everything that is stored.
@@ -28,18 +27,15 @@ func Escape(name string) string {
 	if !strings.ContainsFunc(name, needsEscape) {
 		return name
 	}
-	const hexDigits = "0123456789ABCDEF"
-	node := make([]byte, 0, 3*len(name))
+	var node strings.Builder
 	for _, r := range name {
-		if !needsEscape(r) {
-			node = utf8.AppendRune(node, r)
-			continue
-		}
-		for _, b := range []byte(string(r)) {
-			node = append(node, '%', hexDigits[b>>4], hexDigits[b&15])
+		if needsEscape(r) {
+			node.WriteString(url.PathEscape(string(r)))
+		} else {
+			node.WriteRune(r)
 		}
 	}
-	return string(node)
+	return node.String()
 }
 
 func needsEscape(r rune) bool { return r == '%' || r == '/' || refused(r) }
