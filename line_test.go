@@ -132,11 +132,11 @@ func TestG8_AFollowerKeepsThePlaceOfAWaiterThatLeft(t *testing.T) {
 		a, _ := f.client()
 		b, _ := f.client()
 		holder := f.acquire(b, "n", dibs.WithLabel("first"))
-		impatient := start(func() error { return a.Do(bg, "n", nothing, dibs.WithWait(time.Second)) })
+		bounded := start(func() error { return a.Do(bg, "n", nothing, dibs.WithWait(time.Second)) })
 		var s service
 		s.queue(a, "follower", 0)
 		s.queue(b, "remote", 0)
-		f.want(<-impatient, dibs.ErrBusy, context.DeadlineExceeded)
+		f.want(<-bounded, dibs.ErrBusy, context.DeadlineExceeded)
 		f.release(holder)
 		if got := s.finish(f); !slices.Equal(got, []string{"follower", "remote"}) {
 			f.Fatalf("served %v", got)

@@ -24,7 +24,7 @@ func TestOnce_ARecordIsTriedForAsLongAsTheLeaseAndTheCallLast(t *testing.T) {
 			t.Fatalf("it gave up after %v", time.Since(began))
 		}
 		time.AfterFunc(4*ttl, func() { l.recordsFail.Store(false) })
-		f.want(once(bg, "patient"), nil)
+		f.want(once(bg, "waiting"), nil)
 	})
 }
 

@@ -180,7 +180,7 @@ func readyFastPaths(t *testing.T, proxy *hidingProxy) func() {
 
 func wantReadOnly(t *testing.T, p *sqltest.Probe) {
 	t.Helper()
-	if err := p.Driver.CheckIncarnation(t.Context()); err == nil || !strings.Contains(err.Error(), "read-only") {
+	if err := p.CheckIncarnation(t.Context()); err == nil || !strings.Contains(err.Error(), "read-only") {
 		t.Fatalf("the check of a read-only server gives %v", err)
 	}
 }

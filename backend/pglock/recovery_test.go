@@ -84,7 +84,7 @@ func (s *scene) grant(name string) {
 		s.holder = s.probe(s.params)
 	}
 	s.wantRecovery(s.holder, name, false)
-	sqltest.Must(s.T, s.holder.Driver.CheckIncarnation(s.Context()))
+	sqltest.Must(s.T, s.holder.CheckIncarnation(s.Context()))
 }
 
 func (s *scene) wantRecovery(p *sqltest.Probe, name string, want bool) {

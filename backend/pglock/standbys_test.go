@@ -58,7 +58,7 @@ func TestTicketsAndRecordsWaitAMomentForAStandby(t *testing.T) {
 			return err
 		},
 		"Transfer": func() error {
-			_, err := p.Driver.Transfer(t.Context(), driver.Transfer{Request: held, From: held.ID})
+			_, err := p.Transfer(t.Context(), driver.Transfer{Request: held, From: held.ID})
 			return err
 		},
 	} {

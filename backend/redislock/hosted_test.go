@@ -165,7 +165,7 @@ func TestACallersClientWorksHoweverItIsSet(t *testing.T) {
 	for name, options := range map[string]redis.Options{
 		"endless":   {ReadTimeout: -1, WriteTimeout: -1, PoolTimeout: time.Hour, MaxRetries: 100, PoolSize: 1, Protocol: 2},
 		"deadlines": {ReadTimeout: -2, WriteTimeout: -2, MaxRetries: -1, ContextTimeoutEnabled: true},
-		"hasty":     {ReadTimeout: time.Nanosecond, WriteTimeout: time.Nanosecond},
+		"tiny":      {ReadTimeout: time.Nanosecond, WriteTimeout: time.Nanosecond},
 	} {
 		for way, opts := range [][]redislock.Option{nil, {redislock.WithoutScripts()}} {
 			t.Run(name+"/"+bothWays[way], func(t *testing.T) {

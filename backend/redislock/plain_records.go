@@ -18,8 +18,8 @@ func (p plainStore) Record(ctx context.Context, req driver.Request, value []byte
 		if err != nil {
 			return err
 		}
-		_, stored, _ := redisnode.ParseRecord(values[1])
-		holds, mayWrite := writtenBy(values[0], req.ID), values[1] == "" || req.MayReplace(stored, value)
+		_, stored, unreadable := redisnode.ParseRecord(values[1])
+		holds, mayWrite := writtenBy(values[0], req.ID), values[1] == "" || unreadable == nil && req.MayReplace(stored, value)
 		switch {
 		case writtenBy(values[1], req.ID): // a replay has to write, or a WAIT would not cover it
 			recorded, err = commit(s, true, command{"pexpire", keys[1], keep.Milliseconds()})

@@ -159,15 +159,17 @@ func (s *store) Recall(ctx context.Context, name string) (none driver.Record, _ 
 
 func (s *store) Record(ctx context.Context, req driver.Request, value []byte, keep time.Duration) (bool, error) {
 	own := &result{runner: req.ID, value: string(value), expiry: time.Now().Add(keep)}
-	write := s.settle
+	c, write := s.track(req), s.settle
 	if req.Replaces {
 		// No later holder can record between this and the write, since its ballot would be higher.
-		if old, err := s.Recall(ctx, req.Name); err != nil || !req.MayReplace(old.Value, value) {
+		switch old, err := s.settle(ctx, req.Name, c, nil); {
+		case errors.Is(err, errNotHeld): // replace finds out whether this is a replay
+		case err != nil || old != nil && !req.MayReplace([]byte(old.value), value):
 			return false, err
 		}
 		write = s.replace
 	}
-	chosen, err := write(ctx, req.Name, s.track(req), own)
+	chosen, err := write(ctx, req.Name, c, own)
 	if errors.Is(err, errNotHeld) {
 		return false, nil
 	}

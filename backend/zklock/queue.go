@@ -83,7 +83,7 @@ func (cl *claim) noteHolder(first zknode.Node) {
 func (cl *claim) surelyBusy() (bool, error) {
 	for synced := false; ; synced = true {
 		q, err := cl.conn.checkedQueue(cl.parent.path, cl.req.Name)
-		joined := append(q, zknode.Node{Mode: cl.req.Mode, Limit: cl.req.Limit})
+		joined := append(slices.Clip(q), zknode.Node{Mode: cl.req.Mode, Limit: cl.req.Limit})
 		if err != nil || joined.Holds(len(q)) {
 			return false, err
 		}

@@ -29,12 +29,13 @@ type store struct {
 
 	checkOneServer func() error // calls refuseSeparateServers once
 
-	mu       sync.Mutex
-	sessions []*session
-	claims   map[string]*claim  // by ID, for as long as they may have a node
-	parents  map[string]*parent // by lock name
-	idle     []*parent          // those that may have no claim
-	sweepDue time.Time
+	mu          sync.Mutex
+	sessions    []*session
+	claims      map[string]*claim  // by ID, for as long as they may have a node
+	parents     map[string]*parent // by lock name
+	idle        []*parent          // those that may have no claim
+	sweepDue    time.Time
+	sweepSooner chan struct{} // says that sweepDue has changed
 
 	tombstones tombstones
 	removals   workQueue // of the nodes of claims that have ended
@@ -42,7 +43,7 @@ type store struct {
 }
 
 func newStore(c config, client driver.Listener) *store {
-	s := &store{config: c, client: client, claims: map[string]*claim{}, parents: map[string]*parent{}}
+	s := &store{config: c, client: client, claims: map[string]*claim{}, parents: map[string]*parent{}, sweepSooner: make(chan struct{}, 1)}
 	s.background, s.open = background.NewGroup()
 	s.checkOneServer = sync.OnceValue(s.refuseSeparateServers)
 	return s

@@ -26,26 +26,33 @@ func (s *store) startSweeping() {
 // keepSweeping deletes expired records, as ZooKeeper's own TTL nodes are off by default. Every
 // client that uses Once runs it.
 func (s *store) keepSweeping() {
-	for s.open.Err() == nil {
-		pause := minSweepPause
-		if s.takeDueSweep() {
-			start := time.Now()
-			s.sweepWithin(s.sweep())
-			pause = min(max(pausePerSweep*time.Since(start), minSweepPause), maxSweepPause)
-		}
-		background.Sleep(s.open, pause)
+	for s.awaitSweep() {
+		start := time.Now()
+		s.sweepWithin(s.sweep())
+		background.Sleep(s.open, min(max(pausePerSweep*time.Since(start), minSweepPause), maxSweepPause))
 	}
 }
 
-// takeDueSweep reports whether a sweep is due, and if so puts the next one off as far as it can.
-func (s *store) takeDueSweep() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	due := time.Now().After(s.sweepDue)
-	if due {
-		s.sweepDue = time.Now().Add(maxSweepPause)
+// awaitSweep returns once a sweep is due, and puts the next one off as far as it can. It
+// reports false if the store closes first.
+func (s *store) awaitSweep() bool {
+	for s.open.Err() == nil {
+		s.mu.Lock()
+		left := time.Until(s.sweepDue)
+		if left <= 0 {
+			s.sweepDue = time.Now().Add(maxSweepPause)
+		}
+		s.mu.Unlock()
+		if left <= 0 {
+			return true
+		}
+		select {
+		case <-time.After(left):
+		case <-s.sweepSooner:
+		case <-s.open.Done():
+		}
 	}
-	return due
+	return false
 }
 
 // sweepWithin only ever brings the next sweep forward.
@@ -54,6 +61,10 @@ func (s *store) sweepWithin(d time.Duration) {
 	defer s.mu.Unlock()
 	if d < time.Until(s.sweepDue) {
 		s.sweepDue = time.Now().Add(d)
+		select {
+		case s.sweepSooner <- struct{}{}:
+		default:
+		}
 	}
 }
 

@@ -28,6 +28,8 @@ type acquireCall struct {
 	claim   *claim
 	resumes string
 	brief   bool
+	own     bool // its caller sends it, and cannot leave meanwhile
+	ctx     context.Context
 
 	reply      driver.Reply
 	unanswered bool // a try that failed may still arrive, whatever a later one reports
@@ -49,15 +51,16 @@ func (e *Engine) queueAcquire(cl *claim, now life.Time) {
 // nil. That spares the usual, uncontended case two thread wake-ups. But a store's client
 // library may sleep through a cancellation, so a caller that can be cancelled needs a brief call.
 func (e *Engine) takeFirstCall(w *waiter, now life.Time, cancellable bool) *call {
-	if w.claim == nil || cancellable && !e.mayBeBrief(w, now) {
+	if w.claim == nil || w.State() != line.Trying || cancellable && !e.mayBeBrief(w, now) {
 		return nil
 	}
-	c := w.claim.call
-	if !e.takeOwn(&e.newWork, c, now) {
+	c := w.claim.call.job.(*acquireCall)
+	if !e.newWork.hasRoom() {
 		return nil
 	}
-	c.job.(*acquireCall).brief = cancellable
-	return c
+	c.own, c.brief = true, cancellable
+	e.beginOwn(&e.newWork, &c.call, now)
+	return &c.call
 }
 
 func (e *Engine) mayBeBrief(w *waiter, now life.Time) bool {
@@ -68,6 +71,10 @@ func (e *Engine) mayBeBrief(w *waiter, now life.Time) bool {
 }
 
 func (c *acquireCall) begin(e *Engine, now life.Time) {
+	c.ctx = context.Background()
+	if !c.own {
+		c.ctx, c.cancel = context.WithCancel(c.ctx)
+	}
 	cl := c.claim
 	if cl.id == "" {
 		cl.id = driver.NewID(e.id)
@@ -76,8 +83,11 @@ func (c *acquireCall) begin(e *Engine, now life.Time) {
 	e.drive(cl, now, life.Event{Kind: life.Sending})
 }
 
-func (c *acquireCall) send(ctx context.Context, e *Engine) error {
-	req := e.request(c.claim)
+func (c *acquireCall) send(e *Engine) error {
+	if c.cancel != nil {
+		defer c.cancel()
+	}
+	ctx, req := c.ctx, e.request(c.claim)
 	req.Sent, req.Brief = c.sent.Microseconds(), c.brief
 	return e.retry(ctx, !c.brief, func() (err error) {
 		if c.resumes != "" {
@@ -128,7 +138,7 @@ func (c *releaseCall) begin(*Engine, life.Time) {
 	c.inDoubt, c.retrying = c.claim.inDoubt(), c.claim.life.Retrying()
 }
 
-func (c *releaseCall) send(_ context.Context, e *Engine) error {
+func (c *releaseCall) send(e *Engine) error {
 	req, first := e.request(c.claim), true
 	req.InDoubt = c.inDoubt
 	ctx := context.Background()

@@ -65,8 +65,10 @@ func (l *limiter) dequeue(c *call) {
 	c.queuedIn, c.prev, c.next = nil, nil, nil
 }
 
+func (l *limiter) hasRoom() bool { return l.inFlight < l.limit }
+
 // ready reports whether a queued call can go.
-func (l *limiter) ready() bool { return l.oldest != nil && l.inFlight < l.limit }
+func (l *limiter) ready() bool { return l.oldest != nil && l.hasRoom() }
 
 // pick puts the oldest call in flight, or returns nil if none can go. Under overload the oldest
 // has no time left, and to serve in order would be to serve nobody: then it takes the newest.

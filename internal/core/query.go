@@ -28,7 +28,7 @@ func newQuery(try func(context.Context) error) *query {
 
 func (*query) begin(*Engine, life.Time) {}
 
-func (q *query) send(_ context.Context, e *Engine) error {
+func (q *query) send(e *Engine) error {
 	return e.retry(context.Background(), true, func() error { return q.try(e.open) })
 }
 

@@ -78,7 +78,10 @@ func (l *Lease) sendRecord(req driver.Request, value []byte, keep time.Duration)
 	}
 	l.claim.recorded = true
 	e.upkeep.enqueue(&q.call, now)
-	own := e.takeOwn(&e.upkeep, &q.call, now)
+	own := e.upkeep.hasRoom()
+	if own {
+		e.beginOwn(&e.upkeep, &q.call, now)
+	}
 	e.unlock()
 	if own {
 		e.sendOwn(&e.upkeep, &q.call)

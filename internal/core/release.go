@@ -93,7 +93,7 @@ func (e *Engine) beginFreeing(cl *claim, now life.Time) *releaseCall {
 
 func (l *Lease) free(c *releaseCall) error {
 	e, cl, ctx := l.engine, l.claim, context.Background()
-	err := c.send(ctx, e)
+	err := c.send(e)
 
 	now := e.lock()
 	c.end(e, now, err)

@@ -12,7 +12,7 @@ import (
 // the last, and one that is abandoned before it begins has none.
 type job interface {
 	begin(e *Engine, now life.Time)
-	send(ctx context.Context, e *Engine) error
+	send(e *Engine) error
 	end(e *Engine, now life.Time, err error)
 }
 
@@ -27,7 +27,7 @@ type call struct {
 
 	abandoned bool
 	sent      life.Time
-	cancel    context.CancelFunc // while a worker sends it
+	cancel    context.CancelFunc // set by a job that can stop once it has begun
 }
 
 func budget(start, deadline life.Time) time.Duration {
@@ -45,7 +45,7 @@ func (c *call) abandon(now life.Time) {
 	}
 	if l := c.queuedIn; l != nil {
 		l.dequeue(c)
-		if c.budget > 0 && l.inFlight >= l.limit {
+		if c.budget > 0 && !l.hasRoom() {
 			l.overloadedUntil = now + overloadMemory
 		}
 	}
@@ -60,13 +60,11 @@ func (e *Engine) work(l *limiter, c *call) {
 			l.inFlight--
 			continue
 		}
-		ctx, cancel := context.WithCancel(context.Background())
-		c.sent, c.cancel = now, cancel
+		c.sent = now
 		c.job.begin(e, now)
 		e.unlock()
 
-		err := c.job.send(ctx, e)
-		cancel()
+		err := c.job.send(e)
 
 		now = e.lock()
 		e.complete(l, c, now, err)
@@ -74,21 +72,16 @@ func (e *Engine) work(l *limiter, c *call) {
 	e.unlock()
 }
 
-// takeOwn begins a call that has just been queued, if there is room for it. The caller
-// then has to give it to sendOwn.
-func (e *Engine) takeOwn(l *limiter, c *call, now life.Time) bool {
-	if c.queuedIn != l || l.inFlight >= l.limit {
-		return false
-	}
+// beginOwn begins a queued call for which l has room. The caller has to give it to sendOwn.
+func (e *Engine) beginOwn(l *limiter, c *call, now life.Time) {
 	l.dequeue(c)
 	l.inFlight++
 	c.sent = now
 	c.job.begin(e, now)
-	return true
 }
 
 func (e *Engine) sendOwn(l *limiter, c *call) {
-	err := c.job.send(context.Background(), e)
+	err := c.job.send(e)
 	now := e.lock()
 	defer e.unlock()
 	e.complete(l, c, now, err)

@@ -126,7 +126,7 @@ func (l *Line[C]) arrive(now life.Time, w *Waiter[C]) {
 		l.tail.next = w
 	}
 	w.prev, l.tail = l.tail, w
-	w.timeout = timeout{due: life.Never, needs: l.last.count + 1}
+	w.timeout.due = life.Never
 	if l.head.claim == placed && l.last.failure == nil {
 		l.admit(now)
 	} else {
@@ -144,6 +144,9 @@ func (l *Line[C]) arrive(now life.Time, w *Waiter[C]) {
 
 // advance ends each step: it gives the line a head that polls, and sends the claims that may go.
 func (l *Line[C]) advance() {
+	for len(l.overdue) > 0 && l.overdue[0].state == Done {
+		l.overdue[0], l.overdue = nil, l.overdue[1:]
+	}
 	if l.newHead && l.head != nil && l.head.claim != noClaim {
 		l.emit(Promote, l.head)
 		if l.last.awaited || len(l.overdue) > 0 { // the call that was to bring the answer has gone with the old head
@@ -185,10 +188,10 @@ func (l *Line[C]) setClaim(w *Waiter[C], state claimState) {
 	w.claim = state
 }
 
-// admit ends the first attempt of every waiter.
+// admit ends the first attempt of every waiter. Only the store's next answer counts for them.
 func (l *Line[C]) admit(now life.Time) {
 	for w := l.tail; w != nil && w.state == Trying; w = w.prev {
-		w.state = Waiting
+		w.state, w.timeout.needs = Waiting, l.last.count+1
 		l.schedule(now, w)
 	}
 }

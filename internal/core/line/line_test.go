@@ -202,6 +202,20 @@ func TestADeadlineThatComesBeforeTheLastCheckStillGetsAnAnswer(t *testing.T) {
 	s.wantResult(b, Result{Outcome: Busy, TimedOut: true})
 }
 
+func TestAFirstAttemptThatRanOutNeedsANewAnswerOnceItIsInLine(t *testing.T) {
+	s := newScript(t)
+	a := s.arrive("a", driver.Shared, "claim a")
+	b := s.waiter("b", driver.Shared)
+	b.WaitUntil = s.now + ms
+	s.step(b, Event{Kind: Arrived}, "schedule b, claim b")
+	s.step(b, deferred, "report b, report a")
+	s.step(a, won, "finish a, promote b")
+	s.tick(b, ms, "schedule b")
+	s.arrive("c", driver.Shared, "schedule b, claim c")
+	s.tick(b, ms+AnswerTimeout, "withdraw b, finish b, promote c, ask c")
+	s.wantResult(b, Result{Outcome: Failed, Err: ErrSilent, TimedOut: true})
+}
+
 func TestAPermitForAnotherIsAnAnswerButEndsNoFirstAttempt(t *testing.T) {
 	s := newScript(t)
 	a := s.arrive("a", driver.Permit, "claim a")

@@ -27,13 +27,18 @@ type world struct {
 	now      life.Time
 	callers  []*caller
 	arrivals uint64
+	answers  []Event // some states are reached only if others stay away
 	outcomes map[Outcome]int
 }
 
+var answers = []Event{busy, busy, failed, deferred, heard(life.Rejected, errDown)}
+
 func TestRandomLinesKeepTheInvariants(t *testing.T) {
 	outcomes := map[Outcome]int{}
-	for seed := range uint64(500) {
+	for seed := range uint64(1000) {
 		w := &world{T: t, Rand: rand.New(rand.NewPCG(seed, 0)), seed: seed, now: time.Second, outcomes: outcomes}
+		w.answers = slices.DeleteFunc(slices.Clone(answers), func(Event) bool { return w.IntN(2) == 0 })
+		w.answers = append(w.answers, won)
 		for range 200 {
 			w.now += time.Duration(w.IntN(100)) * ms
 			w.step(w.next())
@@ -69,12 +74,12 @@ func (w *world) next() (*caller, Event) {
 		return c, Event{Kind: Tick}
 	case w.IntN(16) == 0:
 		return c, cancelled
-	case w.IntN(16) == 0:
+	case w.IntN(15) == 0:
 		return w.callers[0], Event{Kind: Passed}
 	case !c.hasClaim:
 		c = w.callers[0]
 	}
-	return c, []Event{busy, busy, busy, busy, busy, won, failed, deferred, heard(life.Rejected, errDown)}[w.IntN(9)]
+	return c, w.answers[w.IntN(len(w.answers))]
 }
 
 func (w *world) step(subject *caller, event Event) {

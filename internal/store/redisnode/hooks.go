@@ -100,15 +100,20 @@ var errHookAnswered = errors.New("a hook of the Redis client answered in the ser
 // dryRun returns a command as the hooks would send it, alone or in a pipeline. It sends nothing.
 func dryRun(hooked *redis.Client, piped bool, command ...any) ([]string, error) {
 	var words []string
-	note := func(_ context.Context, cmds []redis.Cmder) error {
+	note := func(cmds ...redis.Cmder) {
 		if last := len(cmds) - 1; last >= 0 {
 			for _, arg := range cmds[last].Args() {
 				words = append(words, fmt.Sprint(arg))
 			}
 		}
-		return nil
 	}
-	recorder := divert(hooked, func(ctx context.Context, cmd redis.Cmder) error { return note(ctx, []redis.Cmder{cmd}) }, note)
+	recorder := divert(hooked, func(_ context.Context, cmd redis.Cmder) error {
+		note(cmd)
+		return nil
+	}, func(_ context.Context, cmds []redis.Cmder) error {
+		note(cmds...)
+		return nil
+	})
 	ctx := context.Background()
 	cmd := redis.NewCmd(ctx, slices.Clone(command)...)
 	var err error

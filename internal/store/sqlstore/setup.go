@@ -113,7 +113,13 @@ func MayCreate(ctx context.Context) bool { return ctx.Value(noCreateKey{}) == ni
 
 // callIfUsed makes a call that creates nothing. Where dibs has no tables, it succeeds without work.
 func (s *Store) callIfUsed(ctx context.Context, work func(context.Context) error) error {
-	if err := s.call(context.WithValue(ctx, noCreateKey{}, true), noCreate, work); !errors.Is(err, ErrUnused) {
+	s.conns.beginCall()
+	defer s.conns.endCall()
+	return s.ifUsed(ctx, work)
+}
+
+func (s *Store) ifUsed(ctx context.Context, work func(context.Context) error) error {
+	if err := s.withTables(context.WithValue(ctx, noCreateKey{}, true), noCreate, work); !errors.Is(err, ErrUnused) {
 		return err
 	}
 	return nil

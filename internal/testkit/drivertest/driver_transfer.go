@@ -9,13 +9,13 @@ import (
 // successor returns a transfer of from's lock to a new claim.
 func (p *probe) successor(from driver.Request, ttl time.Duration) driver.Transfer {
 	t := driver.Transfer{Request: from, From: from.ID}
-	t.ID, t.TTL, t.Owner = driver.NewID(p.inbox.ID()), ttl, driver.Owner{Host: "heir", PID: 2}
+	t.ID, t.TTL, t.Owner = driver.NewID(p.inbox.ID()), ttl, driver.Owner{Host: "successor", PID: 2}
 	return t
 }
 
 func (p *probe) transfer(t driver.Transfer, wantGranted bool) driver.Reply {
 	p.w.Helper()
-	reply, err := p.Driver.Transfer(p.w.ctx, t)
+	reply, err := p.Transfer(p.w.ctx, t)
 	p.w.must(err)
 	if reply.Granted != wantGranted {
 		p.w.Fatalf("the transfer of %q says %v", t.Name, reply.Granted)

@@ -198,7 +198,7 @@ func (f *forgetting) restoreFollowsTheRule() stages {
 	p := f.probe()
 	restore := func(req driver.Request, token int64, want bool, what string) {
 		f.Helper()
-		result := p.Driver.Restore(f.ctx, []driver.Holder{{Request: req, Token: token}})[0]
+		result := p.Restore(f.ctx, []driver.Holder{{Request: req, Token: token}})[0]
 		f.must(result.Err)
 		if result.Held != want {
 			f.Fatalf("Restore says %v for %s", result.Held, what)
@@ -263,7 +263,7 @@ func (f *forgetting) newcomersWait() stages {
 			newcomer := f.client()
 			tried = f.start(f.ctx, newcomer, "tried", dibs.WithWait(0))
 			waited = f.start(f.ctx, newcomer, "waited")
-			_, err := newcomer.take(f.ctx, "impatient", dibs.WithWait(time.Millisecond))
+			_, err := newcomer.take(f.ctx, "bounded", dibs.WithWait(time.Millisecond))
 			f.wantErr(err, dibs.ErrUnavailable)
 			if !driver.IsRecovery(err) {
 				f.Fatalf("the error does not name the recovery: %v", err)

@@ -59,7 +59,7 @@ func manySharers(t *testing.T, s Store) {
 	}
 	successor := driver.Transfer{Request: readers[44], From: readers[44].ID}
 	successor.ID = driver.NewID(p.ID())
-	if reply, err := p.Driver.Transfer(t.Context(), successor); !reply.Granted {
+	if reply, err := p.Transfer(t.Context(), successor); !reply.Granted {
 		t.Fatalf("the transfer gave %+v, %v", reply, err)
 	}
 	s.Exec(t, "UPDATE $t_claims SET expires = '"+time.Unix(1e9, 0).UTC().Format("2006-01-02 15:04:05.000000")+"' WHERE place = 0 AND claim_id <> '"+successor.ID+"'")

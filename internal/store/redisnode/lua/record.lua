@@ -21,10 +21,10 @@ local recorded = redis.call('GETRANGE', KEYS[2], 0, #own - 1)
 if recorded == own then
   redis.call('PEXPIRE', KEYS[2], ARGV[3]) -- a replay has to write, or a WAIT would not cover it
   return {1}
-elseif recorded ~= '' and (ARGV[4] ~= '1' or sorts_after(redis.call('GETRANGE', KEYS[2], #own + 1, -1), ARGV[2])) then
-  return refusal_of_replica(KEYS[2]) or {0}
 end
-if redis.call('GETRANGE', KEYS[1], 0, #own - 1) ~= own then
+local may_write = recorded == '' or ARGV[4] == '1' and recorded:sub(1, 6) == 'dibs1 ' and
+  not sorts_after(redis.call('GETRANGE', KEYS[2], #own + 1, -1), ARGV[2])
+if not may_write or redis.call('GETRANGE', KEYS[1], 0, #own - 1) ~= own then
   return refusal_of_replica(KEYS[2]) or {0}
 end
 redis.call('SET', KEYS[2], own .. ' ' .. ARGV[2], 'PX', ARGV[3])
