@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/nats-io/nats.go v1.56.0
 	github.com/nats-io/nkeys v0.4.16
-	github.com/dibs/dibs v0.0.0-20261231090040-8b6477d20583
+	github.com/dibs/dibs v0.0.0-20261231090557-27d44cedbe10
 )
 
 require (
