@@ -77,3 +77,14 @@ func TestG1_ATicketThatIsExtendedThroughAWrongClockLasts(t *testing.T) {
 		wantErr(t, err, dibs.ErrBusy, "")
 	})
 }
+
+func TestG1_ALeaseThatBeginsLateInATickOfACoarseClockLasts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := &memcas.Store{Tick: time.Second}
+		time.Sleep(900 * time.Millisecond)
+		lease, err := client(t, store).Acquire(bg, "n", dibs.WithTTL(2*time.Second), dibs.WithoutRenewal())
+		must(t, err)
+		time.Sleep(time.Until(lease.ValidUntil()) - time.Millisecond)
+		wantErr(t, client(t, store).Do(bg, "n", nothing, dibs.WithWait(0)), dibs.ErrBusy, "")
+	})
+}
