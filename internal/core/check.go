@@ -13,18 +13,19 @@ var CheckInvariants bool
 
 const brokenInvariant = "dibs: broken invariant: "
 
-// checkBudget is how many conditions an unlock may cost on average. An engine with many claims
-// or waiters is checked less often, or a test with thousands would take quadratic time.
-const checkBudget = 512
+// An engine is checked at every unlock, unless that takes more than cheapCheck conditions. It is
+// then checked less often, or a test with thousands of callers would take quadratic time.
+const cheapCheck, conditionsPerUnlock = 256, 16
 
 // check panics unless the invariants hold.
 func (e *Engine) check() {
-	e.checkDebt = max(e.checkDebt-checkBudget, 0)
-	if e.checkDebt > 0 {
+	if e.checkCost > cheapCheck {
+		e.checkCost -= conditionsPerUnlock
 		return
 	}
+	e.checkCost = 0
 	must := func(holds bool, otherwise string) {
-		e.checkDebt++
+		e.checkCost++
 		if !holds {
 			panic(brokenInvariant + otherwise)
 		}

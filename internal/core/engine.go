@@ -65,7 +65,7 @@ type Engine struct {
 	briefFrom life.Time // when a first call may next be brief
 	counts    counts
 	tasks     int // goroutines of spawn
-	checkDebt int // see check
+	checkCost int // see check
 }
 
 // New returns an engine on the store that attach gives it.
