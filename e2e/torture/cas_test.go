@@ -79,7 +79,8 @@ func natsKeys(url string) ([]string, error) {
 	return slices.DeleteFunc(keys, func(key string) bool {
 		entry, err := bucket.Get(key)
 		if err != nil {
-			return false
+			// After a restart from an older copy, NATS 2.9 can list a key for which it has no value.
+			return errors.Is(err, nats.ErrKeyNotFound)
 		}
 		l, err := casstore.Decode(key, entry.Value())
 		return err == nil && l.Idle() && l.Kept > time.Now().UnixMicro()
