@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/background"
 )
 
 const (
@@ -49,12 +50,7 @@ func (k *keepAlive) await(ctx context.Context) bool {
 	case <-k.answered:
 	case <-ctx.Done():
 	}
-	select {
-	case <-k.answered: // this goes first if both are ready
-		return k.renewed
-	default:
-		return false
-	}
+	return background.Closed(k.answered) && k.renewed // the answer goes first if both are ready
 }
 
 // keepAlive asks for l to last until needed, unless a recent request has done so.

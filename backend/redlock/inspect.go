@@ -10,6 +10,7 @@ import (
 
 	"github.com/dibs/dibs/backend/redlock/internal/quorum"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/listing"
 	"github.com/dibs/dibs/internal/store/redisnode"
 )
 
@@ -121,7 +122,7 @@ func (s *store) Inspect(ctx context.Context, name string) (driver.Status, error)
 }
 
 func (s *store) List(ctx context.Context, prefix string) iter.Seq2[driver.Status, error] {
-	return redisnode.InUse(ctx, s.names(ctx, prefix), s.inspectAll)
+	return listing.InUse(s.names(ctx, prefix), func(names []string) ([]driver.Status, error) { return s.inspectAll(ctx, names) })
 }
 
 // names scans just enough nodes to meet every majority, the quickest first.

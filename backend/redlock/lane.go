@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/background"
 )
 
 const (
@@ -49,7 +50,7 @@ type lane struct {
 
 func newLane() lane {
 	arrived := make(chan struct{}, 1)
-	timer := time.AfterFunc(time.Hour, func() { wake(arrived) })
+	timer := time.AfterFunc(time.Hour, func() { background.Notify(arrived) })
 	timer.Stop()
 	return lane{pruneAt: longQueue, timer: timer, arrived: arrived, needed: make(chan struct{}, 1)}
 }
@@ -62,7 +63,7 @@ func (n *node) enqueue(o *op) {
 		n.prune()
 	}
 	if o.mayLinger&(1<<n.index) == 0 {
-		wake(n.arrived)
+		background.Notify(n.arrived)
 	} else if !n.lingering {
 		n.lingering = true
 		n.timer.Reset(linger)
@@ -141,7 +142,7 @@ func (n *node) sendBatch() bool {
 		}
 	}
 	if len(n.queue) > 0 {
-		wake(n.arrived)
+		background.Notify(n.arrived)
 	}
 	batch = slices.DeleteFunc(batch, n.dropsUnwanted)
 	for _, o := range batch {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/dibs/dibs/internal/store/background"
 	"github.com/dibs/dibs/internal/store/redisnode"
 )
 
@@ -190,7 +191,7 @@ func (n *node) readHeader(call *redisnode.Call) (answer, error) {
 	}
 	raise(&n.store.epoch, epoch)
 	if !current.voting {
-		wake(n.store.forgetful)
+		background.Notify(n.store.forgetful)
 	}
 	evicting := call.Reply[3] == int64(1) && !n.store.evictionAllowed
 	return answer{node: n.index, standing: current, epoch: epoch, recovery: n.noteRecovery(current), evicting: evicting}, nil
@@ -199,12 +200,5 @@ func (n *node) readHeader(call *redisnode.Call) (answer, error) {
 func raise(value *atomic.Int64, to int64) {
 	for old := value.Load(); old < to && !value.CompareAndSwap(old, to); {
 		old = value.Load()
-	}
-}
-
-func wake(signal chan<- struct{}) {
-	select {
-	case signal <- struct{}{}:
-	default:
 	}
 }

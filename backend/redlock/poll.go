@@ -11,6 +11,7 @@ import (
 
 	"github.com/dibs/dibs/backend/redlock/internal/quorum"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/background"
 )
 
 var (
@@ -175,7 +176,7 @@ func (p *poll) expected(timeout time.Duration) (count int) {
 func (p *poll) redialPending() {
 	for _, n := range p.store.nodes {
 		if p.pending(n) && n.down.Load() {
-			wake(n.needed)
+			background.Notify(n.needed)
 		}
 	}
 }

@@ -3,7 +3,6 @@ package zklock
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -103,11 +102,10 @@ func (s *store) checkServers(ctx context.Context) driver.Finding {
 		})
 	})
 	if i := slices.Index(failures, errSeparate); i >= 0 {
-		return driver.Finding{Check: "servers", Verdict: driver.Failed, Cure: splitCure,
-			Detail: fmt.Sprintf("%s does not share its data with the other servers: two clients can hold one lock", servers[i])}
+		return driver.Fail(servers[i].String()+" does not share its data with the other servers: two clients can hold one lock", splitCure)
 	}
 	if i := slices.IndexFunc(failures, func(err error) bool { return err != nil }); i >= 0 {
 		return driver.CannotRead("from "+servers[i].String(), failures[i])
 	}
-	return driver.Finding{Check: "servers", Verdict: driver.OK, Detail: "every address leads to the same data"}
+	return driver.Passf("every address leads to the same data")
 }

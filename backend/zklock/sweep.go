@@ -61,10 +61,7 @@ func (s *store) sweepWithin(d time.Duration) {
 	defer s.mu.Unlock()
 	if d < time.Until(s.sweepDue) {
 		s.sweepDue = time.Now().Add(d)
-		select {
-		case s.sweepSooner <- struct{}{}:
-		default:
-		}
+		background.Notify(s.sweepSooner)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/dibs/dibs/internal/core/line"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/background"
 )
 
 // cleanupTimeout is how long a caller is kept so that the claim it gave up is
@@ -20,7 +21,7 @@ func awaitBriefly(ctx context.Context, timeout time.Duration, done <-chan struct
 		timeout = min(timeout-line.Overtime, time.Until(deadline)) + line.Overtime
 	}
 	if timeout <= 0 {
-		return isClosed(done)
+		return background.Closed(done)
 	}
 	end := time.Now().Add(timeout)
 	timer := time.NewTimer(timeout)
@@ -34,14 +35,5 @@ func awaitBriefly(ctx context.Context, timeout time.Duration, done <-chan struct
 		case <-ended:
 			timer.Reset(min(time.Until(end), cleanupTimeout))
 		}
-	}
-}
-
-func isClosed(ch <-chan struct{}) bool {
-	select {
-	case <-ch:
-		return true
-	default:
-		return false
 	}
 }

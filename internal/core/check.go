@@ -5,6 +5,7 @@ import (
 
 	"github.com/dibs/dibs/internal/core/life"
 	"github.com/dibs/dibs/internal/core/line"
+	"github.com/dibs/dibs/internal/store/background"
 )
 
 // CheckInvariants has every engine verify what the comments on its types promise, each
@@ -42,14 +43,14 @@ func (e *Engine) check() {
 	for _, w := range e.watches {
 		must(w.watchers > 0, "a name is polled for nobody")
 	}
-	must(!isClosed(e.drained) || e.counts.active == 0, "the store is closed under a claim")
+	must(!background.Closed(e.drained) || e.counts.active == 0, "the store is closed under a claim")
 }
 
 func (e *Engine) checkWaiters(must func(bool, string)) {
 	checkLine := func(l *line.Line[*waiter]) {
 		err := l.Check(func(w *waiter, hasClaim bool) {
 			cl := w.claim
-			must(w.line == l && hasClaim == (cl != nil) && !isClosed(w.done), "a waiter and its line disagree")
+			must(w.line == l && hasClaim == (cl != nil) && !background.Closed(w.done), "a waiter and its line disagree")
 			must(cl == nil || cl.waiter == w && cl.life.State() <= life.Queued, "a waiter and its claim disagree")
 			must(cl == nil || cl.id == "" || e.asking[cl.id] == cl, "a waiting claim cannot be signalled")
 			must(cl == nil || cl.call != nil || cl.slot >= 0, "a waiting claim will never call the store")

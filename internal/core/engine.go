@@ -16,6 +16,7 @@ import (
 	"github.com/dibs/dibs/internal/core/life"
 	"github.com/dibs/dibs/internal/core/line"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/background"
 	"github.com/dibs/dibs/internal/store/batch"
 )
 
@@ -112,7 +113,7 @@ func (e *Engine) unlock() {
 			go e.work(l, l.pick(e.now()))
 		}
 	}
-	if e.closed && e.counts.active+e.tasks+e.newWork.inFlight+e.upkeep.inFlight == 0 && !isClosed(e.drained) {
+	if e.closed && e.counts.active+e.tasks+e.newWork.inFlight+e.upkeep.inFlight == 0 && !background.Closed(e.drained) {
 		close(e.drained)
 	}
 	if CheckInvariants {
@@ -145,7 +146,7 @@ func (e *Engine) Shutdown(ctx context.Context) error {
 	select {
 	case <-e.finished:
 	case <-ctx.Done():
-		if !isClosed(e.finished) {
+		if !background.Closed(e.finished) {
 			return ContextError(ctx)
 		}
 	}

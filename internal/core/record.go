@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/background"
 )
 
 // Record stores value for keep, if the lease's claim still holds its lock. To give up
@@ -23,7 +24,7 @@ func (l *Lease) Record(ctx context.Context, value []byte, keep time.Duration, re
 			}
 		}
 		cancelled := ctx.Err() != nil && e.now() > cancellableFrom
-		if err == nil || driver.Refused(err) || isClosed(e.drained) || cancelled || l.check() != nil {
+		if err == nil || driver.Refused(err) || background.Closed(e.drained) || cancelled || l.check() != nil {
 			return err
 		}
 		if failures == 0 {
@@ -72,7 +73,7 @@ func (l *Lease) sendRecord(req driver.Request, value []byte, keep time.Duration)
 		return err
 	})
 	now := e.lock()
-	if isClosed(e.drained) {
+	if background.Closed(e.drained) {
 		e.unlock()
 		return false, ErrClosed
 	}

@@ -27,21 +27,21 @@ func (l *Lease) Release() error {
 	unused := l.unlink(now)
 	err := cl.lost.orNil()
 	var own *releaseCall
-	var background *removal
+	var removing *removal
 	switch {
 	case err == nil && unused:
 		own = e.beginFreeing(cl, now)
 	case err == nil:
 		e.reportRelease(l, nil)
 	case unused:
-		background = e.removeInBackground(cl, now)
+		removing = e.removeInBackground(cl, now)
 	}
 	e.unlock()
 
 	if own != nil {
 		err = l.free(own)
 	}
-	background.await(ctx, cleanupTimeout)
+	removing.await(ctx, cleanupTimeout)
 	e.reporter.awaitDelivery(ctx, l.stream, deliveryTimeout)
 	return err
 }

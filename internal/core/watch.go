@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/background"
 )
 
 // watchInterval leaves half of the promised second to the store.
@@ -98,10 +99,7 @@ func (e *Engine) joinWatch(name string) (*watch, *reading) {
 		e.spawn(func() { e.poll(ctx, name, w) })
 	}
 	w.watchers++
-	select {
-	case w.pollNow <- struct{}{}:
-	default:
-	}
+	background.Notify(w.pollNow)
 	return w, w.next
 }
 

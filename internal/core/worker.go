@@ -1,6 +1,7 @@
 package core
 
 import (
+	"container/list"
 	"context"
 	"time"
 
@@ -21,9 +22,9 @@ type call struct {
 	job    job
 	budget time.Duration // the time that its caller has in all; 0 if unbounded
 
-	queuedIn   *limiter
-	queuedAt   life.Time
-	prev, next *call
+	queuedIn *limiter
+	queuedAt life.Time
+	element  *list.Element
 
 	abandoned bool
 	sent      life.Time
@@ -103,7 +104,8 @@ func (e *Engine) complete(l *limiter, c *call, now life.Time, err error) {
 
 // dropQueued fails the calls that were queued before then.
 func (e *Engine) dropQueued(l *limiter, now, before life.Time, err error) {
-	for c := l.oldest; c != nil && c.queuedAt < before; c = l.oldest {
+	for l.queue.Len() > 0 && l.oldest().queuedAt < before {
+		c := l.oldest()
 		l.dequeue(c)
 		c.job.end(e, now, err)
 	}

@@ -48,7 +48,8 @@ func (l *Line[C]) schedule(now life.Time, w *Waiter[C]) {
 	case stage == overdue && w.state == Trying: // however short the wait, the first attempt completes
 		due = life.Never
 	case stage == overdue:
-		due, l.last.awaited = now+min(l.answerTimeout()-Overtime, w.Deadline-now)+Overtime, true
+		due = now + min(l.answerTimeout()-Overtime, w.Deadline-now) + Overtime
+		l.last.awaited = true
 	case stage == unchecked && w.state == Waiting && w.Deadline != life.Never:
 		due = min(due, w.Deadline-l.leadTime(w))
 	}

@@ -56,16 +56,6 @@ func (g *Group) Outlast(grace time.Duration) (context.Context, context.CancelFun
 	return ctx, cancel
 }
 
-// Sleep reports whether ctx outlasted the pause.
-func Sleep(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-time.After(pause):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
 // A run of KeepRunning that lasts for stableAfter has worked, so the pauses start over.
 const stableAfter = 10 * time.Second
 

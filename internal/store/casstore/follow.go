@@ -31,13 +31,6 @@ type follower struct {
 	movedAt time.Time            // when token changed
 }
 
-func (f *follower) notify() {
-	select {
-	case f.wake <- struct{}{}:
-	default:
-	}
-}
-
 func (s *Store) await(req driver.Request) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -169,7 +162,7 @@ func (s *Store) keepWatching(watcher Watcher) {
 			s.setWatching(true)
 			if e := s.entries[key]; e != nil && e.wake != nil {
 				e.changes++
-				e.notify()
+				background.Notify(e.wake)
 			}
 		})
 		s.mu.Lock()
@@ -186,6 +179,6 @@ func (s *Store) setWatching(watching bool) {
 	s.watching = watching
 	for _, e := range s.entries {
 		e.changes += max(e.ahead, 1)
-		e.notify()
+		background.Notify(e.wake)
 	}
 }

@@ -91,23 +91,17 @@ func (t *Tracker) remember(before, mark lockstate.Mark, now time.Time) bool {
 
 // Diagnose says what a client that took a lock now would meet. It writes nothing.
 func Diagnose(ctx context.Context, server Server, recovery time.Duration) driver.Finding {
-	finding := driver.Finding{Check: "recovery", Verdict: driver.Warning}
+	const check = "recovery"
 	if recovery == 0 {
-		finding.Detail = "recovery is off: if a restart or a failover loses a lock, two clients can hold it"
-		finding.Cure = "leave recovery= out of the URL"
-		return finding
+		return driver.Warn("recovery is off: if a restart or a failover loses a lock, two clients can hold it", "leave recovery= out of the URL").Named(check)
 	}
 	seen, err := server.Observe(ctx)
 	if err != nil {
-		finding.Verdict, finding.Detail = driver.Unknown, "cannot tell whether the store is recovering: "+err.Error()
-		return finding
+		return driver.Finding{Check: check, Verdict: driver.Unknown, Detail: "cannot tell whether the store is recovering: " + err.Error()}
 	}
 	if left := (lockstate.Mark{}).Update(seen, recovery).Recovery(seen.Now); left > 0 {
-		finding.Detail = fmt.Sprintf("the store may have forgotten locks in a restart or a failover, and new ones wait %v for their holders to put them back", left.Round(driver.MinRecovery))
-		finding.Cure = "wait: it ends by itself"
-		return finding
+		detail := fmt.Sprintf("the store may have forgotten locks in a restart or a failover, and new ones wait %v for their holders to put them back", left.Round(driver.MinRecovery))
+		return driver.Warn(detail, "wait: it ends by itself").Named(check)
 	}
-	finding.Verdict = driver.OK
-	finding.Detail = fmt.Sprintf("if a restart or a failover may have lost locks, new ones wait %v for their holders to put them back", recovery)
-	return finding
+	return driver.Passf("if a restart or a failover may have lost locks, new ones wait %v for their holders to put them back", recovery).Named(check)
 }

@@ -201,7 +201,7 @@ func (c *cluster) readSlots(ctx context.Context, addrs []string) layout {
 		return layout{err: err}
 	}
 	if c.options.ClusterSlots != nil {
-		ranges, err := abandonable(ctx, func() ([]redis.ClusterSlot, error) { return c.options.ClusterSlots(ctx) })
+		ranges, err := background.Abandonable(ctx, func() ([]redis.ClusterSlot, error) { return c.options.ClusterSlots(ctx) })
 		return layout{ranges, err}
 	}
 	answers := make(chan layout, len(addrs))

@@ -55,31 +55,12 @@ func (n *Node) RunBriefly(call *Call) (sent bool) {
 	return true
 }
 
-// abandonable returns when ctx ends even if call does not. It is for the few
-// calls into a caller's client that no deadline reaches, such as its questions
-// to a sentinel.
-func abandonable[T any](ctx context.Context, call func() (T, error)) (none T, _ error) {
-	var result T
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		result, err = call()
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return result, err
-	case <-ctx.Done():
-		return none, ctx.Err()
-	}
-}
-
 // awaitStopped waits for the goroutines of a group that was stopped, but not for ever:
 // a caller's client that has no timeouts may be asking a hung sentinel.
 func awaitStopped(group *background.Group) {
 	ctx, cancel := context.WithTimeout(context.Background(), driver.CallTimeout)
 	defer cancel()
-	_, _ = abandonable(ctx, func() (struct{}, error) {
+	_, _ = background.Abandonable(ctx, func() (struct{}, error) {
 		group.Wait()
 		return struct{}{}, nil
 	})

@@ -221,7 +221,7 @@ func (e serverChecks) channels() driver.Finding {
 		return driver.Passf("channels are not needed: waiters poll")
 	}
 	channel := e.node.ChannelPrefix() + driver.NewClientID()
-	_, err := abandonable(e.ctx, func() (any, error) {
+	_, err := background.Abandonable(e.ctx, func() (any, error) {
 		pubsub := e.server.Subscribe(e.ctx, channel)
 		defer func() { _ = pubsub.Close() }()
 		return pubsub.ReceiveTimeout(e.ctx, driver.CallTimeout)

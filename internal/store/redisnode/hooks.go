@@ -13,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/background"
 )
 
 // A hook on the caller's client may rename keys, and then decides whom a lock excludes.
@@ -197,7 +198,7 @@ func checkClusterHooks(client *redis.ClusterClient, key string) error {
 	ask := func(timeout time.Duration) (stored string, _ error) {
 		limit, cancel := context.WithTimeout(context.Background(), clusterHookTimeout)
 		defer cancel()
-		return abandonable(limit, func() (string, error) {
+		return background.Abandonable(limit, func() (string, error) {
 			ctx, cancel := context.WithTimeout(limit, timeout)
 			defer cancel()
 			cmd := client.Eval(ctx, "return KEYS[1]", []string{key})

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/listing"
 )
 
 var inspectScript = loadScript("inspect")
@@ -144,28 +145,7 @@ func pairs(reply any) iter.Seq2[string, string] {
 
 // List is driver.Driver's List.
 func (n *Node) List(ctx context.Context, prefix string) iter.Seq2[driver.Status, error] {
-	return InUse(ctx, n.Names(ctx, prefix), n.InspectAll)
-}
-
-// InUse inspects each page of names, and streams the locks that have a holder or a waiter.
-func InUse(ctx context.Context, pages iter.Seq2[[]string, error], inspect func(context.Context, []string) ([]driver.Status, error)) iter.Seq2[driver.Status, error] {
-	return func(yield func(driver.Status, error) bool) {
-		for names, err := range pages {
-			var statuses []driver.Status
-			if err == nil {
-				statuses, err = inspect(ctx, names)
-			}
-			if err != nil {
-				yield(driver.Status{}, err)
-				return
-			}
-			for _, status := range statuses {
-				if len(status.Holders)+len(status.Waiters) > 0 && !yield(status, nil) {
-					return
-				}
-			}
-		}
-	}
+	return listing.InUse(n.Names(ctx, prefix), func(names []string) ([]driver.Status, error) { return n.InspectAll(ctx, names) })
 }
 
 // Names streams the names that begin with prefix and have a lock key, in pages

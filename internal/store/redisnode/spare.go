@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/dibs/dibs/internal/store/background"
 )
 
 const (
@@ -86,7 +88,7 @@ func (s *server) echo(ctx context.Context, pool *redis.Client) (passed, heard bo
 	channel := s.channelPrefix() + rand.Text()
 	ctx, cancel := context.WithTimeout(ctx, 2*echoTimeout)
 	defer cancel()
-	heard, err := abandonable(ctx, func() (bool, error) {
+	heard, err := background.Abandonable(ctx, func() (bool, error) {
 		pubsub := s.shared.Subscribe(ctx, channel)
 		defer func() { _ = pubsub.Close() }()
 		if _, err := pubsub.ReceiveTimeout(ctx, echoTimeout); err != nil {

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/background"
 )
 
 // Pool is where a store's connections come from. Only DB is required.
@@ -162,7 +163,7 @@ func (c *connections) addBorrowers(n int) {
 	if c.borrowers > 0 {
 		c.interrupt()
 	} else {
-		signal(c.returned)
+		background.Notify(c.returned)
 	}
 }
 
@@ -219,10 +220,3 @@ func (c *connections) dropListening() {
 
 // Discard closes a connection instead of returning it to its pool.
 func Discard(conn *sql.Conn) { _ = conn.Raw(func(any) error { return sqldriver.ErrBadConn }) }
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}

@@ -5,6 +5,8 @@ import (
 	"database/sql"
 	"sync"
 	"time"
+
+	"github.com/dibs/dibs/internal/store/background"
 )
 
 // raising keeps clients that share a pool from taking a raised limit for the real one.
@@ -49,20 +51,11 @@ func withRaisedLimit(db *sql.DB, take func()) <-chan struct{} {
 		if now.MaxOpenConnections != raised { // the application has set another limit
 			break
 		}
-		if now.OpenConnections > before.OpenConnections || isClosed(done) {
+		if now.OpenConnections > before.OpenConnections || background.Closed(done) {
 			db.SetMaxOpenConns(before.MaxOpenConnections)
 			break
 		}
 		time.Sleep(20 * time.Microsecond)
 	}
 	return done
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }

@@ -30,7 +30,7 @@ func (w *waiting) add(req driver.Request) (first bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if p, known := w.claims[req.ID]; (!known || p.woken) && !w.listening.Load() {
-		signal(w.changed)
+		background.Notify(w.changed)
 	}
 	first = len(w.claims) == 0
 	w.claims[req.ID] = place{until: time.Now().Add(req.PlaceTTL())}
@@ -40,7 +40,7 @@ func (w *waiting) add(req driver.Request) (first bool) {
 // setListening also has a poll find the hand-offs that were not signalled.
 func (w *waiting) setListening(listening bool) {
 	w.listening.Store(listening)
-	signal(w.changed)
+	background.Notify(w.changed)
 }
 
 func (w *waiting) get(id string) (p place, waits bool) {

@@ -59,10 +59,10 @@ func (c *containerLink) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// withoutContainerPaths rewrites a transaction's reply. From the first result
-// that is no success, it leaves the rest as it is.
+// withoutContainerPaths rewrites a transaction's reply in place, since it only shrinks.
+// From the first result that is no success, it leaves the rest as it is.
 func withoutContainerPaths(reply []byte) []byte {
-	out, rest := slices.Clone(reply[:replyHead]), reply[replyHead:]
+	out, rest := reply[:replyHead], reply[replyHead:]
 	for len(rest) >= resultHead+4 {
 		op, path, size := binary.BigEndian.Uint32(rest), 4+int(binary.BigEndian.Uint32(rest[resultHead:])), -1
 		switch op {

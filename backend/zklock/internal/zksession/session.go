@@ -14,6 +14,7 @@ import (
 
 	"github.com/go-zookeeper/zk"
 
+	"github.com/dibs/dibs/internal/store/background"
 	"github.com/dibs/dibs/internal/store/storeurl"
 )
 
@@ -183,10 +184,7 @@ func (s *Session) await(ctx context.Context) (*link, error) {
 		if waited && failure != nil && !electing {
 			return nil, failure
 		}
-		select {
-		case s.redial <- struct{}{}:
-		default:
-		}
+		background.Notify(s.redial)
 		select {
 		case <-changed:
 		case <-ctx.Done():
