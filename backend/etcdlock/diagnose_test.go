@@ -52,8 +52,8 @@ func TestDoctorIsNotContentWithOneCompactionByHand(t *testing.T) {
 	must(t, errOf(raw.Compact(t.Context(), 2)))
 	wantFinding(t, server.URL(), "compaction", driver.Unknown, "--auto-compaction-retention")
 
-	for range 25 {
-		must(t, errOf(raw.Put(t.Context(), "k", strings.Repeat("x", 100_000))))
+	for range 110 { // small values, since each commit copies its last page and the copies count toward the quota
+		must(t, errOf(raw.Put(t.Context(), "k", strings.Repeat("x", 20_000))))
 	}
 	d, _ := openDriver(t, server.URL())
 	rig.Eventually(t, "doctor warns of the quota", func() error {
