@@ -136,10 +136,7 @@ func (s *store) Recall(ctx context.Context, name string) (driver.Record, error) 
 		if !live {
 			return none, err
 		}
-		now, err := s.serverTime(conn)
-		if err != nil {
-			return none, err
-		}
+		now := s.clock.Load() // the reading by which it was found live, or a later one
 		return driver.Record{Value: record.Value, Remaining: max(time.UnixMilli(record.Expires).Sub(now.latest()), 0)}, nil
 	})
 }
