@@ -50,4 +50,4 @@ require (
 	modernc.org/memory v1.12.1 // indirect
 )
 
-require github.com/dibs/dibs v0.0.0-20261231094353-8b117ad21a74
+require github.com/dibs/dibs v0.0.0-20261231111805-ce2807c597e2
