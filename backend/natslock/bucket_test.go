@@ -94,6 +94,37 @@ func TestWhatWasRemovedStaysGoneAfterACrash(t *testing.T) {
 	}
 }
 
+// NATS 2.9 loads the tenth file before the ninth, and then drops every write to a key that is in both.
+func TestACrashJustAfterTheTenthFileWasBegunBlocksNoLock(t *testing.T) {
+	t.Parallel()
+	server := natsrig.Start(t)
+	ctx, url, js := t.Context(), server.URL()+"?recovery=0", admin(t, server.URL())
+	_, err := js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "dibs"})
+	must(t, err)
+	fillUpTo := func(file int) {
+		for !server.HasFile("KV_dibs", file) {
+			_, err := js.Publish(ctx, "$KV.dibs.other", make([]byte, 500_000))
+			must(t, err)
+		}
+	}
+	fillUpTo(9)
+	locks := client(t, url)
+	var ticket dibs.Ticket
+	for _, name := range []string{"keeps the ninth file", "deploy"} {
+		lease, err := locks.Acquire(ctx, name)
+		must(t, err)
+		ticket, err = lease.Detach(ctx, time.Hour)
+		must(t, err)
+	}
+	fillUpTo(10)
+	must(t, locks.ReleaseTicket(ctx, ticket))
+	must(t, locks.Close())
+	server.Restart()
+
+	after := client(t, url)
+	eventually(t, "the lock can be taken", func(ctx context.Context) error { return after.Do(ctx, "deploy", nothing) })
+}
+
 func TestLookingMakesNoBucket(t *testing.T) {
 	t.Parallel()
 	url := natsrig.Start(t).URL()
@@ -161,9 +192,10 @@ func TestPermissions(t *testing.T) {
 	must(t, client(t, as("noconsumer")+"?recovery=0").Do(ctx, "n", nothing))
 }
 
-func TestDoctorTellsOfTheLateSyncAndOfRecovery(t *testing.T) {
+func TestDoctorTellsOfTheLateSyncTheVersionAndRecovery(t *testing.T) {
 	t.Parallel()
-	store, err := driver.Open(t.Context(), natsrig.Start(t).URL(), driver.NopListener(""), driver.OpenOptions{})
+	url := natsrig.Start(t).URL()
+	store, err := driver.Open(t.Context(), url, driver.NopListener(""), driver.OpenOptions{})
 	must(t, err)
 	defer store.Close()
 	found := map[string]driver.Finding{}
@@ -172,6 +204,10 @@ func TestDoctorTellsOfTheLateSyncAndOfRecovery(t *testing.T) {
 	}
 	if sync := found["sync"]; sync.Verdict != driver.Warning || !strings.Contains(sync.Detail, "ticket") || !strings.Contains(sync.Cure, "sync_interval") {
 		t.Errorf("on syncing it says %+v", sync)
+	}
+	version := admin(t, url).Conn().ConnectedServerVersion()
+	if _, warns := found["version"]; warns != strings.HasPrefix(version, "2.9.") {
+		t.Errorf("on the version %s it says %+v", version, found["version"])
 	}
 	if found["recovery"].Verdict != driver.OK {
 		t.Errorf("on recovery it says %+v", found["recovery"])

@@ -75,6 +75,13 @@ func (l *link) discovered(like string) (urls []string) {
 	return urls
 }
 
+// mayDropWrites is true of the releases that have the fault which readBack describes.
+func (l *link) mayDropWrites() bool {
+	var major, minor int
+	_, _ = fmt.Sscanf(l.conn.ConnectedServerVersion(), "%d.%d", &major, &minor)
+	return major == 2 && minor < 10
+}
+
 func (l *link) onAsyncError(err error) {
 	if !errors.Is(err, nats.ErrPermissionViolation) {
 		return

@@ -9,7 +9,10 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-var errChanged = errors.New("the key is at another revision")
+var (
+	errChanged = errors.New("the key is at another revision")
+	errNotKept = errors.New("the server confirmed a write, and does not show it")
+)
 
 // message is the last of a key. It has no value if the key is absent or marked as deleted.
 type message struct {
@@ -30,8 +33,31 @@ func (s *store) last(ctx context.Context, v view, key string) (message, error) {
 	return message{m.Data, m.Sequence, m.Time}, nil
 }
 
+// readBack is last for a key whose write at that revision was confirmed.
+//
+// NATS 2.9 can come out of a crash with an old message of a key that it cannot look up. The key
+// then seems absent, and each write to it is confirmed and dropped, until that message is purged.
+func (s *store) readBack(ctx context.Context, v view, key string, revision uint64) (message, error) {
+	m, err := s.last(ctx, v, key)
+	if err != nil || m.revision >= revision {
+		return m, err
+	}
+	if m.revision == 0 {
+		s.purgeBefore(ctx, v, key, revision)
+	}
+	return message{}, errNotKept
+}
+
+// purgeBefore removes a key's messages that a later one has replaced. If it fails, they only stay longer.
+func (s *store) purgeBefore(ctx context.Context, v view, key string, revision uint64) {
+	_ = v.stream.Purge(ctx, jetstream.WithPurgeSubject(s.subject(key)), jetstream.WithPurgeSequence(revision))
+}
+
 func (s *store) create(ctx context.Context, v view, key string, value []byte) (revision uint64, _ error) {
 	revision, err := s.replace(ctx, v, key, 0, value)
+	if err == nil && v.mayDropWrites() {
+		_, err = s.readBack(ctx, v, key, revision)
+	}
 	if !errors.Is(err, errChanged) {
 		return revision, err
 	}
@@ -58,7 +84,7 @@ func (s *store) replace(ctx context.Context, v view, key string, revision uint64
 		return 0, s.failed(v, err)
 	}
 	if value == nil { // the delete marker goes too, or each name would take space for good
-		_ = v.stream.Purge(ctx, jetstream.WithPurgeSubject(m.Subject), jetstream.WithPurgeSequence(ack.Sequence+1))
+		s.purgeBefore(ctx, v, key, ack.Sequence+1)
 	}
 	return ack.Sequence, nil
 }

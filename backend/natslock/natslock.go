@@ -153,19 +153,24 @@ func (s *store) Now(ctx context.Context) (now time.Time, within time.Duration, _
 	if err == nil && direct.Sequence >= ack.Sequence {
 		return direct.Time, 0, nil
 	}
-	stamped, err := s.last(ctx, v, clockKey)
-	if err == nil && stamped.revision < ack.Sequence {
-		err = errors.New("the bucket's clock was read from a server that is behind")
-	}
+	stamped, err := s.readBack(ctx, v, clockKey, ack.Sequence)
 	return stamped.written, 0, err
 }
 
 // Diagnose always warns, since only the system account can see a server's sync_interval.
-func (s *store) Diagnose(context.Context) []caslock.Warning {
-	return []caslock.Warning{{
+func (s *store) Diagnose(ctx context.Context) []caslock.Warning {
+	warnings := []caslock.Warning{{
 		Check: "sync",
 		Detail: "by default NATS confirms a write before it is on disk, and a client cannot see that setting. If so, a power cut can lose the last two minutes. " +
 			"Holders put their locks back, but nobody does that for a ticket or a Once record: the ticket's lock is granted again, and the work runs again",
 		Cure: "set sync_interval: always in the server's jetstream block, which needs NATS 2.10 or later",
 	}}
+	if l, err := s.current(ctx); err == nil && l.mayDropWrites() {
+		warnings = append(warnings, caslock.Warning{
+			Check:  "version",
+			Detail: "NATS " + l.conn.ConnectedServerVersion() + " can lose a key's newest value in a crash, even one that is on disk, and with it a ticket or a Once record",
+			Cure:   "upgrade to NATS 2.10 or later",
+		})
+	}
+	return warnings
 }

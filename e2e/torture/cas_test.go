@@ -5,6 +5,7 @@ package torture
 import (
 	"errors"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -79,8 +80,8 @@ func natsKeys(url string) ([]string, error) {
 	return slices.DeleteFunc(keys, func(key string) bool {
 		entry, err := bucket.Get(key)
 		if err != nil {
-			// After a restart from an older copy, NATS 2.9 can list a key for which it has no value.
-			return errors.Is(err, nats.ErrKeyNotFound)
+			// After a crash NATS 2.9 can list a key that it cannot look up, so no sweeper finds it.
+			return errors.Is(err, nats.ErrKeyNotFound) && strings.HasPrefix(conn.ConnectedServerVersion(), "2.9.")
 		}
 		l, err := casstore.Decode(key, entry.Value())
 		return err == nil && l.Idle() && l.Kept > time.Now().UnixMicro()

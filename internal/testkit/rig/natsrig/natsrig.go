@@ -83,6 +83,12 @@ func (s *Server) Forget() {
 	s.Restart()
 }
 
+// HasFile reports whether the stream's nth file of messages is there.
+func (s *Server) HasFile(stream string, n int) bool {
+	_, err := os.Stat(filepath.Join(s.data(), "$G", "streams", stream, "msgs", strconv.Itoa(n)+".blk"))
+	return err == nil
+}
+
 func (s *Server) data() string     { return filepath.Join(s.dir, "jetstream") }
 func (s *Server) snapshot() string { return filepath.Join(s.dir, "snapshot") }
 
