@@ -159,6 +159,17 @@ func TestG5_AFullServerRenewsAndReleasesButGrantsNothingNew(t *testing.T) {
 	}
 }
 
+func TestOnce_AServerThatFillsUpDuringTheWorkStillRecordsIt(t *testing.T) {
+	t.Parallel()
+	server := redisrig.Start(t, "--maxmemory-policy", "noeviction")
+	store := openDriver(t, server.URL())
+	req := grant(t, store, driver.OnceName("k"))
+	server.Must("CONFIG", "SET", "maxmemory", "1")
+	if recorded, err := store.Record(t.Context(), req, []byte("done"), time.Hour); !recorded || err != nil {
+		t.Fatalf("Record gave %v, %v", recorded, err)
+	}
+}
+
 func TestACallersClientWorksHoweverItIsSet(t *testing.T) {
 	t.Parallel()
 	server := redisrig.Start(t)

@@ -44,6 +44,11 @@ func (r *result) follows(other *result) bool {
 	return r.ballot > other.ballot || r.ballot == other.ballot && r.value > other.value
 }
 
+// is reports whether other, which may be nil, is the same run's result.
+func (r *result) is(other *result) bool {
+	return other != nil && other.runner == r.runner && other.value == r.value
+}
+
 func (r *result) keep() int64 { return max(time.Until(r.expiry).Milliseconds(), 1) }
 
 func parseResult(stored string) (*result, error) {
@@ -163,7 +168,9 @@ func (s *store) Record(ctx context.Context, req driver.Request, value []byte, ke
 	if req.Replaces {
 		// No later holder can record between this and the write, since its ballot would be higher.
 		switch old, err := s.settle(ctx, req.Name, c, nil); {
-		case errors.Is(err, errNotHeld): // replace finds out whether this is a replay
+		case errors.Is(err, errNotHeld): // it may be a replay, and must write to no node
+			chosen, err := s.chosen(ctx, req.Name)
+			return own.is(chosen), err
 		case err != nil || old != nil && !req.MayReplace([]byte(old.value), value):
 			return false, err
 		}
@@ -173,7 +180,7 @@ func (s *store) Record(ctx context.Context, req driver.Request, value []byte, ke
 	if errors.Is(err, errNotHeld) {
 		return false, nil
 	}
-	return chosen != nil && chosen.runner == own.runner && chosen.value == own.value, err
+	return own.is(chosen), err
 }
 
 func (c *claim) hasProposed() bool {
@@ -247,6 +254,11 @@ func (s *store) replace(ctx context.Context, name string, c *claim, own *result)
 	case !p.tally(answer.flag).Lost():
 		return nil, p.outage(ctx)
 	}
+	return s.chosen(ctx, name) // an earlier try may have done it
+}
+
+// chosen returns the result that the nodes show to be chosen, or nil. It writes nothing.
+func (s *store) chosen(ctx context.Context, name string) (*result, error) {
 	_, r, err := s.readResults(ctx, func() *op { return s.resultOp("recall", name) }, readings.recalled)
-	return r.chosen, err // an earlier try may have done it
+	return r.chosen, err
 }

@@ -138,3 +138,45 @@ func TestOncePer_AHolderAdoptsALaterRecordThatIsPartlyWritten(t *testing.T) {
 		t.Fatalf("OncePer gave %v, %v", ran, err)
 	}
 }
+
+func TestRecord_AClaimThatHoldsOnlyAMinorityReplacesNothing(t *testing.T) {
+	t.Parallel()
+	s := startSet(t, 3)
+	s.must(s.found().Close())
+	s.leaveResult("1", "b", 0, 1, 2)
+	d, listener := s.driver(s.addrs()...)
+	req := listener.request(driver.OnceName("k"))
+	_, err := d.Acquire(ctx, req)
+	s.must(err)
+	s.awaitOn(req.Name, 0, 1, 2)
+	for _, admin := range s.admins[:2] {
+		s.must(admin.Del(ctx, s.prefix+req.Name).Err())
+	}
+	req.Replaces = true
+	if recorded, err := d.Record(ctx, req, []byte("\x01a"), time.Hour); recorded || err != nil {
+		t.Fatalf("Record gave %v, %v", recorded, err)
+	}
+	_, err = d.Release(ctx, req)
+	s.must(err)
+	s.awaitOn(req.Name)
+	if stored := s.admins[2].Get(ctx, s.companion("result", req.Name)).Val(); !strings.HasSuffix(stored, "\x01b") {
+		t.Fatalf("the node that still had the lock has %q", stored)
+	}
+}
+
+func TestOnce_NodesThatFillUpDuringTheWorkStillRecordIt(t *testing.T) {
+	t.Parallel()
+	s := startSet(t, 3)
+	s.must(s.found().Close())
+	d, listener := s.driver(s.addrs()...)
+	req := listener.request(driver.OnceName("k"))
+	_, err := d.Acquire(ctx, req)
+	s.must(err)
+	s.awaitOn(req.Name, 0, 1, 2)
+	for _, admin := range s.admins {
+		s.must(admin.ConfigSet(ctx, "maxmemory", "1").Err())
+	}
+	if recorded, err := d.Record(ctx, req, []byte("done"), time.Hour); !recorded || err != nil {
+		t.Fatalf("Record gave %v, %v", recorded, err)
+	}
+}

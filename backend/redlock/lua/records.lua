@@ -26,6 +26,7 @@ local function record_operations()
 
   local function bar_below(result, promise, ballot)
     if accepted_ballot(result) < tonumber(ballot) then
+      call('DEL', promise) -- for a full server: see primary.lua
       call('SET', promise, 'dibs1 ' .. ballot, 'PX', LATEST_ARRIVAL)
     end
   end
@@ -50,8 +51,8 @@ local function record_operations()
     if tonumber(prepared_in) ~= epoch or not heeds(result, promise, id, ballot) then
       return 0
     end
+    call('DEL', promise) -- first, for a full server
     call('SET', result, stored, 'PX', keep)
-    call('DEL', promise)
     return 1
   end
 

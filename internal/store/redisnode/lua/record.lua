@@ -27,5 +27,6 @@ local may_write = recorded == '' or ARGV[4] == '1' and recorded:sub(1, 6) == 'di
 if not may_write or redis.call('GETRANGE', KEYS[1], 0, #own - 1) ~= own then
   return refusal_of_replica(KEYS[2]) or {0}
 end
+redis.call('DEL', KEYS[2]) -- for a full server: see primary.lua
 redis.call('SET', KEYS[2], own .. ' ' .. ARGV[2], 'PX', ARGV[3])
 return {1}
