@@ -101,6 +101,26 @@ func TestG9_AnOutagePilesUpNeitherGoroutinesNorWork(t *testing.T) {
 	})
 }
 
+func TestACallerWhoLeavesDuringAStallFailsNobodyElse(t *testing.T) {
+	inBubble(t, func(f fixture) {
+		c, link := f.client()
+		link.batching.Store(int64(time.Second))
+		ctx, cancel := context.WithCancel(bg)
+		defer cancel()
+		for i := range 512 { // as many as may be in flight
+			start(func() error { return c.Do(ctx, strconv.Itoa(i), nothing) })
+		}
+		var queued []<-chan error
+		for _, name := range []string{"a", "b"} {
+			queued = append(queued, start(func() error { return c.Do(bg, name, nothing) }))
+		}
+		cancel()
+		for _, done := range queued {
+			f.want(<-done, nil)
+		}
+	})
+}
+
 func TestADeadlineIsKeptWhileTheStoreIsFrozen(t *testing.T) {
 	inBubble(t, func(f fixture) {
 		c, link := f.client()

@@ -3,6 +3,7 @@ package core
 import (
 	"container/list"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/dibs/dibs/internal/core/life"
@@ -61,6 +62,11 @@ func (e *Engine) work(l *limiter, c *call) {
 			l.inFlight--
 			continue
 		}
+		if e.closed && l == &e.newWork { // it had left the queue when closing dropped the others
+			l.inFlight--
+			c.job.end(e, now, ErrClosed)
+			continue
+		}
 		c.sent = now
 		c.job.begin(e, now)
 		e.unlock()
@@ -96,7 +102,8 @@ func (e *Engine) complete(l *limiter, c *call, now life.Time, err error) {
 		l.adjust(now, took, c.budget)
 	}
 	c.job.end(e, now, err)
-	silent := err != nil && !driver.Refused(err) && took > quickWindow && l.answeredAt < c.sent
+	calledOff := errors.Is(err, context.Canceled) || c.abandoned && errors.Is(err, driver.ErrNotSent)
+	silent := err != nil && !driver.Refused(err) && !calledOff && took > quickWindow && l.answeredAt < c.sent
 	if silent { // those in the queue must not each wait for a timeout of their own
 		e.dropQueued(l, now, now-took/2, err)
 	}
