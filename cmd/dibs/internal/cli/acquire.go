@@ -36,7 +36,8 @@ func newAcquire() *cobra.Command {
 		Long: `Wait for the lock NAME, keep it for --for, and print a ticket.
 
 Nothing renews the lock. Whoever has the ticket can extend it, release it, or take
-it over with dibs run --resume. Redlock, ZooKeeper and etcd have no tickets.`,
+it over with dibs run --resume. ZooKeeper, etcd, Redlock and Redis with
+scripts=off have no tickets.`,
 		Example: `  TICKET=$(dibs acquire --for 30m staging)
   dibs release "$TICKET"
   dibs acquire --for 3d --label 'frozen until Monday' deploy > freeze.ticket`,
