@@ -1,7 +1,6 @@
 package core
 
 import (
-	"container/list"
 	"time"
 
 	"github.com/dibs/dibs/internal/core/life"
@@ -33,7 +32,7 @@ const (
 // Its limit is from minInFlight to maxInFlight.
 type limiter struct {
 	limit, inFlight int
-	queue           list.List // of *call, oldest first
+	oldest, newest  *call
 
 	picks           uint
 	overloadedUntil life.Time
@@ -43,21 +42,33 @@ type limiter struct {
 }
 
 func (l *limiter) enqueue(c *call, now life.Time) {
-	c.queuedIn, c.queuedAt, c.element = l, now, l.queue.PushBack(c)
+	c.queuedIn, c.queuedAt, c.prev = l, now, l.newest
+	if l.newest != nil {
+		l.newest.next = c
+	} else {
+		l.oldest = c
+	}
+	l.newest = c
 }
 
 func (l *limiter) dequeue(c *call) {
-	l.queue.Remove(c.element)
-	c.queuedIn, c.element = nil, nil
+	if c.prev != nil {
+		c.prev.next = c.next
+	} else {
+		l.oldest = c.next
+	}
+	if c.next != nil {
+		c.next.prev = c.prev
+	} else {
+		l.newest = c.prev
+	}
+	c.queuedIn, c.prev, c.next = nil, nil, nil
 }
-
-// oldest is for a queue that is not empty.
-func (l *limiter) oldest() *call { return l.queue.Front().Value.(*call) }
 
 func (l *limiter) hasRoom() bool { return l.inFlight < l.limit }
 
 // ready reports whether a queued call can go.
-func (l *limiter) ready() bool { return l.queue.Len() > 0 && l.hasRoom() }
+func (l *limiter) ready() bool { return l.oldest != nil && l.hasRoom() }
 
 // pick puts the oldest call in flight, or returns nil if none can go. Under overload the oldest
 // has no time left, and to serve in order would be to serve nobody: then it takes the newest.
@@ -65,10 +76,10 @@ func (l *limiter) pick(now life.Time) *call {
 	if !l.ready() {
 		return nil
 	}
-	c := l.oldest()
+	c := l.oldest
 	l.picks++
 	if now < l.overloadedUntil && l.picks%oldestEvery != 0 {
-		c = l.queue.Back().Value.(*call)
+		c = l.newest
 	}
 	l.dequeue(c)
 	l.inFlight++
@@ -83,7 +94,7 @@ func (l *limiter) adjust(now life.Time, took, budget time.Duration) {
 		l.fastest = took
 	}
 	switch {
-	case l.queue.Len() > 0 && budget > 0 && took-l.fastest > (budget-l.fastest)/4:
+	case l.oldest != nil && budget > 0 && took-l.fastest > (budget-l.fastest)/4:
 		l.limit = max(l.limit-1, minInFlight)
 	case now >= l.overloadedUntil || l.picks%raiseEvery == 0:
 		l.limit = min(l.limit+1, maxInFlight)

@@ -1,7 +1,6 @@
 package core
 
 import (
-	"container/list"
 	"context"
 	"errors"
 	"time"
@@ -23,9 +22,9 @@ type call struct {
 	job    job
 	budget time.Duration // the time that its caller has in all; 0 if unbounded
 
-	queuedIn *limiter
-	queuedAt life.Time
-	element  *list.Element
+	queuedIn   *limiter
+	queuedAt   life.Time
+	prev, next *call // container/list would cost each call an allocation
 
 	abandoned bool
 	sent      life.Time
@@ -111,8 +110,7 @@ func (e *Engine) complete(l *limiter, c *call, now life.Time, err error) {
 
 // dropQueued fails the calls that were queued before then.
 func (e *Engine) dropQueued(l *limiter, now, before life.Time, err error) {
-	for l.queue.Len() > 0 && l.oldest().queuedAt < before {
-		c := l.oldest()
+	for c := l.oldest; c != nil && c.queuedAt < before; c = l.oldest {
 		l.dequeue(c)
 		c.job.end(e, now, err)
 	}
