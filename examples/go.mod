@@ -50,4 +50,4 @@ require (
 	modernc.org/memory v1.12.1 // indirect
 )
 
-require github.com/dibs/dibs v0.0.0-20261231112752-99468d661dde
+require github.com/dibs/dibs v0.0.0-20261231120847-45ddd00d2c18
