@@ -106,7 +106,7 @@ func CutOffMidTransaction(t *testing.T, s Store, addr string) {
 }
 
 // PollCheaply checks that a client polls for all its waiters at once, backs off,
-// and stops when they have left. Load can only lower the counts.
+// and stops when they have left.
 func PollCheaply(t *testing.T, s Store, addr string) {
 	proxy := rig.NewProxy(t, addr)
 	holder, waiter := Attach(t, s.Backend(t, Direct)), Attach(t, s.Backend(t, func(string) string { return proxy.Addr }))
@@ -115,14 +115,21 @@ func PollCheaply(t *testing.T, s Store, addr string) {
 		wanted[i] = waiter.Request(strconv.Itoa(i), driver.Exclusive)
 		return errors.Join(errorOf(holder.Acquire(t.Context(), holder.Request(wanted[i].Name, driver.Exclusive))), errorOf(waiter.Acquire(t.Context(), wanted[i])))
 	})
+	// A sweep takes a few round trips, and more if it needs a connection of its own. Sweeps
+	// become rare, so one of the first seconds has none.
 	wantRate := func(perSecond float64) {
-		const sweep = 6 // round trips
 		time.Sleep(time.Second)
-		start, before := time.Now(), proxy.RoundTrips()
-		time.Sleep(time.Second)
-		if trips := proxy.RoundTrips() - before; float64(trips-sweep) > perSecond*time.Since(start).Seconds() {
-			t.Fatalf("%d round trips in %v", trips, time.Since(start))
+		var rates []float64
+		for range 5 {
+			start, before := time.Now(), proxy.RoundTrips()
+			time.Sleep(time.Second)
+			rate := float64(proxy.RoundTrips()-before) / time.Since(start).Seconds()
+			if rate <= perSecond {
+				return
+			}
+			rates = append(rates, rate)
 		}
+		t.Fatalf("the round trips a second were %.0f", rates)
 	}
 	wantRate(11)
 	Together(t, len(wanted), func(i int) error { return errorOf(waiter.Release(t.Context(), wanted[i])) })
