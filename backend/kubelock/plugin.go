@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"encoding/json"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"k8s.io/client-go/transport"
 
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/background"
 )
 
 // plugin is a kubeconfig's exec plugin. client-go runs it inside a request, whatever that
@@ -54,21 +56,19 @@ func (p *plugin) run(ctx context.Context) (token string, _ error) {
 	if p.running.Acquire(ctx, 1) != nil {
 		return "", p.unfinished(ctx)
 	}
-	req, done := &http.Request{Header: http.Header{}}, make(chan error, 1)
-	go func() {
+	token, err := background.Abandonable(ctx, func() (string, error) {
+		defer p.running.Release(1)
+		req := &http.Request{Header: http.Header{}}
 		response, err := p.config.WrapTransport(nopTransport{}).RoundTrip(req)
-		if err == nil {
-			err = response.Body.Close()
+		if err != nil {
+			return "", err
 		}
-		p.running.Release(1)
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return strings.TrimPrefix(req.Header.Get("Authorization"), "Bearer "), err
-	case <-ctx.Done():
+		return strings.TrimPrefix(req.Header.Get("Authorization"), "Bearer "), response.Body.Close()
+	})
+	if err != nil && errors.Is(err, ctx.Err()) {
 		return "", p.unfinished(ctx)
 	}
+	return token, err
 }
 
 func (p *plugin) unfinished(ctx context.Context) error {
