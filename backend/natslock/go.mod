@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/nats-io/nats.go v1.56.0
 	github.com/nats-io/nkeys v0.4.16
-	github.com/dibs/dibs v0.0.0-20261231124050-37347223c4c3
+	github.com/dibs/dibs v0.0.0-20261231133755-472d36e14960
 )
 
 require (
