@@ -19,8 +19,13 @@ type naming int
 const (
 	newNames naming = iota // one that was never seen
 	ownName                // its goroutine's
-	oneName                // the same as all others, and it increments a counter in Redis under it
+
+	// Under these a call increments the name's counter in Redis.
+	oneName   // the same as all others
+	manyNames // the same as one goroutine of each other client
 )
+
+func (n naming) contended() bool { return n >= oneName }
 
 // workload is who asks for which locks. Each call has a context of its own that
 // can be cancelled, as a request's has.
@@ -35,6 +40,7 @@ var (
 	spread = workload{clients: 1, goroutines: 64}
 	hot    = workload{clients: 4, goroutines: 16, names: oneName}
 	fleet  = workload{clients: 16, goroutines: 1, names: oneName}
+	many   = workload{clients: 4, goroutines: 16, names: manyNames}
 )
 
 func far(w workload) workload {
@@ -61,6 +67,8 @@ func (w workload) name(run string, goroutine, call int) string {
 		return run + strconv.Itoa(goroutine) + "-" + strconv.Itoa(call)
 	case ownName:
 		return run + strconv.Itoa(goroutine)
+	case manyNames:
+		return run + strconv.Itoa(goroutine/w.clients)
 	}
 	return run + "hot"
 }
@@ -81,12 +89,12 @@ type result struct {
 type contest struct {
 	workload
 	store store
-	work  *counter // only for oneName
+	work  *counter // only for contended names
 }
 
 func newContest(t rig.T, s store, w workload) contest {
 	c := contest{workload: w, store: s}
-	if w.names == oneName {
+	if w.names.contended() {
 		c.work = newCounter(t)
 	}
 	return c
@@ -172,7 +180,7 @@ func (c contest) run(t rig.T, who contender, length time.Duration) (r result) {
 
 // race also returns one of the failures.
 func (c contest) race(t rig.T, locks []lockFunc, prefix string, length time.Duration) (result, error) {
-	work, lost := func() {}, func() int { return 0 }
+	work, lost := func(string) {}, func() int { return 0 }
 	if c.work != nil {
 		work, lost = c.work.open(t, c.delay)
 	}
@@ -186,16 +194,17 @@ func (c contest) race(t rig.T, locks []lockFunc, prefix string, length time.Dura
 			running, stop := context.WithCancel(background)
 			defer stop()
 			defer time.AfterFunc(leadIn+length+stallTimeout, stop).Stop()
-			asked := time.Now()
+			asked, name := time.Now(), ""
 			inside := func() {
 				if now := time.Now(); now.After(start) {
 					waits[i] = append(waits[i], now.Sub(asked))
 				}
-				work()
+				work(name)
 			}
 			for call := 0; asked.Before(end); call++ {
 				ctx, cancel := context.WithCancel(running)
-				err := locks[i%len(locks)](ctx, c.name(prefix, i, call), inside)
+				name = c.name(prefix, i, call)
+				err := locks[i%len(locks)](ctx, name, inside)
 				cancel()
 				asked = time.Now()
 				if err != nil {

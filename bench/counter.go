@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"sync/atomic"
 	"time"
 
@@ -16,25 +17,32 @@ type counter struct{ addr string }
 
 func newCounter(t rig.T) *counter { return &counter{redisrig.Start(t).Addr} }
 
-// open resets the counter. increment is a GET and a SET, which loses updates
+// open resets the counters. increment is a GET and a SET of a name's, which loses updates
 // unless a lock keeps callers apart.
-func (c *counter) open(t rig.T, delay time.Duration) (increment func(), lost func() int) {
+func (c *counter) open(t rig.T, delay time.Duration) (increment func(name string), lost func() int) {
 	addr := c.addr
 	if delay > 0 {
 		addr = store{addrs: []string{addr}}.proxied(t).delayed(delay).route(addr)
 	}
 	client := connectRedis(t, addr)
-	check(t, client.Set(background, "counter", 0, 0).Err())
+	check(t, client.FlushAll(background).Err())
 	var made atomic.Int64
-	increment = func() {
-		if n, err := client.Get(background, "counter").Int(); err == nil && client.Set(background, "counter", n+1, 0).Err() == nil {
+	increment = func(name string) {
+		n, err := client.Get(background, name).Int()
+		if (err == nil || errors.Is(err, redis.Nil)) && client.Set(background, name, n+1, 0).Err() == nil {
 			made.Add(1)
 		}
 	}
 	lost = func() int {
-		n, err := client.Get(background, "counter").Int()
+		names, err := client.Keys(background, "*").Result()
 		check(t, err)
-		return int(made.Load()) - n
+		missing := int(made.Load())
+		for _, name := range names {
+			n, err := client.Get(background, name).Int()
+			check(t, err)
+			missing -= n
+		}
+		return missing
 	}
 	return increment, lost
 }

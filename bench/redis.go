@@ -27,7 +27,7 @@ func startRedis(t rig.T) store {
 	peers := func(w workload, via route) []contender {
 		addr := via(server.Addr)
 		limit := viaBareCommands(addr)
-		if w.names == oneName {
+		if w.names.contended() {
 			limit = viaMutex()
 		}
 		return []contender{viaRedsync(addr), viaBSM(addr), viaRueidis(addr), limit}
@@ -133,11 +133,13 @@ func viaBareCommands(addr string) contender {
 	}}
 }
 
-// viaMutex is the limit for one name: the work alone, with no network in the lock.
+// viaMutex is the limit for contended names: the work alone, with no network in the lock.
 func viaMutex() contender {
-	var mutex sync.Mutex
+	var mutexes sync.Map
 	return contender{"sync.Mutex", func(rig.T) lockFunc {
-		return func(_ context.Context, _ string, inside func()) error {
+		return func(_ context.Context, name string, inside func()) error {
+			stored, _ := mutexes.LoadOrStore(name, new(sync.Mutex))
+			mutex := stored.(*sync.Mutex)
 			mutex.Lock()
 			defer mutex.Unlock()
 			inside()

@@ -24,8 +24,8 @@ type store struct {
 
 var starters = map[string]func(rig.T) store{
 	"redis": startRedis, "cluster": startCluster, "redlock": startRedlock,
-	"postgres": startPostgres, "mysql": startMySQL, "sqlite": startSQLite, "zookeeper": startZooKeeper,
-	"etcd": startEtcd,
+	"postgres": startPostgres, "mariadb": startMariaDB, "mysql": startMySQL, "sqlite": startSQLite,
+	"zookeeper": startZooKeeper, "etcd": startEtcd,
 }
 
 func startSQLite(t rig.T) store { return store{url: "sqlite:" + filepath.Join(rig.Dir(t), "locks.db")} }

@@ -19,10 +19,10 @@ type trial struct {
 	lengthy bool               // it gets half the rounds
 }
 
-// trials has a trial for each case except those without a rate: trips, held and outage.
+// trials has a trial for each case except those without a rate: trips, held, outage and the growth suite.
 var trials = map[string]trial{
-	"solo": pairs(solo), "spread": pairs(spread), "hot": pairs(hot), "fleet": pairs(fleet),
-	"solo-far": pairs(far(solo)), "spread-far": pairs(far(spread)), "hot-far": pairs(far(hot)), "fleet-far": pairs(far(fleet)),
+	"solo": pairs(solo), "spread": pairs(spread), "hot": pairs(hot), "fleet": pairs(fleet), "many": pairs(many),
+	"solo-far": pairs(far(solo)), "spread-far": pairs(far(spread)), "hot-far": pairs(far(hot)), "fleet-far": pairs(far(fleet)), "many-far": pairs(far(many)),
 	"solo-reused": pairs(reused(solo)), "spread-reused": pairs(reused(spread)),
 	"solo-hung": hung(pairs(solo)), "spread-hung": hung(pairs(spread)), "hot-hung": hung(pairs(hot)),
 	"once": onces(spread), "once-solo": onces(solo),

@@ -207,9 +207,11 @@ func (p *Proxy) pump(l *link, direction Direction, from, to net.Conn) {
 			chunks <- chunk{bytes.Clone(buffer[:n]), time.Now()}
 		}
 	})
+	var wire sleeper
+	defer wire.close()
 	for c := range chunks {
 		if delay, pass := p.admit(l, direction, c.data); pass {
-			sleepUntil(c.read.Add(delay))
+			wire.sleepUntil(c.read.Add(delay))
 			_, _ = to.Write(c.data) // the other pump's read notices a dead peer
 		}
 	}

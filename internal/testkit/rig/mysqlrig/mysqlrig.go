@@ -36,26 +36,42 @@ type Server struct {
 // options, as in "--read-only".
 func Start(t rig.T, args ...string) *Server {
 	t.Helper()
-	server := find(t, "mariadbd", "mysqld")
+	return start(t, os.Getenv("DIBS_MYSQL_BIN"), args)
+}
+
+// StartMySQL is Start for MySQL itself, which `make servers` installs beside the system's MariaDB.
+func StartMySQL(t rig.T, args ...string) *Server {
+	t.Helper()
+	cache, _ := os.UserCacheDir()
+	return start(t, filepath.Join(cache, "dibs", "mysql", "bin"), args)
+}
+
+// start takes the programs from the folder bin, or from the system if that is empty.
+func start(t rig.T, bin string, args []string) *Server {
+	t.Helper()
+	server := find(t, bin, "mariadbd", "mysqld")
 	version, err := exec.Command(server, "--version").Output()
 	if err != nil {
 		t.Fatalf("%s: %v", server, err)
 	}
-	s := &Server{Port: rig.FreePort(t), Dir: rig.Dir(t), MariaDB: bytes.Contains(version, []byte("MariaDB")), client: find(t, "mariadb", "mysql")}
+	s := &Server{Port: rig.FreePort(t), Dir: rig.Dir(t), MariaDB: bytes.Contains(version, []byte("MariaDB")), client: find(t, bin, "mariadb", "mysql")}
 	s.Addr, s.Socket = rig.Addr(s.Port), filepath.Join(s.Dir, "socket")
 
 	// Servers that share a folder for temporary files delete each other's.
 	common := []string{"--no-defaults", "--datadir=" + filepath.Join(s.Dir, "data"), "--tmpdir=" + s.Dir, "--loose-innodb-log-file-size=16M"}
-	setUp := rig.Spec{Path: server, Args: append(slices.Clone(common), "--initialize-insecure"), Dir: s.Dir, Unprivileged: true}
+	if !s.MariaDB && os.Geteuid() == 0 { // its programs may be in root's home folder, which no other user can enter
+		common = append(common, "--user=root")
+	}
+	setUp := rig.Spec{Path: server, Args: append(slices.Clone(common), "--initialize-insecure"), Dir: s.Dir, Unprivileged: s.MariaDB}
 	if s.MariaDB {
-		setUp.Path = find(t, "mariadb-install-db", "mysql_install_db")
+		setUp.Path = find(t, bin, "mariadb-install-db", "mysql_install_db")
 		setUp.Args = append(slices.Clone(common), "--auth-root-authentication-method=normal", "--skip-test-db", "--skip-name-resolve",
 			"--innodb-flush-log-at-trx-commit=0", "--debug-no-sync")
 	}
 	rig.Run(t, setUp)
 
 	s.spec = rig.Spec{
-		Path: server, Dir: s.Dir, Unprivileged: true,
+		Path: server, Dir: s.Dir, Unprivileged: s.MariaDB,
 		Args: slices.Concat(common, []string{
 			"--bind-address=127.0.0.1", "--port=" + strconv.Itoa(s.Port), "--socket=" + s.Socket, "--loose-mysqlx=OFF",
 			"--skip-log-bin", "--performance-schema=OFF", "--max-connections=500", "--secure-file-priv=" + s.Dir,
@@ -71,10 +87,10 @@ func Start(t rig.T, args ...string) *Server {
 }
 
 // find returns the path of a program that goes by either name.
-func find(t rig.T, name, oldName string) string {
+func find(t rig.T, bin, name, oldName string) string {
 	t.Helper()
 	folders := append(filepath.SplitList(os.Getenv("PATH")), "/usr/sbin")
-	if bin := os.Getenv("DIBS_MYSQL_BIN"); bin != "" {
+	if bin != "" {
 		folders = []string{bin, filepath.Join(bin, "..", "scripts")}
 	}
 	for _, program := range []string{name, oldName} {
