@@ -3,7 +3,6 @@ package mysqllock
 import (
 	"context"
 	"slices"
-	"strings"
 	"sync/atomic"
 
 	"github.com/dibs/dibs/internal/store/sqlstore"
@@ -17,8 +16,8 @@ const (
 	noWait = "/*M!100300 SET STATEMENT innodb_lock_wait_timeout = 0 FOR */ "
 )
 
-// nextToken is for handOffBlock, which has the row's last token in v_token.
-var nextToken, clockToken = sqlstore.TokenSQL("TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))", "v_token")
+// nextToken is for HandOff, which has the row's last token in a variable.
+var nextToken, clockToken = sqlstore.TokenSQL("TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))", "@dibs_token")
 
 // update begins an UPDATE of the rows with these keys, which fails if one is locked. MySQL has
 // NOWAIT only for a SELECT, so the UPDATE joins one, whose LIMIT makes it run first.
@@ -35,8 +34,8 @@ func hasNoTombstone(id string) string {
 
 // fastPaths implements sqlstore.FastPaths.
 type fastPaths struct {
-	blocks      atomic.Bool // the server runs compound statements: see block
-	heedsNoWait atomic.Bool // it is MariaDB
+	script  atomic.Pointer[scriptForm] // nil if statements have to go one by one
+	mariaDB atomic.Bool
 }
 
 func termsOf(claims sqlstore.Claims) []any {
@@ -56,35 +55,29 @@ func (*fastPaths) TakeIdle(ctx context.Context, db sqlstore.Session, claims sqls
 
 // TakeNew has a shared lock keep the floor from rising until the rows are there.
 func (s *fastPaths) TakeNew(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (taken, token int64, err error) {
-	if !s.heedsNoWait.Load() {
-		claims, err = withoutRows(ctx, db, claims)
-		if err != nil || len(claims.Names) == 0 {
+	name, id, wanted := literal(claims.Names[0]), literal(claims.IDs[0]), ""
+	if len(claims.Names) > 1 { // a table of one row would take a fifth of the statement's time
+		wanted = ", (SELECT " + name + " AS name, " + id + " AS claim_id"
+		for i := 1; i < len(claims.Names); i++ {
+			wanted += " UNION ALL SELECT " + literal(claims.Names[i]) + ", " + literal(claims.IDs[i])
+		}
+		name, id, wanted = "wanted.name", "wanted.claim_id", wanted+") AS wanted"
+	}
+	insert := noWait + "INSERT IGNORE INTO {locks} (name, claim_id, mode, host, pid, label, since, expires, token) " +
+		"SELECT " + name + ", " + id + ", 'exclusive', ?, ?, ?, UTC_TIMESTAMP(6), " + deadline + ", LAST_INSERT_ID(" + clockToken + ") FROM {meta}" + wanted +
+		" WHERE id = 1 AND format = 1 AND token_floor < " + clockToken + " AND " + writable + " AND " + hasNoTombstone(id) + " AND " + db.MayGrant()
+	if !s.mariaDB.Load() {
+		// MySQL cannot keep an INSERT from waiting for a locked row, and meanwhile its own locks would hold
+		// up other names (G10). A look within the INSERT would lock the gaps, and concurrent ones would deadlock.
+		look := "SELECT EXISTS (SELECT 1 FROM {locks} WHERE name IN (" + literals(claims.Names) + ")) INTO @dibs_found FROM DUAL FOR UPDATE"
+		insert += " AND NOT @dibs_found"
+		if s.script.Load() != nil {
+			insert = look + "; " + insert
+		} else if _, err := db.Exec(ctx, look); err != nil {
 			return 0, 0, err
 		}
 	}
-	wanted := termsOf(claims)
-	for i, name := range claims.Names {
-		wanted = append(wanted, name, claims.IDs[i])
-	}
-	return exec(ctx, db, noWait+"INSERT IGNORE INTO {locks} (name, claim_id, mode, host, pid, label, since, expires, token) "+
-		"SELECT name, claim_id, 'exclusive', ?, ?, ?, UTC_TIMESTAMP(6), "+deadline+", LAST_INSERT_ID("+clockToken+") FROM {meta}, "+
-		"(SELECT ? AS name, ? AS claim_id"+strings.Repeat(" UNION ALL SELECT ?, ?", len(claims.Names)-1)+") AS wanted "+
-		"WHERE id = 1 AND format = 1 AND token_floor < "+clockToken+" AND "+writable+" AND "+hasNoTombstone("wanted.claim_id")+" AND "+db.MayGrant()+" LOCK IN SHARE MODE",
-		append(wanted, db.Fingerprint())...)
-}
-
-// withoutRows returns the claims whose names have no row. On MySQL an INSERT cannot be kept
-// from waiting for a locked one, and meanwhile its own locks would hold up other names (G10).
-// A look within the INSERT would lock the gaps, and concurrent ones would deadlock.
-func withoutRows(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (sqlstore.Claims, error) {
-	var name string
-	claims.Names, claims.IDs = slices.Clone(claims.Names), slices.Clone(claims.IDs)
-	err := db.Read(ctx, "SELECT name FROM {locks} WHERE name IN ("+literals(claims.Names)+")", nil, []any{&name}, func() {
-		if i := slices.Index(claims.Names, name); i >= 0 {
-			claims.Names, claims.IDs = slices.Delete(claims.Names, i, i+1), slices.Delete(claims.IDs, i, i+1)
-		}
-	})
-	return claims, err
+	return exec(ctx, db, insert+" LOCK IN SHARE MODE", append(termsOf(claims), db.Fingerprint())...)
 }
 
 // Free reads the rows first if there are several claims, since a count would not say which were

@@ -20,6 +20,8 @@ func bind(query string, args []any) (string, []any) {
 		switch arg := arg.(type) {
 		case string:
 			bound.WriteString(literal(arg))
+		case []string:
+			bound.WriteString(literals(arg))
 		case int:
 			bound.WriteString(strconv.Itoa(arg))
 		case int64:
@@ -55,10 +57,12 @@ func isSpecial(r rune) bool {
 	return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && !strings.ContainsRune("-_.: ", r)
 }
 
-func literals(texts []string) string {
+func literals(texts []string) string { return joined(texts, ", ") }
+
+func joined(texts []string, separator string) string {
 	list := make([]string, len(texts))
 	for i, text := range texts {
 		list[i] = literal(text)
 	}
-	return strings.Join(list, ", ")
+	return strings.Join(list, separator)
 }

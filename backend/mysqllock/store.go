@@ -23,6 +23,7 @@ const (
 
 	byKey = " FORCE INDEX (PRIMARY)"
 	end   = " AND NO CHAIN NO RELEASE"
+	reset = "SET SESSION wait_timeout = @dibs_wait_timeout, SESSION innodb_lock_wait_timeout = @dibs_lock_timeout, SESSION sql_safe_updates = @dibs_safe_updates"
 
 	lockTimeout  = 1205
 	duplicateKey = 1062
@@ -44,8 +45,10 @@ func newStore(db *sql.DB, s sqlstore.Settings, client driver.Listener) *sqlstore
 			"SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
 			"START TRANSACTION",
 		},
-		End:         end,
-		Reset:       "SET SESSION wait_timeout = @dibs_wait_timeout, SESSION innodb_lock_wait_timeout = @dibs_lock_timeout, SESSION sql_safe_updates = @dibs_safe_updates",
+		Commit:      []string{"COMMIT" + end, reset},
+		Rollback:    []string{"ROLLBACK" + end, reset},
+		Pipeline:    fast.pipeline,
+		Rows:        sqlstore.Values,
 		OnConflict:  onConflict,
 		Lock:        lock,
 		ByKey:       joinKeys,
@@ -59,6 +62,7 @@ func newStore(db *sql.DB, s sqlstore.Settings, client driver.Listener) *sqlstore
 		Recovery:    sqlstore.Recovery{Time: s.Recovery, Server: incarnationColumn, Observe: newMonitor().observe},
 		Locator:     tables,
 		FastPaths:   fast,
+		SignalLocks: fast,
 	}, client)
 }
 
@@ -74,11 +78,12 @@ func lock(selection string, wait time.Duration) string {
 
 // joinKeys is a join because MariaDB scans the table for a list with most of its keys,
 // whatever the hint.
-func joinKeys(table, key string, n int) string {
-	if n == 1 {
-		return table + " WHERE " + key + " = ?"
+func joinKeys(table, key string, keys []string) (string, []any) {
+	if len(keys) == 1 {
+		return table + " WHERE " + key + " = ?", []any{keys}
 	}
-	return "(SELECT ? AS wanted" + strings.Repeat(" UNION ALL SELECT ?", n-1) + ") AS list STRAIGHT_JOIN " + table + byKey + " WHERE " + key + " = wanted"
+	return "(SELECT " + literal(keys[0]) + " AS wanted UNION ALL SELECT " + joined(keys[1:], " UNION ALL SELECT ") + ") AS list STRAIGHT_JOIN " +
+		table + byKey + " WHERE " + key + " = wanted", nil
 }
 
 // onPrimary ends the query in the words that proxies look for. They lock nothing.
@@ -101,11 +106,9 @@ func (s *fastPaths) probeServer(ctx context.Context, db sqlstore.Session) error 
 		return err
 	case !autocommit:
 		return driver.Invalidf("the database's connections have autocommit off, so a grant would never be committed: add autocommit=1 to the DSN")
-	case strings.Contains(version, "MariaDB"):
-		s.heedsNoWait.Store(true)
-		return s.probeBlocks(ctx, db)
 	}
-	return nil
+	s.mariaDB.Store(strings.Contains(version, "MariaDB"))
+	return s.probeScripts(ctx, db)
 }
 
 func classify(err error) sqlstore.Fault {

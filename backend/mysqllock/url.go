@@ -59,7 +59,7 @@ func parseURL(rawURL string) (*mysql.Config, sqlstore.Settings, error) {
 	}
 	s := sqlstore.TakeSettings(u, quote)
 	config := mysql.NewConfig()
-	config.InterpolateParams, config.Logger = true, &mysql.NopLogger{}
+	config.InterpolateParams, config.MultiStatements, config.Logger = true, true, &mysql.NopLogger{}
 	config.Params = map[string]string{"autocommit": "1"}
 	u.Ignore(irrelevant)
 	takeLogin(u, config)

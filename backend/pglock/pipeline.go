@@ -3,73 +3,77 @@ package pglock
 import (
 	"context"
 	"database/sql"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/store/sqlstore"
 )
 
-// freshSnapshots is the condition that a statement sees all that was committed before
-// it, even if it is not the first of its pipeline.
-const freshSnapshots = "current_setting('transaction_isolation') = 'read committed'"
+// planning lets a statement keep one plan, whatever the size of its lists and of the tables. A plan
+// that was made for an empty table outlives that state, and a scan that cannot be avoided now looks
+// costly enough to start the JIT.
+const planning = "SELECT set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true), set_config('plan_cache_mode', 'force_generic_plan', true)"
 
-// planning lets a pipeline's statements keep one plan, whatever the size of their lists
-// and of the tables.
-const planning = "SELECT set_config('lock_timeout', $1, true), set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true), " +
-	"set_config('plan_cache_mode', 'force_generic_plan', true)"
+// A transaction begins with two statements, which are one text unless they are in a pipeline.
+const beginFirst = "BEGIN ISOLATION LEVEL READ COMMITTED"
 
-// statement is a query whose rows are each scanned into dest and then visited.
-type statement struct {
-	query      string
-	args, dest []any
-	visit      func()
-}
+var (
+	beginSecond = planning + ", set_config('lock_timeout', '" + sqlstore.LockWait.String() + "', true), " +
+		"set_config('idle_in_transaction_session_timeout', '" + sqlstore.AbandonAfter + "s', true)"
 
-func (s *server) pipelines() bool { return s.direct.Load() != nil && s.readCommitted.Load() }
+	// Unlike a SELECT, a SET reaches every server behind a proxy.
+	begin = beginFirst + "; SET LOCAL enable_seqscan = off; SET LOCAL jit = off; SET LOCAL lock_timeout = '" + sqlstore.LockWait.String() + "'; " +
+		"SET LOCAL idle_in_transaction_session_timeout = '" + sqlstore.AbandonAfter + "s'"
+)
 
-// maxLateText bounds the users' text in a pipeline that goes on after it has locked a
-// row, so that it is one packet. The server runs each statement as it arrives, and has
-// no timeout for a client that is cut off before the next (G2).
-const maxLateText = 250
+// The server runs each statement of a pipeline as it arrives, and has no timeout for a client that
+// is cut off before the next (G2). So a pipeline for one lock has to fit a packet. A batch fills
+// several anyway.
+const packetSize, statementSize, argSize = 1400, 80, 12
 
-func (s *server) pipelinesAfterLocking(name string, owner driver.Owner) bool {
-	return s.pipelines() && len(name)+len(owner.Host)+len(owner.Label) <= maxLateText
-}
-
-// pipeline runs statements as one transaction, in one round trip. It waits for a row
-// for lockTimeout at most.
-func pipeline(ctx context.Context, db sqlstore.Session, lockTimeout string, statements ...statement) error {
-	var batch pgx.Batch
-	batch.Queue(planning, lockTimeout)
-	return send(ctx, db, &batch, statements...)
-}
-
-func send(ctx context.Context, db sqlstore.Session, batch *pgx.Batch, statements ...statement) error {
-	for _, s := range statements {
-		queued := batch.Queue(numbered(db.Expand(s.query), len(s.args)), s.args...)
-		if s.visit != nil {
-			queued.Query(func(rows pgx.Rows) error {
-				_, err := pgx.ForEachRow(rows, s.dest, func() error {
-					s.visit()
-					return nil
-				})
-				return err
-			})
+func fitsPacket(statements []sqlstore.Statement) bool {
+	size := 0
+	for _, statement := range statements {
+		size += statementSize
+		for _, arg := range statement.Args {
+			size += argSize
+			switch arg := arg.(type) {
+			case string:
+				size += len(arg)
+			case []byte:
+				size += len(arg)
+			case []string:
+				size += len(arg[0])
+			}
 		}
 	}
-	return db.On(ctx, func(conn *sql.Conn) error {
-		return withPgx(conn, func(own *pgx.Conn) error { return own.SendBatch(ctx, batch).Close() })
-	})
+	return size <= packetSize || len(statements) == 1
 }
 
-// run sends one statement about claims, in the cheapest way that the connection allows.
-func (s *server) run(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims, one statement) error {
-	switch {
-	case !s.pipelines():
-		return db.Each(ctx, one.query, one.args, one.dest, one.visit)
-	case len(claims.IDs) > 1:
-		return pipeline(ctx, db, noWait, one)
+// pipeline is the dialect's Pipeline. It also spares a single statement the goroutine that
+// database/sql starts for its rows.
+func (s *server) pipeline(ctx context.Context, db sqlstore.Session, statements []sqlstore.Statement) (sent bool, err error) {
+	inBatch := slices.ContainsFunc(statements, func(s sqlstore.Statement) bool { return isBatch(s.Args) })
+	if s.direct.Load() == nil || !inBatch && !fitsPacket(statements) {
+		return false, nil
 	}
-	return send(ctx, db, &pgx.Batch{}, one) // database/sql would start a goroutine for the rows
+	var batch pgx.Batch
+	if statements[0].Query == begin {
+		batch.Queue(beginFirst)
+		batch.Queue(beginSecond)
+		statements = statements[1:]
+	} else if inBatch && len(statements) == 1 {
+		batch.Queue(planning)
+	}
+	for _, statement := range statements {
+		query, args := numbered(db.Expand(statement.Query), statement.Args)
+		queued := batch.Queue(query, args...)
+		if statement.Visit != nil {
+			queued.Query(func(rows pgx.Rows) error { return statement.Scan(rows) })
+		}
+	}
+	return true, db.On(ctx, func(conn *sql.Conn) error {
+		return withPgx(conn, func(own *pgx.Conn) error { return own.SendBatch(ctx, &batch).Close() })
+	})
 }

@@ -8,11 +8,11 @@ import (
 	"github.com/dibs/dibs/internal/store/sqlstore"
 )
 
-const heldExclusively = "mode = 'exclusive' AND " + isLive + " AND " + knownFormat + " AND " + freshSnapshots
+const heldExclusively = "mode = 'exclusive' AND " + isLive + " AND " + knownFormat
 
 // withRowLocked runs change once the row of name is locked.
-func withRowLocked(ctx context.Context, db sqlstore.Session, name string, change statement) error {
-	return pipeline(ctx, db, sqlstore.LockWait.String(), statement{query: "SELECT FROM {locks} WHERE name = ? FOR UPDATE", args: []any{name}}, change)
+func withRowLocked(ctx context.Context, db sqlstore.Session, name string, change sqlstore.Statement) error {
+	return db.Script(ctx, []sqlstore.Statement{{Query: "SELECT FROM {locks} WHERE name = ? FOR UPDATE", Args: []any{name}}, change})
 }
 
 // lockedHere is the condition that a row was there to be locked, earlier in this
@@ -20,13 +20,10 @@ func withRowLocked(ctx context.Context, db sqlstore.Session, name string, change
 const lockedHere = "xmax::text = (txid_current() % 4294967296)::text"
 
 // Join implements sqlstore.FastPaths.
-func (s *server) Join(ctx context.Context, db sqlstore.Session, req driver.Request) (joined *sqlstore.Holder, err error) {
-	if !s.pipelinesAfterLocking(req.Name, req.Owner) {
-		return nil, nil
-	}
+func (*server) Join(ctx context.Context, db sqlstore.Session, req driver.Request, _ *sqlstore.SignalChange) (joined *sqlstore.Holder, err error) {
 	var holder sqlstore.Holder
-	err = withRowLocked(ctx, db, req.Name, statement{
-		query: `WITH joined AS (
+	err = withRowLocked(ctx, db, req.Name, sqlstore.Statement{
+		Query: `WITH joined AS (
 			INSERT INTO {claims} (claim_id, name, mode, host, pid, label, since, expires, permits, stamp, place)
 			SELECT ?, name, ?, ?, ?, ?, statement_timestamp(), ` + deadline + `, ?, ?,
 				COALESCE((SELECT max(place) FROM {claims} WHERE name = held.name), 0) + 1
@@ -34,11 +31,11 @@ func (s *server) Join(ctx context.Context, db sqlstore.Session, req driver.Reque
 				AND NOT EXISTS (SELECT FROM {records} WHERE name = ?)
 			ON CONFLICT DO NOTHING RETURNING name AS wanted)
 			UPDATE {locks} SET claims = claims + 1 WHERE name = (SELECT wanted FROM joined) RETURNING ` + db.HolderColumns(),
-		args: []any{
+		Args: []any{
 			req.ID, string(req.Mode), req.Owner.Host, req.Owner.PID, req.Owner.Label, req.PlaceTTL().Milliseconds(), req.Limit, req.Sent,
 			req.Name, req.ID, sqlstore.TombstonePrefix + req.ID,
 		},
-		dest: holder.Dest(), visit: func() { joined = &holder },
+		Dest: holder.Dest(), Visit: func() { joined = &holder },
 	})
 	return joined, err
 }
@@ -63,14 +60,11 @@ var (
 )
 
 // HandOff implements sqlstore.FastPaths.
-func (s *server) HandOff(ctx context.Context, db sqlstore.Session, holder driver.Request) (successor *sqlstore.Successor, err error) {
-	if !s.pipelinesAfterLocking(holder.Name, driver.Owner{}) {
-		return nil, nil
-	}
+func (*server) HandOff(ctx context.Context, db sqlstore.Session, holder driver.Request, _ *sqlstore.SignalChange) (successor *sqlstore.Successor, err error) {
 	var next sqlstore.Successor
-	err = withRowLocked(ctx, db, holder.Name, statement{
-		query: handOffStart + db.MayGrant() + handOffEnd, args: []any{holder.ID, holder.Name, holder.ID, db.Fingerprint(), driver.ClientOf(holder.ID)},
-		dest: []any{&next.ID, &next.Token, &next.Sent, &next.Behind, nil}, visit: func() { successor = &next },
+	err = withRowLocked(ctx, db, holder.Name, sqlstore.Statement{
+		Query: handOffStart + db.MayGrant() + handOffEnd, Args: []any{holder.ID, holder.Name, holder.ID, db.Fingerprint(), driver.ClientOf(holder.ID)},
+		Dest: []any{&next.ID, &next.Token, &next.Sent, &next.Behind, new(bool)}, Visit: func() { successor = &next },
 	})
 	return successor, err
 }

@@ -22,17 +22,17 @@ const (
 	// cut short, so with a standby the waiter has to confirm its grant. Earlier releases
 	// do that for a send time of -1, and never say "durable" themselves.
 	payloadFormat = "%s %d %d durable"
-	notify        = "pg_notify(?, ?::text || CASE WHEN " + standbyAwaited + " THEN '-1' ELSE ?::text END)"
+	notify        = "SELECT pg_notify(channel, claim || CASE WHEN " + standbyAwaited + " THEN '-1' ELSE sent END) FROM unnest(?, ?, ?) AS signal (channel, claim, sent)"
 )
 
-// Send implements sqlstore.Signals.
-func (s *server) Send(ctx context.Context, tx sqlstore.Session, handOffs []driver.HandOff) error {
-	var args []any
+// Signal implements sqlstore.Signals.
+func (s *server) Signal(handOffs []driver.HandOff) sqlstore.Statement {
+	var channels, claims, sent []string
 	for _, h := range handOffs {
-		args = append(args, channelPrefix+driver.ClientOf(h.ID), fmt.Sprintf("%s %d ", h.ID, h.Token), fmt.Sprintf("%d durable", h.Sent))
+		channels = append(channels, channelPrefix+driver.ClientOf(h.ID))
+		claims, sent = append(claims, fmt.Sprintf("%s %d ", h.ID, h.Token)), append(sent, fmt.Sprintf("%d durable", h.Sent))
 	}
-	_, err := tx.Exec(ctx, onPrimary("SELECT "+sqlstore.Repeat(notify, len(handOffs)), 0), args...)
-	return err
+	return sqlstore.Statement{Query: onPrimary(notify, 0), Args: []any{channels, claims, sent}}
 }
 
 // Source implements sqlstore.Signals.
@@ -85,7 +85,7 @@ func (s *server) signalSelf(ctx context.Context, db sqlstore.Session) error {
 	if err := s.Subscribe(ctx, conn, clientID); err != nil {
 		return err
 	}
-	sendErr := s.Send(ctx, db, []driver.HandOff{{ID: driver.NewID(clientID)}})
+	sendErr := db.Send(ctx, s.Signal([]driver.HandOff{{ID: driver.NewID(clientID)}}))
 	if signal, err := s.Await(ctx, conn); signal == nil {
 		return errors.Join(sendErr, err, ctx.Err())
 	}

@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -19,10 +18,6 @@ import (
 
 const (
 	quote = `"`
-
-	// maxPreparedArgs keeps batches, which come in hundreds of sizes, out of each
-	// connection's cache of prepared statements. Each is planned for its size.
-	maxPreparedArgs = 24
 
 	standbyAwaited = "current_setting('synchronous_standby_names') <> ''"
 )
@@ -39,8 +34,6 @@ type server struct {
 	// prepare statements and listen. It holds what a new connection needs.
 	direct atomic.Pointer[pgx.ConnConfig]
 
-	readCommitted atomic.Bool // is the default isolation level, as pipelines need
-
 	startupPath atomic.Pointer[string] // the search_path in pgx's configuration
 	hookPath    searchpath.Configured  // may be nil
 
@@ -56,11 +49,11 @@ func (s *server) store(with sqlstore.Settings, client driver.Listener) *sqlstore
 		ReadTime:   "(date_part('epoch', %s) * 1000000)::bigint", // out of reach of DateStyle
 		TimeLayout: sqlstore.ZonelessTime + "+00",
 		Writable:   "true",
-		Begin: []string{"BEGIN ISOLATION LEVEL READ COMMITTED; " +
-			"SET LOCAL enable_seqscan = off; " + // a plan that was made for an empty table outlives that state
-			"SET LOCAL jit = off; " + // a scan that cannot be avoided now looks costly enough to start it
-			"SET LOCAL lock_timeout = " + lockWait + "; " +
-			"SET LOCAL idle_in_transaction_session_timeout = '" + sqlstore.AbandonAfter + "s'"},
+		Begin:      []string{begin},
+		Commit:     []string{"COMMIT"},
+		Rollback:   []string{"ROLLBACK"},
+		Rows:       rows,
+		Pipeline:   s.pipeline,
 		OnConflict: sqlstore.OnConflict,
 		Lock:       lock,
 		OnPrimary:  onPrimary,
@@ -80,8 +73,6 @@ func (s *server) store(with sqlstore.Settings, client driver.Listener) *sqlstore
 		Signals:     s,
 	}, client)
 }
-
-var lockWait = "'" + sqlstore.LockWait.String() + "'"
 
 func lock(selection string, wait time.Duration) string {
 	if wait > 0 {
@@ -107,9 +98,7 @@ func (s *server) probeServer(ctx context.Context, db sqlstore.Session) error {
 	err := db.On(ctx, func(conn *sql.Conn) error {
 		return withPgx(conn, func(own *pgx.Conn) error {
 			var pid uint32
-			var fresh bool
-			err := own.QueryRow(ctx, "SELECT pg_backend_pid(), "+freshSnapshots, pgx.QueryExecModeExec).Scan(&pid, &fresh)
-			s.readCommitted.Store(fresh)
+			err := own.QueryRow(ctx, "SELECT pg_backend_pid()", pgx.QueryExecModeExec).Scan(&pid)
 			config := own.Config()
 			s.startupPath.Store(new(config.RuntimeParams["search_path"]))
 			if err == nil && pid == own.PgConn().PID() {
@@ -135,26 +124,6 @@ func (s *server) configuredPath(ctx context.Context, present string) (sql.NullSt
 		return sql.NullString{}, nil
 	}
 	return s.hookPath(ctx, present)
-}
-
-// bind numbers the parameters, and says which statements are not to be prepared.
-func (s *server) bind(query string, args []any) (string, []any) {
-	isBatch := len(args) > maxPreparedArgs || strings.Contains(query, list)
-	query = numbered(query, len(args))
-	if s.isPgx && (isBatch || s.direct.Load() == nil) {
-		args = append([]any{pgx.QueryExecModeExec}, args...)
-	}
-	return query, args
-}
-
-func numbered(query string, parameters int) string {
-	text := make([]byte, 0, len(query)+4*parameters)
-	for i := range parameters {
-		before, after, _ := strings.Cut(query, "?")
-		text = strconv.AppendInt(append(append(text, before...), '$'), int64(i+1), 10)
-		query = after
-	}
-	return string(append(text, query...))
 }
 
 // sqlState returns the code of a server's error, from any of the usual drivers.

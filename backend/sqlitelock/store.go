@@ -26,11 +26,31 @@ func newDialect(table string) (*sqlstore.Dialect, error) {
 		TimeLayout: sqlstore.ZonelessTime,
 		Writable:   "true",
 		Begin:      []string{"BEGIN IMMEDIATE"},
+		Commit:     []string{"COMMIT"},
+		Rollback:   []string{"ROLLBACK"},
+		Bind:       bind,
+		Rows:       sqlstore.Values,
 		OnConflict: sqlstore.OnConflict,
 		Classify:   classify,
 		Diagnose:   diagnose,
 		Heartbeat:  heartbeat,
 	}, err
+}
+
+// bind gives each item of a list a parameter of its own.
+func bind(query string, args []any) (bound string, items []any) {
+	for _, arg := range args {
+		before, after, _ := strings.Cut(query, "?")
+		list, isList := arg.([]string)
+		if !isList {
+			items = append(items, arg)
+		}
+		for _, item := range list {
+			items = append(items, item)
+		}
+		bound, query = bound+before+sqlstore.Repeat("?", max(len(list), 1)), after
+	}
+	return bound + query, items
 }
 
 // heartbeat does not wait for the disk, if the connection is the backend's own and has a

@@ -48,7 +48,7 @@ func (s *Store) withTables(ctx context.Context, kind callKind, work func(context
 		return work(ctx)
 	}
 	err := s.within(ctx, kind, driver.CallTimeout, checked)
-	if s.lacksTables(err) || s.fault(err) == Denied { // MySQL denies access to a table that is not there
+	if s.lacksTables(err) || s.dialect.fault(err) == Denied { // MySQL denies access to a table that is not there
 		s.ready.Store(false)
 		prepare := s.createTables
 		if kind == noCreate {
@@ -63,7 +63,7 @@ func (s *Store) withTables(ctx context.Context, kind callKind, work func(context
 
 // explain adds the cure to an error that has one.
 func (s *Store) explain(err error) error {
-	switch s.fault(err) {
+	switch s.dialect.fault(err) {
 	case ReadOnly:
 		return fmt.Errorf("the database is read-only, as a standby or replica is, and locks need one that takes writes: %w", err)
 	case NoColumn:
@@ -85,7 +85,7 @@ func (s *Store) within(ctx context.Context, kind callKind, timeout time.Duration
 		maxPause = maxLowPriorityPause
 	}
 	err := Retry(ctx, s.dialect.Classify, maxPause, func() error { return work(ctx) })
-	unexplained := err != nil && s.fault(err) == OtherFault && !errors.Is(err, errPoolFull)
+	unexplained := err != nil && s.dialect.fault(err) == OtherFault && !errors.Is(err, errPoolFull)
 	if !unexplained || !errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return err
 	}
@@ -114,12 +114,12 @@ func Retry(ctx context.Context, classify func(error) Fault, maxPause time.Durati
 	}
 }
 
-func (s *Store) fault(err error) Fault {
+func (d *Dialect) fault(err error) Fault {
 	switch {
 	case err == nil:
 		return OtherFault
 	case errors.Is(err, errReadOnly):
 		return ReadOnly
 	}
-	return s.dialect.Classify(err)
+	return d.Classify(err)
 }

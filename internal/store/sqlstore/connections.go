@@ -6,14 +6,12 @@ import (
 	sqldriver "database/sql/driver"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
 	"github.com/dibs/dibs/internal/driver"
-	"github.com/dibs/dibs/internal/store/background"
 )
 
 // Pool is where a store's connections come from. Only DB is required.
@@ -43,13 +41,7 @@ type connections struct {
 	single atomic.Bool
 	calls  atomic.Int32
 
-	singleSem *semaphore.Weighted // held by whoever uses the single connection
-	listening *sql.Conn           // the listener's connection, which calls borrow while single; guarded by singleSem
-
-	mu        sync.Mutex
-	borrowers int           // using the single connection, or waiting for it
-	interrupt func()        // ends the listener's wait
-	returned  chan struct{} // the last borrower has left
+	kept
 }
 
 const (
@@ -68,7 +60,7 @@ func newConnections(pool Pool) *connections {
 	}
 	return &connections{
 		Pool: pool, renewalSpares: semaphore.NewWeighted(maxSpares), otherSpares: semaphore.NewWeighted(maxSpares),
-		singleSem: semaphore.NewWeighted(1), interrupt: func() {}, returned: make(chan struct{}, 1),
+		kept: kept{turn: semaphore.NewWeighted(1), interrupt: func() {}, keptChanged: func(*sql.Conn) {}},
 	}
 }
 
@@ -87,21 +79,21 @@ type route func(ctx context.Context, work func(*sql.Conn) error) error
 
 // use is the usual route. ctx only bounds the wait for a connection.
 func (c *connections) use(ctx context.Context, work func(*sql.Conn) error) error {
-	if c.single.Load() {
-		c.addBorrowers(1)
-		defer c.addBorrowers(-1)
-		if err := c.singleSem.Acquire(ctx, 1); err != nil {
-			return err
-		}
-		defer c.singleSem.Release(1)
-		if c.listening != nil {
-			err := work(c.listening)
-			if err != nil && c.listening.PingContext(ctx) != nil {
-				c.dropListening()
-			}
-			return err
-		}
+	if c.single.Load() && c.borrow(maxBorrowWait) {
+		return c.useSingle(ctx, work)
 	}
+	return c.usePool(ctx, work)
+}
+
+// useLater is use for background work, which would rather wait than open a second connection.
+func (c *connections) useLater(ctx context.Context, work func(*sql.Conn) error) error {
+	if c.single.Load() && c.borrow(driver.CallTimeout) {
+		return c.useSingle(ctx, work)
+	}
+	return c.usePool(ctx, work)
+}
+
+func (c *connections) usePool(ctx context.Context, work func(*sql.Conn) error) error {
 	conn, err := c.DB.Conn(ctx)
 	if err != nil && ctx.Err() != nil && !c.owned && c.Full() {
 		return fmt.Errorf("%w: %w", errPoolFull, err)
@@ -156,66 +148,10 @@ func IsFull(db *sql.DB) bool {
 	return stats.MaxOpenConnections > 0 && stats.InUse >= stats.MaxOpenConnections
 }
 
-func (c *connections) addBorrowers(n int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.borrowers += n
-	if c.borrowers > 0 {
-		c.interrupt()
-	} else {
-		background.Notify(c.returned)
-	}
-}
-
-// whenIdle runs work on the listener's connection as soon as no call wants that. The context idle
-// ends when a call does want it. work has to fail when ctx ends, and its failure closes the
-// connection.
-func (c *connections) whenIdle(ctx context.Context, work func(idle context.Context, conn *sql.Conn) error) (err error) {
-	idle, interrupt := context.WithCancel(ctx)
-	defer interrupt()
-	for !c.interruptBy(interrupt) {
-		<-c.returned // every call has a timeout, so this ends
-	}
-	_ = c.singleSem.Acquire(context.Background(), 1) // it cannot fail
-	defer c.singleSem.Release(1)
-	if c.listening == nil {
-		if c.listening, err = connect(ctx, c.DB); err != nil {
-			return err
-		}
-	}
-	if err = work(idle, c.listening); err != nil {
-		c.dropListening()
-	}
-	return err
-}
-
-// interruptListener ends the present idle time, as a call would.
-func (c *connections) interruptListener() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.interrupt()
-}
-
-// interruptBy makes interrupt the function that the next borrower calls. It does nothing, and
-// reports false, while there is a borrower.
-func (c *connections) interruptBy(interrupt func()) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.borrowers == 0 {
-		c.interrupt = interrupt
-	}
-	return c.borrowers == 0
-}
-
-func connect(ctx context.Context, db *sql.DB) (*sql.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
-	defer cancel()
-	return db.Conn(ctx)
-}
-
-func (c *connections) dropListening() {
-	Discard(c.listening)
-	c.listening = nil
+// canLend reports whether the pool can do without a connection for a while.
+func (c *connections) canLend() bool {
+	stats := c.DB.Stats()
+	return stats.MaxOpenConnections == 0 || stats.MaxOpenConnections >= MaxConnections && stats.InUse < stats.MaxOpenConnections/2
 }
 
 // Discard closes a connection instead of returning it to its pool.

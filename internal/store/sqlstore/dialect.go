@@ -48,9 +48,12 @@ type Dialect struct {
 
 	Writable string // a condition that is false where the server would let a write through to a replica
 
-	Begin []string // after which each statement sees all that was committed before it
-	End   string   // follows COMMIT and ROLLBACK
-	Reset string   // if not empty, undoes what Begin did to the connection
+	// After Begin, each statement sees all that was committed before it. The others also undo what
+	// it did to the connection.
+	Begin, Commit, Rollback []string
+
+	Bind func(query string, args []any) (string, []any)       // adapts a statement to the SQL driver
+	Rows func(columns []string, values []any) (string, []any) // is what follows the columns of an INSERT
 
 	// OnConflict ends an INSERT so that it locks a row that has the same key, and
 	// overwrites these columns, if any.
@@ -61,13 +64,17 @@ type Dialect struct {
 	// is nil if Begin locks the whole database.
 	Lock func(selection string, wait time.Duration) string
 
-	// ByKey, if not nil, is what follows FROM to pick the rows with n keys.
+	// ByKey, if not nil, is what follows FROM to pick the rows with these keys.
 	// It is for a database that might scan the table, and wait for other rows.
-	ByKey func(table, key string, n int) string
+	ByKey func(table, key string, keys []string) (string, []any)
 
 	// OnPrimary, if not nil, makes a SELECT look like a write to a proxy that sends
 	// reads to replicas. The SELECT does not end in ORDER BY or LIMIT.
 	OnPrimary func(query string, columns int) string
+
+	// Pipeline, if not nil, is Session.Send in one round trip, on a session that has a connection. It
+	// reports false if it has sent nothing, and the statements have to go one by one.
+	Pipeline func(context.Context, Session, []Statement) (sent bool, err error)
 
 	// Heartbeat updates the claim table with HeartbeatSet and HeartbeatWhere, unless the row is
 	// locked, and returns how many rows it changed. It need not be durable.
@@ -86,11 +93,11 @@ type Dialect struct {
 	Diagnose func(context.Context, Session) []driver.Finding
 
 	// The rest may be nil.
-	Bind        func(query string, args []any) (string, []any) // adapts a statement to the SQL driver
-	ProbeServer func(context.Context, Session) error           // runs before the first other statement
+	ProbeServer func(context.Context, Session) error // runs before the first other statement
 	Locator     Locator
 	FastPaths   FastPaths
 	Signals     Signals
+	SignalLocks SignalLocks
 
 	checked atomic.Pointer[checked] // nil before the first check of the incarnation
 }
@@ -137,8 +144,8 @@ const (
 
 // Signals carry hand-offs between clients, which otherwise poll for them.
 type Signals interface {
-	// Send has the hand-offs delivered when tx commits.
-	Send(ctx context.Context, tx Session, handOffs []driver.HandOff) error
+	// Signal has the hand-offs delivered when its transaction commits.
+	Signal(handOffs []driver.HandOff) Statement
 
 	// Source returns where to get a connection for listening, apart from the
 	// store's pool. It is nil if listening cannot work.

@@ -14,8 +14,8 @@ import (
 // grant, confirm or hand off a lock also do nothing unless Session.MayGrant holds.
 //
 // Those that take Claims never wait for a row: they pass over it, or fail as Blocked.
-// Join and HandOff take one round trip. They lock the lock's row before they read anything
-// else, wait LockWait for it at most, and return nil if they changed nothing.
+// Join and HandOff are a Script each. They lock the lock's row before they read anything else,
+// and return nil if they changed nothing. Given a SignalChange, they make it in the same round trip.
 //
 // Their clock may be stale, which is safe: it makes a lock look held for longer,
 // and a new deadline is still a full TTL from when the client sent the call.
@@ -45,11 +45,12 @@ type FastPaths interface {
 
 	// Join appends a claim that is new to the store and has no tombstone, if its lock
 	// has a live exclusive holder. It need not be durable.
-	Join(ctx context.Context, db Session, req driver.Request) (*Holder, error)
+	Join(ctx context.Context, db Session, req driver.Request, first *SignalChange) (*Holder, error)
 
 	// HandOff releases a live exclusive holder if the first waiter is live and exclusive,
 	// and gives the lock to that waiter. It signals the hand-off, unless to the same client.
-	HandOff(ctx context.Context, db Session, holder driver.Request) (*Successor, error)
+	// With a SignalChange, it takes the hand-off's Receipt first.
+	HandOff(ctx context.Context, db Session, holder driver.Request, after *SignalChange) (*Successor, error)
 }
 
 // Claims are exclusive claims on different names, sorted by name. They have the same TTL and owner
@@ -186,7 +187,7 @@ func (s *Store) heartbeat(ctx context.Context, db Session, single []*request) ([
 			kept, err = d.Heartbeat(ctx, db, Heartbeat{r.ID, r.Sent, d.timeArg(m.now), d.timeArg(m.now.Add(r.PlaceTTL()))})
 			return err
 		})
-		r.unwritten = s.fault(err) == Contention && left > r.PlaceTTL()/2
+		r.unwritten = s.dialect.fault(err) == Contention && left > r.PlaceTTL()/2
 		if !r.unwritten && (err != nil || kept == 0) {
 			return single, err
 		}

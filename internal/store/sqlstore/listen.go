@@ -47,13 +47,14 @@ func (s *Store) listen() {
 	var sub subscription
 	var err error
 	for err == nil {
-		err = s.listener.whenIdle(s.open, func(idle context.Context, conn *sql.Conn) error {
+		err = s.listener.whenIdle(s.open, time.Time{}, func(idle context.Context, conn *sql.Conn) error {
 			if s.muted.Load() {
 				return s.stayMuted(idle, conn, &sub)
 			}
 			return s.receive(idle, conn, &sub)
 		})
 	}
+	s.listener.giveUpKept(func() bool { return false })
 	s.disconnected()
 	s.waiting.setListening(false)
 }

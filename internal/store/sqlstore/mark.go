@@ -82,14 +82,10 @@ func (k *markKeeper) SwapMark(ctx context.Context, _ lockstate.Observation, next
 			return err
 		}
 		if d.Recovery.Durably != "" {
-			if _, err := tx.Exec(ctx, d.Recovery.Durably); err != nil {
-				return err
-			}
+			tx.Queue(Statement{Query: d.Recovery.Durably})
 		}
 		if k.last.Mark.Incarnation == "" {
-			if err := tx.upsert(ctx, recordTable, nil, []any{MarkName, digest, d.timeArg(never), value}); err != nil {
-				return err
-			}
+			tx.upsert(recordTable, nil, []any{MarkName, digest, d.timeArg(never), value})
 		}
 		_, err = tx.Exec(ctx, "UPDATE {records} SET claim_id = ?, value = ? WHERE name = ? AND claim_id = ?", digest, value, MarkName, k.last.digest)
 		return err

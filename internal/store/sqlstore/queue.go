@@ -2,6 +2,7 @@ package sqlstore
 
 import (
 	"context"
+	"database/sql"
 	"time"
 
 	"github.com/dibs/dibs/internal/driver"
@@ -11,6 +12,8 @@ import (
 type Holder struct {
 	row row
 	now time.Time
+
+	Blocker sql.NullString // of the claim that joined: see BlockerColumn
 }
 
 // HolderColumns selects a Holder from the lock table.
@@ -46,12 +49,16 @@ func (s *Store) join(ctx context.Context, db Session, single []*request) ([]*req
 	if !s.mayUseQueuePath(single) || !r.Wait {
 		return single, nil
 	}
-	holder, err := s.dialect.FastPaths.Join(ctx, db, r.Request)
+	var holder *Holder
+	err := s.signalLocks.along(db, r.Request, true, func(change *SignalChange) (_ *Successor, err error) {
+		holder, err = s.dialect.FastPaths.Join(ctx, db, r.Request, change)
+		return nil, err
+	})
 	if err != nil || holder == nil {
 		return single, err
 	}
 	s.setContended(r.Name, true)
-	r.queueLength = holder.row.claims
+	r.queueLength, r.blocker = holder.row.claims, holder.Blocker.String
 	r.reply = holder.reply()
 	if r.reply.Holder == nil { // it has only just expired
 		r.reply.RetryIn = time.Millisecond
@@ -65,7 +72,11 @@ func (s *Store) handOff(ctx context.Context, db Session, single []*request) ([]*
 	if !s.mayUseQueuePath(single) || r.Mode != driver.Exclusive {
 		return single, nil
 	}
-	successor, err := s.dialect.FastPaths.HandOff(ctx, db, r.Request)
+	var successor *Successor
+	err := s.signalLocks.along(db, r.Request, false, func(change *SignalChange) (_ *Successor, err error) {
+		successor, err = s.dialect.FastPaths.HandOff(ctx, db, r.Request, change)
+		return successor, err
+	})
 	if err != nil || successor == nil {
 		return single, err
 	}
@@ -73,6 +84,8 @@ func (s *Store) handOff(ctx context.Context, db Session, single []*request) ([]*
 	s.setContended(r.Name, successor.Behind > 0)
 	if s.isLocal(successor.HandOff) {
 		s.granted(successor.HandOff)
+	} else {
+		r.successor = successor
 	}
 	return nil, nil
 }

@@ -65,9 +65,9 @@ func (t *transaction) writeRecords(ctx context.Context) error {
 	if len(requests) == 0 {
 		return nil
 	}
-	args := []any{t.tx.dialect.timeArg(t.meta.now)}
-	for _, r := range requests {
-		args = append(args, r.Name)
+	names := make([]string, len(requests))
+	for i, r := range requests {
+		names[i] = r.Name
 	}
 	type stored struct {
 		author string
@@ -76,8 +76,8 @@ func (t *transaction) writeRecords(ctx context.Context) error {
 	var name string
 	var row stored
 	live := map[string]stored{}
-	query := "SELECT name, claim_id, value FROM {records} WHERE expires > ? AND name IN " + Params(len(requests))
-	if err := t.tx.Read(ctx, query, args, []any{&name, &row.author, &row.value}, func() { live[name] = row }); err != nil {
+	query := "SELECT name, claim_id, value FROM {records} WHERE expires > ? AND name IN (?)"
+	if err := t.tx.Read(ctx, query, []any{t.tx.dialect.timeArg(t.meta.now), names}, []any{&name, &row.author, &row.value}, func() { live[name] = row }); err != nil {
 		return err
 	}
 	writers := map[string]*request{} // one for each name, since PostgreSQL refuses an upsert that has a key twice
@@ -95,7 +95,8 @@ func (t *transaction) writeRecords(ctx context.Context) error {
 			values = append(values, r.Name, r.ID, t.tx.dialect.timeArg(t.meta.now.Add(r.record.keep)), r.record.value)
 		}
 	}
-	return t.tx.upsert(ctx, recordTable, recordTable.columns[1:], values)
+	t.tx.upsert(recordTable, recordTable.columns[1:], values)
+	return nil
 }
 
 // recall is one Recall call's part in a batch.
@@ -113,7 +114,7 @@ func (s *Store) Recall(_ context.Context, name string) (driver.Record, error) {
 }
 
 func (s *Store) recallAll(recalls []*recall) {
-	names := make([]any, len(recalls))
+	names := make([]string, len(recalls))
 	for i, r := range recalls {
 		names[i] = r.name
 	}
@@ -135,7 +136,7 @@ func (s *Store) recallAll(recalls []*recall) {
 	}
 }
 
-func (s *Store) readRecords(ctx context.Context, db Session, names []any) (map[string]driver.Record, error) {
+func (s *Store) readRecords(ctx context.Context, db Session, names []string) (map[string]driver.Record, error) {
 	var m meta
 	var awaited bool
 	var name sql.NullString
@@ -143,8 +144,8 @@ func (s *Store) readRecords(ctx context.Context, db Session, names []any) (map[s
 	var expires time.Time
 	found, d := map[string]driver.Record{}, s.dialect
 	query := "SELECT format, " + cmp.Or(d.Standby.Awaited, "false") + ", name, value, " + d.timeColumn(d.Now) + ", " + d.timeColumn("COALESCE(expires, "+d.Now+")") +
-		" FROM {meta} LEFT JOIN {records} ON name IN " + Params(len(names)) + " AND expires > " + d.Now
-	err := db.Read(ctx, query, names, []any{&m.format, &awaited, &name, &value, timeDest{&m.now}, timeDest{&expires}}, func() {
+		" FROM {meta} LEFT JOIN {records} ON name IN (?) AND expires > " + d.Now
+	err := db.Read(ctx, query, []any{names}, []any{&m.format, &awaited, &name, &value, timeDest{&m.now}, timeDest{&expires}}, func() {
 		if name.Valid {
 			found[name.String] = driver.Record{Value: value, Remaining: expires.Sub(m.now)}
 		}
@@ -167,10 +168,10 @@ func (s *Store) Forget(ctx context.Context, name string) (found bool, err error)
 			}
 			authors, err := tx.column(ctx, "SELECT claim_id FROM {records} WHERE name = ? AND expires > "+s.dialect.Now, name)
 			found = len(authors) > 0
-			if err != nil || !found {
-				return err
+			if found {
+				tx.delete(recordTable, []string{name}, " AND claim_id = ?", authors[0])
 			}
-			return tx.delete(ctx, recordTable, []string{name}, " AND claim_id = ?", authors[0])
+			return err
 		})
 	})
 	if found && err == nil {

@@ -80,7 +80,7 @@ func (s *Store) check(ctx context.Context, db Session) error {
 	seen, err := s.tracker.Check(ctx, keeper)
 	if err == nil {
 		s.dialect.checked.Store(&checked{keeper.last.fingerprint, seen.Mark, time.Now().Add(seen.Mark.Recovery(seen.Now))})
-	} else if s.fault(err) == ReadOnly && db.conn != nil { // after a failover, a new connection may reach the primary
+	} else if s.dialect.fault(err) == ReadOnly && db.conn != nil { // after a failover, a new connection may reach the primary
 		Discard(db.conn)
 	}
 	return err

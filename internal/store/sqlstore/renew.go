@@ -32,6 +32,9 @@ func (s *Store) renewAll(ctx context.Context, requests []*request, timeout time.
 	renewals := make([]driver.Renewal, len(requests))
 	for i, r := range requests {
 		renewals[i] = driver.Renewal{Held: !r.missing && r.err == nil, Err: r.err}
+		if renewals[i].Held {
+			s.signalLocks.want(r.ID, 0, r.TTL)
+		}
 	}
 	return renewals
 }

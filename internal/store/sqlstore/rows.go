@@ -71,7 +71,8 @@ type lock struct {
 	// the waiters. The very last one is among them.
 	unreadAfter int64
 
-	unreadHolders bool // claims has only some of the shared holders
+	unreadHolders bool // claims has only some of the holders
+	hasRoom       bool // it is a semaphore that can admit every claim, stored or requested
 
 	contended bool // the transaction leaves it with rows in the claim table
 }
@@ -106,11 +107,11 @@ func (l *lock) state() (state lockstate.State) {
 }
 
 // needsUnread reports whether the decision depends on rows that were not read. It does once the
-// queue has moved up to unread waiters. Unread shared holders matter only if none that was read
-// still holds, since one that does has kept writers out all along.
+// queue has moved up to unread waiters. Unread holders matter if they may fill a semaphore, or if
+// none that was read still holds: one that does has kept other modes out all along.
 func (l *lock) needsUnread(state *lockstate.State, now time.Time) bool {
 	stillHolds := func(r row) bool {
-		return r.place == holding && r.Deadline.After(now) && state.Holds(now, r.ID) && r.Mode == driver.Shared
+		return r.place == holding && r.Deadline.After(now) && state.Holds(now, r.ID) && (r.Mode == driver.Shared || l.hasRoom)
 	}
 	needsWaiters := l.unreadAfter > 0 && slices.Index(state.Waiters, unread) <= 0
 	needsHolders := l.unreadHolders && !slices.ContainsFunc(l.claims, stillHolds)

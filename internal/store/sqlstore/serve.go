@@ -37,6 +37,8 @@ type request struct {
 
 	reply       driver.Reply // of an Acquire
 	queueLength int          // the waiters that an Acquire found, as far as it read
+	blocker     string       // of an Acquire that has joined a queue, if it is known
+	successor   *Successor   // of a Release that a fast path has handed to another client
 	missing     bool
 	wasLive     bool // a fast path found the claim live, and may have released it
 	err         error
@@ -134,7 +136,7 @@ func (s *Store) serve(ctx context.Context, kind callKind, via route, requests []
 	err := s.call(ctx, kind, func(ctx context.Context) error {
 		return via(ctx, func(conn *sql.Conn) (err error) {
 			rest, err = s.try(ctx, s.pool.With(conn), rest, wait)
-			if err != nil && s.fault(err) == OtherFault {
+			if err != nil && s.dialect.fault(err) == OtherFault {
 				for _, r := range rest {
 					r.maybeStored = true
 				}
@@ -147,7 +149,7 @@ func (s *Store) serve(ctx context.Context, kind callKind, via route, requests []
 		r.err = err
 	}
 	if err == nil {
-		s.startSweeper.Do(func() { s.background.Go(s.keepSweeping) })
+		s.startUpkeep.Do(s.beginUpkeep)
 	}
 }
 
@@ -169,7 +171,7 @@ func (s *Store) try(ctx context.Context, db Session, requests []*request, wait t
 	if len(rest) > 0 && rest[0].fastPath != nil {
 		// All faults but OtherFault promise that nothing has changed, so the transaction can go on.
 		rest, err = rest[0].fastPath(ctx, db, rest)
-		if err != nil && s.fault(err) == OtherFault {
+		if err != nil && s.dialect.fault(err) == OtherFault {
 			return rest, err
 		}
 	}
@@ -185,9 +187,9 @@ func (s *Store) try(ctx context.Context, db Session, requests []*request, wait t
 	switch {
 	case err == nil:
 		s.gaveWayTo.Store(0)
-	case mayGiveWay && s.fault(err) == Contention && s.giveWay(ctx, db, rest[0]):
+	case mayGiveWay && s.dialect.fault(err) == Contention && s.giveWay(ctx, db, rest[0]):
 		return nil, nil
-	case s.fault(err) != Blocked:
+	case s.dialect.fault(err) != Blocked:
 		return rest, err
 	}
 	for _, r := range rest {

@@ -4,19 +4,24 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 )
 
-// maxRows keeps a statement well below every database's limit on parameters.
-const maxRows = 500
+// Statement is a query whose rows are each scanned into Dest and then visited. An argument that
+// is a []string stands for the whole list in "IN (?)", and is not empty.
+type Statement struct {
+	Query      string
+	Args, Dest []any
+	Visit      func() // nil if the statement returns no rows
+}
 
 // Session runs a dialect's statements on a pool or on one connection.
 type Session struct {
 	dialect *Dialect
 	conn    *sql.Conn
 	pool    *connections // used if conn is nil
+	queue   *[]Statement // in a transaction: see Queue
 }
 
 // On runs work on the session's connection, or on one from its pool.
@@ -33,12 +38,63 @@ func (s Session) With(conn *sql.Conn) Session { return Session{dialect: s.dialec
 // Expand puts the tables' names into a query.
 func (s Session) Expand(query string) string { return s.dialect.Tables.Expand(query) }
 
-func (s Session) bind(query string, args []any) (string, []any) {
-	query = s.Expand(query)
-	if s.dialect.Bind == nil {
-		return query, args
+// Queue has statements of a transaction go ahead of its next Send, or with its commit.
+func (s Session) Queue(statements ...Statement) { *s.queue = append(*s.queue, statements...) }
+
+// Send runs statements in order until one fails, in one round trip if the dialect can.
+func (s Session) Send(ctx context.Context, statements ...Statement) error {
+	if s.queue != nil {
+		statements, *s.queue = append(*s.queue, statements...), nil
 	}
-	return s.dialect.Bind(query, args)
+	return s.On(ctx, func(conn *sql.Conn) (err error) {
+		db := s.With(conn)
+		if s.dialect.Pipeline != nil && len(statements) > 0 {
+			if sent, err := s.dialect.Pipeline(ctx, db, statements); sent {
+				return err
+			}
+		}
+		for _, next := range statements {
+			if next.Visit != nil {
+				err = db.query(ctx, conn, next)
+			} else {
+				_, err = db.Result(ctx, next.Query, next.Args...)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (s Session) query(ctx context.Context, conn *sql.Conn, statement Statement) error {
+	query, args := s.dialect.Bind(s.Expand(statement.Query), statement.Args)
+	rows, err := conn.QueryContext(ctx, query, args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	return statement.Scan(rows)
+}
+
+// Rows is the result of a query, from any SQL driver.
+type Rows interface {
+	Next() bool
+	Scan(dest ...any) error
+	Err() error
+}
+
+// Scan visits the rows of the statement's result.
+func (s Statement) Scan(rows Rows) error {
+	for rows.Next() {
+		if len(s.Dest) > 0 {
+			if err := rows.Scan(s.Dest...); err != nil {
+				return err
+			}
+		}
+		s.Visit()
+	}
+	return rows.Err()
 }
 
 // Exec runs a statement and returns how many rows it affected.
@@ -52,7 +108,12 @@ func (s Session) Exec(ctx context.Context, query string, args ...any) (int64, er
 
 // Result runs a statement and returns all that the driver says of it.
 func (s Session) Result(ctx context.Context, query string, args ...any) (result sql.Result, err error) {
-	query, args = s.bind(query, args)
+	if s.queue != nil {
+		if err := s.Send(ctx); err != nil {
+			return nil, err
+		}
+	}
+	query, args = s.dialect.Bind(s.Expand(query), args)
 	err = s.On(ctx, func(conn *sql.Conn) (err error) {
 		if !s.dialect.Prepare || len(args) == 0 {
 			result, err = conn.ExecContext(ctx, query, args...)
@@ -71,31 +132,19 @@ func (s Session) Result(ctx context.Context, query string, args ...any) (result 
 
 // Each runs a query, and for each row scans it into dest, if any, and calls visit.
 func (s Session) Each(ctx context.Context, query string, args, dest []any, visit func()) error {
-	query, args = s.bind(query, args)
-	return s.On(ctx, func(conn *sql.Conn) error {
-		rows, err := conn.QueryContext(ctx, query, args...)
-		if err != nil {
-			return err
-		}
-		defer rows.Close()
-		for rows.Next() {
-			if len(dest) > 0 {
-				if err := rows.Scan(dest...); err != nil {
-					return err
-				}
-			}
-			visit()
-		}
-		return rows.Err()
-	})
+	return s.Send(ctx, Statement{query, args, dest, visit})
 }
 
 // Read is Each for a SELECT that a decision rests on, which a replica must not answer.
 func (s Session) Read(ctx context.Context, query string, args, dest []any, visit func()) error {
+	return s.Send(ctx, s.onPrimary(Statement{query, args, dest, visit}))
+}
+
+func (s Session) onPrimary(read Statement) Statement {
 	if s.dialect.OnPrimary != nil {
-		query = s.dialect.OnPrimary(query, len(dest))
+		read.Query = s.dialect.OnPrimary(read.Query, len(read.Dest))
 	}
-	return s.Each(ctx, query, args, dest, visit)
+	return read
 }
 
 // column is Read for one column of text.
@@ -110,64 +159,8 @@ func (s Session) Get(ctx context.Context, query string, args []any, dest ...any)
 	return s.Each(ctx, query, args, dest, func() {})
 }
 
-// table describes the columns that an upsert gives. The first is the key.
-type table struct {
-	name    string
-	columns []string
-}
-
-// upsert writes rows, given as one list of values. Of a row that exists, it
-// changes only the columns in overwrite.
-func (s Session) upsert(ctx context.Context, t table, overwrite []string, values []any) error {
-	width := len(t.columns)
-	for chunk := range slices.Chunk(values, maxRows*width) {
-		query := "INSERT INTO " + t.name + " (" + strings.Join(t.columns, ", ") + ") VALUES " +
-			Repeat(Params(width), len(chunk)/width) + s.dialect.OnConflict(t.columns[0], overwrite)
-		if _, err := s.Exec(ctx, query, chunk...); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// byKey names a table and picks n rows by their keys.
-func (s Session) byKey(t table, n int) string {
-	if s.dialect.ByKey != nil {
-		return s.dialect.ByKey(t.name, t.columns[0], n)
-	}
-	return t.name + " WHERE " + t.columns[0] + " IN " + Params(n)
-}
-
-// delete deletes the rows whose key is among keys. also is empty, or AND and a further condition.
-func (s Session) delete(ctx context.Context, t table, keys []string, also string, args ...any) error {
-	target := ""
-	if s.dialect.ByKey != nil {
-		target = t.name
-	}
-	for chunk := range slices.Chunk(keys, maxRows) {
-		if _, err := s.Exec(ctx, "DELETE "+target+" FROM "+s.byKey(t, len(chunk))+also, append(Args(chunk), args...)...); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // Repeat makes a list of n items, where n is positive.
 func Repeat(item string, n int) string { return item + strings.Repeat(", "+item, n-1) }
-
-// Params makes a list of n parameters in parentheses.
-func Params(n int) string { return "(" + Repeat("?", n) + ")" }
-
-// Args joins lists of text into a list of parameters.
-func Args(lists ...[]string) (args []any) {
-	for _, list := range lists {
-		args = slices.Grow(args, len(list))
-		for _, text := range list {
-			args = append(args, text)
-		}
-	}
-	return args
-}
 
 func (d *Dialect) timeArg(t time.Time) string { return t.UTC().Format(d.TimeLayout) }
 

@@ -58,6 +58,14 @@ func (s Session) checkFormat(format int) error {
 	return nil
 }
 
+// checkMeta fails unless locks can be taken.
+func (s Session) checkMeta(m meta) error {
+	if err := s.checkFormat(m.format); err != nil || m.writable {
+		return err
+	}
+	return errReadOnly
+}
+
 // readMeta reads the meta row from the primary, and fails unless locks can be taken.
 func (s Session) readMeta(ctx context.Context) (m meta, err error) {
 	if err := s.Read(ctx, "SELECT "+s.dialect.metaColumns()+" FROM {meta}", nil, m.dest(), func() {}); err != nil {
@@ -101,7 +109,7 @@ func (s *Store) checkTables(ctx context.Context) error {
 }
 
 func (s *Store) lacksTables(err error) bool {
-	return s.fault(err) == NoTable || errors.Is(err, errNoMeta) || errors.Is(err, ErrUnused)
+	return s.dialect.fault(err) == NoTable || errors.Is(err, errNoMeta) || errors.Is(err, ErrUnused)
 }
 
 // noCreateKey marks the context of a noCreate call. SQLite makes its file when it connects,
@@ -158,7 +166,7 @@ func (s *Store) createTables(ctx context.Context) error {
 	complete := true
 	for _, t := range []table{lockTable, claimTable, recordTable} {
 		err := s.pool.Get(ctx, "SELECT "+strings.Join(t.columns, ", ")+" FROM "+t.name+" WHERE 1 = 0", nil)
-		if s.fault(err) == NoColumn {
+		if s.dialect.fault(err) == NoColumn {
 			return err
 		}
 		complete = complete && err == nil

@@ -78,7 +78,7 @@ func (s *Store) giveWay(ctx context.Context, db Session, r *request) bool {
 // reportBusyIfHeld is for a waiter that did not get the write lock in a whole call. If another
 // claim is in its way too, it is told that the lock is busy, and not that the store is down.
 func (s *Store) reportBusyIfHeld(r *request) {
-	if s.fault(r.err) != Contention && !errors.Is(r.err, context.DeadlineExceeded) {
+	if s.dialect.fault(r.err) != Contention && !errors.Is(r.err, context.DeadlineExceeded) {
 		return
 	}
 	status, err := s.Inspect(context.Background(), r.Name)

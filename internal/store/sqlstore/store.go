@@ -49,18 +49,19 @@ type Store struct {
 	replicaWaits                *batch.Batcher[struct{}]
 	recalls                     *batch.Batcher[*recall]
 
-	contended  nameSet     // had rows in the claim table at their last transaction, so a fast path would waste round trips
-	rowWaiters nameSet     // the names that a call is waiting for in waitForRow
-	newNames   atomic.Bool // some of the last names taken had no row, so the next may well have none
-	waiting    waiting
-	gaveWayTo  atomic.Int64 // the deadline of the holder that a waiter last gave way to, or 0 once a transaction got through
-	listener   *connections // set by watch, unless signals cannot be had
-	muted      atomic.Bool
+	contended   nameSet     // had rows in the claim table at their last transaction, so a fast path would waste round trips
+	rowWaiters  nameSet     // the names that a call is waiting for in waitForRow
+	newNames    atomic.Bool // some of the last names taken had no row, so the next may well have none
+	waiting     waiting
+	gaveWayTo   atomic.Int64 // the deadline of the holder that a waiter last gave way to, or 0 once a transaction got through
+	listener    *connections // set by watch, unless signals cannot be had
+	muted       atomic.Bool
+	signalLocks *signalLocks // nil unless the dialect has them
 
-	open         context.Context // ends when Close begins
-	background   *background.Group
-	startSweeper sync.Once
-	startWatch   sync.Once
+	open        context.Context // ends when Close begins
+	background  *background.Group
+	startUpkeep sync.Once
+	startWatch  sync.Once
 }
 
 // New returns a store on pool, without I/O.
@@ -83,6 +84,10 @@ func New(pool Pool, dialect *Dialect, client driver.Listener) *Store {
 	if dialect.FastPaths != nil {
 		s.releases, s.records = s.newLane(s.holderRoute), s.newLane(s.holderRoute)
 	}
+	if dialect.SignalLocks != nil {
+		s.signalLocks = &signalLocks{wanted: map[string]period{}, timer: time.NewTimer(math.MaxInt64)}
+		conns.keptChanged = s.signalLocks.moveTo
+	}
 	return s
 }
 
@@ -97,6 +102,14 @@ func (s *Store) Connect(ctx context.Context, readOnly bool) (driver.Driver, erro
 		return nil, err
 	}
 	return s, nil
+}
+
+// beginUpkeep starts the background work of a client that has locked something.
+func (s *Store) beginUpkeep() {
+	s.background.Go(s.keepSweeping)
+	if s.signalLocks != nil {
+		s.background.Go(s.keepSignalLocks)
+	}
 }
 
 // Capabilities implements driver.Driver.
@@ -123,12 +136,9 @@ func (s *Store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 		return driver.Reply{}, acquireError(r)
 	case r.reply.Granted:
 		s.waiting.remove(req.ID)
+		s.signalLocks.want(req.ID, signalDelay, req.TTL)
 	case req.Wait && !r.unwritten:
-		first := s.waiting.add(req)
-		s.startWatch.Do(s.watch)
-		if first && r.queueLength > farBack && req.Mode == driver.Exclusive {
-			s.mute(true)
-		}
+		s.await(r)
 	}
 	return r.reply, nil
 }
@@ -144,6 +154,7 @@ func (s *Store) Release(_ context.Context, req driver.Request) (bool, error) {
 	}
 	s.waiting.remove(req.ID)
 	s.submit(s.releases, r)
+	s.signalLocks.drop(req.ID, r.successor)
 	return r.missing && !r.wasLive && r.err == nil, r.err
 }
 

@@ -2,6 +2,7 @@ package sqlstore
 
 import (
 	"context"
+	"database/sql"
 	"slices"
 	"strconv"
 	"time"
@@ -48,28 +49,31 @@ func (s *Store) keepSweeping() {
 // sweep is one bounded round. It returns how many rows it found to clean.
 func (s *Store) sweep(ctx context.Context) (found int, err error) {
 	err = s.within(ctx, lowPriority, driver.CallTimeout, func(ctx context.Context) error {
-		m, err := s.pool.readMeta(ctx)
-		if err != nil {
+		return s.conns.useLater(ctx, func(conn *sql.Conn) error {
+			db := s.pool.With(conn)
+			m, err := db.readMeta(ctx)
+			if err != nil {
+				return err
+			}
+			locks, err := s.sweepLocks(ctx, db, m)
+			if err != nil {
+				return err
+			}
+			records, err := s.sweepRecords(ctx, db, m)
+			found = locks + records
 			return err
-		}
-		locks, err := s.sweepLocks(ctx, m)
-		if err != nil {
-			return err
-		}
-		records, err := s.sweepRecords(ctx, m)
-		found = locks + records
-		return err
+		})
 	})
 	return found, err
 }
 
-func (s *Store) sweepLocks(ctx context.Context, m meta) (found int, err error) {
+func (s *Store) sweepLocks(ctx context.Context, db Session, m meta) (found int, err error) {
 	var requests []*request
 	var name string
 	var token, highest int64
 	before := s.dialect.timeArg(m.now.Add(-idleAfter))
 	query := limitToSweep("SELECT name, token FROM {locks} WHERE expires < ? UNION ALL SELECT name, 0 FROM {claims} WHERE expires < ?")
-	err = s.pool.Read(ctx, query, []any{before, before}, []any{&name, &token}, func() {
+	err = db.Read(ctx, query, []any{before, before}, []any{&name, &token}, func() {
 		requests = append(requests, &request{Request: driver.Request{Name: name}, decide: (*lockstate.State).Settle})
 		highest = max(highest, token)
 	})
@@ -79,29 +83,28 @@ func (s *Store) sweepLocks(ctx context.Context, m meta) (found int, err error) {
 	// The floor rises in a commit of its own: every grant reads it, so no client
 	// may keep it locked.
 	if highest > m.floor {
-		if _, err := s.pool.Exec(ctx, "UPDATE {meta} SET token_floor = ? WHERE id = 1 AND token_floor < ?", highest, highest); err != nil {
+		if _, err := db.Exec(ctx, "UPDATE {meta} SET token_floor = ? WHERE id = 1 AND token_floor < ?", highest, highest); err != nil {
 			return 0, err
 		}
 	}
 	t := newTransaction(requests, 0)
-	t.sweeping = true
-	err = s.run(ctx, s.pool, t)
+	t.sweeping, t.window = true, wholeQueue
+	err = s.run(ctx, db, t)
 	return len(t.all()), err
 }
 
-func (s *Store) sweepRecords(ctx context.Context, m meta) (found int, err error) {
+func (s *Store) sweepRecords(ctx context.Context, db Session, m meta) (found int, err error) {
 	now := s.dialect.timeArg(m.now)
-	names, err := s.pool.column(ctx, limitToSweep("SELECT name FROM {records} WHERE expires <= ?"), now)
+	names, err := db.column(ctx, limitToSweep("SELECT name FROM {records} WHERE expires <= ?"), now)
 	if err != nil || len(names) == 0 {
 		return 0, err
 	}
-	err = s.transact(ctx, s.pool, func(tx Session) error {
-		passedOver, err := tx.lock(ctx, recordTable, names, 0)
-		if err != nil {
-			return err
-		}
-		names = slices.DeleteFunc(names, func(name string) bool { return slices.Contains(passedOver, name) })
-		return tx.delete(ctx, recordTable, names, " AND expires <= ?", now)
+	err = s.transact(ctx, db, func(tx Session) error {
+		missed := tx.lock(recordTable, names, 0)
+		err := tx.Send(ctx)
+		names = slices.DeleteFunc(names, func(name string) bool { return missed[name] })
+		tx.delete(recordTable, names, " AND expires <= ?", now)
+		return err
 	})
 	return len(names), err
 }

@@ -1,8 +1,6 @@
 package sqlstore
 
 import (
-	"context"
-
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/driver/lockstate"
 )
@@ -20,33 +18,24 @@ func touchIdleRow(state *lockstate.State, change *lockstate.Change) {
 	}
 }
 
-// tombstoneNames returns the names of the tombstones that would keep out the transaction's claims.
-func (t *transaction) tombstoneNames() (names []string) {
-	for _, r := range t.all() {
-		if r.addsClaim() {
-			names = append(names, TombstonePrefix+r.ID)
-		}
-	}
-	return names
-}
-
-// readTombstones fills t.tombstoned, and includes the tombstones that t itself will write.
-func (t *transaction) readTombstones(ctx context.Context, anyStored bool) error {
+// readTombstones queues the filling of t.tombstoned, and includes the tombstones that t itself will write.
+func (t *transaction) readTombstones() {
+	var names []string
 	t.tombstoned = map[string]bool{}
 	for _, r := range t.all() {
 		if r.leavesTombstone {
 			t.tombstoned[r.ID] = true
+		} else if r.addsClaim() {
+			names = append(names, TombstonePrefix+r.ID)
 		}
 	}
-	if !anyStored {
-		return nil
+	if len(names) > 0 {
+		var id string
+		t.tx.Queue(t.tx.onPrimary(Statement{"SELECT claim_id FROM {records} WHERE name IN (?)", []any{names}, []any{&id}, func() { t.tombstoned[id] = true }}))
 	}
-	var id string
-	names := t.tombstoneNames()
-	return t.tx.Read(ctx, "SELECT claim_id FROM {records} WHERE name IN "+Params(len(names)), Args(names), []any{&id}, func() { t.tombstoned[id] = true })
 }
 
-func (t *transaction) writeTombstones(ctx context.Context) error {
+func (t *transaction) writeTombstones() {
 	var values []any
 	written := map[string]bool{}
 	for _, r := range t.all() {
@@ -55,5 +44,5 @@ func (t *transaction) writeTombstones(ctx context.Context) error {
 			values = append(values, TombstonePrefix+r.ID, r.ID, t.tx.dialect.timeArg(t.meta.now.Add(driver.TombstoneTTL)), []byte{0})
 		}
 	}
-	return t.tx.upsert(ctx, recordTable, []string{"expires"}, values)
+	t.tx.upsert(recordTable, []string{"expires"}, values)
 }

@@ -1,23 +1,13 @@
 package sqlstore
 
 import (
-	"cmp"
 	"context"
 	"maps"
-	"math"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/driver/lockstate"
-)
-
-const (
-	// firstWindow is how much of a queue a transaction reads, unless it turns out to need
-	// more. So a hand-off costs the same however many wait.
-	firstWindow = 32
-	wholeQueue  = math.MaxInt32
 )
 
 // transaction applies a batch of requests to the rows of their names.
@@ -26,18 +16,20 @@ type transaction struct {
 	names    []string              // sorted, so that all clients make rows in one order
 	blocked  map[string]bool       // the names that were set aside, and are not in names
 	wait     time.Duration         // for the row of its one name, or 0
+	window   int                   // the longest queue that is read whole
 	sweeping bool                  // idle rows are deleted
 
-	tx         Session
-	meta       meta
-	recovery   time.Duration // how much of it is left
-	locks      map[string]*lock
-	tombstoned map[string]bool // the IDs that have a tombstone
-	handOffs   []driver.HandOff
+	tx          Session
+	meta        meta
+	fingerprint string
+	recovery    time.Duration // how much of it is left
+	locks       map[string]*lock
+	tombstoned  map[string]bool // the IDs that have a tombstone
+	handOffs    []driver.HandOff
 }
 
 func newTransaction(requests []*request, wait time.Duration) *transaction {
-	t := &transaction{requests: map[string][]*request{}, blocked: map[string]bool{}, wait: wait}
+	t := &transaction{requests: map[string][]*request{}, blocked: map[string]bool{}, wait: wait, window: firstWindow}
 	for _, r := range requests {
 		t.requests[r.Name] = append(t.requests[r.Name], r)
 	}
@@ -56,15 +48,11 @@ func (t *transaction) all() (requests []*request) {
 // run commits a transaction and signals its hand-offs.
 func (s *Store) run(ctx context.Context, db Session, t *transaction) error {
 	work := func(tx Session) error {
-		if err := t.apply(ctx, tx); err != nil || s.dialect.Signals == nil {
-			return err
+		err := t.apply(ctx, tx)
+		if remote := slices.DeleteFunc(slices.Clone(t.handOffs), s.isLocal); len(remote) > 0 && s.dialect.Signals != nil {
+			tx.Queue(s.dialect.Signals.Signal(remote))
 		}
-		for remote := range slices.Chunk(slices.DeleteFunc(slices.Clone(t.handOffs), s.isLocal), maxRows) {
-			if err := s.dialect.Signals.Send(ctx, tx, remote); err != nil {
-				return err
-			}
-		}
-		return nil
+		return err
 	}
 	if err := s.whenChecked(ctx, db, func() error { return s.transact(ctx, db, work) }); err != nil {
 		return err
@@ -100,15 +88,11 @@ func (t *transaction) apply(ctx context.Context, tx Session) error {
 	if err := t.lockNames(ctx); err != nil || len(t.names) == 0 {
 		return err
 	}
-	if err := t.readLocks(ctx); err != nil {
+	if err := t.checkRead(); err != nil {
 		return err
 	}
-	window := firstWindow
-	if t.sweeping {
-		window = wholeQueue
-	}
-	for {
-		if err := t.readClaims(ctx, window); err != nil {
+	for window := firstWindow; ; {
+		if err := t.readLongQueues(ctx, window); err != nil {
 			return err
 		}
 		c, decided := t.decide()
@@ -124,71 +108,6 @@ func (t *transaction) apply(ctx context.Context, tx Session) error {
 			return t.write(ctx, c)
 		}
 	}
-}
-
-func (t *transaction) readClaims(ctx context.Context, window int) error {
-	var short []string
-	for _, name := range t.names {
-		l := t.locks[name]
-		l.claims, l.unreadAfter, l.unreadHolders = nil, 0, false
-		// A row without a token may replace one that was deleted from under its queue.
-		if l.row.claims > window {
-			if err := t.readLongQueue(ctx, l, window); err != nil {
-				return err
-			}
-		} else if l.row.claims > 0 || l.row.Token == 0 || t.sweeping {
-			short = append(short, name)
-		}
-	}
-	if len(short) == 0 {
-		return nil
-	}
-	var r row
-	query := "SELECT " + t.tx.dialect.claimColumns() + " FROM {claims} WHERE name IN " + Params(len(short))
-	return t.tx.Read(ctx, query, Args(short), r.dest(), func() {
-		if l := t.locks[r.name]; l != nil {
-			l.claims = append(l.claims, r)
-		}
-	})
-}
-
-// readLongQueue reads the holders, the first waiters, the last one, and the
-// claims that the transaction is about. Of shared holders a few will do.
-func (t *transaction) readLongQueue(ctx context.Context, l *lock, window int) error {
-	name := l.row.name
-	args := []any{name, name, name}
-	for _, r := range t.requests[name] {
-		args = append(args, r.ID, cmp.Or(r.from, r.ID))
-	}
-	holders := wholeQueue
-	if l.row.Mode == driver.Shared {
-		holders = window / 8
-	}
-	from := ", " + t.tx.dialect.claimColumns() + " FROM {claims} WHERE "
-	query := "SELECT * FROM (SELECT 1 AS part" + from + "name = ? AND place > 0 ORDER BY place LIMIT " + strconv.Itoa(window) + ") AS front" +
-		" UNION ALL SELECT * FROM (SELECT 0 AS part" + from + "name = ? ORDER BY place DESC LIMIT 1) AS back" +
-		" UNION ALL SELECT * FROM (SELECT 2 AS part" + from + "name = ? AND place = 0 ORDER BY place LIMIT " + strconv.Itoa(holders) + ") AS holders" +
-		" UNION ALL SELECT 0" + from + "claim_id IN " + Params(2*len(t.requests[name]))
-	var r row
-	var part int
-	var endOfFront, endOfQueue int64
-	err := t.tx.Read(ctx, query, args, append([]any{&part}, r.dest()...), func() {
-		if r.name != name {
-			return
-		}
-		l.claims, endOfQueue = append(l.claims, r), max(endOfQueue, r.place)
-		switch part {
-		case 1:
-			endOfFront = max(endOfFront, r.place)
-		case 2:
-			holders--
-		}
-	})
-	l.unreadHolders = holders == 0
-	if endOfFront < endOfQueue {
-		l.unreadAfter = endOfFront
-	}
-	return err
 }
 
 // decide applies the requests to the rows that were read. It reports false if it needs more of
@@ -236,20 +155,10 @@ func (t *transaction) write(ctx context.Context, c changes) error {
 	for _, r := range c.claims {
 		claims = t.tx.dialect.appendClaim(claims, r)
 	}
-	if err := t.tx.upsert(ctx, lockTable, lockTable.columns[1:], locks); err != nil {
-		return err
-	}
-	if err := t.tx.upsert(ctx, claimTable, claimTable.columns[1:], claims); err != nil {
-		return err
-	}
-	if err := t.tx.delete(ctx, claimTable, c.deletedClaims, ""); err != nil {
-		return err
-	}
-	if err := t.tx.delete(ctx, lockTable, c.deletedLocks, ""); err != nil {
-		return err
-	}
-	if err := t.writeTombstones(ctx); err != nil {
-		return err
-	}
+	t.tx.upsert(lockTable, lockTable.columns[1:], locks)
+	t.tx.upsert(claimTable, claimTable.columns[1:], claims)
+	t.tx.delete(claimTable, c.deletedClaims, "")
+	t.tx.delete(lockTable, c.deletedLocks, "")
+	t.writeTombstones()
 	return t.writeRecords(ctx)
 }

@@ -16,6 +16,7 @@ func (s *Store) Transfer(ctx context.Context, t driver.Transfer) (driver.Reply, 
 		return driver.Reply{}, acquireError(r)
 	}
 	if r.reply.Granted {
+		s.signalLocks.drop(t.From, nil)
 		s.awaitReplicas()
 	}
 	return r.reply, nil

@@ -3,83 +3,24 @@ package sqlstore
 import (
 	"context"
 	"database/sql"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/store/background"
 )
 
-// waiting is the client's claims that stand in a queue.
-type waiting struct {
-	changed   chan struct{} // a poll is due
-	listening atomic.Bool   // hand-offs are signalled
-
-	mu     sync.Mutex
-	claims map[string]place // by ID
-}
-
-type place struct {
-	until time.Time // without another heartbeat
-	woken bool      // it seems to have been handed the lock
-}
-
-// add reports whether the claim is new, and the only one.
-func (w *waiting) add(req driver.Request) (first bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if p, known := w.claims[req.ID]; (!known || p.woken) && !w.listening.Load() {
-		background.Notify(w.changed)
+// await has the client hear of the turn of a claim that is in its queue.
+func (s *Store) await(r *request) {
+	joined, first := s.waiting.add(r)
+	s.startWatch.Do(s.watch)
+	if first && r.queueLength > farBack && r.Mode == driver.Exclusive {
+		s.mute(true)
 	}
-	first = len(w.claims) == 0
-	w.claims[req.ID] = place{until: time.Now().Add(req.PlaceTTL())}
-	return first
-}
-
-// setListening also has a poll find the hand-offs that were not signalled.
-func (w *waiting) setListening(listening bool) {
-	w.listening.Store(listening)
-	background.Notify(w.changed)
-}
-
-func (w *waiting) get(id string) (p place, waits bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	p, waits = w.claims[id]
-	return p, waits
-}
-
-// markWoken marks a claim as woken, and reports whether that is news.
-func (w *waiting) markWoken(id string) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	p, known := w.claims[id]
-	if known {
-		w.claims[id] = place{p.until, true}
+	s.signalLocks.want(r.ID, 0, r.PlaceTTL())
+	if following := s.follow(r.ID); joined && !following && !s.waiting.listening.Load() {
+		s.waiting.joined.Store(true)
+		background.Notify(s.waiting.changed)
 	}
-	return known && !p.woken
-}
-
-func (w *waiting) remove(id string) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	delete(w.claims, id)
-}
-
-// queued returns the IDs of the claims that are thought to be in their queues.
-func (w *waiting) queued() map[string]bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	ids, now := map[string]bool{}, time.Now()
-	for id, p := range w.claims {
-		if p.until.Before(now) {
-			delete(w.claims, id)
-		} else if !p.woken {
-			ids[id] = true
-		}
-	}
-	return ids
 }
 
 // watch starts the listener and the poller, which tell the client of hand-offs from other clients.
@@ -104,20 +45,26 @@ func (s *Store) granted(handOff driver.HandOff) {
 // that has just moved.
 func (s *Store) keepPolling() {
 	var due <-chan time.Time
+	var start time.Time
 	pace := newPace()
 	for {
 		select {
 		case <-s.open.Done():
 			return
 		case <-s.waiting.changed:
-			pace.moved = time.Now()
+			if s.waiting.joined.Swap(false) {
+				start = time.Now()
+				pace.moved = start
+			}
 		case <-due:
+			start = time.Now()
 		}
 		due = nil
-		if !background.Sleep(s.open, minPollPause) { // this bounds the rate of polls, however often it is woken
+		if !background.Sleep(s.open, minPollPause-time.Since(start)) { // this bounds the rate of polls, however often it is woken
 			return
 		}
-		ids, start := s.waiting.queued(), time.Now()
+		ids := s.waiting.toPoll()
+		start = time.Now()
 		if len(ids) == 0 {
 			continue
 		}
@@ -155,12 +102,21 @@ func (d *Dialect) aheadColumn(waiters int) string {
 // poll wakes those of ids that have left their queues. They confirm their grant
 // with a write, because a read can show a commit that is not yet durable.
 func (s *Store) poll(ids map[string]bool) (seen queues, err error) {
-	query := "SELECT claim_id, mode, " + s.dialect.aheadColumn(len(ids)) + " FROM {claims} own WHERE claim_id BETWEEN ? AND ? AND place > 0"
+	blockerColumn, d := "NULL", s.dialect
+	if s.signalLocks != nil && s.signalLocks.work.Load() && len(ids) <= maxFollowing {
+		blockerColumn = s.pool.BlockerColumn()
+	}
+	query := "SELECT claim_id, mode, " + d.aheadColumn(len(ids)) + ", " + blockerColumn + " FROM {claims} own WHERE claim_id BETWEEN ? AND ? AND place > 0"
 	var id, mode string
 	var ahead sql.NullInt64
+	var blocker sql.NullString
+	var blocked []string
 	rows := 0
 	err = s.within(s.open, ordinary, driver.CallTimeout, func(ctx context.Context) error {
-		return s.pool.Read(ctx, query, []any{s.client.ID(), s.client.ID() + "g"}, []any{&id, &mode, &ahead}, func() {
+		return s.pool.Read(ctx, query, []any{s.client.ID(), s.client.ID() + "g"}, []any{&id, &mode, &ahead, &blocker}, func() {
+			if !ids[id] {
+				return
+			}
 			delete(ids, id)
 			rows++
 			if rows == 1 || ahead.Int64 < seen.fewestAhead {
@@ -168,12 +124,19 @@ func (s *Store) poll(ids map[string]bool) (seen queues, err error) {
 			}
 			seen.totalAhead += ahead.Int64
 			seen.mayGoEarly = seen.mayGoEarly || driver.Mode(mode) != driver.Exclusive
+			s.waiting.update(id, func(p *place) { p.ahead, p.blocker = ahead.Int64, blocker.String })
+			if blocker.String != "" {
+				blocked = append(blocked, id)
+			}
 		})
 	})
 	for id := range ids {
 		if err == nil && s.waiting.markWoken(id) {
 			s.client.Wake(id)
 		}
+	}
+	for _, id := range blocked {
+		s.follow(id)
 	}
 	return seen, err
 }
