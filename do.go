@@ -45,8 +45,8 @@ func (c *Client) DoAll(ctx context.Context, names []string, fn func(context.Cont
 }
 
 func checkWork(haveFunc bool, what string, names ...string) error {
-	if !haveFunc {
-		return driver.Invalidf("the function is nil")
+	if err := checkFunc(haveFunc); err != nil {
+		return err
 	}
 	if len(names) == 0 {
 		return driver.Invalidf("there are no names to lock")
@@ -55,6 +55,13 @@ func checkWork(haveFunc bool, what string, names ...string) error {
 		if err := driver.CheckName(what, name); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+func checkFunc(haveFunc bool) error {
+	if !haveFunc {
+		return driver.Invalidf("the function is nil")
 	}
 	return nil
 }

@@ -97,18 +97,17 @@ func (a *attempt) ask(ctx context.Context, join bool) error {
 	}
 	lock := a.keys.lock(a.req.Name)
 	take, _ := putClaim(a.key, a.req, a.began, a.full)
-	read := clientv3.OpGet(lock, clientv3.WithPrefix())
+	reads := a.queueReads()
 	t := &txn{
 		ctx: ctx, name: a.req.Name,
 		when:      []clientv3.Cmp{absent(a.keys.tombstone(a.req.ID))},
-		then:      []clientv3.Op{branch(absent(lock).WithPrefix(), take, ifClaimed...), read},
-		otherwise: []clientv3.Op{read},
+		then:      append([]clientv3.Op{branch(absent(lock).WithPrefix(), take, ifClaimed...)}, reads...),
+		otherwise: reads,
 	}
 	if err := a.do(t); err != nil {
 		return err
 	}
-	a.queue, a.revision = a.keys.queue(t.results[len(t.results)-1].GetResponseRange().Kvs), t.revision
-	return nil
+	return a.takeQueue(ctx, t.results[len(t.results)-len(reads):], t.revision)
 }
 
 func putClaim(key string, req driver.Request, since instant, l *etcdLease) (_ clientv3.Op, value string) {

@@ -16,8 +16,7 @@ const (
 	noWait = "/*M!100300 SET STATEMENT innodb_lock_wait_timeout = 0 FOR */ "
 )
 
-// nextToken is for HandOff, which has the row's last token in a variable.
-var nextToken, clockToken = sqlstore.TokenSQL("TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))", "@dibs_token")
+var nextToken, clockToken = sqlstore.TokenSQL("TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))")
 
 // update begins an UPDATE of the rows with these keys, which fails if one is locked. MySQL has
 // NOWAIT only for a SELECT, so the UPDATE joins one, whose LIMIT makes it run first.

@@ -8,28 +8,24 @@ import (
 	"github.com/dibs/dibs/internal/store/sqlstore"
 )
 
-// lockHolder locks the row of a live exclusive holder. An aggregate has a row even if nothing
-// matches, so no variable keeps an earlier value.
-func lockHolder(selection, condition string, req driver.Request) sqlstore.Statement {
-	return sqlstore.Statement{
-		Query: lock(selection+" FROM {locks} WHERE name = ? AND mode = 'exclusive' AND expires > UTC_TIMESTAMP(6) AND "+condition, sqlstore.LockWait),
-		Args:  []any{req.Name, req.ID},
-	}
-}
+// Joins and hand-offs take turns on the lock's row, so each does all that it can before it has that row
+// or after its commit. They select aggregates, which have a row even if nothing matches, so that no
+// variable keeps an earlier value.
+const heldExclusively = " FROM {locks} WHERE name = ? AND mode = 'exclusive' AND expires > UTC_TIMESTAMP(6) AND " + usable
 
 // Join implements sqlstore.FastPaths.
 func (s *fastPaths) Join(ctx context.Context, db sqlstore.Session, req driver.Request, first *sqlstore.SignalChange) (joined *sqlstore.Holder, err error) {
 	var holder sqlstore.Holder
 	var script []sqlstore.Statement
-	blocker, args := "NULL", []any{req.Name}
+	blocker, args := "NULL", []any{req.Name, req.ID}
 	if first != nil {
 		script = append(script, s.Change(*first))
-		blocker, args = "(SELECT "+db.BlockerColumn()+" FROM {claims} own WHERE own.claim_id = ?)", []any{req.ID, req.Name}
+		blocker, args = "(SELECT "+db.BlockerColumn()+" FROM {claims} own WHERE own.claim_id = ?)", []any{req.ID, req.Name, req.ID}
 	}
 	err = db.Script(ctx, append(script,
-		lockHolder("count(*) INTO @dibs_found", "claim_id <> ?", req),
+		sqlstore.Statement{Query: lock("count(*) INTO @dibs_found"+heldExclusively+" AND claim_id <> ?", sqlstore.LockWait), Args: []any{req.Name, req.ID}},
 		sqlstore.Statement{
-			Query: "SELECT IF(@dibs_found AND " + usable + " AND NOT EXISTS (SELECT 1 FROM {records} WHERE name = ?) AND NOT EXISTS (SELECT 1 FROM {claims} WHERE claim_id = ?), " +
+			Query: "SELECT IF(@dibs_found AND NOT EXISTS (SELECT 1 FROM {records} WHERE name = ?) AND NOT EXISTS (SELECT 1 FROM {claims} WHERE claim_id = ?), " +
 				"COALESCE(max(place), 0) + 1, 0) INTO @dibs_place FROM {claims} WHERE name = ?",
 			Args: []any{sqlstore.TombstonePrefix + req.ID, req.ID, req.Name},
 		},
@@ -39,28 +35,30 @@ func (s *fastPaths) Join(ctx context.Context, db sqlstore.Session, req driver.Re
 			Args: []any{req.ID, req.Name, string(req.Mode), req.Owner.Host, req.Owner.PID, req.Owner.Label, req.PlaceTTL().Microseconds(), req.Limit, req.Sent},
 		},
 		sqlstore.Statement{Query: "UPDATE {locks} SET claims = claims + 1 WHERE name = ? AND @dibs_place > 0", Args: []any{req.Name}},
-		sqlstore.Statement{
-			Query: "SELECT " + db.HolderColumns() + ", " + blocker + " FROM {locks} WHERE name = ? AND @dibs_place > 0",
-			Args:  args, Dest: append(holder.Dest(), &holder.Blocker), Visit: func() { joined = &holder },
-		}))
+	), sqlstore.Statement{
+		Query: "SELECT " + db.HolderColumns() + ", " + blocker + " FROM {locks} WHERE name = ? AND claim_id <> ? AND @dibs_place > 0",
+		Args:  args, Dest: append(holder.Dest(), &holder.Blocker), Visit: func() { joined = &holder },
+	})
 	return joined, err
 }
 
 // HandOff implements sqlstore.FastPaths.
-func (*fastPaths) HandOff(ctx context.Context, db sqlstore.Session, holder driver.Request, after *sqlstore.SignalChange) (successor *sqlstore.Successor, err error) {
+func (*fastPaths) HandOff(ctx context.Context, db sqlstore.Session, holder driver.Request, change *sqlstore.SignalChange) (successor *sqlstore.Successor, err error) {
 	var next sqlstore.Successor
-	var signal []sqlstore.Statement
-	if after != nil {
-		signal = []sqlstore.Statement{{Query: "DO IF(@dibs_id IS NULL, 0, GET_LOCK(" + signalLock("CONCAT(@dibs_id, @dibs_sent)") + ", 0))" + lockCalls(*after)}}
+	var after []sqlstore.Statement
+	if change != nil {
+		after = append(after, sqlstore.Statement{Query: "DO IF(@dibs_id IS NULL, 0, GET_LOCK(" + signalLock("CONCAT(@dibs_id, @dibs_sent)") + ", 0))" + lockCalls(*change)})
 	}
 	err = db.Script(ctx, []sqlstore.Statement{
-		lockHolder("max(token), max(claims) INTO @dibs_token, @dibs_claims", "claim_id = ?", holder),
 		{
-			Query: "SELECT max(claim_id), max(host), max(pid), max(label), max(expires), max(stamp), " + nextToken +
-				" INTO @dibs_id, @dibs_host, @dibs_pid, @dibs_label, @dibs_expires, @dibs_sent, @dibs_token FROM {claims}" +
-				" WHERE claim_id = (SELECT claim_id FROM {claims} WHERE name = ? AND place > 0 ORDER BY place LIMIT 1) AND claim_id <> ?" +
-				" AND mode = 'exclusive' AND expires > UTC_TIMESTAMP(6) AND @dibs_token IS NOT NULL AND " + usable + " AND " + db.MayGrant() + " FOR UPDATE",
-			Args: []any{holder.Name, holder.ID, db.Fingerprint()},
+			Query: "SELECT max(" + nextToken + "), max(claims) INTO @dibs_token, @dibs_claims" + heldExclusively + " AND claim_id = ? AND " + db.MayGrant() + " FOR UPDATE",
+			Args:  []any{holder.Name, holder.ID, db.Fingerprint()},
+		},
+		{
+			Query: "SELECT max(claim_id), max(host), max(pid), max(label), max(expires), max(stamp) INTO @dibs_id, @dibs_host, @dibs_pid, @dibs_label, @dibs_expires, @dibs_sent" +
+				" FROM {claims} WHERE claim_id = (SELECT claim_id FROM {claims} WHERE name = ? AND place > 0 ORDER BY place LIMIT 1) AND claim_id <> ?" +
+				" AND mode = 'exclusive' AND expires > UTC_TIMESTAMP(6) AND @dibs_token IS NOT NULL FOR UPDATE",
+			Args: []any{holder.Name, holder.ID},
 		},
 		{Query: "DELETE FROM {claims} WHERE claim_id = @dibs_id"},
 		{
@@ -68,10 +66,9 @@ func (*fastPaths) HandOff(ctx context.Context, db sqlstore.Session, holder drive
 				"expires = @dibs_expires, token = @dibs_token, claims = GREATEST(claims - 1, 0) WHERE name = ? AND @dibs_id IS NOT NULL",
 			Args: []any{holder.Name},
 		},
-		{
-			Query: "SELECT @dibs_id, @dibs_token DIV " + strconv.Itoa(sqlstore.TokenUnit) + ", @dibs_sent, @dibs_claims - 1 FROM DUAL WHERE @dibs_id IS NOT NULL",
-			Dest:  []any{&next.ID, &next.Token, &next.Sent, &next.Behind}, Visit: func() { successor = &next },
-		},
-	}, signal...)
+	}, append(after, sqlstore.Statement{
+		Query: "SELECT @dibs_id, @dibs_token DIV " + strconv.Itoa(sqlstore.TokenUnit) + ", @dibs_sent, @dibs_claims - 1 FROM DUAL WHERE @dibs_id IS NOT NULL",
+		Dest:  []any{&next.ID, &next.Token, &next.Sent, &next.Behind}, Visit: func() { successor = &next },
+	})...)
 	return successor, err
 }

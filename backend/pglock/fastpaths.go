@@ -24,7 +24,7 @@ const (
 	maxDelay = 30 * time.Second
 )
 
-var nextToken, clockToken = sqlstore.TokenSQL("(date_part('epoch', now()) * 1000000)::bigint", "token")
+var nextToken, clockToken = sqlstore.TokenSQL("(date_part('epoch', now()) * 1000000)::bigint")
 
 // take is the statement that takes idle rows. It sees the floor, the tombstones and the row in one
 // snapshot, since rowsOf never reaches a row that was made or changed later.

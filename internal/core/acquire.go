@@ -23,16 +23,21 @@ func (e *Engine) acquire(ctx context.Context, name string, s Settings, start lif
 		if err == nil {
 			usable, err = lease.begin(ctx, start, cancelWork)
 		}
-		switch {
-		case usable:
-			e.reporter.awaitDelivery(ctx, lease.stream, lease.observerBudget())
-			return lease, nil
-		case err != nil:
-			e.report(lease, Failed, start, err)
-			e.reporter.awaitDelivery(ctx, lease.stream, deliveryTimeout)
-			return nil, err
+		if usable || err != nil {
+			return e.announce(ctx, lease, start, err)
 		}
 	}
+}
+
+// announce ends an acquisition that has failed with err, or else has handed out lease.
+func (e *Engine) announce(ctx context.Context, lease *Lease, start life.Time, err error) (*Lease, error) {
+	if err != nil {
+		e.report(lease, Failed, start, err)
+		e.reporter.awaitDelivery(ctx, lease.stream, deliveryTimeout)
+		return nil, err
+	}
+	e.reporter.awaitDelivery(ctx, lease.stream, lease.observerBudget())
+	return lease, nil
 }
 
 // obtain attaches lease to a claim that holds the lock, by re-entry or by waiting in line.

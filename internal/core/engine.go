@@ -55,6 +55,8 @@ type Engine struct {
 	lines     map[string]*line.Line[*waiter] // by name; a single attempt's is not among them
 	asking    map[string]*claim              // by ID
 	watches   map[string]*watch              // by name
+	pools     map[string][]*pool             // by their first name
+	idlePools []*pool                        // those without callers, oldest first
 	arrivals  uint64
 	lastTerms *Terms                 // callers ask on the same terms time and again
 	effects   []line.Effect[*waiter] // a buffer for stepLine
@@ -81,6 +83,7 @@ func New(config Config, attach func(driver.Listener) (driver.Driver, error)) (*E
 		lines:    map[string]*line.Line[*waiter]{},
 		asking:   map[string]*claim{},
 		watches:  map[string]*watch{},
+		pools:    map[string][]*pool{},
 		newWork:  limiter{limit: maxInFlight},
 		upkeep:   limiter{limit: maxInFlight},
 	}

@@ -17,10 +17,10 @@ func nextToken(last, floor int64, now time.Time) int64 {
 	return TokenUnit * lockstate.NextToken(max(last, floor)/TokenUnit, now)
 }
 
-// TokenSQL is nextToken in SQL, for a dialect's clock in Unix microseconds. next is the
-// whole formula, with the row's last token in the expression last. byClock is its value
-// where the clock is the highest term, for statements that grant only in that case.
-func TokenSQL(clock, last string) (next, byClock string) {
+// TokenSQL is nextToken in SQL, for a dialect's clock in Unix microseconds. next is for the row of a
+// live holder, whose token is above the floor that the row began with. byClock is for statements that
+// grant only where the clock is the highest term.
+func TokenSQL(clock string) (next, byClock string) {
 	byClock = fmt.Sprintf("%d * %s", TokenUnit, clock)
-	return fmt.Sprintf("GREATEST(%s + %d, (SELECT token_floor + %[2]d FROM {meta} WHERE id = 1), %s)", last, TokenUnit, byClock), byClock
+	return fmt.Sprintf("GREATEST(token + %d, %s)", TokenUnit, byClock), byClock
 }
