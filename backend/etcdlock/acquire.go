@@ -97,11 +97,14 @@ func (a *attempt) ask(ctx context.Context, join bool) error {
 	}
 	lock := a.keys.lock(a.req.Name)
 	take, _ := putClaim(a.key, a.req, a.began, a.full)
-	reads := a.queueReads()
+	reads, then := a.queueReads(), ifClaimed
+	if !join || a.place != a.full { // otherwise the key is the same either way, and etcd reads a whole range to compare it
+		then = []clientv3.Op{branch(absent(lock).WithPrefix(), take, ifClaimed...)}
+	}
 	t := &txn{
 		ctx: ctx, name: a.req.Name,
 		when:      []clientv3.Cmp{absent(a.keys.tombstone(a.req.ID))},
-		then:      append([]clientv3.Op{branch(absent(lock).WithPrefix(), take, ifClaimed...)}, reads...),
+		then:      append(then, reads...),
 		otherwise: reads,
 	}
 	if err := a.do(t); err != nil {

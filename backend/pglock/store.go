@@ -78,7 +78,7 @@ func lock(selection string, wait time.Duration) string {
 	if wait > 0 {
 		// The wait is rounded, since each distinct text is prepared on each connection.
 		wait = max(wait.Truncate(sqlstore.LockWait), sqlstore.LockWait)
-		return fmt.Sprintf("SELECT %s AND (SELECT set_config('lock_timeout', '%d', true)) <> '' FOR UPDATE", selection, wait.Milliseconds())
+		return fmt.Sprintf("SELECT %s AND (SELECT set_config('lock_timeout', '%d', true)) <> '' ORDER BY 1 FOR UPDATE", selection, wait.Milliseconds())
 	}
 	return "SELECT " + selection + " FOR UPDATE SKIP LOCKED"
 }

@@ -64,7 +64,7 @@ type lane struct {
 func (s *Store) newLane(via route) lane {
 	return lane{via: via, Batcher: batch.New(1, maxBatch, func(requests []*request) {
 		wait := LockWait
-		if slices.ContainsFunc(requests, func(r *request) bool { return r.wasBlocked || r.Name != requests[0].Name }) {
+		if slices.ContainsFunc(requests, func(r *request) bool { return r.wasBlocked || s.rowWaiters.has(r.Name) }) {
 			wait = 0
 		}
 		kind := lowPriority
