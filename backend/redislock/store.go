@@ -13,9 +13,7 @@ import (
 )
 
 const (
-	// With two in flight, the client prepares one batch while the server runs another.
-	batchesInFlight = 2
-	maxBatch        = 128
+	maxBatch = 128
 
 	// pollInterval is for waits that no signal will end: behind another library's
 	// lock, or without a subscription.
@@ -56,7 +54,7 @@ func (s *store) do(o *op, pre *redisnode.Precondition) error {
 		key := lane{s.Shard(o.name), s.Replicas > 0 && o.terms != ""}
 		ops, ok := s.lanes.Load(key)
 		if !ok {
-			ops, _ = s.lanes.LoadOrStore(key, batch.New(batchesInFlight, maxBatch, s.send))
+			ops, _ = s.lanes.LoadOrStore(key, batch.NewPipelined(maxBatch, s.send))
 		}
 		o.call, o.pre = nil, pre
 		ops.(*batch.Batcher[*op]).Do(o)

@@ -18,20 +18,28 @@ const (
 	// outageTimeout is how long the lanes may stall before every batch is sent, so that its calls
 	// fail in time.
 	outageTimeout = 10 * stallTimeout
+
+	// With two batches in flight, the client prepares one while a nearby server runs the other. A
+	// distant server gets a further lane for each laneDistance of the round trip, or calls would spend
+	// much of their time waiting for one.
+	nearLanes, farLanes = 2, 8
+	laneDistance        = 200 * time.Microsecond
 )
 
 // Batcher groups calls of type T, typically pointers that carry their results.
 type Batcher[T any] struct {
-	send    func([]T)
-	lanes   int
-	maxSize int
+	send      func([]T)
+	maxSize   int
+	pipelined bool
 
-	mu       sync.Mutex
-	sending  int
-	lastSize int
-	finished uint64      // sends so far
-	open     *group[T]   // the one that new calls join
-	queue    []*group[T] // those waiting for a lane
+	mu        sync.Mutex
+	lanes     int
+	roundTrip time.Duration // about the shortest of the recent sends
+	sending   int
+	lastSize  int
+	finished  uint64      // sends so far
+	open      *group[T]   // the one that new calls join
+	queue     []*group[T] // those waiting for a lane
 }
 
 type group[T any] struct {
@@ -44,6 +52,11 @@ type group[T any] struct {
 // of at most maxSize calls in their order of arrival.
 func New[T any](lanes, maxSize int, send func([]T)) *Batcher[T] {
 	return &Batcher[T]{send: send, lanes: lanes, maxSize: maxSize}
+}
+
+// NewPipelined returns a Batcher whose lanes suit the distance to its server.
+func NewPipelined[T any](maxSize int, send func([]T)) *Batcher[T] {
+	return &Batcher[T]{send: send, lanes: nearLanes, maxSize: maxSize, pipelined: true, roundTrip: time.Hour}
 }
 
 // Do returns once call has been through send.
@@ -61,7 +74,7 @@ func (b *Batcher[T]) Do(call T) {
 	}
 	if free && b.lastSize <= 1 {
 		b.mu.Unlock()
-		defer b.freeLane(1)
+		defer b.freeLane(1, time.Now())
 		b.send([]T{call})
 		return
 	}
@@ -84,7 +97,7 @@ func (b *Batcher[T]) Do(call T) {
 	}
 	b.mu.Unlock()
 	defer close(own.done)
-	defer b.freeLane(len(own.calls))
+	defer b.freeLane(len(own.calls), time.Now())
 	b.send(own.calls)
 }
 
@@ -117,11 +130,15 @@ func (b *Batcher[T]) awaitLane(g *group[T], finished uint64) {
 
 // freeLane passes the lane to the oldest group, even when more than the usual
 // number are in use: the others may be stuck.
-func (b *Batcher[T]) freeLane(size int) {
+func (b *Batcher[T]) freeLane(size int, began time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.lastSize = size
 	b.finished++
+	if b.pipelined {
+		b.roundTrip = min(time.Since(began), b.roundTrip+b.roundTrip/1024)
+		b.lanes = min(nearLanes+int(b.roundTrip/laneDistance), farLanes)
+	}
 	if len(b.queue) == 0 {
 		b.sending--
 		return
