@@ -53,7 +53,7 @@ func (*fastPaths) TakeIdle(ctx context.Context, db sqlstore.Session, claims sqls
 }
 
 // TakeNew has a shared lock keep the floor from rising until the rows are there.
-func (s *fastPaths) TakeNew(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (taken, token int64, err error) {
+func (s *fastPaths) TakeNew(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (taken, token int64, anyNew bool, err error) {
 	name, id, wanted := literal(claims.Names[0]), literal(claims.IDs[0]), ""
 	if len(claims.Names) > 1 { // a table of one row would take a fifth of the statement's time
 		wanted = ", (SELECT " + name + " AS name, " + id + " AS claim_id"
@@ -73,10 +73,11 @@ func (s *fastPaths) TakeNew(ctx context.Context, db sqlstore.Session, claims sql
 		if s.script.Load() != nil {
 			insert = look + "; " + insert
 		} else if _, err := db.Exec(ctx, look); err != nil {
-			return 0, 0, err
+			return 0, 0, false, err
 		}
 	}
-	return exec(ctx, db, insert+" LOCK IN SHARE MODE", append(termsOf(claims), db.Fingerprint())...)
+	taken, token, err = exec(ctx, db, insert+" LOCK IN SHARE MODE", append(termsOf(claims), db.Fingerprint())...)
+	return taken, token, taken > 0, err
 }
 
 // Free reads the rows first if there are several claims, since a count would not say which were

@@ -28,7 +28,7 @@ var nextToken, clockToken = sqlstore.TokenSQL("(date_part('epoch', now()) * 1000
 
 // take is the statement that takes idle rows. It sees the floor, the tombstones and the row in one
 // snapshot, since rowsOf never reaches a row that was made or changed later.
-func take(db sqlstore.Session, claims sqlstore.Claims, also string, taken, token *int64) sqlstore.Statement {
+func take(db sqlstore.Session, claims sqlstore.Claims, taken, token *int64) sqlstore.Statement {
 	tombstones := make([]string, len(claims.IDs))
 	for i, id := range claims.IDs {
 		tombstones[i] = sqlstore.TombstonePrefix + id
@@ -36,7 +36,7 @@ func take(db sqlstore.Session, claims sqlstore.Claims, also string, taken, token
 	return sqlstore.Statement{
 		Query: "UPDATE {locks} SET claim_id = (?)[array_position(?, name)], mode = 'exclusive', host = ?, pid = ?, label = ?, " +
 			"since = statement_timestamp(), expires = " + deadline + ", token = " + clockToken +
-			rowsOf(claims, "claims = 0 AND NOT "+isLive+" AND token < "+clockToken+also) +
+			rowsOf(claims, "claims = 0 AND NOT "+isLive+" AND token < "+clockToken) +
 			" AND (SELECT token_floor FROM {meta} WHERE id = 1 AND format = 1) < " + clockToken +
 			" AND NOT EXISTS (SELECT FROM {records} WHERE name IN (?)) AND " + db.MayGrant() + " RETURNING token",
 		Args: []any{claims.IDs, claims.Names, claims.Owner.Host, claims.Owner.PID, claims.Owner.Label, claims.TTL.Milliseconds(), claims.Names, tombstones, db.Fingerprint()},
@@ -46,30 +46,29 @@ func take(db sqlstore.Session, claims sqlstore.Claims, also string, taken, token
 
 // TakeIdle implements sqlstore.FastPaths.
 func (*server) TakeIdle(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (taken, token int64, err error) {
-	if err := db.Send(ctx, take(db, claims, "", &taken, &token)); err != nil {
+	if err := db.Send(ctx, take(db, claims, &taken, &token)); err != nil {
 		return 0, 0, err
 	}
 	return taken, token, nil
 }
 
 // TakeNew implements sqlstore.FastPaths. A row may have come and gone since the snapshot of an
-// insert, so that only makes empty rows, and the floor and the tombstones are read after it.
-func (s *server) TakeNew(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (taken, token int64, err error) {
-	const insert = "INSERT INTO {locks} (name) SELECT name FROM unnest(?) AS wanted (name) " +
-		"WHERE (SELECT true FROM {locks} WHERE name = wanted.name) IS NULL AND " + knownFormat + " AND " + noWait
-	if s.direct.Load() == nil || len(claims.Names) > 1 { // an empty row grants nothing, so it need not wait for the disk
-		made := false
-		if err := db.Get(ctx, "WITH made AS ("+insert+notSynced+" ON CONFLICT DO NOTHING RETURNING true) SELECT true FROM made LIMIT 1", []any{claims.Names}, &made); err != nil || !made {
-			return 0, 0, err
-		}
-		return s.TakeIdle(ctx, db, claims)
+// insert, so that only makes empty rows, which need not wait for the disk.
+func (s *server) TakeNew(ctx context.Context, db sqlstore.Session, claims sqlstore.Claims) (taken, token int64, anyNew bool, err error) {
+	insert := sqlstore.Statement{
+		Query: "WITH made AS (INSERT INTO {locks} (name) SELECT name FROM unnest(?) AS wanted (name) WHERE (SELECT true FROM {locks} WHERE name = wanted.name) IS NULL AND " +
+			knownFormat + " AND " + noWait + notSynced + " ON CONFLICT DO NOTHING RETURNING true) SELECT true FROM made LIMIT 1",
+		Args: []any{claims.Names}, Dest: []any{&anyNew}, Visit: func() {},
 	}
-	if err := db.Script(ctx, []sqlstore.Statement{
-		{Query: insert + " ON CONFLICT DO NOTHING", Args: []any{claims.Names}}, take(db, claims, " AND token = 0", &taken, &token),
-	}); err != nil {
-		return 0, 0, err
+	if s.direct.Load() != nil {
+		err = db.Script(ctx, []sqlstore.Statement{insert}, sqlstore.Statement{Query: planning}, take(db, claims, &taken, &token))
+	} else if err = db.Send(ctx, insert); anyNew && err == nil {
+		err = db.Send(ctx, take(db, claims, &taken, &token))
 	}
-	return taken, token, nil
+	if err != nil {
+		return 0, 0, false, err
+	}
+	return taken, token, anyNew, nil
 }
 
 // Free implements sqlstore.FastPaths.

@@ -13,15 +13,15 @@ func (e *Engine) Acquire(ctx context.Context, name string, s Settings) (*Lease, 
 	return e.acquire(ctx, name, s, e.now(), nil)
 }
 
-// acquire is for a call that began at start. The end of the lease calls cancelWork, if not nil.
-func (e *Engine) acquire(ctx context.Context, name string, s Settings, start life.Time, cancelWork context.CancelCauseFunc) (*Lease, error) {
+// acquire is for a call that began at start. The end of the lease cancels work, which may be nil.
+func (e *Engine) acquire(ctx context.Context, name string, s Settings, start life.Time, work *work) (*Lease, error) {
 	asked := e.newLease(ctx, name, s)
 	e.report(&asked, Waiting, start, nil)
 	for {
 		lease, usable := new(asked), false
 		err := e.obtain(ctx, lease, s, start)
 		if err == nil {
-			usable, err = lease.begin(ctx, start, cancelWork)
+			usable, err = lease.begin(ctx, start, work.begin())
 		}
 		if usable || err != nil {
 			return e.announce(ctx, lease, start, err)

@@ -35,14 +35,14 @@ func (e *Engine) Hold(ctx context.Context, names []string, s Settings, fn func(c
 	}()
 
 	start := e.now() // one wait covers all the names
-	work, cancel, end := workContext(ctx)
-	defer end()
+	work := &work{parent: ctx}
+	defer work.finish()
 	waitCtx := ctx
-	for batch := 1; len(leases) < len(names); waitCtx = work { // to lose one lock ends the wait for the next
+	for batch := 1; len(leases) < len(names); waitCtx = work.ctx { // to lose one lock ends the wait for the next
 		next := names[len(leases):]
 		next, batch = next[:min(batch, len(next))], min(batch*batchGrowth, maxBatch)
 		if len(next) > 1 {
-			free, err := e.tryAll(waitCtx, next, s, start, cancel)
+			free, err := e.tryAll(waitCtx, next, s, start, work.begin())
 			leases = append(leases, free...)
 			if err != nil && !errors.Is(err, ErrBusy) {
 				return NotRun, err
@@ -51,13 +51,13 @@ func (e *Engine) Hold(ctx context.Context, names []string, s Settings, fn func(c
 			}
 			batch = 1
 		}
-		lease, err := e.acquire(waitCtx, names[len(leases)], s, start, cancel)
+		lease, err := e.acquire(waitCtx, names[len(leases)], s, start, work)
 		if err != nil {
 			return NotRun, err
 		}
 		leases = append(leases, lease)
 	}
-	return Ran, fn(newScope(work, leases...))
+	return Ran, fn(newScope(work.ctx, leases...))
 }
 
 // HoldAny runs fn under the lock on one of names.
@@ -66,9 +66,10 @@ func (e *Engine) HoldAny(ctx context.Context, names []string, s Settings, fn fun
 	if err != nil {
 		return err
 	}
-	work, cancel, end := workContext(ctx)
+	work := &work{parent: ctx}
+	cancel := work.begin()
 	defer func() {
-		end()
+		work.finish()
 		if lost := lossIn(lease.Release()); lost != nil {
 			err = errors.Join(err, lost)
 		}
@@ -79,15 +80,34 @@ func (e *Engine) HoldAny(ctx context.Context, names []string, s Settings, fn fun
 		cancel(lease.ended)
 	}
 	e.unlock()
-	return fn(newScope(work, lease), lease.name)
+	return fn(newScope(work.ctx, lease), lease.name)
 }
 
-// workContext returns a context for work under a lock, and a cancel that is safe under the
-// mutex. Cancelling calls methods of the parent, so a context of ours stands between it and the user's.
-func workContext(ctx context.Context) (_ context.Context, cancel context.CancelCauseFunc, end context.CancelFunc) {
-	ctx, end = context.WithCancel(ctx)
-	ctx, cancel = context.WithCancelCause(ctx)
-	return ctx, cancel, end
+// work is the context for work under a lock. It is made only once there is a lock, since most
+// callers of an overloaded client get none.
+type work struct {
+	parent, ctx context.Context
+	cancel      context.CancelCauseFunc
+	end         context.CancelFunc
+}
+
+// begin returns a cancel that is safe under the mutex, or nil if w is. Cancelling calls methods of the
+// parent, so a context of ours stands between it and the user's.
+func (w *work) begin() context.CancelCauseFunc {
+	if w == nil {
+		return nil
+	}
+	if w.ctx == nil {
+		w.ctx, w.end = context.WithCancel(w.parent)
+		w.ctx, w.cancel = context.WithCancelCause(w.ctx)
+	}
+	return w.cancel
+}
+
+func (w *work) finish() {
+	if w.end != nil {
+		w.end()
+	}
 }
 
 // releaseAll returns the losses among the leases. It releases side by side, or a slow

@@ -52,16 +52,16 @@ func (e *Engine) awaitAny(ctx context.Context, p *pool, s Settings, start life.T
 
 // awaitFirst waits for the pool's first name, or until a stand-in has news for the caller.
 func (e *Engine) awaitFirst(ctx context.Context, p *pool, s Settings, start life.Time) (c *poolCaller, lease *Lease, err error) {
-	own, interrupt, end := workContext(ctx)
-	defer end()
-	c = &poolCaller{interrupt: interrupt}
+	own := &work{parent: ctx}
+	defer own.finish()
+	c = &poolCaller{interrupt: own.begin()}
 	e.lock()
 	if p.waiting = append(p.waiting, c); p.standIns == nil {
 		e.startStandIns(p)
 	}
 	e.unlock()
 
-	lease, err = e.acquire(own, p.names[0], s, start, nil)
+	lease, err = e.acquire(own.ctx, p.names[0], s, start, nil)
 
 	now := e.lock()
 	p.remove(c)

@@ -25,8 +25,9 @@ type FastPaths interface {
 	// no claim whose tombstone is committed by the time that it has locked the row.
 	TakeIdle(ctx context.Context, db Session, claims Claims) (taken, token int64, err error)
 
-	// TakeNew is TakeIdle for names that have no row. It may take idle ones too.
-	TakeNew(ctx context.Context, db Session, claims Claims) (taken, token int64, err error)
+	// TakeNew is TakeIdle for names that have no row. It may take idle ones too, and reports
+	// whether any name was new.
+	TakeNew(ctx context.Context, db Session, claims Claims) (taken, token int64, anyNew bool, err error)
 
 	// Free releases live holders whose locks have no rows in the claim table. It returns
 	// the IDs of all that it may have released, also with an error.
@@ -135,7 +136,7 @@ func (s *Store) takeIdleOrNew(ctx context.Context, db Session, claims Claims) (t
 	first := s.newNames.Load()
 	for _, areNew := range [2]bool{first, !first} {
 		if areNew {
-			taken, token, err = s.dialect.FastPaths.TakeNew(ctx, db, claims)
+			taken, token, areNew, err = s.dialect.FastPaths.TakeNew(ctx, db, claims)
 		} else {
 			taken, token, err = s.dialect.FastPaths.TakeIdle(ctx, db, claims)
 		}

@@ -120,8 +120,8 @@ func (l *lock) needsUnread(state *lockstate.State, now time.Time) bool {
 
 // changes is what a transaction has to write.
 type changes struct {
-	locks, claims               []row
-	deletedLocks, deletedClaims []string
+	locks, claims []row
+	deletedClaims []string
 }
 
 // addClaims notes how the claim table has to change to show state, and returns

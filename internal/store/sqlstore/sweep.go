@@ -67,46 +67,64 @@ func (s *Store) sweep(ctx context.Context) (found int, err error) {
 	return found, err
 }
 
+// sweepLocks deletes idle rows. A name that has claims is settled first, and may be idle in a later round.
 func (s *Store) sweepLocks(ctx context.Context, db Session, m meta) (found int, err error) {
-	var requests []*request
-	var name string
-	var token, highest int64
-	before := s.dialect.timeArg(m.now.Add(-idleAfter))
-	query := limitToSweep("SELECT name, token FROM {locks} WHERE expires < ? UNION ALL SELECT name, 0 FROM {claims} WHERE expires < ?")
-	err = db.Read(ctx, query, []any{before, before}, []any{&name, &token}, func() {
-		requests = append(requests, &request{Request: driver.Request{Name: name}, decide: (*lockstate.State).Settle})
-		highest = max(highest, token)
-	})
-	if err != nil || len(requests) == 0 {
+	var idle []string
+	var unsettled []*request
+	var r row
+	floor, before := m.floor, s.dialect.timeArg(m.now.Add(-idleAfter))
+	query := limitToSweep("SELECT name, token, claims FROM {locks} WHERE expires < ? UNION ALL SELECT name, 0, 1 FROM {claims} WHERE expires < ?")
+	if err := db.Read(ctx, query, []any{before, before}, []any{&r.name, &r.Token, &r.claims}, func() {
+		if r.claims == 0 {
+			idle, floor = append(idle, r.name), max(floor, r.Token)
+		} else {
+			unsettled = append(unsettled, &request{Request: driver.Request{Name: r.name}, decide: (*lockstate.State).Settle})
+		}
+	}); err != nil {
 		return 0, err
 	}
 	// The floor rises in a commit of its own: every grant reads it, so no client
 	// may keep it locked.
-	if highest > m.floor {
-		if _, err := db.Exec(ctx, "UPDATE {meta} SET token_floor = ? WHERE id = 1 AND token_floor < ?", highest, highest); err != nil {
+	if floor > m.floor {
+		if _, err := db.Exec(ctx, "UPDATE {meta} SET token_floor = ? WHERE id = 1 AND token_floor < ?", floor, floor); err != nil {
 			return 0, err
 		}
 	}
-	t := newTransaction(requests, 0)
-	t.sweeping, t.window = true, wholeQueue
+	found, err = s.deleteUnlocked(ctx, db, lockTable, idle, func(m meta) (string, []any) {
+		return " AND claims = 0 AND expires < ? AND token <= ?", []any{before, m.floor}
+	})
+	if err != nil || len(unsettled) == 0 {
+		return found, err
+	}
+	t := newTransaction(unsettled, 0)
+	t.window = wholeQueue
 	err = s.run(ctx, db, t)
-	return len(t.all()), err
+	return found + len(t.all()), err
 }
 
 func (s *Store) sweepRecords(ctx context.Context, db Session, m meta) (found int, err error) {
 	now := s.dialect.timeArg(m.now)
 	names, err := db.column(ctx, limitToSweep("SELECT name FROM {records} WHERE expires <= ?"), now)
-	if err != nil || len(names) == 0 {
+	if err != nil {
 		return 0, err
 	}
-	err = s.transact(ctx, db, func(tx Session) error {
-		missed := tx.lock(recordTable, names, 0)
-		err := tx.Send(ctx)
-		names = slices.DeleteFunc(names, func(name string) bool { return missed[name] })
-		tx.delete(recordTable, names, " AND expires <= ?", now)
+	return s.deleteUnlocked(ctx, db, recordTable, names, func(meta) (string, []any) { return " AND expires <= ?", []any{now} })
+}
+
+// deleteUnlocked is Session.delete for the rows that nobody has locked. It returns how many those were.
+func (s *Store) deleteUnlocked(ctx context.Context, db Session, t table, keys []string, condition func(meta) (string, []any)) (int, error) {
+	if len(keys) == 0 {
+		return 0, nil
+	}
+	err := s.transact(ctx, db, func(tx Session) error {
+		missed := tx.lock(t, keys, 0)
+		m, err := tx.readMeta(ctx)
+		keys = slices.DeleteFunc(keys, func(key string) bool { return missed[key] })
+		also, args := condition(m)
+		tx.delete(t, keys, also, args...)
 		return err
 	})
-	return len(names), err
+	return len(keys), err
 }
 
 // limitToSweep limits a query to what one round cleans.

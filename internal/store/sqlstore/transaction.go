@@ -17,7 +17,6 @@ type transaction struct {
 	blocked  map[string]bool       // the names that were set aside, and are not in names
 	wait     time.Duration         // for the row of its one name, or 0
 	window   int                   // the longest queue that is read whole
-	sweeping bool                  // idle rows are deleted
 
 	tx          Session
 	meta        meta
@@ -137,9 +136,7 @@ func (t *transaction) decide() (c changes, decided bool) {
 		summary := l.summary(&state, rules.Now, lastToken)
 		summary.claims = c.addClaims(l, &state)
 		l.contended = summary.claims > 0
-		if t.sweeping && state.Idle() && lastToken <= t.meta.floor {
-			c.deletedLocks = append(c.deletedLocks, name)
-		} else if summary != l.row {
+		if summary != l.row {
 			c.locks = append(c.locks, summary)
 		}
 	}
@@ -158,7 +155,6 @@ func (t *transaction) write(ctx context.Context, c changes) error {
 	t.tx.upsert(lockTable, lockTable.columns[1:], locks)
 	t.tx.upsert(claimTable, claimTable.columns[1:], claims)
 	t.tx.delete(claimTable, c.deletedClaims, "")
-	t.tx.delete(lockTable, c.deletedLocks, "")
 	t.writeTombstones()
 	return t.writeRecords(ctx)
 }
