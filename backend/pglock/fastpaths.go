@@ -61,7 +61,7 @@ func (s *server) TakeNew(ctx context.Context, db sqlstore.Session, claims sqlsto
 		Args: []any{claims.Names}, Dest: []any{&anyNew}, Visit: func() {},
 	}
 	if s.direct.Load() != nil {
-		err = db.Script(ctx, []sqlstore.Statement{insert}, sqlstore.Statement{Query: planning}, take(db, claims, &taken, &token))
+		err = db.Script(ctx, []sqlstore.Statement{insert}, take(db, claims, &taken, &token))
 	} else if err = db.Send(ctx, insert); anyNew && err == nil {
 		err = db.Send(ctx, take(db, claims, &taken, &token))
 	}

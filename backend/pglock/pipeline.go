@@ -63,10 +63,11 @@ func (s *server) pipeline(ctx context.Context, db sqlstore.Session, statements [
 		batch.Queue(beginFirst)
 		batch.Queue(beginSecond)
 		statements = statements[1:]
-	} else if inBatch && len(statements) == 1 {
-		batch.Queue(planning)
 	}
-	for _, statement := range statements {
+	for i, statement := range statements {
+		if i == len(statements)-1 && isBatch(statement.Args) { // it may be outside a transaction
+			batch.Queue(planning)
+		}
 		query, args := numbered(db.Expand(statement.Query), statement.Args)
 		queued := batch.Queue(query, args...)
 		if statement.Visit != nil {

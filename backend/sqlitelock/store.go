@@ -38,7 +38,8 @@ func newDialect(table string) (*sqlstore.Dialect, error) {
 }
 
 // bind gives each item of a list a parameter of its own.
-func bind(query string, args []any) (bound string, items []any) {
+func bind(query string, args []any) (_ string, items []any) {
+	var bound strings.Builder
 	for _, arg := range args {
 		before, after, _ := strings.Cut(query, "?")
 		list, isList := arg.([]string)
@@ -48,9 +49,11 @@ func bind(query string, args []any) (bound string, items []any) {
 		for _, item := range list {
 			items = append(items, item)
 		}
-		bound, query = bound+before+sqlstore.Repeat("?", max(len(list), 1)), after
+		bound.WriteString(before)
+		bound.WriteString(sqlstore.Repeat("?", max(len(list), 1)))
+		query = after
 	}
-	return bound + query, items
+	return bound.String() + query, items
 }
 
 // heartbeat does not wait for the disk, if the connection is the backend's own and has a

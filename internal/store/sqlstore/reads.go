@@ -29,6 +29,13 @@ func (t *transaction) read(ctx context.Context) error {
 		[]any{t.names}, slices.Concat([]any{&t.fingerprint}, r.dest(), t.meta.dest()), func() { t.locks[r.name] = &lock{row: r} },
 	}))
 	t.readTombstones()
+	if d.singleWriter() { // a statement costs it more than a round trip does
+		// A row without a token may replace one that was deleted from under its queue.
+		hasQueue := func(name string) bool { l := t.locks[name]; return l != nil && (l.row.claims > 0 || l.row.Token == 0) }
+		if err := t.tx.Send(ctx); err != nil || t.window == firstWindow && !slices.ContainsFunc(t.names, hasQueue) {
+			return err
+		}
+	}
 	return t.tx.Read(ctx, "SELECT "+d.claimColumns()+" FROM {claims} WHERE name IN (SELECT name FROM {locks} WHERE name IN (?) AND claims <= ?)",
 		[]any{t.names, t.window}, r.dest(), func() {
 			if l := t.locks[r.name]; l != nil {

@@ -38,11 +38,10 @@ type SignalChange struct{ Take, Release []string }
 func Receipt(id string, sent int64) string { return id + strconv.FormatInt(sent, 10) }
 
 const (
-	maxSignalLocks = 1000
-
-	// A lock that was free gets a signal lock once it has been held for signalDelay, so that
-	// short holds cost nothing.
-	signalDelay = 25 * time.Millisecond
+	// A claim that found its lock free gets a signal lock once it has held that for signalDelay, so
+	// that short holds cost nothing. It leaves most of maxSignalLocks to those that have had to wait.
+	signalDelay                    = 25 * time.Millisecond
+	maxUncontended, maxSignalLocks = 64, 256
 
 	receiptTTL = 100 * time.Millisecond
 
@@ -75,10 +74,13 @@ func (l *signalLocks) want(name string, delay, ttl time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now := time.Now()
-	if p, known := l.wanted[name]; known {
+	switch p, known := l.wanted[name]; {
+	case known:
 		l.wanted[name] = period{p.from, now.Add(ttl)}
-	} else if len(l.wanted) < maxSignalLocks {
+	case len(l.wanted) < maxUncontended || len(l.wanted) < maxSignalLocks && delay == 0:
 		l.wanted[name] = period{now.Add(delay), now.Add(ttl)}
+	default:
+		return
 	}
 	if !l.taken[name] {
 		l.wakeBy(now.Add(delay))
