@@ -17,8 +17,9 @@ import (
 )
 
 const (
-	usualDSN = "?interpolateParams=true"
-	oddDSN   = "?clientFoundRows=true&parseTime=true&loc=Pacific%2FChatham&charset=latin1&sql_safe_updates=1"
+	usualDSN   = "?interpolateParams=true"
+	scriptsDSN = "?multiStatements=true"
+	oddDSN     = "?multiStatements=true&clientFoundRows=true&parseTime=true&loc=Pacific%2FChatham&charset=latin1&sql_safe_updates=1"
 )
 
 func TestConformance(t *testing.T) {
@@ -58,13 +59,15 @@ func TestOnOneServer(t *testing.T) {
 		},
 		"G9_SafeUpdatesDoNotStopTheSweep":              func(t *testing.T) { sqltest.SweepInRounds(t, storesAt(server, "?sql_safe_updates=1")(t)) },
 		"G10_ALockedRowCostsOneLease":                  func(t *testing.T) { sqltest.LockedRow(t, stores) },
+		"G2_AScriptThatFailsKeepsNoRow":                func(t *testing.T) { sqltest.CutOffMidHandOff(t, storesAt(server, scriptsDSN)(t), server.Addr) },
 		"G11_BehindASplitterDecisionsRestOnThePrimary": func(t *testing.T) { testSplitter(t, server) },
-		"OnMariaDBTheCommonCallsTakeOneRoundTrip": func(t *testing.T) {
-			if !server.MariaDB {
-				t.Skip("MySQL has no compound statements")
+		"TheCommonCallsTakeFewRoundTrips": func(t *testing.T) {
+			sqltest.FewRoundTrips(t, storesAt(server, scriptsDSN)(t), server.Addr)
+			if server.MariaDB { // which has blocks
+				sqltest.FewRoundTrips(t, stores(t), server.Addr)
 			}
-			sqltest.OneRoundTrip(t, stores(t), server.Addr)
 		},
+		"SignalLocks": func(t *testing.T) { testSignalLocks(t, server) },
 		"G10_AFullDBCostsNoLease": func(t *testing.T) {
 			for _, size := range []int{1, 4} {
 				store, db := stores(t), openDB(t, server.DSN(), sqltest.Direct)

@@ -29,7 +29,7 @@ func TestSessionSettings(t *testing.T) {
 		t.Run("G11_TheSameBytesComeBackWith "+setting, func(t *testing.T) {
 			server.SQL(t, "SET GLOBAL init_connect = 'SET "+setting+"'")
 			useEveryStatement(t, sqltest.OpenProbe(t, appURL+"?table="+sqltest.NewTable()))
-			for _, params := range []string{"", "?interpolateParams=true"} {
+			for _, params := range []string{"", usualDSN, scriptsDSN} {
 				useEveryStatement(t, sqltest.Attach(t, New(openDB(t, dsn+params, sqltest.Direct), WithTable(sqltest.NewTable()))))
 			}
 		})

@@ -51,10 +51,11 @@ func TestOnOneServer(t *testing.T) {
 		"HandOffsAreNotified":                 func(t *testing.T) { testNotifications(t, server) },
 
 		"G2_AClientCutOffMidTransactionKeepsNoRow":          func(t *testing.T) { sqltest.CutOffMidTransaction(t, stores(t), server.Addr) },
+		"G2_AScriptThatFailsKeepsNoRow":                     func(t *testing.T) { sqltest.CutOffMidHandOff(t, stores(t), server.Addr) },
 		"G6_AnOvertakenRenewalShortensNothing":              func(t *testing.T) { sqltest.OvertakenRenewal(t, stores(t)) },
 		"G9_AnAcquireThatIsAlreadyRunningMeetsItsTombstone": func(t *testing.T) { testRunningAcquire(t, stores(t)) },
 		"G7_AnInsertThatIsAlreadyRunningMeetsTheFloor":      func(t *testing.T) { testRunningInsert(t, stores(t)) },
-		"TheCommonCallsTakeOneRoundTrip":                    func(t *testing.T) { sqltest.OneRoundTrip(t, stores(t), server.Addr) },
+		"TheCommonCallsTakeFewRoundTrips":                   func(t *testing.T) { sqltest.FewRoundTrips(t, stores(t), server.Addr) },
 		"G10_ALockedRowCostsOneLease":                       func(t *testing.T) { sqltest.LockedRow(t, stores) },
 		"G10_AFullPgxpoolCostsNoLease":                      func(t *testing.T) { testFullPgxpool(t, server) },
 		"G10_AFullDBCostsNoLease":                           func(t *testing.T) { testFullDB(t, server) },

@@ -16,7 +16,7 @@ import (
 const planning = "SELECT set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true), set_config('plan_cache_mode', 'force_generic_plan', true)"
 
 // A transaction begins with two statements, which are one text unless they are in a pipeline.
-const beginFirst = "BEGIN ISOLATION LEVEL READ COMMITTED"
+const beginFirst, commit = "BEGIN ISOLATION LEVEL READ COMMITTED", "COMMIT"
 
 var (
 	beginSecond = planning + ", set_config('lock_timeout', '" + sqlstore.LockWait.String() + "', true), " +
@@ -75,6 +75,23 @@ func (s *server) pipeline(ctx context.Context, db sqlstore.Session, statements [
 		}
 	}
 	return true, db.On(ctx, func(conn *sql.Conn) error {
-		return withPgx(conn, func(own *pgx.Conn) error { return own.SendBatch(ctx, &batch).Close() })
+		return withPgx(conn, func(own *pgx.Conn) error { return sendBatch(ctx, own, &batch) })
 	})
+}
+
+// sendBatch prepares BEGIN and COMMIT apart from the other statements. Pgpool-II sends those two to
+// every server, and hangs if it has to look up a table meanwhile.
+func sendBatch(ctx context.Context, conn *pgx.Conn, batch *pgx.Batch) error {
+	for _, queued := range batch.QueuedQueries {
+		if queued.SQL == beginFirst || queued.SQL == commit {
+			if _, err := conn.Prepare(ctx, queued.SQL, queued.SQL); err != nil {
+				return err
+			}
+		}
+	}
+	err := conn.SendBatch(ctx, batch).Close()
+	if sqlState(err) == "26000" { // the application has discarded the prepared statements
+		_ = conn.Close(ctx)
+	}
+	return err
 }

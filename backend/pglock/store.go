@@ -34,6 +34,8 @@ type server struct {
 	// prepare statements and listen. It holds what a new connection needs.
 	direct atomic.Pointer[pgx.ConnConfig]
 
+	readCommitted atomic.Bool // is the default isolation level
+
 	startupPath atomic.Pointer[string] // the search_path in pgx's configuration
 	hookPath    searchpath.Configured  // may be nil
 
@@ -50,7 +52,7 @@ func (s *server) store(with sqlstore.Settings, client driver.Listener) *sqlstore
 		TimeLayout: sqlstore.ZonelessTime + "+00",
 		Writable:   "true",
 		Begin:      []string{begin},
-		Commit:     []string{"COMMIT"},
+		Commit:     []string{commit},
 		Rollback:   []string{"ROLLBACK"},
 		Rows:       rows,
 		Pipeline:   s.pipeline,
@@ -98,7 +100,9 @@ func (s *server) probeServer(ctx context.Context, db sqlstore.Session) error {
 	err := db.On(ctx, func(conn *sql.Conn) error {
 		return withPgx(conn, func(own *pgx.Conn) error {
 			var pid uint32
-			err := own.QueryRow(ctx, "SELECT pg_backend_pid()", pgx.QueryExecModeExec).Scan(&pid)
+			var fresh bool
+			err := own.QueryRow(ctx, "SELECT pg_backend_pid(), "+freshSnapshots, pgx.QueryExecModeExec).Scan(&pid, &fresh)
+			s.readCommitted.Store(fresh)
 			config := own.Config()
 			s.startupPath.Store(new(config.RuntimeParams["search_path"]))
 			if err == nil && pid == own.PgConn().PID() {

@@ -60,7 +60,7 @@ func newConnections(pool Pool) *connections {
 	}
 	return &connections{
 		Pool: pool, renewalSpares: semaphore.NewWeighted(maxSpares), otherSpares: semaphore.NewWeighted(maxSpares),
-		kept: kept{turn: semaphore.NewWeighted(1), interrupt: func() {}, keptChanged: func(*sql.Conn) {}},
+		kept: kept{turn: semaphore.NewWeighted(1), interrupt: func() {}},
 	}
 }
 

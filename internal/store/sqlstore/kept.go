@@ -3,6 +3,7 @@ package sqlstore
 import (
 	"context"
 	"database/sql"
+	sqldriver "database/sql/driver"
 	"sync"
 	"time"
 
@@ -19,7 +20,7 @@ const maxBorrowWait = 50 * time.Millisecond
 type kept struct {
 	turn        *semaphore.Weighted // held by whoever uses the single connection, or the kept one
 	conn        *sql.Conn           // nil if none is kept; guarded by turn
-	keptChanged func(*sql.Conn)
+	keptChanged func(*sql.Conn)     // nil if it is kept for a listener, which notices when it breaks
 
 	mu           sync.Mutex
 	borrowers    int           // using the connection, or waiting for it
@@ -57,7 +58,7 @@ func (c *connections) useSingle(ctx context.Context, work func(*sql.Conn) error)
 		return err
 	}
 	defer c.turn.Release(1)
-	if c.conn == nil {
+	if c.dropIfBroken(ctx); c.conn == nil {
 		return c.usePool(ctx, work)
 	}
 	err := work(c.conn)
@@ -73,13 +74,13 @@ func (c *connections) useKept(ctx context.Context, work func(*sql.Conn) error) (
 		return err
 	}
 	defer c.turn.Release(1)
-	if c.conn == nil {
+	if c.dropIfBroken(ctx); c.conn == nil {
 		connecting, cancel := context.WithTimeout(ctx, driver.CallTimeout)
 		defer cancel()
 		if c.conn, err = c.DB.Conn(connecting); err != nil {
 			return err
 		}
-		c.keptChanged(c.conn)
+		c.noteChange()
 	}
 	if err = work(c.conn); err != nil {
 		c.dropKept()
@@ -130,6 +131,27 @@ func (k *kept) dropKept() {
 	if k.conn != nil {
 		Discard(k.conn) // one that has gone back to its pool is out of reach
 		k.conn = nil
-		k.keptChanged(nil)
+		k.noteChange()
+	}
+}
+
+func (k *kept) noteChange() {
+	if k.keptChanged != nil {
+		k.keptChanged(k.conn)
+	}
+}
+
+// dropIfBroken makes the check that a pool makes before it hands out a connection.
+func (k *kept) dropIfBroken(ctx context.Context) {
+	if k.conn == nil || k.keptChanged == nil {
+		return
+	}
+	if k.conn.Raw(func(raw any) error {
+		if resetter, ok := raw.(sqldriver.SessionResetter); ok {
+			return resetter.ResetSession(ctx)
+		}
+		return nil
+	}) != nil {
+		k.dropKept()
 	}
 }

@@ -109,6 +109,16 @@ func (p *Probe) Await(req driver.Request) Signal {
 	}
 }
 
+// WantNoSignal checks that no signal comes for this long.
+func (p *Probe) WantNoSignal(d time.Duration) {
+	p.t.Helper()
+	select {
+	case signal := <-p.heard:
+		p.t.Fatalf("got the signal %+v", signal)
+	case <-time.After(d):
+	}
+}
+
 // WantFinding checks one line of the diagnosis.
 func (p *Probe) WantFinding(check string, verdict driver.Verdict, text string) {
 	p.t.Helper()

@@ -2,7 +2,6 @@ package sqltest
 
 import (
 	"maps"
-	"slices"
 	"testing"
 	"time"
 
@@ -10,11 +9,13 @@ import (
 	"github.com/dibs/dibs/internal/testkit/rig"
 )
 
-// OneRoundTrip checks the cost of taking a new name, joining its queue and handing it on.
-func OneRoundTrip(t *testing.T, s Store, addr string) {
+// FewRoundTrips checks that taking a new name, joining its queue and handing it on take one round
+// trip each, and that a transaction takes two.
+func FewRoundTrips(t *testing.T, s Store, addr string) {
 	proxy := rig.NewProxy(t, addr)
 	near, far := Attach(t, s.Backend(t, Direct)), Attach(t, s.Backend(t, func(string) string { return proxy.Addr }))
 	fewest := map[string]int64{} // sweeps and polls add to some counts
+	want := map[string]int64{"a new name": 1, "joining": 1, "a hand-off": 1, "a transaction": 2}
 	count := func(what string, call func()) {
 		before := proxy.RoundTrips()
 		call()
@@ -35,15 +36,13 @@ func OneRoundTrip(t *testing.T, s Store, addr string) {
 		count("a hand-off", func() { far.Drop(first) })
 		near.Ask(second, true)
 		near.Drop(second)
-		if slices.Max(slices.Collect(maps.Values(fewest))) == 1 {
+		count("a transaction", func() { first = far.Claim(name, driver.Shared, true) })
+		far.Drop(first)
+		if maps.Equal(fewest, want) {
 			return
 		}
 	}
-	for what, trips := range fewest {
-		if trips != 1 {
-			t.Errorf("%s takes %d round trips", what, trips)
-		}
-	}
+	t.Errorf("the fewest round trips were %v", fewest)
 }
 
 // manySharers has more holders than a transaction reads at first.
@@ -69,4 +68,30 @@ func manySharers(t *testing.T, s Store) {
 	p.Ask(writer, false)
 	p.Drop(successor.Request)
 	p.Ask(writer, true)
+}
+
+// manyPermits has more holders than a transaction reads at first, and a count in the lock's row that is too low.
+func manyPermits(t *testing.T, s Store) {
+	p := Attach(t, s.Backend(t, Direct))
+	ask := func(limit int, granted bool) driver.Request {
+		req := p.Request("n", driver.Permit)
+		req.Limit, req.Wait = limit, false
+		p.Ask(req, granted)
+		return req
+	}
+	for range 40 {
+		ask(100, true)
+	}
+	ask(40, false)
+	modest := ask(45, true)
+	for range 4 {
+		ask(100, true)
+	}
+	ask(100, false)
+	p.Drop(modest)
+	for range 6 {
+		ask(50, true)
+	}
+	s.Exec(t, "UPDATE $t SET claims = 40")
+	ask(50, false)
 }

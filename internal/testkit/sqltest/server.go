@@ -105,6 +105,31 @@ func CutOffMidTransaction(t *testing.T, s Store, addr string) {
 	rig.Eventually(t, "the row is free", func() error { return lease.Extend(t.Context()) })
 }
 
+// CutOffMidHandOff is CutOffMidTransaction for a script that fails once it has the lock's row.
+func CutOffMidHandOff(t *testing.T, s Store, addr string) {
+	proxy := rig.NewProxy(t, addr)
+	victim, rival := Attach(t, s.Backend(t, func(string) string { return proxy.Addr })), Attach(t, s.Backend(t, Direct))
+	held := victim.Claim("n", driver.Exclusive, true)
+	wanted := victim.Claim("n", driver.Exclusive, false)
+	blocker, err := s.DB.Begin()
+	Must(t, err)
+	defer blocker.Rollback() //nolint:errcheck // the test is over
+	_, err = blocker.Exec("DELETE FROM " + s.Table + "_claims WHERE claim_id = '" + wanted.ID + "'")
+	Must(t, err)
+
+	proxy.HoldBack("ROLLBACK")
+	defer proxy.Heal()
+	go func() { _, _ = victim.Release(context.Background(), held) }()
+	rig.Eventually(t, "the client is cut off before it can roll back", func() error {
+		if !proxy.HeldBack() {
+			return errors.New("it is not")
+		}
+		return nil
+	})
+	proxy.Block(rig.Requests)
+	rig.Eventually(t, "the row is free", func() error { return rival.Renew(t.Context(), []driver.Request{held})[0].Err })
+}
+
 // PollCheaply checks that a client polls for all its waiters at once, backs off,
 // and stops when they have left.
 func PollCheaply(t *testing.T, s Store, addr string) {

@@ -46,4 +46,5 @@ func BehindSplitter(t *testing.T, s Store) {
 	client := s.Client(t)
 	Together(t, 20, func(i int) error { return client.Do(t.Context(), strconv.Itoa(i), Nothing, dibs.WithWait(0)) })
 	Contend(t, s)
+	manyPermits(t, s)
 }

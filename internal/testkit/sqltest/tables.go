@@ -188,6 +188,7 @@ var tableTests = map[string]func(*testing.T, Store){
 	"RecordsAndRecallsThatShareAStatementKeepTheirOwnOutcomes": batchedRecords,
 	"RecordsInOneBatchReplaceEachOther":                        batchedReplacements,
 	"G1_ManySharedHoldersKeepAWriterOutToTheLast":              manySharers,
+	"G1_ALargeSemaphoreKeepsItsSmallestLimit":                  manyPermits,
 	"ListGoesThroughManyPages":                                 ListPages,
 	"G1_ContentionOverManyNamesIsNeverAnError":                 Contend,
 }
