@@ -143,4 +143,4 @@ bench: servers
 	cd bench && go run . $(BENCH)
 
 bench-go: servers
-	go test -run '^$$' -bench 'Contention|StepDown|StartUp' -benchtime 10x ./backend/caslock ./backend/kubelock ./e2e/mixed
+	go test -run '^$$' -bench 'Contention|StepDown|StartUp|Fill' -benchtime 10x ./backend/caslock ./backend/kubelock ./backend/natslock ./e2e/mixed

@@ -3,8 +3,10 @@ package dibs_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/dibs/dibs"
@@ -116,5 +118,119 @@ func TestABadPoolIsRefusedBeforeTheStoreIsAsked(t *testing.T) {
 		if link.acquires.Load() > 0 {
 			f.Fatal("the store was asked")
 		}
+	})
+}
+
+func TestCallersOfAPoolTryEachNameOnce(t *testing.T) {
+	inBubble(t, func(f fixture) {
+		other, _ := f.client()
+		c, link := f.client()
+		link.delay(time.Millisecond, time.Millisecond)
+		pool, leases := numbered(300), make([]*dibs.Lease, 300)
+		var callers sync.WaitGroup
+		for i := range leases {
+			if i%3 == 0 {
+				leases[i] = f.acquire(other, pool[i])
+				continue
+			}
+			callers.Go(func() {
+				var err error
+				leases[i], err = c.AcquireAny(bg, pool)
+				f.want(err, nil)
+			})
+		}
+		callers.Wait()
+		if calls := link.acquires.Load(); calls > 400 {
+			f.Errorf("200 callers made %d calls", calls)
+		}
+		f.release(leases...)
+		first, err := c.AcquireAny(bg, pool)
+		f.want(err, nil)
+		if first.Name() != pool[0] {
+			f.Errorf("got %q from a pool that is free", first.Name())
+		}
+		f.release(first)
+	})
+}
+
+func TestG8_WaitersForAPoolShareTheirPlacesAndAreServedInOrder(t *testing.T) {
+	inBubble(t, func(f fixture) {
+		holder, _ := f.client()
+		c, link := f.client()
+		pool := numbered(5)
+		var held []*dibs.Lease
+		for _, name := range pool {
+			held = append(held, f.acquire(holder, name))
+		}
+		served, release := make(chan int, 10), make(chan struct{})
+		var callers sync.WaitGroup
+		for i := range cap(served) {
+			callers.Go(func() {
+				f.want(c.DoAny(bg, pool, func(context.Context, string) error {
+					served <- i
+					<-release
+					return nil
+				}), nil)
+			})
+			synctest.Wait()
+		}
+		if calls := link.acquires.Load(); calls > 10 {
+			f.Errorf("ten waiters made %d calls", calls)
+		}
+		link.down.Store(true) // they wait through that
+		time.Sleep(2 * time.Second)
+		link.down.Store(false)
+		time.Sleep(2 * time.Second)
+		for i := range cap(served) {
+			if i < len(held) {
+				f.release(held[(i+2)%len(held)])
+			} else {
+				release <- struct{}{}
+			}
+			if next := <-served; next != i {
+				f.Errorf("caller %d was served in turn %d", next, i)
+			}
+		}
+		close(release)
+		callers.Wait()
+		for _, name := range pool {
+			f.wantFree(name, true)
+		}
+	})
+}
+
+func TestObserversSeeEachWaitForAPoolEnd(t *testing.T) {
+	inBubble(t, func(f fixture) {
+		var seen []string
+		holder, _ := f.client()
+		c, _ := f.client(dibs.WithObserver(func(_ context.Context, e dibs.Event) { seen = append(seen, string(e.Kind)+" "+e.Name) }))
+		defer f.release(f.acquire(holder, "a"))
+		b := f.acquire(holder, "b")
+		time.AfterFunc(time.Second, func() { f.release(b) })
+		f.want(c.DoAny(bg, []string{"a", "b"}, func(context.Context, string) error { return nil }), nil)
+		if want := []string{"waiting a", "failed a", "waiting b", "acquired b", "released b"}; !slices.Equal(seen, want) {
+			f.Errorf("got %q", seen)
+		}
+	})
+}
+
+func TestAPoolIsTheListAsItWasGiven(t *testing.T) {
+	inBubble(t, func(f fixture) {
+		c, _ := f.client()
+		pool := []string{"a", "b"}
+		for _, last := range numbered(20) {
+			pool[1] = last
+			first, err := c.AcquireAny(bg, pool)
+			f.want(err, nil)
+			second, err := c.AcquireAny(bg, pool)
+			f.want(err, nil)
+			if second.Name() != last {
+				f.Errorf("got %q, want %q", second.Name(), last)
+			}
+			f.release(first, second)
+		}
+		pool[1] = "a"
+		_, err := c.AcquireAny(bg, pool)
+		f.want(err, dibs.ErrInvalid)
 	})
 }

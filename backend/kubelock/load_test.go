@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/dibs/dibs"
+	"github.com/dibs/dibs/internal/testkit/drivertest"
 	"github.com/dibs/dibs/internal/testkit/rig/kuberig"
 )
 
@@ -93,3 +94,5 @@ func BenchmarkAThousandLocks(b *testing.B) {
 		b.ReportMetric(float64(lost()), "lost")
 	}
 }
+
+func BenchmarkFill(b *testing.B) { drivertest.BenchmarkFill(b, newSpace(b, kuberig.Start(b)).client()) }

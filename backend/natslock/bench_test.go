@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/dibs/dibs"
+	"github.com/dibs/dibs/internal/testkit/drivertest"
 	"github.com/dibs/dibs/internal/testkit/rig/natsrig"
 )
 
@@ -26,4 +28,13 @@ func BenchmarkDo(b *testing.B) {
 			})
 		}
 	}
+}
+
+func BenchmarkFill(b *testing.B) {
+	locks, err := dibs.Open(b.Context(), natsrig.Start(b).URL())
+	if err != nil {
+		b.Fatal(err)
+	}
+	defer locks.Close()
+	drivertest.BenchmarkFill(b, locks)
 }

@@ -3,10 +3,13 @@
 package e2e
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 	"testing"
 
+	"github.com/dibs/dibs/internal/testkit/rig"
+	"github.com/dibs/dibs/internal/testkit/rig/mysqlrig"
 	"github.com/dibs/dibs/internal/testkit/rig/pgrig"
 )
 
@@ -41,5 +44,22 @@ func TestACommandThatWaitsOnPostgreSQLHasOneConnection(t *testing.T) {
 		if got := server.SQL(t, "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'waiter'"); got != strconv.Itoa(commands) {
 			t.Errorf("%d commands have %s connections", commands, got)
 		}
+	})
+}
+
+func TestACommandThatWaitsOnMySQLHasOneConnection(t *testing.T) {
+	const commands = 20
+	server := mysqlrig.Start(t, "--innodb-flush-log-at-trx-commit=2")
+	server.SQL(t, "CREATE USER waiter", "GRANT ALL ON dibs.* TO waiter")
+	w := newWorld(t, server.URL())
+	w.env = append(w.env, "DIBS_URL="+strings.Replace(server.URL(), "root", "waiter", 1))
+	w.queueUp(commands, func() {
+		rig.Eventually(t, "each command blocks on its only connection", func() error {
+			got := server.SQL(t, "SELECT count(*), sum(state = 'User lock') FROM information_schema.processlist WHERE user = 'waiter'")
+			if got != fmt.Sprintf("%d\t%[1]d", commands) {
+				return fmt.Errorf("the connections and those that block are %q", got)
+			}
+			return nil
+		})
 	})
 }

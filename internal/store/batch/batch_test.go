@@ -3,6 +3,7 @@ package batch
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -87,5 +88,28 @@ func TestEachCallIsSentOnceBeforeItReturns(t *testing.T) {
 	callers.Wait()
 	if b.sending != 0 || b.open != nil || len(b.queue) > 0 {
 		t.Fatalf("%d lanes are still taken", b.sending)
+	}
+}
+
+func TestAPipelinedBatcherHasMoreLanesForADistantServer(t *testing.T) {
+	for roundTrip, want := range map[time.Duration]int32{100 * time.Microsecond: nearLanes, 5 * time.Millisecond: farLanes} {
+		synctest.Test(t, func(t *testing.T) {
+			var sending, most atomic.Int32
+			b := NewPipelined(1, func([]int) {
+				most.Store(max(most.Load(), sending.Add(1)))
+				time.Sleep(roundTrip)
+				sending.Add(-1)
+			})
+			b.Do(0)
+			var callers sync.WaitGroup
+			for range 20 {
+				callers.Go(func() { b.Do(0) })
+				synctest.Wait()
+			}
+			callers.Wait()
+			if most.Load() != want {
+				t.Errorf("with a round trip of %v, %d batches were in flight", roundTrip, most.Load())
+			}
+		})
 	}
 }

@@ -1,6 +1,7 @@
 package casstore
 
 import (
+	"cmp"
 	"reflect"
 	"slices"
 	"time"
@@ -14,9 +15,6 @@ const (
 
 	// fullAt leaves room for a result, and for the claims that are there to grow.
 	fullAt = MaxValue - 32<<10
-
-	// largestClaim is the size of a claim whose host and label are escaped throughout.
-	largestClaim = 256 + 2*6*driver.MaxLabel
 )
 
 // draft is a Lock while calls change it.
@@ -25,7 +23,8 @@ type draft struct {
 	change  lockstate.Change
 	clock   reading
 	stored  Lock
-	loaded  map[string]Claim // by ID
+	loaded  map[string]*Claim // by ID
+	size    int               // of the value that was read, and at most that of the claims admitted since
 	token   int64
 	result  *Result
 	tickets []string // the IDs that calls have detached or extended
@@ -35,7 +34,7 @@ type draft struct {
 
 // newDraft needs a clock that was read after the Lock.
 func newDraft(stored Lock, clock reading) *draft {
-	d := &draft{stored: stored, change: clock.Change, clock: clock, loaded: map[string]Claim{}, token: stored.Token, result: stored.Result}
+	d := &draft{stored: stored, change: clock.Change, clock: clock, loaded: make(map[string]*Claim, len(stored.Holders)+len(stored.Waiters)), token: stored.Token, result: stored.Result}
 	d.Holders, d.Waiters = d.loadClaims(stored.Holders), d.loadClaims(stored.Waiters)
 	if f := stored.Foreign; f != nil {
 		deadline := clock.due(foreignID, f.Expires, f.Skew)
@@ -53,7 +52,9 @@ func newDraft(stored Lock, clock reading) *draft {
 }
 
 func (d *draft) loadClaims(stored []Claim) (claims []lockstate.Claim) {
-	for _, c := range stored {
+	claims = slices.Grow(claims, len(stored))
+	for i := range stored {
+		c := &stored[i]
 		d.loaded[c.ID] = c
 		claims = append(claims, lockstate.Claim{
 			ID: c.ID, Mode: c.Mode, Limit: c.Limit, Owner: c.Owner, Token: c.Token, Sent: c.Sent,
@@ -70,9 +71,10 @@ func (d *draft) storeClaims(claims []lockstate.Claim) (stored []Claim) {
 		if c.ID == foreignID {
 			continue
 		}
+		stored = slices.Grow(stored, len(claims)-len(stored))
 		timed, found := d.loaded[c.ID]
 		if !found || !c.Deadline.Equal(d.clock.due(c.ID, timed.Expires, timed.Skew)) {
-			timed = d.endingAt(c.Deadline)
+			timed = new(d.endingAt(c.Deadline))
 		}
 		stored = append(stored, Claim{
 			ID: c.ID, Mode: c.Mode, Limit: c.Limit, Owner: c.Owner, Token: c.Token, Sent: c.Sent,
@@ -93,30 +95,34 @@ func (d *draft) prolong(id string, ttl time.Duration) {
 	if !d.Holds(d.change.Now, id) {
 		return
 	}
-	c, least := d.loaded[id], d.endingAt(d.latest().Add(ttl))
+	c, least := *cmp.Or(d.loaded[id], &Claim{}), d.endingAt(d.latest().Add(ttl))
 	byHosts := max(c.Expires+c.Skew, least.Expires+least.Skew)
 	c.Expires, c.Lasts = max(c.Expires, least.Expires), max(c.Lasts, least.Lasts)
 	c.Skew = byHosts - c.Expires
-	d.loaded[id] = c
+	d.loaded[id] = &c
 	d.Holders[slices.IndexFunc(d.Holders, func(h lockstate.Claim) bool { return h.ID == id })].Deadline = d.clock.due(id, c.Expires, c.Skew)
 }
 
 func (d *draft) latest() time.Time { return d.change.Now.Add(d.change.Slack) }
 
-// admit refuses a new claim on a Lock that is full.
+// admit refuses a new claim on a Lock that is full. It encodes the Lock only if that may be so.
 func (d *draft) admit(req driver.Request) error {
-	claims := len(d.Holders) + len(d.Waiters)
 	isOwn := func(c lockstate.Claim) bool { return c.ID == req.ID }
-	if claims*largestClaim < fullAt || slices.ContainsFunc(d.Holders, isOwn) || slices.ContainsFunc(d.Waiters, isOwn) {
+	if slices.ContainsFunc(d.Holders, isOwn) || slices.ContainsFunc(d.Waiters, isOwn) {
+		return nil
+	}
+	largest := 256 + 6*len(req.Owner.Host+req.Owner.Label) // with every character escaped
+	if d.size += largest; d.size < fullAt {
 		return nil
 	}
 	d.Settle(&d.change)
+	d.size = len(d.lock().Encode()) + largest
 	busy := len(d.Waiters) > 0 || !lockstate.Admits(d.Holders, req.Mode, req.Limit)
 	storesNothing := busy && !req.Wait
-	if storesNothing || len(d.lock().Encode()) < fullAt {
+	if storesNothing || d.size-largest < fullAt {
 		return nil
 	}
-	return driver.Unsupportedf("the lock %q has %d holders and waiters, which is all that one value of this store can hold", req.Name, claims)
+	return driver.Unsupportedf("the lock %q has %d holders and waiters, which is all that one value of this store can hold", req.Name, len(d.Holders)+len(d.Waiters))
 }
 
 func (d *draft) lock() Lock {

@@ -49,6 +49,7 @@ type op struct {
 type read struct {
 	Lock
 	version string // empty if it is absent
+	size    int
 }
 
 // entry is what a client keeps for a name that it uses.
@@ -226,7 +227,8 @@ func stillWanted(ops []*op) []*op {
 func (s *Store) guess(e *entry) (_ read, likely bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	others := slices.ContainsFunc(slices.Concat(e.last.Holders, e.last.Waiters), func(c Claim) bool { return driver.ClientOf(c.ID) != s.client.ID() })
+	isOthers := func(c Claim) bool { return driver.ClientOf(c.ID) != s.client.ID() }
+	others := slices.ContainsFunc(e.last.Holders, isOthers) || slices.ContainsFunc(e.last.Waiters, isOthers)
 	return e.last, e.last.version != "" && !others && e.last.Foreign == nil
 }
 
@@ -240,7 +242,7 @@ func (s *Store) load(ctx context.Context, key, name string) (read, error) {
 	if err == nil && s.Keys.lock(l.Name) != key {
 		err = driver.Invalidf("the value at %q is for another lock, %q: delete it", key, l.Name)
 	}
-	return read{l, version}, err
+	return read{l, version, len(value)}, err
 }
 
 // draft reads what a decision needs besides the Lock. A blank one starts above the
@@ -260,6 +262,7 @@ func (s *Store) draft(ctx context.Context, e *entry, at read) (*draft, error) {
 	}
 	clock.unrenewed = s.unrenewed(e, at.Lock, clock)
 	d := newDraft(at.Lock, clock)
+	d.size = at.size
 	if blank {
 		d.token = max(floor, d.latest().UnixMicro())
 	}
@@ -282,7 +285,7 @@ func (s *Store) swap(ctx context.Context, e *entry, from read, next Lock) (to re
 		}
 		return read{}, false, err
 	}
-	to.Lock = next
+	to.Lock, to.size = next, len(value)
 	s.observe(e, to)
 	return to, true, nil
 }
