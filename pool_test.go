@@ -234,3 +234,26 @@ func TestAPoolIsTheListAsItWasGiven(t *testing.T) {
 		f.want(err, dibs.ErrInvalid)
 	})
 }
+
+func TestAWaitForAPoolEndsInTimeThoughTheStoreIsSlow(t *testing.T) {
+	inBubble(t, func(f fixture) {
+		holder, _ := f.client()
+		c, link := f.client()
+		pool := numbered(3)
+		defer f.release(f.acquire(holder, pool[0]), f.acquire(holder, pool[1]), f.acquire(holder, pool[2]))
+		link.delay(100*time.Millisecond, 100*time.Millisecond)
+		const wait = 2900 * time.Millisecond
+		wantEnd := func(ctx context.Context, overtime time.Duration) {
+			began := time.Now()
+			if _, err := c.AcquireAny(ctx, pool); err == nil || time.Since(began) > wait+overtime {
+				f.Errorf("got %v after %v", err, time.Since(began))
+			}
+		}
+		ctx, cancel := context.WithTimeout(bg, wait)
+		defer cancel()
+		wantEnd(ctx, 25*time.Millisecond)
+		ctx, cancel = context.WithCancel(bg)
+		time.AfterFunc(wait, cancel)
+		wantEnd(ctx, 100*time.Millisecond)
+	})
+}

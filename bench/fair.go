@@ -21,6 +21,14 @@ const bareFairLock = "bare fair lock"
 
 var errOutOfTurn = errors.New("the lock was not handed to the caller")
 
+// ifContended leaves a bare fair lock out of the workloads for which it is no limit.
+func (w workload) ifContended(bare contender) []contender {
+	if !w.names.contended() {
+		return nil
+	}
+	return []contender{bare}
+}
+
 // pooled lends each call one of n connections.
 func pooled[C any](n int, connect func() C, lock func(ctx context.Context, conn C, name string, id int64, inside func()) error) lockFunc {
 	conns := make(chan C, n)

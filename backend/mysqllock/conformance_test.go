@@ -30,7 +30,8 @@ func TestConformance(t *testing.T) {
 func TestWithOddDefaults(t *testing.T) {
 	t.Parallel()
 	server := mysqlrig.Start(t, "--transaction-isolation=SERIALIZABLE", "--default-time-zone=-09:30", "--completion-type=CHAIN",
-		"--sql-mode=ANSI,NO_BACKSLASH_ESCAPES,TRADITIONAL", "--default-storage-engine=MyISAM", "--collation-server=utf8mb4_general_ci", "--character-set-server=utf8mb4")
+		"--sql-mode=ANSI,NO_BACKSLASH_ESCAPES,TRADITIONAL", "--default-storage-engine=MyISAM", "--loose-innodb-snapshot-isolation=ON",
+		"--collation-server=utf8mb4_general_ci", "--character-set-server=utf8mb4")
 	sqltest.Conformance(t, false, storesAt(server, oddDSN))
 	t.Run("Format1IsReadAndWritten", func(t *testing.T) { testFormat(t, server, oddDSN) })
 }
@@ -67,6 +68,7 @@ func TestOnOneServer(t *testing.T) {
 				sqltest.FewRoundTrips(t, stores(t), server.Addr)
 			}
 		},
+		"G1_AConnectionThatIsReplacedMidTransactionWritesNothing": func(t *testing.T) { testReplacedConnection(t, server) },
 		"SignalLocks": func(t *testing.T) { testSignalLocks(t, server) },
 		"G10_AFullDBCostsNoLease": func(t *testing.T) {
 			for _, size := range []int{1, 4} {

@@ -70,8 +70,8 @@ func (s *fastPaths) TakeNew(ctx context.Context, db sqlstore.Session, claims sql
 		// up other names (G10). A look within the INSERT would lock the gaps, and concurrent ones would deadlock.
 		look := "SELECT EXISTS (SELECT 1 FROM {locks} WHERE name IN (" + literals(claims.Names) + ")) INTO @dibs_found FROM DUAL FOR UPDATE"
 		insert += " AND NOT @dibs_found"
-		if s.script.Load() != nil {
-			insert = look + "; " + insert
+		if form := s.script.Load(); form != nil && form.before == "" {
+			insert = "DO 0; " + look + "; " + insert // a proxy must not take it for a SELECT
 		} else if _, err := db.Exec(ctx, look); err != nil {
 			return 0, 0, false, err
 		}

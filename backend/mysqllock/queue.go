@@ -8,10 +8,10 @@ import (
 	"github.com/dibs/dibs/internal/store/sqlstore"
 )
 
-// Joins and hand-offs take turns on the lock's row, so each does all that it can before it has that row
-// or after its commit. They select aggregates, which have a row even if nothing matches, so that no
-// variable keeps an earlier value.
-const heldExclusively = " FROM {locks} WHERE name = ? AND mode = 'exclusive' AND expires > UTC_TIMESTAMP(6) AND " + usable
+// The scripts select aggregates, which have a row even if nothing matches, so that no variable keeps an
+// earlier value. The statement that locks has no subquery: under MariaDB's innodb_snapshot_isolation,
+// it would then fail if the row changed while it waited.
+const heldExclusively = " FROM {locks} WHERE name = ? AND mode = 'exclusive' AND expires > UTC_TIMESTAMP(6)"
 
 // Join implements sqlstore.FastPaths.
 func (s *fastPaths) Join(ctx context.Context, db sqlstore.Session, req driver.Request, first *sqlstore.SignalChange) (joined *sqlstore.Holder, err error) {
@@ -22,10 +22,15 @@ func (s *fastPaths) Join(ctx context.Context, db sqlstore.Session, req driver.Re
 		script = append(script, s.Change(*first))
 		blocker, args = "(SELECT "+db.BlockerColumn()+" FROM {claims} own WHERE own.claim_id = ?)", []any{req.ID, req.Name, req.ID}
 	}
+	result := "SELECT " + db.HolderColumns() + ", " + blocker + " FROM {locks} WHERE name = ? AND claim_id <> ? AND @dibs_place > 0"
+	dest := append(holder.Dest(), &holder.Blocker)
+	if s.script.Load() == nil {
+		result = onPrimary(result, len(dest))
+	}
 	err = db.Script(ctx, append(script,
 		sqlstore.Statement{Query: lock("count(*) INTO @dibs_found"+heldExclusively+" AND claim_id <> ?", sqlstore.LockWait), Args: []any{req.Name, req.ID}},
 		sqlstore.Statement{
-			Query: "SELECT IF(@dibs_found AND NOT EXISTS (SELECT 1 FROM {records} WHERE name = ?) AND NOT EXISTS (SELECT 1 FROM {claims} WHERE claim_id = ?), " +
+			Query: "SELECT IF(@dibs_found AND " + usable + " AND NOT EXISTS (SELECT 1 FROM {records} WHERE name = ?) AND NOT EXISTS (SELECT 1 FROM {claims} WHERE claim_id = ?), " +
 				"COALESCE(max(place), 0) + 1, 0) INTO @dibs_place FROM {claims} WHERE name = ?",
 			Args: []any{sqlstore.TombstonePrefix + req.ID, req.ID, req.Name},
 		},
@@ -36,8 +41,7 @@ func (s *fastPaths) Join(ctx context.Context, db sqlstore.Session, req driver.Re
 		},
 		sqlstore.Statement{Query: "UPDATE {locks} SET claims = claims + 1 WHERE name = ? AND @dibs_place > 0", Args: []any{req.Name}},
 	), sqlstore.Statement{
-		Query: "SELECT " + db.HolderColumns() + ", " + blocker + " FROM {locks} WHERE name = ? AND claim_id <> ? AND @dibs_place > 0",
-		Args:  args, Dest: append(holder.Dest(), &holder.Blocker), Visit: func() { joined = &holder },
+		Query: result, Args: args, Dest: dest, Visit: func() { joined = &holder },
 	})
 	return joined, err
 }
@@ -47,18 +51,19 @@ func (*fastPaths) HandOff(ctx context.Context, db sqlstore.Session, holder drive
 	var next sqlstore.Successor
 	var after []sqlstore.Statement
 	if change != nil {
-		after = append(after, sqlstore.Statement{Query: "DO IF(@dibs_id IS NULL, 0, GET_LOCK(" + signalLock("CONCAT(@dibs_id, @dibs_sent)") + ", 0))" + lockCalls(*change)})
+		receipt := "GET_LOCK(" + signalLock("CONCAT(@dibs_id, @dibs_sent)") + ", 0)"
+		after = append(after, sqlstore.Statement{Query: "DO 0" + takes(change.Take) + ", IF(@dibs_id IS NULL, 0, CONCAT_WS(',', " + receipt + releases(change.Release) + "))"})
 	}
 	err = db.Script(ctx, []sqlstore.Statement{
 		{
-			Query: "SELECT max(" + nextToken + "), max(claims) INTO @dibs_token, @dibs_claims" + heldExclusively + " AND claim_id = ? AND " + db.MayGrant() + " FOR UPDATE",
-			Args:  []any{holder.Name, holder.ID, db.Fingerprint()},
+			Query: lock("max("+nextToken+"), max(claims) INTO @dibs_token, @dibs_claims"+heldExclusively+" AND claim_id = ?", sqlstore.LockWait),
+			Args:  []any{holder.Name, holder.ID},
 		},
 		{
 			Query: "SELECT max(claim_id), max(host), max(pid), max(label), max(expires), max(stamp) INTO @dibs_id, @dibs_host, @dibs_pid, @dibs_label, @dibs_expires, @dibs_sent" +
 				" FROM {claims} WHERE claim_id = (SELECT claim_id FROM {claims} WHERE name = ? AND place > 0 ORDER BY place LIMIT 1) AND claim_id <> ?" +
-				" AND mode = 'exclusive' AND expires > UTC_TIMESTAMP(6) AND @dibs_token IS NOT NULL FOR UPDATE",
-			Args: []any{holder.Name, holder.ID},
+				" AND mode = 'exclusive' AND expires > UTC_TIMESTAMP(6) AND @dibs_token IS NOT NULL AND " + usable + " AND " + db.MayGrant() + " FOR UPDATE",
+			Args: []any{holder.Name, holder.ID, db.Fingerprint()},
 		},
 		{Query: "DELETE FROM {claims} WHERE claim_id = @dibs_id"},
 		{
@@ -66,9 +71,10 @@ func (*fastPaths) HandOff(ctx context.Context, db sqlstore.Session, holder drive
 				"expires = @dibs_expires, token = @dibs_token, claims = GREATEST(claims - 1, 0) WHERE name = ? AND @dibs_id IS NOT NULL",
 			Args: []any{holder.Name},
 		},
-	}, append(after, sqlstore.Statement{
-		Query: "SELECT @dibs_id, @dibs_token DIV " + strconv.Itoa(sqlstore.TokenUnit) + ", @dibs_sent, @dibs_claims - 1 FROM DUAL WHERE @dibs_id IS NOT NULL",
-		Dest:  []any{&next.ID, &next.Token, &next.Sent, &next.Behind}, Visit: func() { successor = &next },
-	})...)
+		{ // within the transaction, which a proxy keeps on the primary
+			Query: "SELECT @dibs_id, @dibs_token DIV " + strconv.Itoa(sqlstore.TokenUnit) + ", @dibs_sent, @dibs_claims - 1 FROM DUAL WHERE @dibs_id IS NOT NULL",
+			Dest:  []any{&next.ID, &next.Token, &next.Sent, &next.Behind}, Visit: func() { successor = &next },
+		},
+	}, after...)
 	return successor, err
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/go-sql-driver/mysql"
@@ -47,11 +48,24 @@ func (s *fastPaths) pipeline(ctx context.Context, db sqlstore.Session, statement
 			return false, nil
 		}
 	}
+	// A proxy may overlook a transaction that began in a script, and replace its connection in silence.
+	// The savepoint is then gone, and the next script fails before it can write without its locks.
+	if db.InTransaction() && queries[0] != begin[0] && queries[0] != commit {
+		queries = slices.Insert(queries, 0, "RELEASE SAVEPOINT dibs")
+	}
+	if db.InTransaction() && !slices.Contains(queries, commit) {
+		queries = append(queries, "SAVEPOINT dibs")
+	}
 	return true, form.send(ctx, db, queries, statements)
 }
 
 // send gives the script's results to those of statements that have rows.
 func (f scriptForm) send(ctx context.Context, db sqlstore.Session, queries []string, statements []sqlstore.Statement) error {
+	for _, query := range queries {
+		if limit, _, _ := strings.Cut(query, "*/"); f.before != "" && strings.HasPrefix(limit, timeLimit) {
+			f.before = limit + "*/ " + f.before // within a block, a statement's time limit counts for nothing
+		}
+	}
 	return db.On(ctx, func(conn *sql.Conn) error {
 		rows, err := conn.QueryContext(ctx, f.before+strings.Join(queries, "; ")+f.after)
 		if err != nil {

@@ -15,14 +15,18 @@ func signalLock(name string) string { return "CONCAT('dibs:', " + name + ")" }
 
 // Change implements sqlstore.SignalLocks.
 func (*fastPaths) Change(change sqlstore.SignalChange) sqlstore.Statement {
-	return sqlstore.Statement{Query: "DO 0" + lockCalls(change)}
+	return sqlstore.Statement{Query: "DO 0" + takes(change.Take) + releases(change.Release)}
 }
 
-func lockCalls(change sqlstore.SignalChange) (calls string) {
-	for _, name := range change.Take {
+func takes(names []string) (calls string) {
+	for _, name := range names {
 		calls += ", GET_LOCK(" + signalLock(literal(name)) + ", 0)"
 	}
-	for _, name := range change.Release {
+	return calls
+}
+
+func releases(names []string) (calls string) {
+	for _, name := range names {
 		calls += ", RELEASE_LOCK(" + signalLock(literal(name)) + ")"
 	}
 	return calls
@@ -44,7 +48,7 @@ func (s *fastPaths) Await(ctx context.Context, db sqlstore.Session, blocker stri
 	err = db.Send(ctx, sqlstore.Statement{
 		Query: fmt.Sprintf("SELECT /*+ MAX_EXECUTION_TIME(%d) */ GET_LOCK(%s, %.3f) + RELEASE_LOCK(%[2]s) INTO @dibs_found FROM DUAL FOR UPDATE", timeout.Milliseconds(), lock, seconds),
 	}, sqlstore.Statement{
-		Query: "SELECT token FROM {locks} WHERE name = ? AND claim_id = ? AND IS_USED_LOCK(" + signalLock("?") + ") IS NOT NULL",
+		Query: "SELECT COALESCE((SELECT token FROM {locks} WHERE name = ? AND claim_id = ?), 0) FROM DUAL WHERE IS_USED_LOCK(" + signalLock("?") + ") IS NOT NULL FOR UPDATE",
 		Args:  []any{waiter.Name, waiter.ID, sqlstore.Receipt(waiter.ID, waiter.Sent)}, Dest: []any{&token}, Visit: func() {},
 	})
 	if classify(err) == sqlstore.Blocked {

@@ -26,6 +26,7 @@ func TestMySQLItself(t *testing.T) {
 		sqltest.RaceTombstones(t, stores(t))
 	}
 	sqltest.FewRoundTrips(t, storesAt(server, scriptsDSN)(t), server.Addr)
+	testSplitter(t, server)
 	testSignalLocks(t, server)
 }
 
@@ -35,6 +36,7 @@ func testSignalLocks(t *testing.T, server *mysqlrig.Server) {
 		"AWaiterDoesNotPollAndKeepsOneConnection":        testQuietWaiter,
 		"AWaiterWhoseBlockerLeavesFollowsTheNext":        testBlockerLeaves,
 		"G1_AFreeSignalLockIsNoGrant":                    testHolderDisconnects,
+		"WaitersThatGiveUpLeaveFewConnectionsBlocked":    testAbandonedWaits,
 		"TheApplicationGetsEveryConnectionBack":          testConnectionReturns,
 		"G6_AReceiptForAnEarlierHeartbeatIsNotConfirmed": testStaleReceipt,
 	} {
@@ -182,4 +184,20 @@ func testConnectionReturns(t *testing.T, server *mysqlrig.Server) {
 		}
 		return nil
 	})
+}
+
+func testAbandonedWaits(t *testing.T, server *mysqlrig.Server) {
+	store, db := storesAt(server, scriptsDSN)(t), openDB(t, server.DSN()+scriptsDSN, sqltest.Direct)
+	waiter := sqltest.Attach(t, New(db, WithTable(store.Table)))
+	held := sqltest.Attach(t, store.Backend(t, sqltest.Direct)).Claim("n", driver.Exclusive, true)
+	wanted := waiter.Claim("n", driver.Exclusive, false)
+	keepWaiting(t, server, waiter, wanted, held)
+	for range 30 {
+		waiter.Drop(wanted)
+		wanted = waiter.Claim("n", driver.Exclusive, false)
+		time.Sleep(10 * time.Millisecond)
+		if used := db.Stats().InUse; used > 8 {
+			t.Fatalf("%d connections are in use", used)
+		}
+	}
 }

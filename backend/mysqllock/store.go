@@ -21,31 +21,36 @@ const (
 	// exclude nobody. It is a number or a word, depending on the release.
 	writable = "CONCAT(@@GLOBAL.read_only) IN ('0', 'OFF')"
 
-	byKey = " FORCE INDEX (PRIMARY)"
-	end   = " AND NO CHAIN NO RELEASE"
-	reset = "SET SESSION wait_timeout = @dibs_wait_timeout, SESSION innodb_lock_wait_timeout = @dibs_lock_timeout, SESSION sql_safe_updates = @dibs_safe_updates"
+	timeLimit = "/*M!100102 SET STATEMENT max_statement_time = "
+
+	byKey  = " FORCE INDEX (PRIMARY)"
+	end    = " AND NO CHAIN NO RELEASE"
+	commit = "COMMIT" + end
+	reset  = "SET SESSION wait_timeout = @dibs_wait_timeout, SESSION innodb_lock_wait_timeout = @dibs_lock_timeout, SESSION sql_safe_updates = @dibs_safe_updates"
 
 	lockTimeout  = 1205
 	duplicateKey = 1062
 )
 
+var begin = []string{
+	"SET @dibs_wait_timeout = @@SESSION.wait_timeout, @dibs_lock_timeout = @@SESSION.innodb_lock_wait_timeout, " +
+		"@dibs_safe_updates = @@SESSION.sql_safe_updates, SESSION sql_safe_updates = 0, SESSION innodb_lock_wait_timeout = 1, SESSION wait_timeout = " + sqlstore.AbandonAfter,
+	"SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
+	"START TRANSACTION",
+}
+
 func newStore(db *sql.DB, s sqlstore.Settings, client driver.Listener) *sqlstore.Store {
 	fast, tables := &fastPaths{}, &locator{tables: s.Tables}
 	spare := func(ctx context.Context) (*sql.Conn, error) { return sqlstore.Overflow(ctx, db, db.Conn) }
 	return sqlstore.New(sqlstore.Pool{DB: db, Spare: spare}, &sqlstore.Dialect{
-		Tables:     s.Tables,
-		Schema:     schema,
-		Now:        "UTC_TIMESTAMP(6)",
-		ReadTime:   "CAST(%s AS CHAR)", // out of reach of the driver's parseTime and loc
-		TimeLayout: sqlstore.ZonelessTime,
-		Writable:   writable,
-		Begin: []string{
-			"SET @dibs_wait_timeout = @@SESSION.wait_timeout, @dibs_lock_timeout = @@SESSION.innodb_lock_wait_timeout, " +
-				"@dibs_safe_updates = @@SESSION.sql_safe_updates, SESSION sql_safe_updates = 0, SESSION innodb_lock_wait_timeout = 1, SESSION wait_timeout = " + sqlstore.AbandonAfter,
-			"SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
-			"START TRANSACTION",
-		},
-		Commit:      []string{"COMMIT" + end, reset},
+		Tables:      s.Tables,
+		Schema:      schema,
+		Now:         "UTC_TIMESTAMP(6)",
+		ReadTime:    "CAST(%s AS CHAR)", // out of reach of the driver's parseTime and loc
+		TimeLayout:  sqlstore.ZonelessTime,
+		Writable:    writable,
+		Begin:       begin,
+		Commit:      []string{commit, reset},
 		Rollback:    []string{"ROLLBACK" + end, reset},
 		Pipeline:    fast.pipeline,
 		Rows:        sqlstore.Values,
@@ -70,7 +75,7 @@ func newStore(db *sql.DB, s sqlstore.Settings, client driver.Listener) *sqlstore
 // bounded in whole seconds. MySQL and MariaDB each skip the other's comments.
 func lock(selection string, wait time.Duration) string {
 	if wait > 0 {
-		return fmt.Sprintf("/*M!100102 SET STATEMENT max_statement_time = %.3f FOR */ SELECT /*+ MAX_EXECUTION_TIME(%d) */ %s FOR UPDATE",
+		return fmt.Sprintf(timeLimit+"%.3f FOR */ SELECT /*+ MAX_EXECUTION_TIME(%d) */ %s FOR UPDATE",
 			wait.Seconds(), wait.Milliseconds(), selection)
 	}
 	return "SELECT " + selection + " FOR UPDATE /*!80001 SKIP LOCKED */ /*M!100600 SKIP LOCKED */"

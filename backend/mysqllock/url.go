@@ -39,7 +39,7 @@ func open(ctx context.Context, rawURL string, client driver.Listener, opts drive
 	if err != nil {
 		return nil, advice.Explain(err)
 	}
-	store, err := newStore(db, s, client).Connect(ctx, opts.ReadOnly)
+	store, err := newStore(db, s, client).Connect(ctx, opts)
 	return store, advice.Explain(err)
 }
 

@@ -71,8 +71,14 @@ func TestOnOneServer(t *testing.T) {
 				sqltest.ListPages(t, store)
 			}
 		},
-		"TheListenerUsesBeforeConnectAndBacksOff": func(t *testing.T) { testListenerHooks(t, server) },
-		"AWaiterFarBackDoesNotListen":             func(t *testing.T) { testFarBack(t, server) },
+		"G1_EveryQueryModeWillDo": func(t *testing.T) {
+			for _, mode := range []string{"cache_describe", "describe_exec", "exec", "simple_protocol"} {
+				sqltest.Contend(t, storesAt(server.URL()+"?default_query_exec_mode="+mode, onPool)(t))
+			}
+		},
+		"G2_ALargeBatchHasTheServerProbeItsClient": func(t *testing.T) { testKeepAlive(t, stores(t)) },
+		"TheListenerUsesBeforeConnectAndBacksOff":  func(t *testing.T) { testListenerHooks(t, server) },
+		"AWaiterFarBackDoesNotListen":              func(t *testing.T) { testFarBack(t, server) },
 		"AWrappedDriverPolls": func(t *testing.T) {
 			sqltest.PollCheaply(t, storesAt(server.URL(), onWrappedDriver)(t), server.Addr)
 		},

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strconv"
 	"testing"
 
 	"github.com/jackc/pgx/v5/stdlib"
@@ -93,5 +95,24 @@ func testRunningInsert(t *testing.T, s sqltest.Store) {
 	s.Exec(t, "UPDATE $t_meta SET token_floor = 64::bigint << 55", "UPDATE $t_barrier SET open = true")
 	if reply := <-answered; reply.Token <= 1<<55 {
 		t.Fatalf("got %+v, which is not above the floor", reply)
+	}
+}
+
+// testKeepAlive has a trigger note the settings under which a batch of many packets writes.
+func testKeepAlive(t *testing.T, s sqltest.Store) {
+	p := sqltest.Attach(t, s.Backend(t, sqltest.Direct))
+	readers := make([]driver.Request, 40)
+	for i := range readers {
+		readers[i] = p.Claim(strconv.Itoa(i), driver.Shared, true)
+	}
+	s.Exec(t, "CREATE TABLE $t_seen (setting text)",
+		`CREATE FUNCTION $t_note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+			INSERT INTO $t_seen VALUES (current_setting('tcp_keepalives_idle'));
+			RETURN NULL;
+		END $$`,
+		"CREATE TRIGGER note AFTER INSERT ON $t_claims FOR EACH STATEMENT EXECUTE FUNCTION $t_note()")
+	sqltest.Must(t, p.Renew(t.Context(), readers)[0].Err)
+	if seen := s.Rows(t, "SELECT DISTINCT setting FROM $t_seen"); !slices.Equal(seen, []string{"1"}) {
+		t.Fatalf("the server probes after %q seconds", seen)
 	}
 }

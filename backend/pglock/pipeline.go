@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -15,22 +16,32 @@ import (
 // costly enough to start the JIT.
 const planning = "SELECT set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true), set_config('plan_cache_mode', 'force_generic_plan', true)"
 
-// A transaction begins with two statements, which are one text unless they are in a pipeline.
-const beginFirst, commit = "BEGIN ISOLATION LEVEL READ COMMITTED", "COMMIT"
+// A pipeline has BEGIN and COMMIT by these names, as prepared statements.
+const preparedBegin, preparedCommit = "dibs_BEGIN", "dibs_COMMIT"
 
-var (
-	beginSecond = planning + ", set_config('lock_timeout', '" + sqlstore.LockWait.String() + "', true), " +
-		"set_config('idle_in_transaction_session_timeout', '" + sqlstore.AbandonAfter + "s', true)"
-
-	// Unlike a SELECT, a SET reaches every server behind a proxy.
-	begin = beginFirst + "; SET LOCAL enable_seqscan = off; SET LOCAL jit = off; SET LOCAL lock_timeout = '" + sqlstore.LockWait.String() + "'; " +
-		"SET LOCAL idle_in_transaction_session_timeout = '" + sqlstore.AbandonAfter + "s'"
+const (
+	beginFirst = "BEGIN ISOLATION LEVEL READ COMMITTED"
+	commit     = "COMMIT"
 )
 
-// The server runs each statement of a pipeline as it arrives, and has no timeout for a client that
-// is cut off before the next (G2). So a pipeline for one lock has to fit a packet. A batch fills
-// several anyway.
-const packetSize, statementSize, argSize = 1400, 80, 12
+var (
+	// begin is for statements that go one by one. Unlike a SELECT, a SET reaches every server behind a proxy.
+	begin = beginFirst + "; SET LOCAL enable_seqscan = off; SET LOCAL jit = off; SET LOCAL lock_timeout = '" + sqlstore.LockWait.String() + "'; " +
+		"SET LOCAL idle_in_transaction_session_timeout = '" + sqlstore.AbandonAfter + "s'"
+
+	beginSettings = planning + ", set_config('lock_timeout', '" + sqlstore.LockWait.String() + "', true), " +
+		"set_config('idle_in_transaction_session_timeout', '" + sqlstore.AbandonAfter + "s', true)"
+)
+
+// The server runs each statement of a pipeline as it arrives, and has no timeout for a client that is
+// cut off before the next (G2). So the pipeline for a single call has to fit a packet, and that for a
+// batch has the server probe the connection.
+const (
+	packetSize, statementSize, argSize = 1300, 80, 12
+
+	keepAlive = "SELECT set_config('tcp_keepalives_idle', '1', true), set_config('tcp_keepalives_interval', '1', true), " +
+		"set_config('tcp_keepalives_count', '1', true), set_config('tcp_user_timeout', '" + sqlstore.AbandonAfter + "s', true)"
+)
 
 func fitsPacket(statements []sqlstore.Statement) bool {
 	size := 0
@@ -44,54 +55,66 @@ func fitsPacket(statements []sqlstore.Statement) bool {
 			case []byte:
 				size += len(arg)
 			case []string:
-				size += len(arg[0])
+				size += len(strings.Join(arg, `","`))
 			}
 		}
 	}
 	return size <= packetSize || len(statements) == 1
 }
 
+// pipelines reports whether statements are prepared, and go to a server process that keeps them.
+func (s *server) pipelines() bool {
+	config := s.direct.Load()
+	return config != nil && config.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement
+}
+
 // pipeline is the dialect's Pipeline. It also spares a single statement the goroutine that
 // database/sql starts for its rows.
 func (s *server) pipeline(ctx context.Context, db sqlstore.Session, statements []sqlstore.Statement) (sent bool, err error) {
-	inBatch := slices.ContainsFunc(statements, func(s sqlstore.Statement) bool { return isBatch(s.Args) })
-	if s.direct.Load() == nil || !inBatch && !fitsPacket(statements) {
+	fits := fitsPacket(statements)
+	if !s.pipelines() || !fits && !slices.ContainsFunc(statements, func(s sqlstore.Statement) bool { return isBatch(s.Args) }) {
 		return false, nil
 	}
 	var batch pgx.Batch
 	if statements[0].Query == begin {
-		batch.Queue(beginFirst)
-		batch.Queue(beginSecond)
+		batch.Queue(preparedBegin)
+		batch.Queue(beginSettings)
 		statements = statements[1:]
+	}
+	if !fits {
+		batch.Queue(keepAlive)
 	}
 	for i, statement := range statements {
 		if i == len(statements)-1 && isBatch(statement.Args) { // it may be outside a transaction
 			batch.Queue(planning)
 		}
 		query, args := numbered(db.Expand(statement.Query), statement.Args)
+		if query == commit {
+			query = preparedCommit
+		}
 		queued := batch.Queue(query, args...)
 		if statement.Visit != nil {
 			queued.Query(func(rows pgx.Rows) error { return statement.Scan(rows) })
 		}
 	}
 	return true, db.On(ctx, func(conn *sql.Conn) error {
-		return withPgx(conn, func(own *pgx.Conn) error { return sendBatch(ctx, own, &batch) })
+		return withPgx(conn, func(own *pgx.Conn) error {
+			if db.InTransaction() {
+				if err := prepareTransactions(ctx, own); err != nil {
+					return err
+				}
+			}
+			return own.SendBatch(ctx, &batch).Close()
+		})
 	})
 }
 
-// sendBatch prepares BEGIN and COMMIT apart from the other statements. Pgpool-II sends those two to
-// every server, and hangs if it has to look up a table meanwhile.
-func sendBatch(ctx context.Context, conn *pgx.Conn, batch *pgx.Batch) error {
-	for _, queued := range batch.QueuedQueries {
-		if queued.SQL == beginFirst || queued.SQL == commit {
-			if _, err := conn.Prepare(ctx, queued.SQL, queued.SQL); err != nil {
-				return err
-			}
-		}
+// prepareTransactions prepares BEGIN and COMMIT once, apart from other statements. Pgpool-II sends
+// those two to every server, and hangs if it has to look up a table meanwhile.
+func prepareTransactions(ctx context.Context, conn *pgx.Conn) error {
+	if _, err := conn.Prepare(ctx, preparedBegin, beginFirst); err != nil {
+		return err
 	}
-	err := conn.SendBatch(ctx, batch).Close()
-	if sqlState(err) == "26000" { // the application has discarded the prepared statements
-		_ = conn.Close(ctx)
-	}
+	_, err := conn.Prepare(ctx, preparedCommit, commit)
 	return err
 }

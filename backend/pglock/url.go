@@ -41,7 +41,7 @@ func open(ctx context.Context, rawURL string, client driver.Listener, opts drive
 	if err != nil {
 		return nil, explainOpen(err)
 	}
-	store, err := newStore(db, with, client).Connect(ctx, opts.ReadOnly)
+	store, err := newStore(db, with, client).Connect(ctx, opts)
 	return store, explainOpen(err)
 }
 

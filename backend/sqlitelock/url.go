@@ -38,7 +38,7 @@ func open(ctx context.Context, rawURL string, client driver.Listener, opts drive
 		}
 	}
 	store := sqlstore.New(sqlstore.Pool{DB: db}, dialect, client)
-	if _, err := store.Connect(ctx, opts.ReadOnly); err != nil {
+	if _, err := store.Connect(ctx, opts); err != nil {
 		return nil, err
 	}
 	return &fileStore{Store: store, file: f, epochs: map[string]int64{}}, nil

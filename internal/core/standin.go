@@ -5,7 +5,6 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
-	"sync"
 
 	"github.com/dibs/dibs/internal/core/life"
 	"github.com/dibs/dibs/internal/driver"
@@ -17,7 +16,8 @@ import (
 // wait decides when and how they give up.
 type standIns struct {
 	stop    context.CancelFunc
-	running sync.WaitGroup
+	running int
+	ended   chan struct{}
 }
 
 // poolCaller is a caller that waits for a pool.
@@ -61,6 +61,11 @@ func (e *Engine) awaitFirst(ctx context.Context, p *pool, s Settings, start life
 	}
 	e.unlock()
 
+	defer context.AfterFunc(own.ctx, func() { // so that the stand-ins clean up meanwhile
+		e.lock()
+		defer e.unlock()
+		p.remove(c)
+	})()
 	lease, err = e.acquire(own.ctx, p.names[0], s, start, nil)
 
 	now := e.lock()
@@ -77,16 +82,28 @@ func (e *Engine) awaitFirst(ctx context.Context, p *pool, s Settings, start life
 	e.unlock()
 	surplus.await(ctx, cleanupTimeout)
 	if c.stopped != nil { // or a name may seem busy to the very next caller
-		c.stopped.running.Wait()
+		awaitBriefly(ctx, cleanupTimeout, c.stopped.ended)
 	}
 	return c, lease, err
 }
 
 func (e *Engine) startStandIns(p *pool) {
 	ctx, stop := context.WithCancel(context.Background())
-	p.standIns = &standIns{stop: stop}
-	for i := 1; i < len(p.names); i++ {
-		p.standIns.running.Go(func() { e.standIn(ctx, p, i) })
+	all := &standIns{stop: stop, ended: make(chan struct{})}
+	p.standIns = all
+	for i := 1; i < len(p.names) && !e.closed; i++ {
+		all.running++
+		e.spawn(func() {
+			e.standIn(ctx, p, i)
+			e.lock()
+			defer e.unlock()
+			if all.running--; all.running == 0 {
+				close(all.ended)
+			}
+		})
+	}
+	if all.running == 0 {
+		close(all.ended)
 	}
 }
 

@@ -42,6 +42,10 @@ type OpenOptions struct {
 	// FolderOptional, with ReadOnly, also lets a store whose folder is missing read as empty.
 	FolderOptional bool
 
+	// OneCaller says that the client takes one lock at a time, and that its queries are in no hurry.
+	// There may be hundreds of such clients, so each should keep to one connection.
+	OneCaller bool
+
 	Credentials string // what the scheme's Login returned
 }
 

@@ -34,7 +34,7 @@ if queues < count then
     call('DEL', unpack(freed))
   end
 
-  local grants = releases < count and may_grant
+  local grants = releases < count and may_grant and #freed == releases -- all releases go first, for a full server
   local tombstones, token, infix = grants and call('EXISTS', KEYS[3 * count + 2]) == 1 and KEYS[3 * count + 2]
   for i = releases + 1, grants and count or 0 do
     local a = 4 * i - 3 * releases - 1

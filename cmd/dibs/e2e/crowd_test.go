@@ -18,7 +18,7 @@ func (w *world) queueUp(n int, meanwhile func()) {
 	lease := w.hold("crowd")
 	commands := make([]*process, n)
 	for i := range commands {
-		commands[i] = w.start("dibs", "run", "crowd", "-c", "echo ran >>runs")
+		commands[i] = w.start("dibs", "run", "--verbose", "crowd", "-c", "echo ran >>runs")
 		if i%10 == 9 { // starting a process is slow under the race detector
 			w.awaitClaims("crowd", 1, i+1)
 		}

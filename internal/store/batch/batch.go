@@ -135,8 +135,8 @@ func (b *Batcher[T]) freeLane(size int, began time.Time) {
 	defer b.mu.Unlock()
 	b.lastSize = size
 	b.finished++
-	if b.pipelined {
-		b.roundTrip = min(time.Since(began), b.roundTrip+b.roundTrip/1024)
+	if took := time.Since(began); b.pipelined && took > laneDistance/10 { // or it had nothing to send
+		b.roundTrip = min(took, b.roundTrip+b.roundTrip/1024)
 		b.lanes = min(nearLanes+int(b.roundTrip/laneDistance), farLanes)
 	}
 	if len(b.queue) == 0 {

@@ -79,13 +79,22 @@ type route func(ctx context.Context, work func(*sql.Conn) error) error
 
 // use is the usual route. ctx only bounds the wait for a connection.
 func (c *connections) use(ctx context.Context, work func(*sql.Conn) error) error {
-	if c.single.Load() && c.borrow(maxBorrowWait) {
+	if !c.single.Load() {
+		return c.usePool(ctx, work)
+	}
+	if c.borrow(maxBorrowWait) {
 		return c.useSingle(ctx, work)
 	}
-	return c.usePool(ctx, work)
+	conn, err := c.DB.Conn(ctx)
+	if err != nil { // the server may allow no more connections
+		return c.useLater(ctx, work)
+	}
+	defer conn.Close()
+	c.single.Store(false)
+	return work(conn)
 }
 
-// useLater is use for background work, which would rather wait than open a second connection.
+// useLater is use for work that would rather wait than open a second connection.
 func (c *connections) useLater(ctx context.Context, work func(*sql.Conn) error) error {
 	if c.single.Load() && c.borrow(driver.CallTimeout) {
 		return c.useSingle(ctx, work)

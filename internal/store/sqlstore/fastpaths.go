@@ -50,7 +50,7 @@ type FastPaths interface {
 
 	// HandOff releases a live exclusive holder if the first waiter is live and exclusive,
 	// and gives the lock to that waiter. It signals the hand-off, unless to the same client.
-	// With a SignalChange, it takes the hand-off's Receipt first.
+	// With a SignalChange it takes the hand-off's Receipt, and releases nothing if there is no hand-off.
 	HandOff(ctx context.Context, db Session, holder driver.Request, after *SignalChange) (*Successor, error)
 }
 

@@ -3,6 +3,8 @@ package sqlstore
 import (
 	"context"
 	"database/sql"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/dibs/dibs/internal/driver"
@@ -70,8 +72,8 @@ func (l *signalLocks) whereToBlock(id string, single bool) (onKept, ready bool) 
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for name := range l.wanted {
-		single = single && (name == id || len(name) != driver.IDLength)
+	for _, name := range slices.AppendSeq(slices.Collect(maps.Keys(l.wanted)), maps.Keys(l.taken)) {
+		single = single && (name == id || len(name) != driver.IDLength) // a receipt's name is longer
 	}
 	return single, !single || l.taken[id]
 }

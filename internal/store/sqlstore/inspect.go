@@ -3,6 +3,7 @@ package sqlstore
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"iter"
 	"slices"
 	"strconv"
@@ -29,12 +30,12 @@ func (s *Store) statuses(ctx context.Context, names []string) ([]driver.Status, 
 	first, last := names[0], names[len(names)-1]
 	query := "SELECT " + s.dialect.lockColumns() + " FROM {locks} WHERE name BETWEEN ? AND ?" +
 		" UNION ALL SELECT " + s.dialect.claimColumns() + " FROM {claims} WHERE name BETWEEN ? AND ?"
-	err := s.callIfUsed(ctx, func(ctx context.Context) (err error) {
+	err := s.query(ctx, func(ctx context.Context, db Session) (err error) {
 		clear(locks)
-		if m, err = s.pool.meta(ctx); err != nil {
+		if m, err = db.meta(ctx); err != nil {
 			return err
 		}
-		return s.pool.Each(ctx, query, []any{first, last, first, last}, r.dest(), func() {
+		return db.Each(ctx, query, []any{first, last, first, last}, r.dest(), func() {
 			switch i, found := slices.BinarySearch(names, r.name); {
 			case !found:
 			case r.place == inLockTable:
@@ -50,6 +51,16 @@ func (s *Store) statuses(ctx context.Context, names []string) ([]driver.Status, 
 		statuses[i] = state.Status(m.now, name)
 	}
 	return statuses, err
+}
+
+// query is callIfUsed, except that a command's goes without a second connection.
+func (s *Store) query(ctx context.Context, work func(context.Context, Session) error) error {
+	if !s.inCommand {
+		return s.callIfUsed(ctx, func(ctx context.Context) error { return work(ctx, s.pool) })
+	}
+	return s.ifUsed(ctx, func(ctx context.Context) error {
+		return s.conns.useLater(ctx, func(conn *sql.Conn) error { return work(ctx, s.pool.With(conn)) })
+	})
 }
 
 // List implements driver.Driver.

@@ -55,6 +55,7 @@ func (s *Store) join(ctx context.Context, db Session, single []*request) ([]*req
 		return nil, err
 	})
 	if err != nil || holder == nil {
+		r.maybeStored = true // it can fail, or find no holder, after its commit
 		return single, err
 	}
 	s.setContended(r.Name, true)
@@ -77,10 +78,10 @@ func (s *Store) handOff(ctx context.Context, db Session, single []*request) ([]*
 		successor, err = s.dialect.FastPaths.HandOff(ctx, db, r.Request, change)
 		return successor, err
 	})
+	r.wasLive = r.wasLive || successor != nil // even a failure may have come after the commit
 	if err != nil || successor == nil {
 		return single, err
 	}
-	r.wasLive = true
 	s.setContended(r.Name, successor.Behind > 0)
 	if s.isLocal(successor.HandOff) {
 		s.granted(successor.HandOff)

@@ -33,7 +33,7 @@ func (s *Store) renewAll(ctx context.Context, requests []*request, timeout time.
 	for i, r := range requests {
 		renewals[i] = driver.Renewal{Held: !r.missing && r.err == nil, Err: r.err}
 		if renewals[i].Held {
-			s.signalLocks.want(r.ID, signalDelay, r.TTL)
+			s.signalLocks.extend(r.ID, r.TTL)
 		}
 	}
 	return renewals

@@ -19,7 +19,13 @@ import (
 // blocked, and they try again. Only a transaction on one name waits.
 var errBlocked = errors.New("another transaction keeps this lock's row locked")
 
-const maxRowWaiters = 4
+const (
+	maxRowWaiters = 4
+
+	// Most rows that a batch passes over are merely in another client's batch. A request goes with
+	// this many batches before it gets a transaction of its own.
+	quickTries = 4
+)
 
 // request is one call's part in a batch.
 type request struct {
@@ -43,6 +49,7 @@ type request struct {
 	wasLive     bool // a fast path found the claim live, and may have released it
 	err         error
 
+	passedOver  bool // it is blocked, and has not been waited for
 	wasBlocked  bool // it has been blocked before, and must not hold up a lane
 	unwritten   bool // it was answered as busy, and its place was not written
 	maybeStored bool // a try whose outcome is not known may have stored it
@@ -64,7 +71,7 @@ type lane struct {
 func (s *Store) newLane(via route) lane {
 	return lane{via: via, Batcher: batch.New(1, maxBatch, func(requests []*request) {
 		wait := LockWait
-		if slices.ContainsFunc(requests, func(r *request) bool { return r.wasBlocked || s.rowWaiters.has(r.Name) }) {
+		if slices.ContainsFunc(requests, func(r *request) bool { return r.wasBlocked || r.Name != requests[0].Name }) {
 			wait = 0
 		}
 		kind := lowPriority
@@ -98,6 +105,9 @@ func (s *Store) holderRoute(ctx context.Context, work func(*sql.Conn) error) err
 // submit sends r through a lane, and again for as long as it is blocked.
 func (s *Store) submit(lane lane, r *request) {
 	lane.Do(r)
+	for try := 1; r.blocked() && r.passedOver && try < quickTries; try++ {
+		lane.Do(r)
+	}
 	if !r.blocked() {
 		return
 	}
@@ -194,7 +204,7 @@ func (s *Store) try(ctx context.Context, db Session, requests []*request, wait t
 	}
 	for _, r := range rest {
 		if err != nil || t.blocked[r.Name] {
-			r.err = errBlocked
+			r.err, r.passedOver = errBlocked, err == nil
 		}
 	}
 	return nil, nil

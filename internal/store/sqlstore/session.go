@@ -38,6 +38,9 @@ func (s Session) With(conn *sql.Conn) Session { return Session{dialect: s.dialec
 // Expand puts the tables' names into a query.
 func (s Session) Expand(query string) string { return s.dialect.Tables.Expand(query) }
 
+// InTransaction reports whether the session is that of a Transact.
+func (s Session) InTransaction() bool { return s.queue != nil }
+
 // Queue has statements of a transaction go ahead of its next Send, or with its commit.
 func (s Session) Queue(statements ...Statement) { *s.queue = append(*s.queue, statements...) }
 
@@ -49,6 +52,7 @@ func (s Session) Send(ctx context.Context, statements ...Statement) error {
 	return s.On(ctx, func(conn *sql.Conn) (err error) {
 		db := s.With(conn)
 		if s.dialect.Pipeline != nil && len(statements) > 0 {
+			db.queue = s.queue
 			if sent, err := s.dialect.Pipeline(ctx, db, statements); sent {
 				return err
 			}

@@ -48,7 +48,8 @@ const (
 	// poolCheck is how soon an application gets the connection back that it turns out to need.
 	poolCheck = 100 * time.Millisecond
 
-	signalRetry = 5 * time.Second
+	// A server may refuse signal locks for good, as some clusters do.
+	minSignalPause, maxSignalPause = time.Second, 10 * time.Minute
 )
 
 // signalLocks is a client's signal locks, which are all on its kept connection. Its methods do
@@ -84,6 +85,18 @@ func (l *signalLocks) want(name string, delay, ttl time.Duration) {
 	}
 	if !l.taken[name] {
 		l.wakeBy(now.Add(delay))
+	}
+}
+
+// extend keeps a signal lock for ttl, unless it has been dropped.
+func (l *signalLocks) extend(id string, ttl time.Duration) {
+	if l == nil {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if p, known := l.wanted[id]; known {
+		l.wanted[id] = period{p.from, time.Now().Add(ttl)}
 	}
 }
 
@@ -123,15 +136,15 @@ func (l *signalLocks) along(db Session, req driver.Request, wanted bool, send fu
 		l.wanted[req.ID] = period{now, now.Add(req.PlaceTTL())}
 	}
 	l.mu.Unlock()
-	return l.change(func(change SignalChange) error {
+	return l.change(func(change SignalChange) (bool, error) {
 		successor, err := send(&change)
-		if successor != nil {
+		if successor != nil && err == nil {
 			l.mu.Lock()
 			defer l.mu.Unlock()
 			receipt := Receipt(successor.ID, successor.Sent)
 			l.wanted[receipt], l.taken[receipt] = period{now, time.Now().Add(receiptTTL)}, true
 		}
-		return err
+		return wanted || successor != nil, err
 	})
 }
 
@@ -169,16 +182,16 @@ func (l *signalLocks) due() (change SignalChange, next time.Time) {
 	return change, next
 }
 
-// change has send make what is due. The caller has the kept connection. A lock that is taken twice has
-// to be released twice, so after a failure each lock counts as taken.
-func (l *signalLocks) change(send func(SignalChange) error) error {
+// change has send make what is due, and report whether it has made the releases too. The caller has the
+// kept connection. A lock that is taken twice has to be released twice, so in doubt it counts as taken.
+func (l *signalLocks) change(send func(SignalChange) (bool, error)) error {
 	l.mu.Lock()
 	change, _ := l.due()
 	for _, name := range change.Take {
 		l.taken[name] = true
 	}
 	l.mu.Unlock()
-	if err := send(change); err != nil {
+	if released, err := send(change); err != nil || !released {
 		return err
 	}
 	l.mu.Lock()
@@ -201,7 +214,7 @@ func (l *signalLocks) moveTo(conn *sql.Conn) {
 func (s *Store) keepSignalLocks() {
 	l := s.signalLocks
 	defer s.conns.giveUpKept(l.noneTaken)
-	for {
+	for pause := minSignalPause; ; {
 		select {
 		case <-s.open.Done():
 			return
@@ -223,7 +236,10 @@ func (s *Store) keepSignalLocks() {
 			s.conns.giveUpKept(l.noneTaken)
 		case len(change.Take)+len(change.Release) == 0 || !kept && !s.conns.canLend():
 		case s.changeSignalLocks() != nil:
-			background.Sleep(s.open, signalRetry)
+			background.Sleep(s.open, pause)
+			pause = min(2*pause, maxSignalPause)
+		default:
+			pause = minSignalPause
 		}
 	}
 }
@@ -232,8 +248,8 @@ func (s *Store) changeSignalLocks() error {
 	ctx, cancel := context.WithTimeout(s.open, driver.CallTimeout)
 	defer cancel()
 	return s.conns.useKept(ctx, func(conn *sql.Conn) error {
-		err := s.signalLocks.change(func(change SignalChange) error {
-			return s.pool.With(conn).Send(ctx, s.dialect.SignalLocks.Change(change))
+		err := s.signalLocks.change(func(change SignalChange) (bool, error) {
+			return true, s.pool.With(conn).Send(ctx, s.dialect.SignalLocks.Change(change))
 		})
 		s.signalLocks.work.Store(err == nil)
 		return err

@@ -35,6 +35,8 @@ type Store struct {
 	dialect *Dialect
 	client  driver.Listener
 
+	inCommand bool // see driver.OpenOptions.OneCaller
+
 	ready    atomic.Bool // the tables were seen
 	creating *semaphore.Weighted
 
@@ -93,11 +95,12 @@ func New(pool Pool, dialect *Dialect, client driver.Listener) *Store {
 
 // Connect proves that the database answers and has the tables, or else closes s.
 // It is for a pool that the backend opened itself, which s then owns and closes.
-func (s *Store) Connect(ctx context.Context, readOnly bool) (driver.Driver, error) {
+func (s *Store) Connect(ctx context.Context, opts driver.OpenOptions) (driver.Driver, error) {
+	s.inCommand = opts.OneCaller
 	s.conns.single.Store(true)
 	s.conns.Spare = func(ctx context.Context) (*sql.Conn, error) { return Overflow(ctx, s.conns.DB, s.conns.DB.Conn) }
 	s.conns.owned = true
-	if err := s.firstCall(ctx, readOnly); err != nil {
+	if err := s.firstCall(ctx, opts.ReadOnly); err != nil {
 		_ = s.Close()
 		return nil, err
 	}

@@ -15,6 +15,9 @@ func (s *Store) Transfer(ctx context.Context, t driver.Transfer) (driver.Reply, 
 	if r.err != nil {
 		return driver.Reply{}, acquireError(r)
 	}
+	if r.reply.Granted && t.TakeOver {
+		s.signalLocks.want(t.ID, signalDelay, t.TTL)
+	}
 	if r.reply.Granted {
 		s.signalLocks.drop(t.From, nil)
 		s.awaitReplicas()

@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"cmp"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,8 +16,9 @@ type waiting struct {
 	joined    atomic.Bool   // a claim has joined a queue since the last poll
 	listening atomic.Bool   // hand-offs are signalled
 
-	mu     sync.Mutex
-	claims map[string]place // by ID
+	mu        sync.Mutex
+	claims    map[string]place // by ID
+	followers int              // also of claims that have gone, until their time is up
 }
 
 type place struct {
@@ -42,8 +44,8 @@ func (w *waiting) add(r *request) (joined, first bool) {
 	}
 	p.Request, p.woken, p.spent = r.Request, false, ""
 	p.until, p.askAt = time.Now().Add(r.PlaceTTL()), r.arrived.Add(min(r.PlaceTTL()/3, time.Second))
-	if retryAt := time.Now().Add(r.reply.RetryIn); r.reply.RetryIn > 0 && retryAt.Before(p.askAt) {
-		p.askAt = retryAt
+	if retryIn := cmp.Or(r.reply.Recovery, r.reply.RetryIn); retryIn > 0 && retryIn < time.Until(p.askAt) {
+		p.askAt = time.Now().Add(retryIn)
 	}
 	w.claims[r.ID] = p
 	return joined, first
@@ -82,8 +84,11 @@ func (w *waiting) markWoken(id string) (news bool) {
 // beginFollowing reports whether the claim can block on a signal lock, and was not doing so.
 func (w *waiting) beginFollowing(id string) (following place, begun bool) {
 	w.update(id, func(p *place) {
-		begun = !p.following && p.blocker != "" && p.blocker != p.spent && len(w.claims) <= maxFollowing && time.Now().Before(p.askAt)
-		p.following = p.following || begun
+		begun = !p.following && p.blocker != "" && p.blocker != p.spent && len(w.claims) <= maxFollowing && w.followers < maxFollowing && time.Now().Before(p.askAt)
+		if begun {
+			p.following = true
+			w.followers++
+		}
 		following = *p
 	})
 	return following, begun
@@ -91,6 +96,9 @@ func (w *waiting) beginFollowing(id string) (following place, begun bool) {
 
 // endFollowing leaves the claim to the poller.
 func (w *waiting) endFollowing(id string, early bool) {
+	w.mu.Lock()
+	w.followers--
+	w.mu.Unlock()
 	w.update(id, func(p *place) {
 		if p.following = false; early {
 			p.spent = p.blocker

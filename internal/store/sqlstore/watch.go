@@ -113,21 +113,23 @@ func (s *Store) poll(ids map[string]bool) (seen queues, err error) {
 	var blocked []string
 	rows := 0
 	err = s.within(s.open, ordinary, driver.CallTimeout, func(ctx context.Context) error {
-		return s.pool.Read(ctx, query, []any{s.client.ID(), s.client.ID() + "g"}, []any{&id, &mode, &ahead, &blocker}, func() {
-			if !ids[id] {
-				return
-			}
-			delete(ids, id)
-			rows++
-			if rows == 1 || ahead.Int64 < seen.fewestAhead {
-				seen.fewestAhead = ahead.Int64
-			}
-			seen.totalAhead += ahead.Int64
-			seen.mayGoEarly = seen.mayGoEarly || driver.Mode(mode) != driver.Exclusive
-			s.waiting.update(id, func(p *place) { p.ahead, p.blocker = ahead.Int64, blocker.String })
-			if blocker.String != "" {
-				blocked = append(blocked, id)
-			}
+		return s.conns.useLater(ctx, func(conn *sql.Conn) error {
+			return s.pool.With(conn).Read(ctx, query, []any{s.client.ID(), s.client.ID() + "g"}, []any{&id, &mode, &ahead, &blocker}, func() {
+				if !ids[id] {
+					return
+				}
+				delete(ids, id)
+				rows++
+				if rows == 1 || ahead.Int64 < seen.fewestAhead {
+					seen.fewestAhead = ahead.Int64
+				}
+				seen.totalAhead += ahead.Int64
+				seen.mayGoEarly = seen.mayGoEarly || driver.Mode(mode) != driver.Exclusive
+				s.waiting.update(id, func(p *place) { p.ahead, p.blocker = ahead.Int64, blocker.String })
+				if blocker.String != "" {
+					blocked = append(blocked, id)
+				}
+			})
 		})
 	})
 	for id := range ids {

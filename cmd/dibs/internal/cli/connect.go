@@ -18,6 +18,7 @@ var authFailure = regexp.MustCompile(`WRONGPASS |NOAUTH |NOPERM |SQLSTATE 28|Err
 
 // connect opens the store. A -w also covers the wait for a store that is not up yet, as at boot.
 func (f *acquireFlags) connect(ctx context.Context, openOpts openOptions, opts []dibs.ClientOption) (*dibs.Client, error) {
+	openOpts.OneCaller = true
 	const firstPause, longestPause = 100 * time.Millisecond, 2 * time.Second
 	began := time.Now()
 	var remainingWait dibs.Option // shortens the wait for the lock by the time spent here
