@@ -22,9 +22,9 @@ var errBlocked = errors.New("another transaction keeps this lock's row locked")
 const (
 	maxRowWaiters = 4
 
-	// Most rows that a batch passes over are merely in another client's batch. A request goes with
-	// this many batches before it gets a transaction of its own.
-	quickTries = 4
+	// Most rows that block a request are merely busy. It goes with this many batches before it gets a
+	// transaction of its own, since many of those would make a busy row busier still.
+	batchTries = 8
 )
 
 // request is one call's part in a batch.
@@ -49,7 +49,6 @@ type request struct {
 	wasLive     bool // a fast path found the claim live, and may have released it
 	err         error
 
-	passedOver  bool // it is blocked, and has not been waited for
 	wasBlocked  bool // it has been blocked before, and must not hold up a lane
 	unwritten   bool // it was answered as busy, and its place was not written
 	maybeStored bool // a try whose outcome is not known may have stored it
@@ -104,15 +103,15 @@ func (s *Store) holderRoute(ctx context.Context, work func(*sql.Conn) error) err
 
 // submit sends r through a lane, and again for as long as it is blocked.
 func (s *Store) submit(lane lane, r *request) {
+	giveUpAt := time.Now().Add(driver.CallTimeout - 3*LockWait)
 	lane.Do(r)
-	for try := 1; r.blocked() && r.passedOver && try < quickTries; try++ {
+	for try := 1; r.blocked() && try < batchTries; try++ {
 		lane.Do(r)
 	}
 	if !r.blocked() {
 		return
 	}
 	r.wasBlocked = true
-	giveUpAt := time.Now().Add(driver.CallTimeout - 3*LockWait)
 	for pause := time.Millisecond; r.blocked(); pause = min(2*pause, LockWait) {
 		s.waitForRow(context.Background(), lane.via, []*request{r}, giveUpAt)
 		if !r.blocked() || time.Now().Add(pause).After(giveUpAt) {
@@ -204,7 +203,7 @@ func (s *Store) try(ctx context.Context, db Session, requests []*request, wait t
 	}
 	for _, r := range rest {
 		if err != nil || t.blocked[r.Name] {
-			r.err, r.passedOver = errBlocked, err == nil
+			r.err = errBlocked
 		}
 	}
 	return nil, nil
