@@ -3,8 +3,9 @@
 // restart of a server whose commits are not durable, new locks wait while holders
 // put theirs back: see [WithRecovery].
 //
-// No connection is tied to a holder or a waiter. While a client has waiters it
-// polls for all of them with one query.
+// A client keeps one connection while it holds or waits for locks, if the pool can spare
+// that, and up to three of its waiters block on one more each until their turn. Other
+// waiters poll.
 //
 // Importing it registers the URLs mysql:// and mariadb://.
 package mysqllock
@@ -46,7 +47,7 @@ func settingsFor(opts []Option) (sqlstore.Settings, error) {
 
 // New keeps locks in the caller's database, which it does not close, and makes
 // its tables on first use. db comes from go-sql-driver/mysql and has autocommit
-// on.
+// on. On MySQL, multiStatements=true makes contended locks several times faster.
 func New(db *sql.DB, opts ...Option) dibs.Backend {
 	return driver.NewBackend(func(client driver.Listener) (driver.Driver, error) {
 		if db == nil {

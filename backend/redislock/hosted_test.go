@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/backend/redislock"
@@ -157,6 +158,29 @@ func TestG5_AFullServerRenewsAndReleasesButGrantsNothingNew(t *testing.T) {
 	for _, name := range []string{"new", "read", "pool"} {
 		locks.hold(name, dibs.WithWait(rig.Timeout))
 	}
+}
+
+func TestG5_AFullServerReleasesInABatchWithAcquires(t *testing.T) {
+	t.Parallel()
+	server := redisrig.Start(t, "--maxmemory-policy", "noeviction")
+	store := openDriver(t, server.URL())
+	readers := make([]driver.Request, 200)
+	for i := range readers {
+		readers[i] = request("read")
+		readers[i].Mode = driver.Shared
+		_, err := store.Acquire(t.Context(), readers[i])
+		must(t, err)
+	}
+	server.Must("CONFIG", "SET", "maxmemory", "1")
+	var calls errgroup.Group
+	for i, reader := range readers {
+		calls.Go(func() error {
+			_, _ = store.Acquire(t.Context(), request(strconv.Itoa(i)))
+			_, err := store.Release(t.Context(), reader)
+			return err
+		})
+	}
+	must(t, calls.Wait())
 }
 
 func TestOnce_AServerThatFillsUpDuringTheWorkStillRecordsIt(t *testing.T) {
