@@ -73,7 +73,7 @@ func (s Session) Send(ctx context.Context, statements ...Statement) error {
 
 func (s Session) query(ctx context.Context, conn *sql.Conn, statement Statement) error {
 	query, args := s.dialect.Bind(s.Expand(statement.Query), statement.Args)
-	rows, err := conn.QueryContext(ctx, query, args...)
+	rows, err := conn.QueryContext(ctx, query, args...) //nolint:rowserrcheck // Scan does
 	if err != nil {
 		return err
 	}
