@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/nats-io/nats.go v1.56.0
 	github.com/nats-io/nkeys v0.4.16
-	github.com/dibs/dibs v0.0.0-20261231133755-472d36e14960
+	github.com/dibs/dibs v0.0.0-20261231214014-9daf56846202
 )
 
 require (
