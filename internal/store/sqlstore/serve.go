@@ -105,7 +105,7 @@ func (s *Store) holderRoute(ctx context.Context, work func(*sql.Conn) error) err
 func (s *Store) submit(lane lane, r *request) {
 	giveUpAt := time.Now().Add(driver.CallTimeout - 3*LockWait)
 	lane.Do(r)
-	for try := 1; r.blocked() && try < batchTries; try++ {
+	for try := 1; r.blocked() && try < batchTries && time.Now().Before(giveUpAt); try++ {
 		lane.Do(r)
 	}
 	if !r.blocked() {
