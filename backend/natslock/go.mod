@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/nats-io/nats.go v1.56.0
 	github.com/nats-io/nkeys v0.4.16
-	github.com/dibs/dibs v0.0.0-20261231214014-9daf56846202
+	github.com/dibs/dibs v0.0.0-20261231215307-b706f9fb2126
 )
 
 require (
