@@ -69,6 +69,7 @@ func TestOnOneServer(t *testing.T) {
 			}
 		},
 		"G1_AConnectionThatIsReplacedMidTransactionWritesNothing": func(t *testing.T) { testReplacedConnection(t, server) },
+		"G1_AProxySeesTheTransactionThatWritesAResult":            func(t *testing.T) { testReplacedBeforeResult(t, server) },
 		"SignalLocks": func(t *testing.T) { testSignalLocks(t, server) },
 		"G10_AFullDBCostsNoLease": func(t *testing.T) {
 			for _, size := range []int{1, 4} {

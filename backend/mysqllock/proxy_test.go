@@ -72,8 +72,8 @@ func (c *movingConn) QueryContext(ctx context.Context, query string, args []sqld
 	return c.Conn.(sqldriver.QueryerContext).QueryContext(ctx, query, args)
 }
 
-// replacingProxy gives its client a new connection in silence, just before the first script that
-// writes a claim. It does not know that a transaction is open.
+// replacingProxy gives its client a new connection in silence, just before the first write of a
+// claim or over a record. It overlooks a transaction that began in a script.
 type replacingProxy struct {
 	dsn      string
 	replaced atomic.Bool
@@ -83,26 +83,46 @@ func (*replacingProxy) Driver() sqldriver.Driver { return mysql.MySQLDriver{} }
 
 func (p *replacingProxy) Connect(context.Context) (sqldriver.Conn, error) {
 	conn, err := p.Driver().Open(p.dsn)
-	return &replacedConn{conn, p}, err
+	return &replacedConn{Conn: conn, proxy: p}, err
 }
 
 type replacedConn struct {
 	sqldriver.Conn
-	proxy *replacingProxy
+	proxy         *replacingProxy
+	inTransaction bool
+}
+
+func (c *replacedConn) before(query string) error {
+	c.inTransaction = query == "START TRANSACTION" || c.inTransaction && query != commit
+	writes := strings.Contains(query, "_claims` (claim_id") || strings.Contains(query, "_records` (name, claim_id, expires, value) VALUES")
+	if !writes || c.inTransaction || !c.proxy.replaced.CompareAndSwap(false, true) {
+		return nil
+	}
+	next, err := c.proxy.Driver().Open(c.proxy.dsn)
+	if err == nil {
+		_ = c.Close()
+		c.Conn = next
+	}
+	return err
+}
+
+func (c *replacedConn) Prepare(query string) (sqldriver.Stmt, error) {
+	if err := c.before(query); err != nil {
+		return nil, err
+	}
+	return c.Conn.Prepare(query)
 }
 
 func (c *replacedConn) ExecContext(ctx context.Context, query string, args []sqldriver.NamedValue) (sqldriver.Result, error) {
+	if err := c.before(query); err != nil {
+		return nil, err
+	}
 	return c.Conn.(sqldriver.ExecerContext).ExecContext(ctx, query, args)
 }
 
 func (c *replacedConn) QueryContext(ctx context.Context, query string, args []sqldriver.NamedValue) (sqldriver.Rows, error) {
-	if strings.Contains(query, "_claims` (claim_id") && c.proxy.replaced.CompareAndSwap(false, true) {
-		next, err := c.proxy.Driver().Open(c.proxy.dsn)
-		if err != nil {
-			return nil, err
-		}
-		_ = c.Close()
-		c.Conn = next
+	if err := c.before(query); err != nil {
+		return nil, err
 	}
 	return c.Conn.(sqldriver.QueryerContext).QueryContext(ctx, query, args)
 }
@@ -116,5 +136,20 @@ func testReplacedConnection(t *testing.T, server *mysqlrig.Server) {
 	}
 	if rows := store.Rows(t, "SELECT name FROM $t_claims"); len(rows) > 0 {
 		t.Errorf("%q was written without its lock", rows)
+	}
+}
+
+// testReplacedBeforeResult has a result written over an old one, which takes a transaction and a parameter.
+func testReplacedBeforeResult(t *testing.T, server *mysqlrig.Server) {
+	proxy := &replacingProxy{dsn: server.DSN() + scriptsDSN}
+	store, db := storesAt(server, usualDSN)(t), sql.OpenDB(proxy)
+	t.Cleanup(func() { _ = db.Close() })
+	p := sqltest.Attach(t, New(db, WithTable(store.Table)))
+	for _, keep := range []time.Duration{time.Microsecond, time.Hour} {
+		req := p.Claim("n", driver.Exclusive, true)
+		if recorded, err := p.Record(t.Context(), req, []byte("\x01done"), keep); !recorded || err != nil || proxy.replaced.Load() {
+			t.Fatalf("got recorded=%v, %v, and replaced=%v", recorded, err, proxy.replaced.Load())
+		}
+		p.Drop(req)
 	}
 }

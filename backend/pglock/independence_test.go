@@ -105,14 +105,18 @@ func testKeepAlive(t *testing.T, s sqltest.Store) {
 	for i := range readers {
 		readers[i] = p.Claim(strconv.Itoa(i), driver.Shared, true)
 	}
-	s.Exec(t, "CREATE TABLE $t_seen (setting text)",
+	s.Exec(t, "CREATE TABLE $t_seen (setting text, bounded bool)",
 		`CREATE FUNCTION $t_note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-			INSERT INTO $t_seen VALUES (current_setting('tcp_keepalives_idle'));
+			INSERT INTO $t_seen VALUES (current_setting('tcp_keepalives_idle'),
+				current_setting('server_version_num')::int < 170000 OR current_setting('transaction_timeout', true) = '2s');
 			RETURN NULL;
 		END $$`,
 		"CREATE TRIGGER note AFTER INSERT ON $t_claims FOR EACH STATEMENT EXECUTE FUNCTION $t_note()")
 	sqltest.Must(t, p.Renew(t.Context(), readers)[0].Err)
 	if seen := s.Rows(t, "SELECT DISTINCT setting FROM $t_seen"); !slices.Equal(seen, []string{"1"}) {
 		t.Fatalf("the server probes after %q seconds", seen)
+	}
+	if unbounded := s.Rows(t, "SELECT setting FROM $t_seen WHERE NOT bounded"); len(unbounded) > 0 {
+		t.Fatal("the transaction has no timeout")
 	}
 }

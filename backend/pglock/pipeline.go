@@ -33,14 +33,15 @@ var (
 		"set_config('idle_in_transaction_session_timeout', '" + sqlstore.AbandonAfter + "s', true)"
 )
 
-// The server runs each statement of a pipeline as it arrives, and has no timeout for a client that is
-// cut off before the next (G2). So the pipeline for a single call has to fit a packet, and that for a
-// batch has the server probe the connection.
+// The server runs each statement of a pipeline as it arrives, and has no idle timeout for a client that
+// stops before the next (G2). So the pipeline for a single call has to fit a packet. That for a batch has
+// the server probe the connection and, from PostgreSQL 17 on, bound the transaction.
 const (
 	packetSize, statementSize, argSize = 1300, 80, 12
 
 	keepAlive = "SELECT set_config('tcp_keepalives_idle', '1', true), set_config('tcp_keepalives_interval', '1', true), " +
-		"set_config('tcp_keepalives_count', '1', true), set_config('tcp_user_timeout', '" + sqlstore.AbandonAfter + "s', true)"
+		"set_config('tcp_keepalives_count', '1', true), set_config('tcp_user_timeout', '" + sqlstore.AbandonAfter + "s', true), " +
+		"CASE WHEN current_setting('transaction_timeout', true) = '0' THEN set_config('transaction_timeout', '" + sqlstore.AbandonAfter + "s', true) END"
 )
 
 func fitsPacket(statements []sqlstore.Statement) bool {

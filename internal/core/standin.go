@@ -61,12 +61,13 @@ func (e *Engine) awaitFirst(ctx context.Context, p *pool, s Settings, start life
 	}
 	e.unlock()
 
-	defer context.AfterFunc(own.ctx, func() { // so that the stand-ins clean up meanwhile
+	stop := context.AfterFunc(own.ctx, func() { // so that the stand-ins clean up meanwhile
 		e.lock()
 		defer e.unlock()
 		p.remove(c)
-	})()
+	})
 	lease, err = e.acquire(own.ctx, p.names[0], s, start, nil)
+	stop()
 
 	now := e.lock()
 	p.remove(c)

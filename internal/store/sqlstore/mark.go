@@ -75,7 +75,7 @@ func (k *markKeeper) SwapMark(ctx context.Context, _ lockstate.Observation, next
 	d, value := k.store.dialect, []byte(recovery.Encode(next))
 	sum := sha256.Sum256(value)
 	digest := hex.EncodeToString(sum[:8])
-	err := k.store.transact(ctx, k.db, func(tx Session) error {
+	err := k.store.transact(ctx, k.db.forValues(), func(tx Session) error {
 		// A proxy may have led this transaction to another server than the one observed.
 		fingerprints, err := tx.column(ctx, "SELECT "+d.fingerprintColumn()+" FROM {meta} WHERE id = 1")
 		if err != nil || len(fingerprints) == 0 || fingerprints[0] != k.last.fingerprint {

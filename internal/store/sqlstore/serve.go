@@ -22,8 +22,8 @@ var errBlocked = errors.New("another transaction keeps this lock's row locked")
 const (
 	maxRowWaiters = 4
 
-	// Most rows that block a request are merely busy. It goes with this many batches before it gets a
-	// transaction of its own, since many of those would make a busy row busier still.
+	// Most rows that block a request are merely busy. It goes with this many batches, within LockWait,
+	// before it gets a transaction of its own, since many of those would make a busy row busier still.
 	batchTries = 8
 )
 
@@ -103,15 +103,16 @@ func (s *Store) holderRoute(ctx context.Context, work func(*sql.Conn) error) err
 
 // submit sends r through a lane, and again for as long as it is blocked.
 func (s *Store) submit(lane lane, r *request) {
-	giveUpAt := time.Now().Add(driver.CallTimeout - 3*LockWait)
+	start := time.Now()
 	lane.Do(r)
-	for try := 1; r.blocked() && try < batchTries && time.Now().Before(giveUpAt); try++ {
+	for try := 1; r.blocked() && try < batchTries && time.Since(start) < LockWait; try++ {
 		lane.Do(r)
 	}
 	if !r.blocked() {
 		return
 	}
 	r.wasBlocked = true
+	giveUpAt := start.Add(driver.CallTimeout - 3*LockWait)
 	for pause := time.Millisecond; r.blocked(); pause = min(2*pause, LockWait) {
 		s.waitForRow(context.Background(), lane.via, []*request{r}, giveUpAt)
 		if !r.blocked() || time.Now().Add(pause).After(giveUpAt) {

@@ -22,6 +22,8 @@ type Session struct {
 	conn    *sql.Conn
 	pool    *connections // used if conn is nil
 	queue   *[]Statement // in a transaction: see Queue
+
+	oneByOne bool // see forValues
 }
 
 // On runs work on the session's connection, or on one from its pool.
@@ -33,7 +35,16 @@ func (s Session) On(ctx context.Context, work func(*sql.Conn) error) error {
 }
 
 // With returns a session on one connection.
-func (s Session) With(conn *sql.Conn) Session { return Session{dialect: s.dialect, conn: conn} }
+func (s Session) With(conn *sql.Conn) Session {
+	return Session{dialect: s.dialect, conn: conn, oneByOne: s.oneByOne}
+}
+
+// forValues returns a session for a transaction that writes a record's value. A write that has to be
+// prepared cannot be part of a script, so a proxy has to see the transaction begin.
+func (s Session) forValues() Session {
+	s.oneByOne = s.dialect.Prepare
+	return s
+}
 
 // Expand puts the tables' names into a query.
 func (s Session) Expand(query string) string { return s.dialect.Tables.Expand(query) }
@@ -51,7 +62,7 @@ func (s Session) Send(ctx context.Context, statements ...Statement) error {
 	}
 	return s.On(ctx, func(conn *sql.Conn) (err error) {
 		db := s.With(conn)
-		if s.dialect.Pipeline != nil && len(statements) > 0 {
+		if s.dialect.Pipeline != nil && !s.oneByOne && len(statements) > 0 {
 			db.queue = s.queue
 			if sent, err := s.dialect.Pipeline(ctx, db, statements); sent {
 				return err

@@ -178,7 +178,7 @@ func (s *Store) Break(_ context.Context, name, id string) (bool, error) {
 }
 
 // Ping implements driver.Driver. Tables that are missing will be made when needed.
-// It does not count as a call that overlaps others, so a health check opens no pool.
+// It does not count as a call that overlaps others, so a health check opens no pool unless a waiter blocks.
 func (s *Store) Ping(ctx context.Context) error {
 	return s.ifUsed(ctx, func(ctx context.Context) error {
 		_, err := s.pool.readMeta(ctx)

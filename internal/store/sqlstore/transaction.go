@@ -46,6 +46,9 @@ func (t *transaction) all() (requests []*request) {
 
 // run commits a transaction and signals its hand-offs.
 func (s *Store) run(ctx context.Context, db Session, t *transaction) error {
+	if slices.ContainsFunc(t.all(), func(r *request) bool { return r.record != nil }) {
+		db = db.forValues()
+	}
 	work := func(tx Session) error {
 		err := t.apply(ctx, tx)
 		if remote := slices.DeleteFunc(slices.Clone(t.handOffs), s.isLocal); len(remote) > 0 && s.dialect.Signals != nil {
