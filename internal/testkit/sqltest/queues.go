@@ -17,7 +17,11 @@ func FewRoundTrips(t *testing.T, s Store, addr string) {
 	fewest := map[string]int64{} // sweeps and polls add to some counts
 	want := map[string]int64{"a new name": 1, "joining": 1, "a hand-off": 1, "a transaction": 2}
 	count := func(what string, call func()) {
-		before := proxy.RoundTrips()
+		before := -1
+		for before != proxy.RoundTrips() { // what the last call left to the background ends first
+			before = proxy.RoundTrips()
+			time.Sleep(5 * time.Millisecond)
+		}
 		call()
 		if trips, known := int64(proxy.RoundTrips()-before), fewest[what]; known == 0 || trips < known {
 			fewest[what] = trips
@@ -28,11 +32,9 @@ func FewRoundTrips(t *testing.T, s Store, addr string) {
 		name := NewTable()
 		count("a new name", func() { first = far.Claim(name, driver.Exclusive, true) })
 		second := near.Claim(name, driver.Exclusive, false)
-		third = far.Claim(name, driver.Exclusive, false)
-		var fourth driver.Request
-		count("joining", func() { fourth = far.Claim(name, driver.Exclusive, false) })
-		far.Drop(third) // first, so that far has nobody to poll for
-		far.Drop(fourth)
+		far.Drop(far.Claim(name, driver.Exclusive, false)) // so far knows of the queue, and has nobody to poll for
+		count("joining", func() { third = far.Claim(name, driver.Exclusive, false) })
+		far.Drop(third)
 		count("a hand-off", func() { far.Drop(first) })
 		near.Ask(second, true)
 		near.Drop(second)
