@@ -38,7 +38,7 @@ func chart(contestResults []contestResult) []byte {
 	}
 	return fmt.Appendf(nil, `<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%d' font-family='sans-serif' font-size='12'>
 <rect width='100%%' height='100%%' fill='white'/>
-<text x='10' y='18'>Lock and unlock pairs a second. Longer is better; each panel has its own scale.</text>
+<text x='10' y='18'>Lock and unlock pairs a second, with the store 1 ms away. Longer is better; each panel has its own scale.</text>
 %s</svg>
 `, columns*panelWidth, bottom+10, &body)
 }

@@ -29,7 +29,7 @@ var (
 	count      = flag.Int("count", 0, "number of names or leases, in place of a case's own")
 	outage     = flag.Duration("outage", 10*time.Second, "length of the silence in the outage case")
 	beside     = flag.String("beside", "", "measure dibs beside this `commit` of it, and not beside other locks")
-	chartFile  = flag.String("chart", "", "draw the rates into this SVG file")
+	chartFile  = flag.String("chart", "", "draw the rates of the far suite into this SVG file")
 	cpuProfile = flag.String("cpuprofile", "", "write a CPU profile to this file")
 )
 

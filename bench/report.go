@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"strings"
 	"text/tabwriter"
 	"time"
 )
@@ -13,7 +14,7 @@ type contestResult struct {
 	results []result
 }
 
-// contestResults collects the outcomes for the chart.
+// contestResults collects the outcomes for the chart, which are those with the store 1 ms away.
 var contestResults []contestResult
 
 func newTable(heading string) *tabwriter.Writer {
@@ -24,7 +25,9 @@ func newTable(heading string) *tabwriter.Writer {
 
 // report prints a contest's results, and the first one's rate as a multiple of each other's.
 func report(title string, results []result) {
-	contestResults = append(contestResults, contestResult{title, results})
+	if near, isFar := strings.CutSuffix(title, "-far"); isFar {
+		contestResults = append(contestResults, contestResult{near, results})
+	}
 	first := results[0]
 	table := newTable("\tpairs/s\t" + first.name + " to it\tp99 wait\tworst wait\tserver CPU/pair\tfailed\tlost updates\t")
 	for i, r := range results {
