@@ -171,7 +171,7 @@ func (c contest) run(t rig.T, who contender, length time.Duration) (r result) {
 		var failure error
 		r, failure = c.race(t, locks, prefix, length)
 		r.name = who.name
-		if who.ours() && r.failures+r.lost > 0 {
+		if (who.ours() || who.name == bareFairLock) && r.failures+r.lost > 0 {
 			t.Fatalf("%s lost %d updates and failed %d times: %v", who.name, r.lost, r.failures, failure)
 		}
 	}))
@@ -208,7 +208,7 @@ func (c contest) race(t rig.T, locks []lockFunc, prefix string, length time.Dura
 				cancel()
 				asked = time.Now()
 				if err != nil {
-					errs[i] = err
+					errs[i] = cmp.Or(errs[i], err)
 					failures.Add(1)
 				} else if asked.After(start) && asked.Before(end) {
 					inTime.Add(1)

@@ -21,9 +21,10 @@ const bareFairLock = "bare fair lock"
 
 var errOutOfTurn = errors.New("the lock was not handed to the caller")
 
-// ifContended leaves a bare fair lock out of the workloads for which it is no limit.
-func (w workload) ifContended(bare contender) []contender {
-	if !w.names.contended() {
+// ifHandedOff leaves a bare fair lock out unless each turn goes to another client. Elsewhere it is
+// no limit, and MySQL would take the hot case's chain of more than 32 waits for a deadlock.
+func (w workload) ifHandedOff(bare contender) []contender {
+	if !w.names.contended() || w.names == oneName && w.goroutines > 1 {
 		return nil
 	}
 	return []contender{bare}

@@ -20,7 +20,7 @@ func storeOnMySQL(t rig.T, server *mysqlrig.Server) store {
 	server.SQL(t, mysqlFairTables, "CREATE TABLE dibs.row_locks (name VARBINARY(255) PRIMARY KEY, owner VARBINARY(32) NOT NULL, expires DATETIME(6) NOT NULL)")
 	peers := func(w workload, via route) []contender {
 		db := sqlServer{"mysql", via(server.DSN()) + "?interpolateParams=true", w.goroutines}
-		return append(w.ifContended(viaBareMySQL(via(server.DSN()), w.goroutines)),
+		return append(w.ifHandedOff(viaBareMySQL(via(server.DSN()), w.goroutines)),
 			db.viaRowLock(`INSERT INTO row_locks VALUES (?, ?, NOW(6) + INTERVAL 15 SECOND) ON DUPLICATE KEY UPDATE
 			owner = IF(expires < NOW(6), VALUES(owner), owner), expires = IF(expires < NOW(6), VALUES(expires), expires)`,
 				"DELETE FROM row_locks WHERE name = ? AND owner = ?",

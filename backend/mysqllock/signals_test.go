@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -35,6 +36,7 @@ func testSignalLocks(t *testing.T, server *mysqlrig.Server) {
 		"AWaiterIsToldOfItsTurn":                         testTold,
 		"AWaiterDoesNotPollAndKeepsOneConnection":        testQuietWaiter,
 		"AWaiterWhoseBlockerLeavesFollowsTheNext":        testBlockerLeaves,
+		"AChainThatTheServerTakesForADeadlockIsServed":   testLongChain,
 		"G1_AFreeSignalLockIsNoGrant":                    testHolderDisconnects,
 		"WaitersThatGiveUpLeaveFewConnectionsBlocked":    testAbandonedWaits,
 		"TheApplicationGetsEveryConnectionBack":          testConnectionReturns,
@@ -115,6 +117,40 @@ func testBlockerLeaves(t *testing.T, server *mysqlrig.Server) {
 	probes[0].Drop(claims[0])
 	probes[2].Await(claims[2])
 	probes[2].Ask(claims[2], true)
+}
+
+// testLongChain has each waiter block on the connection that has its own signal lock. The server
+// follows such a chain for 32 links, and then ends one of the waits.
+func testLongChain(t *testing.T, server *mysqlrig.Server) {
+	const waiters = 40
+	table := sqltest.NewTable()
+	url := server.URL() + "?table=" + table
+	lease := sqltest.Hold(t, sqltest.Open(t, url), "n")
+	turns, outcomes := make(chan int, waiters), make(chan error, waiters)
+	for i := range waiters {
+		waiter := sqltest.Open(t, url)
+		go func() {
+			outcomes <- waiter.Do(t.Context(), "n", func(context.Context) error {
+				turns <- i
+				return nil
+			})
+		}()
+		rig.Eventually(t, "the waiter has its place", func() error {
+			if got := server.SQL(t, "SELECT count(*) FROM dibs."+table+"_claims WHERE place > 0"); got != strconv.Itoa(i+1) {
+				return fmt.Errorf("the queue has %s", got)
+			}
+			return nil
+		})
+	}
+	sqltest.Must(t, lease.Release(t.Context()))
+	for range waiters {
+		sqltest.Must(t, <-outcomes)
+	}
+	for want := range waiters {
+		if got := <-turns; got != want {
+			t.Fatalf("waiter %d had turn %d", got, want)
+		}
+	}
 }
 
 func testHolderDisconnects(t *testing.T, server *mysqlrig.Server) {
