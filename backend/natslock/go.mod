@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/nats-io/nats.go v1.56.0
 	github.com/nats-io/nkeys v0.4.16
-	github.com/dibs/dibs v0.0.0-20261231215307-b706f9fb2126
+	github.com/dibs/dibs v0.0.0-20270101005740-fa9a3b5de7d8
 )
 
 require (
