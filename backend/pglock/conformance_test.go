@@ -76,6 +76,7 @@ func TestOnOneServer(t *testing.T) {
 				sqltest.Contend(t, storesAt(server.URL()+"?default_query_exec_mode="+mode, onPool)(t))
 			}
 		},
+		"G2_AHalfSentBatchBlocksNoName":            func(t *testing.T) { testHalfSentBatch(t, server.URL()) },
 		"G2_ALargeBatchHasTheServerProbeItsClient": func(t *testing.T) { testKeepAlive(t, stores(t)) },
 		"TheListenerUsesBeforeConnectAndBacksOff":  func(t *testing.T) { testListenerHooks(t, server) },
 		"AWaiterFarBackDoesNotListen":              func(t *testing.T) { testFarBack(t, server) },

@@ -98,8 +98,11 @@ func testRunningInsert(t *testing.T, s sqltest.Store) {
 	}
 }
 
-// testKeepAlive has a trigger note the settings under which a batch of many packets writes.
+// testKeepAlive has a trigger note the settings under which a pipeline of many packets writes.
 func testKeepAlive(t *testing.T, s sqltest.Store) {
+	if len(s.Rows(t, "SELECT name FROM pg_settings WHERE name = 'transaction_timeout'")) == 0 {
+		t.Skip("this server gets no such pipeline")
+	}
 	p := sqltest.Attach(t, s.Backend(t, sqltest.Direct))
 	readers := make([]driver.Request, 40)
 	for i := range readers {
@@ -107,8 +110,7 @@ func testKeepAlive(t *testing.T, s sqltest.Store) {
 	}
 	s.Exec(t, "CREATE TABLE $t_seen (setting text, bounded bool)",
 		`CREATE FUNCTION $t_note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-			INSERT INTO $t_seen VALUES (current_setting('tcp_keepalives_idle'),
-				current_setting('server_version_num')::int < 170000 OR current_setting('transaction_timeout', true) = '2s');
+			INSERT INTO $t_seen VALUES (current_setting('tcp_keepalives_idle'), current_setting('transaction_timeout') = '2s');
 			RETURN NULL;
 		END $$`,
 		"CREATE TRIGGER note AFTER INSERT ON $t_claims FOR EACH STATEMENT EXECUTE FUNCTION $t_note()")

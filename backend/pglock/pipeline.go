@@ -3,6 +3,7 @@ package pglock
 import (
 	"context"
 	"database/sql"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -34,8 +35,8 @@ var (
 )
 
 // The server runs each statement of a pipeline as it arrives, and has no idle timeout for a client that
-// stops before the next (G2). So the pipeline for a single call has to fit a packet. That for a batch has
-// the server probe the connection and, from PostgreSQL 17 on, bound the transaction.
+// stops before the next (G2). So a pipeline has to fit a packet. That for a batch may be longer if the
+// server can bound its transaction, and it then has the server probe the connection too.
 const (
 	packetSize, statementSize, argSize = 1300, 80, 12
 
@@ -63,6 +64,18 @@ func fitsPacket(statements []sqlstore.Statement) bool {
 	return size <= packetSize || len(statements) == 1
 }
 
+// boundsTransactions reports whether the server has transaction_timeout, which came with PostgreSQL 17.
+func boundsTransactions(ctx context.Context, db sqlstore.Session) bool {
+	var major int
+	err := db.On(ctx, func(conn *sql.Conn) error {
+		return withPgx(conn, func(own *pgx.Conn) error {
+			_, err := fmt.Sscanf(own.PgConn().ParameterStatus("server_version"), "%d", &major)
+			return err
+		})
+	})
+	return err == nil && major >= 17
+}
+
 // pipelines reports whether statements are prepared, and go to a server process that keeps them.
 func (s *server) pipelines() bool {
 	config := s.direct.Load()
@@ -72,8 +85,8 @@ func (s *server) pipelines() bool {
 // pipeline is the dialect's Pipeline. It also spares a single statement the goroutine that
 // database/sql starts for its rows.
 func (s *server) pipeline(ctx context.Context, db sqlstore.Session, statements []sqlstore.Statement) (sent bool, err error) {
-	fits := fitsPacket(statements)
-	if !s.pipelines() || !fits && !slices.ContainsFunc(statements, func(s sqlstore.Statement) bool { return isBatch(s.Args) }) {
+	fits, hasBatch := fitsPacket(statements), slices.ContainsFunc(statements, func(s sqlstore.Statement) bool { return isBatch(s.Args) })
+	if !s.pipelines() || !fits && (!hasBatch || !boundsTransactions(ctx, db)) {
 		return false, nil
 	}
 	var batch pgx.Batch
@@ -86,7 +99,7 @@ func (s *server) pipeline(ctx context.Context, db sqlstore.Session, statements [
 		batch.Queue(keepAlive)
 	}
 	for i, statement := range statements {
-		if i == len(statements)-1 && isBatch(statement.Args) { // it may be outside a transaction
+		if i == len(statements)-1 && isBatch(statement.Args) && !db.InTransaction() { // a transaction has it already
 			batch.Queue(planning)
 		}
 		query, args := numbered(db.Expand(statement.Query), statement.Args)
