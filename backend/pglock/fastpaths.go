@@ -74,10 +74,11 @@ func (s *server) TakeNew(ctx context.Context, db sqlstore.Session, claims sqlsto
 		Query: "WITH made AS (INSERT INTO {locks} (name) SELECT name" + absent + notSynced + " ON CONFLICT DO NOTHING RETURNING true) SELECT true FROM made LIMIT 1",
 		Args:  []any{claims.Names}, Dest: []any{&anyNew}, Visit: func() {},
 	}
-	if s.pipelines() {
-		err = db.Script(ctx, []sqlstore.Statement{insert}, take(db, claims, &taken, &token))
+	taking := take(db, claims, &taken, &token)
+	if s.mayPipeline(ctx, db, []sqlstore.Statement{{Query: begin}, insert, {Query: commit}, taking}) {
+		err = db.Script(ctx, []sqlstore.Statement{insert}, taking)
 	} else if err = db.Send(ctx, insert); anyNew && err == nil {
-		err = db.Send(ctx, take(db, claims, &taken, &token))
+		err = db.Send(ctx, taking)
 	}
 	return taken, token, anyNew, err
 }

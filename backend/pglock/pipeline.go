@@ -82,14 +82,20 @@ func (s *server) pipelines() bool {
 	return config != nil && config.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement
 }
 
+// mayPipeline reports whether statements can go in one round trip.
+func (s *server) mayPipeline(ctx context.Context, db sqlstore.Session, statements []sqlstore.Statement) bool {
+	hasBatch := slices.ContainsFunc(statements, func(s sqlstore.Statement) bool { return isBatch(s.Args) })
+	return s.pipelines() && (fitsPacket(statements) || hasBatch && boundsTransactions(ctx, db))
+}
+
 // pipeline is the dialect's Pipeline. It also spares a single statement the goroutine that
 // database/sql starts for its rows.
 func (s *server) pipeline(ctx context.Context, db sqlstore.Session, statements []sqlstore.Statement) (sent bool, err error) {
-	fits, hasBatch := fitsPacket(statements), slices.ContainsFunc(statements, func(s sqlstore.Statement) bool { return isBatch(s.Args) })
-	if !s.pipelines() || !fits && (!hasBatch || !boundsTransactions(ctx, db)) {
+	if !s.mayPipeline(ctx, db, statements) {
 		return false, nil
 	}
 	var batch pgx.Batch
+	fits := fitsPacket(statements)
 	if statements[0].Query == begin {
 		batch.Queue(preparedBegin)
 		batch.Queue(beginSettings)
