@@ -50,4 +50,4 @@ require (
 	modernc.org/memory v1.12.1 // indirect
 )
 
-require github.com/dibs/dibs v0.0.0-20270101015438-652d9de85096
+require github.com/dibs/dibs v0.0.0-20270101020219-ac6a49cf08a4
