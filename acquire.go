@@ -22,7 +22,7 @@ import (
 // the new lease has the same token and terms, and the last release frees the
 // lock. Goroutines that are handed one lease's context are thus one holder, and do
 // not exclude each other, unless they ask [WithoutReentry]. An exclusive hold
-// covers every mode; any other change of mode is [ErrDeadlock].
+// covers every mode; any other change of mode, or a greater weight, is [ErrDeadlock].
 func (c *Client) Acquire(ctx context.Context, name string, opts ...Option) (*Lease, error) {
 	s, err := c.settingsFor(opts)
 	if err != nil {

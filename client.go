@@ -8,6 +8,7 @@ import (
 
 	"github.com/dibs/dibs/internal/core"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/fleet"
 	"github.com/dibs/dibs/internal/schedule"
 )
 
@@ -54,7 +55,7 @@ func New(backend Backend, opts ...ClientOption) *Client {
 }
 
 func newClient(opts []ClientOption) *Client {
-	c := &Client{defaults: defaultSettings(), config: core.Config{Host: hostname(), Busy: busyError}}
+	c := &Client{defaults: defaultSettings(), config: core.Config{Host: hostname(), Busy: busyError, Recipe: fleet.Take}}
 	for _, opt := range opts {
 		if opt != nil && c.unusable == nil {
 			c.unusable = opt.configure(c)
@@ -97,5 +98,9 @@ func (c *Client) settingsFor(opts []Option) (core.Settings, error) {
 	if c.unusable != nil {
 		return core.Settings{}, c.unusable
 	}
-	return apply(c.defaults, opts)
+	s, err := apply(c.defaults, opts)
+	if err == nil && s.Weight != 0 { // only now, since the limit may come after it
+		err = core.CheckWeight(s.Weight, s.Limit)
+	}
+	return s, err
 }

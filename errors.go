@@ -5,6 +5,7 @@ import (
 
 	"github.com/dibs/dibs/internal/core"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/fleet"
 )
 
 // Match these with [errors.Is]. A feature that a backend lacks, and stored data
@@ -30,6 +31,10 @@ var (
 
 	// ErrDeadlock means that the caller would wait for a lease that it holds itself.
 	ErrDeadlock = core.ErrDeadlock
+
+	// ErrPreempted is the [context.Cause] with which [Client.Lead] ends its work for a candidate
+	// of higher priority, and [Client.Spread] for another member. The lock is still held.
+	ErrPreempted = fleet.ErrPreempted
 )
 
 // BusyError is what [errors.As] finds in every [ErrBusy].
@@ -44,11 +49,8 @@ type BusyError struct {
 }
 
 func busyError(name string, holder *driver.Entry) error {
-	err := &BusyError{}
+	err := &BusyError{Holder: exportHolder(holder)}
 	err.Name, err.once = driver.SplitOnce(name)
-	if holder != nil {
-		err.Holder = new(exportClaim(*holder))
-	}
 	return err
 }
 

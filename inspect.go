@@ -25,7 +25,8 @@ type Status struct {
 	Holders []Claim // one, unless the lock is shared or has permits
 
 	// Waiters are in the order in which they will be served. Goroutines of one
-	// client that wait for an exclusive lock on the same terms appear as one.
+	// client that wait for an exclusive lock on the same terms appear as one. Of the
+	// callers [WithPriority], and of those [WithWeight], only the first appears.
 	Waiters []Claim
 }
 
@@ -123,6 +124,13 @@ func exportClaims(entries []driver.Entry) (claims []Claim) {
 		claims = append(claims, exportClaim(e))
 	}
 	return claims
+}
+
+func exportHolder(holder *driver.Entry) *Claim {
+	if holder == nil {
+		return nil
+	}
+	return new(exportClaim(*holder))
 }
 
 func exportClaim(e driver.Entry) Claim {

@@ -7,12 +7,16 @@ import (
 	"time"
 
 	"github.com/dibs/dibs/internal/core"
+	"github.com/dibs/dibs/internal/fleet"
 )
 
 // Lead stands for election under name, and runs fn while it is the leader. It
 // waits through outages. If the lock is lost, fn's context ends, and once fn has
 // returned Lead stands again. If fn returns for any other reason, Lead steps down
 // and returns fn's result.
+//
+// With [WithPriority], a leader gives way to a candidate of higher priority: fn's context
+// ends with [ErrPreempted], and once fn has returned Lead stands again.
 //
 // Whatever the client's defaults, the lock is exclusive and renewed, and Lead waits
 // for as long as ctx lasts. A [WithWait] given here bounds each candidacy.
@@ -24,9 +28,19 @@ func (c *Client) Lead(ctx context.Context, name string, fn func(context.Context)
 	if err := checkWork(fn != nil, "name", name); err != nil {
 		return err
 	}
+	if s.Reenter && core.LeaseIn(ctx, name) != nil { // the enclosing holder decides when to give way
+		s.HasPriority = false
+	}
 	for {
-		result, err := c.stand(ctx, name, s, fn)
-		if result != core.RanAndLost || ctx.Err() != nil {
+		preempted := false
+		result, err := c.stand(ctx, name, s, func(ctx context.Context) (err error) {
+			if !s.HasPriority {
+				return fn(ctx)
+			}
+			preempted, err = fleet.RunUntilWanted(ctx, core.LeaseIn(ctx, name), fn)
+			return err
+		})
+		if result != core.RanAndLost && !preempted || ctx.Err() != nil {
 			return err
 		}
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/dibs/dibs/internal/core"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/fleet"
 )
 
 // Lease is one acquisition of a lock. It is safe for concurrent use. Once it is
@@ -47,6 +48,14 @@ func (l *Lease) Context() context.Context { return l.core().Context() }
 // process's clock. Each renewal moves it on, as far as [WithMaxHold] allows. For
 // a lease that was released or lost it is in the past.
 func (l *Lease) ValidUntil() time.Time { return l.core().ValidUntil() }
+
+// Wanted returns a channel that is closed within a second once someone waits for the lock.
+// For a lease taken [WithPriority], that has to be someone with a higher priority. The holder
+// keeps the lock until it chooses to release it.
+//
+// From the first call on, the client asks the store twice a second, until the channel is
+// closed or the lease ends. The end of the lease does not close it.
+func (l *Lease) Wanted() <-chan struct{} { return fleet.Wanted(l.core()) }
 
 // Extend renews the lease for a full TTL now. Only a lease taken
 // [WithoutRenewal] needs it. It returns [ErrLost] if the lease was lost or

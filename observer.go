@@ -48,9 +48,13 @@ type Event struct {
 	// Err is why an acquisition or a call to the store failed, or a lease was lost.
 	// For EventReleased it is set if the store could not be told.
 	Err error
+
+	// Holder, for EventAcquired and EventFailed, is the last holder that the call saw in its
+	// way. It is nil if there was none, or the store did not tell.
+	Holder *Claim
 }
 
 func (o Observer) hear(ctx context.Context, r core.Report) {
 	name, once := driver.SplitOnce(r.Name)
-	o(ctx, Event{Kind: EventKind(r.Kind), Name: name, Once: once, Mode: Mode(r.Mode), Token: r.Token, Elapsed: r.Elapsed, Err: r.Err})
+	o(ctx, Event{Kind: EventKind(r.Kind), Name: name, Once: once, Mode: Mode(r.Mode), Token: r.Token, Elapsed: r.Elapsed, Err: r.Err, Holder: exportHolder(r.Holder)})
 }

@@ -102,10 +102,10 @@ func WithoutReentry() Option {
 	})
 }
 
-// WithExclusive undoes a client's default of [WithShared] or [WithLimit].
+// WithExclusive undoes a client's default of [WithShared], or of [WithLimit] and [WithWeight].
 func WithExclusive() Option {
 	return option(func(s core.Settings) (core.Settings, error) {
-		s.Mode, s.Limit = driver.Exclusive, 0
+		s.Mode, s.Limit, s.Weight = driver.Exclusive, 0, 0
 		return s, nil
 	})
 }
@@ -132,6 +132,29 @@ func WithLimit(n int) Option {
 			return s, errTwoModes
 		}
 		s.Mode, s.Limit = driver.Permit, n
+		return s, nil
+	})
+}
+
+// WithWeight asks for n of the permits of [WithLimit], all or none, as one lease. n is from 1
+// to the limit, and at most 1,000. Heavy callers are served in order, and neither starve nor
+// deadlock each other. A lease with several permits cannot be detached, or come from a pool.
+func WithWeight(n int) Option {
+	return option(func(s core.Settings) (core.Settings, error) {
+		s.Weight = n
+		return s, core.CheckWeight(n, core.MaxLimit)
+	})
+}
+
+// WithPriority puts the caller ahead of the waiters with a lower priority, and behind those
+// with the same. Any number will do, also a negative one. It overtakes no waiter that has no
+// priority, and takes nothing from a holder: see [Lease.Wanted] and [Client.Lead] for that.
+//
+// Only the first of the callers with a priority has a place in the lock's queue, so a steady
+// flow of higher priorities can keep a lower one waiting for ever.
+func WithPriority(n int) Option {
+	return option(func(s core.Settings) (core.Settings, error) {
+		s.Priority, s.HasPriority = n, true
 		return s, nil
 	})
 }
@@ -178,8 +201,8 @@ func (o clientOption) configure(c *Client) error {
 	return nil
 }
 
-// WithLogger has the client log lost leases, outages, and failed renewals and
-// releases. Without one it is silent.
+// WithLogger has the client log lost leases, outages, waits of over 5 s, and failed
+// renewals and releases. Without one it is silent, except as [Client.Spread] says.
 func WithLogger(logger *slog.Logger) ClientOption {
 	return clientOption(func(c *Client) {
 		if logger != nil {

@@ -19,8 +19,8 @@ type Ticket string
 //
 // If the outcome is unknown, the ticket comes back with the error: the lock is then
 // either kept for it, or free within the lease's TTL. After [ErrInvalid] the lease is
-// as it was. That is the error for a lease that is re-entered, or that belongs to
-// [Client.Do] or the like. So it is after [errors.ErrUnsupported] from ZooKeeper and Redlock.
+// as it was. That is the error for a lease that is re-entered, has a weight above 1, or belongs
+// to [Client.Do] or the like. So it is after [errors.ErrUnsupported] from ZooKeeper and Redlock.
 func (l *Lease) Detach(ctx context.Context, hold time.Duration) (Ticket, error) {
 	if err := core.CheckHold(hold); err != nil {
 		return "", err

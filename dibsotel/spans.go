@@ -34,6 +34,10 @@ func backdatedSpan(ctx context.Context, tracer trace.Tracer, name string, event 
 		// As text, because tokens pass 2^53 and trace viewers would round them.
 		list = append(list, attribute.String("dibs.token", strconv.FormatInt(event.Token, 10)))
 	}
+	if h := event.Holder; h != nil {
+		list = append(list, attribute.String("dibs.holder.host", h.Host), attribute.Int("dibs.holder.pid", h.PID),
+			attribute.String("dibs.holder.label", h.Label), attribute.String("dibs.holder.id", h.ID))
+	}
 	_, span := tracer.Start(ctx, name, trace.WithTimestamp(end.Add(-event.Elapsed)), trace.WithAttributes(list...))
 	if isFault(event) {
 		span.SetStatus(codes.Error, event.Err.Error())

@@ -1,5 +1,5 @@
 // Package dibstest is a store for unit tests of code that takes locks. It lives in
-// memory, works inside [testing/synctest], and can lose a lock or go down on demand.
+// memory, works inside [testing/synctest], and can lose a lock, go down or cut a client off on demand.
 package dibstest
 
 import (
@@ -20,6 +20,7 @@ type Store struct {
 	t      testing.TB
 	memory dibs.Backend
 	down   atomic.Bool
+	links  sync.Map // each client's driver
 
 	mu      sync.Mutex
 	drivers []*clientDriver
@@ -33,6 +34,7 @@ func NewStore(t testing.TB) *Store { return &Store{t: t, memory: memlock.New()} 
 func (s *Store) Client(opts ...dibs.ClientOption) *dibs.Client {
 	d := &clientDriver{store: s}
 	client := dibs.New(driver.NewBackend(d.attach), opts...)
+	s.links.Store(client, d)
 	s.t.Cleanup(func() {
 		ended, end := context.WithCancel(context.Background())
 		end()
@@ -80,4 +82,31 @@ func (s *Store) Up() {
 	for _, d := range s.drivers {
 		d.client.WakeAll()
 	}
+}
+
+// Cut takes the store away from one of its clients until [Store.Heal], as [Store.Down] does
+// from all. The client's leases are lost within their TTL, and others then take over.
+func (s *Store) Cut(client *dibs.Client) {
+	s.t.Helper()
+	if d := s.driverOf(client); d != nil {
+		d.cut.Store(true)
+	}
+}
+
+// Heal undoes [Store.Cut].
+func (s *Store) Heal(client *dibs.Client) {
+	s.t.Helper()
+	if d := s.driverOf(client); d != nil && d.cut.Swap(false) && d.client != nil {
+		d.client.WakeAll()
+	}
+}
+
+func (s *Store) driverOf(client *dibs.Client) *clientDriver {
+	s.t.Helper()
+	d, ok := s.links.Load(client)
+	if !ok {
+		s.t.Errorf("dibstest: that client is not from this store's Client")
+		return nil
+	}
+	return d.(*clientDriver)
 }

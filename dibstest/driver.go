@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"iter"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/dibs/dibs/internal/driver"
@@ -12,16 +13,31 @@ import (
 
 var errDown = fmt.Errorf("dibstest: the store is down, so %w", driver.ErrNotSent)
 
-// clientDriver is one client's driver. It passes each call to the memory store, unless the store is down.
+// clientDriver is one client's driver. It passes each call to the memory store, unless the store is down for it.
 type clientDriver struct {
 	driver.Driver
 	store  *Store
 	client driver.Listener
 	claims sync.Map // the set of IDs of the client's claims that may hold a lock
+	cut    atomic.Bool
+}
+
+func (d *clientDriver) down() bool { return d.store.down.Load() || d.cut.Load() }
+
+// signals keeps a hand-off from a client that is cut off.
+type signals struct {
+	driver.Listener
+	d *clientDriver
+}
+
+func (s signals) Granted(handOff driver.HandOff) {
+	if !s.d.down() {
+		s.Listener.Granted(handOff)
+	}
 }
 
 func (d *clientDriver) attach(client driver.Listener) (driver.Driver, error) {
-	memory, err := driver.Attach(d.store.memory, client)
+	memory, err := driver.Attach(d.store.memory, signals{client, d})
 	if err != nil {
 		return nil, err
 	}
@@ -40,7 +56,7 @@ func (d *clientDriver) dropAll() {
 }
 
 func whileUp[T any](d *clientDriver, call func() (T, error)) (none T, _ error) {
-	if d.store.down.Load() {
+	if d.down() {
 		return none, errDown
 	}
 	return call()
@@ -61,7 +77,7 @@ func (d *clientDriver) Transfer(ctx context.Context, t driver.Transfer) (driver.
 }
 
 func (d *clientDriver) Renew(ctx context.Context, reqs []driver.Request) []driver.Renewal {
-	if !d.store.down.Load() {
+	if !d.down() {
 		return d.Driver.Renew(ctx, reqs)
 	}
 	renewals := make([]driver.Renewal, len(reqs))
@@ -93,7 +109,7 @@ func (d *clientDriver) Inspect(ctx context.Context, name string) (driver.Status,
 }
 
 func (d *clientDriver) List(ctx context.Context, prefix string) iter.Seq2[driver.Status, error] {
-	if !d.store.down.Load() {
+	if !d.down() {
 		return d.Driver.List(ctx, prefix)
 	}
 	return func(yield func(driver.Status, error) bool) { yield(driver.Status{}, errDown) }
@@ -104,7 +120,7 @@ func (d *clientDriver) Break(ctx context.Context, name, id string) (bool, error)
 }
 
 func (d *clientDriver) Ping(ctx context.Context) error {
-	if d.store.down.Load() {
+	if d.down() {
 		return errDown
 	}
 	return d.Driver.Ping(ctx)

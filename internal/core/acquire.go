@@ -15,11 +15,14 @@ func (e *Engine) Acquire(ctx context.Context, name string, s Settings) (*Lease, 
 
 // acquire is for a call that began at start. The end of the lease cancels work, which may be nil.
 func (e *Engine) acquire(ctx context.Context, name string, s Settings, start life.Time, work *work) (*Lease, error) {
+	if s.needsRecipe() {
+		return e.acquireByRecipe(ctx, []string{name}, s, start, work)
+	}
 	asked := e.newLease(ctx, name, s)
 	e.report(&asked, Waiting, start, nil)
 	for {
 		lease, usable := new(asked), false
-		err := e.obtain(ctx, lease, s, start)
+		err := e.obtain(ctx, lease, s, start, work.taken())
 		if err == nil {
 			usable, err = lease.begin(ctx, start, work.begin())
 		}
@@ -41,23 +44,17 @@ func (e *Engine) announce(ctx context.Context, lease *Lease, start life.Time, er
 }
 
 // obtain attaches lease to a claim that holds the lock, by re-entry or by waiting in line.
-func (e *Engine) obtain(ctx context.Context, lease *Lease, s Settings, start life.Time) error {
+// taken is the other locks of its call so far.
+func (e *Engine) obtain(ctx context.Context, lease *Lease, s Settings, start life.Time, taken []*Lease) error {
 	if ctx.Err() != nil {
 		return ContextError(ctx)
 	}
 	w := e.newWaiter(ctx, lease, s, start)
 	cancellable := ctx.Done() != nil
-	var outer *scope
-	if s.Reenter {
-		outer = scopeOf(ctx)
-	}
+	outer := scopeFor(ctx, s)
 
 	now := e.lock()
-	if e.closed {
-		e.unlock()
-		return ErrClosed
-	}
-	if reentered, err := e.reenter(outer, lease, now); reentered || err != nil {
+	if reentered, err := e.reenter(outer, lease, s, now); reentered || err != nil {
 		e.unlock()
 		return err
 	}
@@ -68,6 +65,9 @@ func (e *Engine) obtain(ctx context.Context, lease *Lease, s Settings, start lif
 	if own != nil {
 		e.sendOwn(&e.newWork, own)
 	}
+	if timer := e.logLongWait(ctx, w, taken); timer != nil {
+		defer timer.Stop()
+	}
 	select {
 	case <-w.done:
 	case <-ctx.Done():
@@ -77,6 +77,9 @@ func (e *Engine) obtain(ctx context.Context, lease *Lease, s Settings, start lif
 		}
 		e.leavers.Do(w)
 		<-w.done
+	}
+	if lease.stream != nil {
+		lease.stream.holder = w.holder
 	}
 	if w.Result.Outcome == line.Granted {
 		return nil
@@ -102,6 +105,8 @@ func (e *Engine) errorOf(ctx context.Context, w *waiter) error {
 	switch {
 	case result.Outcome == line.Busy && w.resumes != "":
 		err = lostError(w.lease.name, ticketGone)
+	case result.Outcome == line.Busy && w.call != nil:
+		err = e.config.Busy(w.call.Names[0], w.holder)
 	case result.Outcome == line.Busy:
 		err = e.config.Busy(w.lease.name, result.Holder)
 	}

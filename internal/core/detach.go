@@ -65,6 +65,8 @@ func (l *Lease) checkDetachable(now life.Time) error {
 		return err
 	case l.cancelWork != nil:
 		return driver.Invalidf("the lease on %q belongs to a function that runs under it: take it with Acquire to detach it", l.name)
+	case l.Weight() > 1:
+		return driver.Invalidf("the lease on %q has a weight, and a ticket stands for one permit", l.name)
 	case len(l.claim.leases) > 1:
 		return driver.Invalidf("the lease on %q is re-entered, and cannot be detached until the other leases are released", l.name)
 	}
@@ -128,6 +130,7 @@ func (e *Engine) Resume(ctx context.Context, d Detached, s Settings) (*Lease, er
 		return nil, err
 	}
 	s.Mode, s.Limit, s.single, s.Reenter, s.resumes = d.Mode, d.Limit, true, false, d.ID
+	s.HasPriority, s.Weight = false, 0
 	return e.Acquire(ctx, d.Name, s)
 }
 

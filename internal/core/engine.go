@@ -28,6 +28,8 @@ type Config struct {
 
 	// Busy makes the error for a lock that is taken. holder may be nil.
 	Busy func(name string, holder *driver.Entry) error
+
+	Recipe Recipe
 }
 
 // Engine is one client's locks.

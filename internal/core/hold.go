@@ -27,23 +27,22 @@ const (
 // Hold runs fn under the locks on names, which are sorted. It waits for a name only
 // while it holds none after it, so two calls cannot deadlock.
 func (e *Engine) Hold(ctx context.Context, names []string, s Settings, fn func(context.Context) error) (outcome Outcome, err error) {
-	leases := make([]*Lease, 0, len(names))
+	work := &work{parent: ctx, leases: make([]*Lease, 0, len(names))}
 	defer func() {
-		if lost := releaseAll(leases); lost != nil && outcome != NotRun {
+		if lost := releaseAll(work.leases); lost != nil && outcome != NotRun {
 			outcome, err = RanAndLost, errors.Join(err, lost)
 		}
 	}()
 
 	start := e.now() // one wait covers all the names
-	work := &work{parent: ctx}
 	defer work.finish()
 	waitCtx := ctx
-	for batch := 1; len(leases) < len(names); waitCtx = work.ctx { // to lose one lock ends the wait for the next
-		next := names[len(leases):]
+	for batch := 1; len(work.leases) < len(names); waitCtx = work.ctx { // to lose one lock ends the wait for the next
+		next := names[len(work.leases):]
 		next, batch = next[:min(batch, len(next))], min(batch*batchGrowth, maxBatch)
-		if len(next) > 1 {
+		if len(next) > 1 && !s.needsRecipe() {
 			free, err := e.tryAll(waitCtx, next, s, start, work.begin())
-			leases = append(leases, free...)
+			work.leases = append(work.leases, free...)
 			if err != nil && !errors.Is(err, ErrBusy) {
 				return NotRun, err
 			} else if len(free) == len(next) {
@@ -51,13 +50,13 @@ func (e *Engine) Hold(ctx context.Context, names []string, s Settings, fn func(c
 			}
 			batch = 1
 		}
-		lease, err := e.acquire(waitCtx, names[len(leases)], s, start, work)
+		lease, err := e.acquire(waitCtx, names[len(work.leases)], s, start, work)
 		if err != nil {
 			return NotRun, err
 		}
-		leases = append(leases, lease)
+		work.leases = append(work.leases, lease)
 	}
-	return Ran, fn(newScope(work.ctx, leases...))
+	return Ran, fn(newScope(work.ctx, work.leases...))
 }
 
 // HoldAny runs fn under the lock on one of names.
@@ -89,6 +88,7 @@ type work struct {
 	parent, ctx context.Context
 	cancel      context.CancelCauseFunc
 	end         context.CancelFunc
+	leases      []*Lease // those that Hold has so far
 }
 
 // begin returns a cancel that is safe under the mutex, or nil if w is. Cancelling calls methods of the
@@ -102,6 +102,14 @@ func (w *work) begin() context.CancelCauseFunc {
 		w.ctx, w.cancel = context.WithCancelCause(w.ctx)
 	}
 	return w.cancel
+}
+
+// taken returns the leases so far. w may be nil.
+func (w *work) taken() []*Lease {
+	if w == nil {
+		return nil
+	}
+	return w.leases
 }
 
 func (w *work) finish() {

@@ -3,6 +3,7 @@ package core
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/dibs/dibs/internal/core/life"
@@ -22,6 +23,9 @@ type Lease struct {
 	stream *stream
 	claim  *claim // fixed, like token, before the lease is handed out
 	token  int64
+
+	composite *composite    // fixed too; nil unless a recipe took it
+	wanted    chan struct{} // made on demand
 
 	began, released life.Time       // zero until then
 	ended           error           // the cause for its contexts
@@ -65,7 +69,9 @@ func (l *Lease) begin(ctx context.Context, start life.Time, cancelWork context.C
 	return false, err
 }
 
-func (l *Lease) usable(now life.Time) bool { return !l.engine.closed && l.claim.life.ValidAt(now) }
+func (l *Lease) usable(now life.Time) bool {
+	return !l.engine.closed && l.claim.life.ValidAt(now) && !slices.ContainsFunc(l.rest(), func(part *Lease) bool { return !part.usable(now) })
+}
 
 func (l *Lease) handOut(now, start life.Time, cancelWork context.CancelCauseFunc) {
 	l.began, l.cancelWork = now, cancelWork
@@ -74,6 +80,9 @@ func (l *Lease) handOut(now, start life.Time, cancelWork context.CancelCauseFunc
 
 // handBack ends a lease that no caller got. It returns the removal, if there is one.
 func (l *Lease) handBack(now life.Time) *removal {
+	for _, part := range l.rest() {
+		part.handBack(now)
+	}
 	if !l.unlink(now) {
 		return nil
 	}
@@ -112,21 +121,43 @@ func (e *Engine) notifyLeases(cl *claim, news life.News, err error) {
 		why = goneAtStore
 	case news == life.Overheld:
 		why = fmt.Sprintf("was held for its limit of %v", cl.life.MaxHold)
-	case cl.terms.Renewed && !e.closed:
+	case cl.life.Renewed && !e.closed:
 		why = "could not be renewed in time"
 	}
 	if kind == Lost {
 		cl.lost = &loss{cl.name, why}
-		err = cl.lost
 	}
 	for _, lease := range cl.leases {
 		if kind == Lost {
-			lease.end(err)
-		}
-		if lease.began != 0 {
-			e.report(lease, kind, lease.began, err)
+			lease.lose(cl.lost)
+		} else {
+			lease.reportHolding(kind, err)
 		}
 	}
+}
+
+// lose ends the lease with a loss, unless it has lost another of its permits before.
+func (l *Lease) lose(cause error) {
+	l.end(cause)
+	l.reportHolding(Lost, cause)
+	if c := l.composite; c != nil && c.lost == nil {
+		c.lost = cause
+	}
+}
+
+// reportHolding reports on a lease that was handed out, and was not yet reported as lost.
+func (l *Lease) reportHolding(kind ReportKind, err error) {
+	if l.began != 0 && (l.composite == nil || l.composite.lost == nil) {
+		l.engine.report(l, kind, l.began, err)
+	}
+}
+
+// loss returns why the lease was lost, or nil.
+func (l *Lease) loss() error {
+	if c := l.composite; c != nil && c.lost != nil {
+		return c.lost
+	}
+	return l.claim.lost.orNil()
 }
 
 // end cancels the lease's contexts.
@@ -171,12 +202,43 @@ func (l *Lease) ValidUntil() time.Time {
 	e := l.engine
 	e.lock()
 	until := l.claim.life.ValidUntil()
+	for _, part := range l.rest() {
+		until = min(until, part.claim.life.ValidUntil())
+	}
 	if l.released != 0 {
 		until = min(until, l.released)
 	}
 	e.unlock()
 	now := time.Now() // its wall clock may have been set since the epoch
 	return now.Add(until - now.Sub(e.epoch))
+}
+
+// Fresh reports whether the lease is valid, and has most of its TTL left.
+func (l *Lease) Fresh() bool {
+	now := l.engine.lock()
+	defer l.engine.unlock()
+	m := &l.claim.life
+	return m.ValidAt(now) && now-m.ConfirmedAt() < m.GrantedTTL()/2
+}
+
+// Wanted returns a channel that is closed if await returns true. The first call starts await,
+// with a context that ends with the lease.
+func (l *Lease) Wanted(await func(context.Context, *Engine) bool) <-chan struct{} {
+	e, ctx := l.engine, l.Context()
+	e.lock()
+	defer e.unlock()
+	if l.wanted != nil {
+		return l.wanted
+	}
+	l.wanted = make(chan struct{})
+	if l.ended == nil && !e.closed {
+		e.spawn(func() {
+			if await(ctx, e) {
+				close(l.wanted)
+			}
+		})
+	}
+	return l.wanted
 }
 
 // Extend renews the lease now.
@@ -189,7 +251,7 @@ func (l *Lease) Extend(ctx context.Context) error {
 		if l.check() != nil {
 			return nil
 		}
-		return e.renew([]*claim{l.claim})
+		return e.renew(append(claimsOf(l.rest()), l.claim))
 	})
 	if ended := l.check(); ended != nil {
 		return ended
@@ -206,8 +268,11 @@ func (l *Lease) check() error {
 
 func (l *Lease) validity(now life.Time) error {
 	l.engine.noteExpiry(l.claim, now)
+	for _, part := range l.rest() {
+		l.engine.noteExpiry(part.claim, now)
+	}
 	if l.released != 0 {
 		return lostError(l.name, "was released")
 	}
-	return l.claim.lost.orNil()
+	return l.loss()
 }

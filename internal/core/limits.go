@@ -11,6 +11,8 @@ const (
 	MinTTL   = 100 * time.Millisecond
 	MaxLimit = 1_000_000
 
+	maxWeight = 1000 // each permit is a claim
+
 	maxPool = 1000
 )
 
@@ -18,6 +20,20 @@ const (
 func CheckHold(hold time.Duration) error {
 	if hold < MinTTL || hold > driver.MaxDetached {
 		return driver.Invalidf("the time to keep the lock is %v, and must be from 100ms to 30 days", hold)
+	}
+	return nil
+}
+
+// CheckWeight returns an ErrInvalid unless a caller can have so many permits of limit, which
+// is 0 if there is none.
+func CheckWeight(weight, limit int) error {
+	switch {
+	case weight < 1 || weight > maxWeight:
+		return driver.Invalidf("the weight is %d, and must be from 1 to %d", weight, maxWeight)
+	case limit == 0:
+		return driver.Invalidf("the weight is %d, and there is no limit: a weight is a number of permits", weight)
+	case weight > limit:
+		return driver.Invalidf("the weight is %d, which is above the limit of %d", weight, limit)
 	}
 	return nil
 }

@@ -19,6 +19,11 @@ type Settings struct {
 	Wait    time.Duration
 	Reenter bool
 
+	// These need the engine's Recipe.
+	Priority    int
+	HasPriority bool
+	Weight      int // how many permits, or 0
+
 	Zone     *time.Location // of OncePer's periods
 	NextTick time.Time      // see WithNextTick
 	Dropped  func(error)    // see WithDropped
@@ -26,7 +31,13 @@ type Settings struct {
 	resumes string // the ID of the detached holder to take over from
 	single  bool   // it makes one attempt, so Wait only bounds a recovery
 	hidden  bool   // it is dibs's own lock, of which users' code does not hear
+	call    *Call  // the user's call, if a recipe makes this one for it
 }
+
+// Hidden returns the settings for a lock of dibs's own. Its caller waits for ever.
+func Hidden(terms Terms) Settings { return Settings{Terms: terms, Wait: Forever, hidden: true} }
+
+func (s Settings) waits() bool { return s.Wait != 0 && !s.single }
 
 // Option changes Settings. Package dibs shows it as its own, so that the command and the
 // schedulers' adapters can make options that users cannot.

@@ -36,7 +36,19 @@ type member struct {
 // AcquireAny takes the first of names that is free, or else the first to come free.
 func (e *Engine) AcquireAny(ctx context.Context, names []string, s Settings) (*Lease, error) {
 	s.Reenter = false
-	start := e.now()
+	if !s.needsRecipe() {
+		return e.acquireAny(ctx, names, s, e.now())
+	}
+	if err := CheckPool(names); err != nil {
+		return nil, err
+	}
+	if s.Weight > 1 {
+		return nil, driver.Invalidf("a pool takes no weight: ask for the permits of one name")
+	}
+	return e.acquireByRecipe(ctx, slices.Clone(names), s, e.now(), nil)
+}
+
+func (e *Engine) acquireAny(ctx context.Context, names []string, s Settings, start life.Time) (*Lease, error) {
 	p, err := e.enterPool(names, s.Terms)
 	if err != nil {
 		return nil, err
@@ -45,7 +57,7 @@ func (e *Engine) AcquireAny(ctx context.Context, names []string, s Settings) (*L
 	if lease, err := e.tryEach(ctx, p, s, start, false); lease != nil || err != nil {
 		return lease, err
 	}
-	if s.Wait != 0 {
+	if s.waits() {
 		return e.awaitAny(ctx, p, s, start)
 	}
 	if lease, err := e.tryEach(ctx, p, s, start, true); lease != nil || err != nil {
@@ -62,7 +74,7 @@ func (e *Engine) tryEach(ctx context.Context, p *pool, s Settings, start life.Ti
 		for i < len(p.names) && p.passesOver(i, start, alsoBeingTried) {
 			i++
 		}
-		if i == len(p.names) || s.Wait != 0 && len(p.waiting) > 0 { // a name that is free goes to those who wait
+		if i == len(p.names) || s.waits() && len(p.waiting) > 0 { // a name that is free goes to those who wait
 			e.unlock()
 			return nil, nil
 		}

@@ -41,7 +41,7 @@ func (l *Lease) Annotate(name string, keep time.Duration, edit func(record []byt
 	e := l.engine
 	ctx, cancel := context.WithTimeout(context.Background(), driver.CallTimeout)
 	defer cancel()
-	s := Settings{Terms: Terms{Mode: driver.Exclusive, TTL: l.claim.terms.TTL, PID: l.claim.terms.PID, Renewed: true}, Wait: Forever, hidden: true}
+	s := Hidden(Terms{Mode: driver.Exclusive, TTL: l.claim.terms.TTL, PID: l.claim.terms.PID, Renewed: true})
 	_, err := e.Hold(ctx, []string{name}, s, func(ctx context.Context) error {
 		old, err := e.Recall(ctx, name)
 		if err != nil {

@@ -50,9 +50,7 @@ func (e *Engine) restoreAll(now life.Time, left time.Duration) {
 	r.endsAt = max(r.endsAt, now+left)
 	for _, cl := range r.toRestore {
 		for _, lease := range cl.leases {
-			if lease.began != 0 {
-				e.report(lease, Recovery, lease.began, &driver.RecoveryError{Left: left})
-			}
+			lease.reportHolding(Recovery, &driver.RecoveryError{Left: left})
 		}
 	}
 }

@@ -19,13 +19,16 @@ const (
 // Release ends the lease, and frees the lock unless another lease has it.
 func (l *Lease) Release() error {
 	e, cl, ctx := l.engine, l.claim, context.Background()
+	if l.Weight() > 1 {
+		l.releaseRest()
+	}
 	now := e.lock()
 	if l.released != 0 {
 		e.unlock()
 		return nil
 	}
 	unused := l.unlink(now)
-	err := cl.lost.orNil()
+	err := l.loss()
 	var own *releaseCall
 	var removing *removal
 	switch {

@@ -28,6 +28,7 @@ const (
 	// Only the log hears of these.
 	unrecorded  ReportKind = "unrecorded"
 	unannotated ReportKind = "unannotated"
+	waitingLong ReportKind = "waiting_long"
 )
 
 // Report is what observers are told. Package dibs shows it as an Event.
@@ -38,6 +39,9 @@ type Report struct {
 	Token   int64
 	Elapsed time.Duration
 	Err     error
+	Holder  *driver.Entry // who was in the way
+
+	holding []string // the caller's own locks, for waitingLong
 }
 
 var warnings = map[ReportKind]string{
@@ -48,6 +52,7 @@ var warnings = map[ReportKind]string{
 	Lost:          "dibs: lock lost",
 	unrecorded:    "dibs: cannot record a result, and keeps trying",
 	unannotated:   "dibs: cannot add a run to its key's history",
+	waitingLong:   "dibs: still waiting for a lock",
 }
 
 // reporter passes reports to users' code. The observers and the log each have an outbox,
@@ -57,7 +62,10 @@ type reporter struct {
 }
 
 // stream keeps the reports of one acquisition in order.
-type stream struct{ observers, log sequence }
+type stream struct {
+	observers, log sequence
+	holder         *driver.Entry // who was in the way, once the wait has ended
+}
 
 func newReporter(config Config) (r reporter) {
 	logger := config.Logger
@@ -65,6 +73,10 @@ func newReporter(config Config) (r reporter) {
 		r.log = &outbox{deliver: func(ctx context.Context, report Report) {
 			defer func() { _ = recover() }() // there is nobody left to tell
 			name, _ := driver.SplitOnce(report.Name)
+			if report.Kind == waitingLong {
+				logger.WarnContext(ctx, warnings[report.Kind], "name", name, holderAttr(report.Holder), "holding", report.holding)
+				return
+			}
 			logger.WarnContext(ctx, warnings[report.Kind], "name", name, "token", report.Token, "error", report.Err)
 		}}
 	}
@@ -105,6 +117,9 @@ func (e *Engine) report(l *Lease, kind ReportKind, since life.Time, err error) {
 	r := Report{Kind: kind, Name: l.name, Mode: l.asked, Elapsed: e.now() - since, Err: err}
 	if l.began != 0 {
 		r.Token = l.token
+	}
+	if kind == Acquired || kind == Failed {
+		r.Holder = l.stream.holder
 	}
 	if warns {
 		e.reporter.log.post(l.base, &l.stream.log, r, true)

@@ -29,6 +29,14 @@ func scopeOf(ctx context.Context) *scope {
 	return s
 }
 
+// scopeFor returns the leases that a call may re-enter.
+func scopeFor(ctx context.Context, s Settings) *scope {
+	if !s.Reenter {
+		return nil
+	}
+	return scopeOf(ctx)
+}
+
 func (s *scope) Value(key any) any {
 	if key == (scopeKey{}) {
 		return s
@@ -54,11 +62,15 @@ func LeaseIn(ctx context.Context, name string) *Lease {
 	return nil
 }
 
-// reenter attaches lease to the claim of a valid lease in scope, if there is one.
-func (e *Engine) reenter(s *scope, lease *Lease, now life.Time) (bool, error) {
+// reenter attaches lease to the claim of a valid lease in scope, if there is one. It
+// is the first step of every acquisition, and refuses it if the engine is closed.
+func (e *Engine) reenter(s *scope, lease *Lease, asked Settings, now life.Time) (bool, error) {
+	if e.closed {
+		return false, ErrClosed
+	}
 	for ; s != nil; s = s.outer {
 		held := s.find(lease.name)
-		if held == nil || held.engine != e || held.ended != nil || !held.claim.life.ValidAt(now) {
+		if held == nil || held.engine != e || held.ended != nil || !held.usable(now) {
 			continue
 		}
 		if _, once := driver.SplitOnce(lease.name); once {
@@ -67,7 +79,11 @@ func (e *Engine) reenter(s *scope, lease *Lease, now life.Time) (bool, error) {
 		if mode := held.claim.terms.Mode; mode != driver.Exclusive && mode != lease.asked {
 			return false, fmt.Errorf("%w: %q is held in %s mode, and cannot be re-entered in %s mode", ErrDeadlock, lease.name, mode, lease.asked)
 		}
+		if held.claim.terms.Mode == driver.Permit && asked.Weight > held.Weight() {
+			return false, fmt.Errorf("%w: %q is held with weight %d, and cannot be re-entered with weight %d", ErrDeadlock, lease.name, held.Weight(), asked.Weight)
+		}
 		held.claim.attach(lease)
+		lease.share(held)
 		return true, nil
 	}
 	return false, nil

@@ -77,7 +77,7 @@ func (e *Engine) awaitFirst(ctx context.Context, p *pool, s Settings, start life
 	}
 	if lease != nil && c.won != nil {
 		surplus = p.offer(c.won, now)
-	} else if c.won != nil {
+	} else if c.won != nil && !s.hidden {
 		c.won.base, c.won.stream = ctx, e.reporter.newStream()
 	}
 	e.unlock()
@@ -109,10 +109,10 @@ func (e *Engine) startStandIns(p *pool) {
 }
 
 func (e *Engine) standIn(ctx context.Context, p *pool, i int) {
-	s := Settings{Terms: p.terms, Wait: Forever, hidden: true}
+	s := Hidden(p.terms)
 	for failures := 0; ctx.Err() == nil; {
 		lease := new(e.newLease(ctx, p.names[i], s))
-		err := e.obtain(ctx, lease, s, e.now())
+		err := e.obtain(ctx, lease, s, e.now(), nil)
 		if errors.Is(err, driver.ErrUnavailable) { // those who wait ride out an outage
 			failures++
 			background.Sleep(ctx, life.BackOff(failures, rand.Float64()))

@@ -6,7 +6,6 @@ import (
 	"sync"
 
 	"github.com/dibs/dibs/internal/core/life"
-	"github.com/dibs/dibs/internal/core/line"
 )
 
 // tryAll tries all names at once, and keeps those before the first that it does not
@@ -17,7 +16,7 @@ func (e *Engine) tryAll(ctx context.Context, names []string, s Settings, start l
 	var group sync.WaitGroup
 	for i, name := range names {
 		leases[i] = new(e.newLease(ctx, name, s))
-		group.Go(func() { errs[i] = e.obtain(ctx, leases[i], s, start) })
+		group.Go(func() { errs[i] = e.obtain(ctx, leases[i], s, start, nil) })
 	}
 	group.Wait()
 
@@ -42,11 +41,7 @@ func (e *Engine) tryAll(ctx context.Context, names []string, s Settings, start l
 	}
 	e.unlock()
 
-	for _, r := range removals { // or those locks would seem busy when their turn comes
-		if !r.await(ctx, line.AnswerTimeout) {
-			break
-		}
-	}
+	awaitRemovals(ctx, removals)       // or those locks would seem busy when their turn comes
 	until := e.now() + deliveryTimeout // one timeout covers all the leases
 	if len(kept) > 0 {
 		until = e.now() + kept[0].observerBudget()

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -20,6 +21,7 @@ type waiter struct {
 	lease   *Lease
 	resumes string // as in Settings
 	single  bool   // it makes one attempt, in a line of its own that takes no place in the store's queue
+	call    *Call  // as in Settings
 
 	line  *line.Line[*waiter]
 	claim *claim
@@ -27,11 +29,12 @@ type waiter struct {
 
 	leaving   line.Event // set by its caller when the context has ended
 	done      chan struct{}
-	withdrawn *removal // of the claim that it left behind
+	withdrawn *removal      // of the claim that it left behind
+	holder    *driver.Entry // the last that was in its way, once it is done
 }
 
 func (e *Engine) newWaiter(ctx context.Context, lease *Lease, s Settings, start life.Time) *waiter {
-	w := &waiter{lease: lease, resumes: s.resumes, single: s.single || s.Wait == 0, done: make(chan struct{})}
+	w := &waiter{lease: lease, resumes: s.resumes, single: !s.waits(), call: s.call, done: make(chan struct{})}
 	w.Caller, w.Terms = w, s.Terms
 	w.Start, w.WaitUntil, w.Deadline = start, life.Never, e.deadlineOf(ctx)
 	if s.Wait > 0 {
@@ -60,6 +63,7 @@ func (e *Engine) arrive(w *waiter, now life.Time) {
 // them leads to a further event before the mutex is let go, so it is never re-entered.
 func (e *Engine) stepLine(subject *waiter, now life.Time, event line.Event) {
 	l := subject.line
+	holder := l.Holder() // a grant makes the winner the holder
 	e.effects = l.Step(now, &subject.Waiter, event, e.effects[:0])
 	for _, effect := range e.effects {
 		switch w := effect.Caller; effect.Action {
@@ -79,20 +83,35 @@ func (e *Engine) stepLine(subject *waiter, now life.Time, event line.Event) {
 		case line.Schedule:
 			e.scheduleWaiter(w, now)
 		case line.Report:
-			kind := Outage
-			if event.News == life.Deferred {
-				kind = Recovery
-			}
-			e.report(w.lease, kind, w.Start, event.Err)
+			e.reportTrouble(w, event)
 		case line.Finish:
-			w.stopTimer()
-			close(w.done)
+			w.finish(now, holder)
 		}
 	}
 	if len(e.effects) > 0 && l.Head() == nil && !subject.single {
 		delete(e.lines, subject.lease.name)
 	}
 	clear(e.effects)
+}
+
+func (e *Engine) reportTrouble(w *waiter, event line.Event) {
+	kind := Outage
+	if event.News == life.Deferred {
+		kind = Recovery
+	}
+	if w.call != nil {
+		w.call.reportTrouble(kind, event.Err)
+	}
+	e.report(w.lease, kind, w.Start, event.Err)
+}
+
+func (w *waiter) finish(now life.Time, holder *driver.Entry) {
+	w.stopTimer()
+	w.holder = cmp.Or(w.Result.Holder, holder)
+	if w.call != nil {
+		w.call.noteEnd(w, now)
+	}
+	close(w.done)
 }
 
 // notifyLine passes the news of a claim on to its waiter's line.
@@ -121,6 +140,14 @@ func (e *Engine) overtakes(w *waiter) bool {
 	}
 	head := e.lines[w.lease.name].Head()
 	return head.Arrival < w.Arrival && (w.Mode == driver.Exclusive || w.Mode != head.Mode)
+}
+
+// Queued reports whether the client has a place in the store's queue for name.
+func (e *Engine) Queued(name string) bool {
+	e.lock()
+	defer e.unlock()
+	l := e.lines[name]
+	return l != nil && l.Head().Caller.claim.life.State() == life.Queued
 }
 
 // takeClaim parts a waiter from its claim, and returns that.

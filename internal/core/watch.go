@@ -34,6 +34,15 @@ func newReading() *reading { return &reading{done: make(chan struct{})} }
 // Watch yields the status of name now, and whenever its holders have changed. An
 // outage is one error, and the status follows it.
 func (e *Engine) Watch(ctx context.Context, name string) iter.Seq2[driver.Status, error] {
+	return e.readings(ctx, name, (*reading).differsFrom)
+}
+
+// Poll is Watch, but yields every reading.
+func (e *Engine) Poll(ctx context.Context, name string) iter.Seq2[driver.Status, error] {
+	return e.readings(ctx, name, func(_, _ *reading) bool { return true })
+}
+
+func (e *Engine) readings(ctx context.Context, name string, matters func(r, last *reading) bool) iter.Seq2[driver.Status, error] {
 	return func(yield func(driver.Status, error) bool) {
 		w, r := e.joinWatch(name)
 		if w == nil {
@@ -58,7 +67,7 @@ func (e *Engine) Watch(ctx context.Context, name string) iter.Seq2[driver.Status
 				yield(r.status, r.err)
 				return
 			}
-			if r.differsFrom(last) && !yield(r.status, r.err) {
+			if matters(r, last) && !yield(r.status, r.err) {
 				return
 			}
 		}

@@ -90,6 +90,9 @@ func (l *Line[C]) Head() *Waiter[C] { return l.head }
 // Tail returns the last waiter, or nil.
 func (l *Line[C]) Tail() *Waiter[C] { return l.tail }
 
+// Holder returns who had the lock at the store's last answer, or nil.
+func (l *Line[C]) Holder() *driver.Entry { return l.last.holder }
+
 // Step takes in one event for w. It appends to effects what the client has to do, in order.
 func (l *Line[C]) Step(now life.Time, w *Waiter[C], event Event, effects []Effect[C]) []Effect[C] {
 	if w.state == Done {

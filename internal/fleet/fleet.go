@@ -1,0 +1,113 @@
+// Package fleet has the recipes by which many processes share work: priorities, weights and
+// shards. They are made of plain locks, labels and Inspect, so no backend knows of them.
+//
+// Each coordinates its callers on helper locks, which users' code does not see. Those only
+// order and balance. Exclusion always rests on the user's own lock, which callers that know
+// nothing of a recipe take as usual. docs/formats.md has the helpers' names and labels.
+package fleet
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/dibs/dibs/internal/core"
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/background"
+)
+
+// ErrPreempted is documented in package dibs.
+var ErrPreempted = errors.New("dibs: another caller is to have the lock")
+
+// HelperPrefix begins the Once key of each helper lock. Keys are apart from users' lock names on every store.
+const HelperPrefix = "dibs:fleet:"
+
+// helper returns the name of a helper lock. The hash keeps it short, whatever names it is for.
+func helper(kind string, names ...string) string {
+	sum := sha256.Sum256([]byte(strings.Join(names, "\n")))
+	return driver.OnceName(fmt.Sprintf("%s%s:%x", HelperPrefix, kind, sum[:16]))
+}
+
+// helperTerms are those of a helper lock, for a caller with the terms user. Its TTL is short
+// enough that a crashed caller's helper locks expire before its other claims do. So the others
+// stop counting on it before its locks come free.
+func helperTerms(user core.Terms, mode driver.Mode, label string) core.Terms {
+	ttl := max(min(user.TTL, driver.MaxPlaceTTL)/2, min(user.TTL, time.Second))
+	return core.Terms{Mode: mode, TTL: ttl.Truncate(time.Millisecond), Label: label, PID: user.PID, Renewed: true}
+}
+
+// Take is the engine's core.Recipe.
+func Take(ctx context.Context, c *core.Call) ([]*core.Lease, error) {
+	switch {
+	case c.Settings.HasPriority:
+		me := &contender{call: c, lobby: Lobby(c.Names...)}
+		return c.Persist(ctx, func() ([]*core.Lease, error) { return me.take(ctx) })
+	case c.Settings.Wait == 0:
+		return c.Persist(ctx, func() ([]*core.Lease, error) { return tryLock(ctx, c) })
+	}
+	return c.Persist(ctx, func() ([]*core.Lease, error) { return awaitLock(ctx, c) })
+}
+
+// tryLock makes one attempt for all that the call asks for, and gives no thought to its priority.
+func tryLock(ctx context.Context, c *core.Call) ([]*core.Lease, error) {
+	if c.Settings.Weight > 1 {
+		return tryPermits(ctx, c)
+	}
+	lease, err := c.Try(ctx, c.Settings.Terms, c.Names...)
+	return []*core.Lease{lease}, err
+}
+
+// awaitLock is tryLock, but waits.
+func awaitLock(ctx context.Context, c *core.Call) ([]*core.Lease, error) {
+	if c.Settings.Weight > 1 {
+		return awaitPermits(ctx, c)
+	}
+	lease, err := c.Wait(ctx, c.Settings.Terms, c.Names...)
+	return []*core.Lease{lease}, err
+}
+
+// endOnLoss calls end if the lease ends otherwise than by its release.
+func endOnLoss(lease *core.Lease, end context.CancelCauseFunc) {
+	held := lease.Context()
+	context.AfterFunc(held, func() {
+		if cause := context.Cause(held); !errors.Is(cause, context.Canceled) {
+			end(cause)
+		}
+	})
+}
+
+// awaitStatus polls a lock until its status satisfies the condition. It returns false if ctx ends first.
+func awaitStatus(ctx context.Context, e *core.Engine, name string, condition func(driver.Status) bool) bool {
+	for ctx.Err() == nil {
+		for status, err := range e.Poll(ctx, name) {
+			if errors.Is(err, core.ErrClosed) {
+				return false
+			} else if err == nil && condition(status) {
+				return true
+			}
+		}
+		background.Sleep(ctx, time.Second) // after a refusal, which an operator may mend
+	}
+	return false
+}
+
+// cancelOn returns a context that ends with cause once await returns true. stop ends it, and
+// waits for await. It reports whether cause was the first to do so.
+func cancelOn(ctx context.Context, cause error, await func(context.Context) bool) (_ context.Context, stop func() bool) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	done := make(chan bool, 1)
+	go func() {
+		happened := await(ctx)
+		if happened {
+			cancel(cause)
+		}
+		done <- happened
+	}()
+	return ctx, func() bool {
+		cancel(nil)
+		return <-done && errors.Is(context.Cause(ctx), cause)
+	}
+}

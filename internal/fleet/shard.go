@@ -1,0 +1,82 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/dibs/dibs/internal/core"
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/fleet/balance"
+	"github.com/dibs/dibs/internal/store/background"
+)
+
+const (
+	restartPause = time.Second            // of work that has ended by itself
+	outagePause  = 500 * time.Millisecond // of a worker that could not join its queue
+)
+
+// worker is a goroutine that waits for one shard's lock, and then does its work. It takes the
+// lock once, and a member has at most one for each shard.
+type worker struct {
+	lock    string
+	stop    context.CancelCauseFunc
+	stopped bool // only for the member's loop
+	lease   atomic.Pointer[core.Lease]
+	done    atomic.Bool
+}
+
+// state returns what w, which may be nil, is doing, and how much of that others can rely on. They
+// leave a shard alone that is reported as held or waited for, so its lock must not be free.
+func (w *worker) state(e *core.Engine) (own, reported balance.State) {
+	if w == nil || w.stopped {
+		return balance.Idle, balance.Idle
+	}
+	switch lease := w.lease.Load(); {
+	case lease == nil && e.Queued(w.lock):
+		return balance.Waiting, balance.Waiting
+	case lease == nil:
+		return balance.Waiting, balance.Idle
+	case lease.Fresh():
+		return balance.Holding, balance.Holding
+	case lease.Context().Err() == nil: // it may expire before the membership does
+		return balance.Holding, balance.Idle
+	}
+	return balance.Idle, balance.Idle
+}
+
+func (m *member) startWorker(ctx context.Context, shard string) *worker {
+	w := &worker{lock: m.Name + "/" + shard}
+	ctx, w.stop = context.WithCancelCause(ctx)
+	m.running.Go(func() {
+		defer background.Notify(m.changed)
+		defer w.done.Store(true)
+		defer w.stop(nil)
+		outcome, err := m.engine.Hold(ctx, []string{w.lock}, m.Settings, func(ctx context.Context) error {
+			w.lease.Store(core.LeaseIn(ctx, w.lock))
+			background.Notify(m.changed)
+			m.work(ctx, shard)
+			return nil
+		})
+		switch {
+		case outcome != core.NotRun || ctx.Err() != nil:
+		case errors.Is(err, driver.ErrUnavailable):
+			background.Sleep(ctx, outagePause)
+		default:
+			m.fail(err)
+		}
+	})
+	return w
+}
+
+// work keeps the user's function running until ctx ends.
+func (m *member) work(ctx context.Context, shard string) {
+	for ctx.Err() == nil {
+		err := m.Work(ctx, shard)
+		if ctx.Err() == nil {
+			m.Logger.WarnContext(ctx, "dibs: a shard's work has ended, and will run again", "group", m.Name, "shard", shard, "error", err)
+			background.Sleep(ctx, restartPause)
+		}
+	}
+}
