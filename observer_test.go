@@ -218,3 +218,36 @@ func TestCloseWaitsForTheEventOfTheLastRelease(t *testing.T) {
 		}
 	}
 }
+
+func TestEventsAndTheLogNameWhoWasInTheWay(t *testing.T) {
+	for _, opts := range [][]dibs.Option{nil, {dibs.WithPriority(1)}, {dibs.WithLimit(3), dibs.WithWeight(3)}} {
+		inBubble(t, func(f fixture) {
+			holding, _ := f.client(dibs.WithLimit(3), dibs.WithLabel("backup"))
+			holder := f.acquire(holding, "n")
+			id := f.status(holding, "n").Holders[0].ID
+			var w witness
+			c, _ := f.client(w.options()...)
+			outer := f.acquire(c, "outer")
+			f.want(c.Do(bg, "n", nothing, append(opts, dibs.WithWait(4*time.Second))...), dibs.ErrBusy)
+			done := start(func() error { return c.DoAll(outer.Context(), []string{"m", "n"}, nothing, opts...) })
+			time.Sleep(5*time.Second + time.Millisecond)
+			_, log := w.heard()
+			for _, part := range []string{"still waiting", "name=n ", "holder.label=backup holder.id=" + id, `holding="[m outer]"`} {
+				if strings.Count(log, part) != 1 {
+					t.Errorf("want %s once in the log: %s", part, log)
+				}
+			}
+			time.Sleep(3 * time.Second)
+			f.release(holder)
+			f.want(<-done, nil)
+			f.release(outer)
+			synctest.Wait()
+			for _, e := range w.events {
+				waited := e.Name == "n" && (e.Kind == dibs.EventAcquired || e.Kind == dibs.EventFailed)
+				if waited != (e.Holder != nil) || waited && (e.Holder.ID != id || e.Holder.Label != "backup") {
+					t.Errorf("the holder of %+v is %+v", e, e.Holder)
+				}
+			}
+		})
+	}
+}

@@ -69,6 +69,14 @@ func (h Harness) checks() checks {
 	} else {
 		groups = append(groups, transferChecks, ticketChecks)
 	}
+	if h.NoShared {
+		groups = append(groups, noFleetChecks)
+	} else {
+		groups = append(groups, fleetChecks, wantedChecks)
+	}
+	if !h.NoPermits {
+		groups = append(groups, weightChecks)
+	}
 	if !h.Unordered {
 		groups = append(groups, placeChecks, orderChecks)
 	}

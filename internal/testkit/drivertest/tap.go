@@ -100,6 +100,13 @@ func (t *tap) Forget(ctx context.Context, name string) (found bool, err error) {
 	return found, err
 }
 
+func (t *tap) Inspect(ctx context.Context, name string) (driver.Status, error) {
+	if t.cut.Load() {
+		return driver.Status{}, errCut
+	}
+	return t.Driver.Inspect(ctx, name)
+}
+
 func (t *tap) Break(ctx context.Context, name, id string) (broken bool, err error) {
 	err = t.through(func() (err error) {
 		broken, err = t.Driver.Break(ctx, name, id)
