@@ -26,6 +26,8 @@ type call struct {
 	opts  []dibs.Option
 	ids   []string // of the claims that it has held
 
+	priority *int // if it has one
+
 	boundedWait, mayLapse bool
 }
 
@@ -47,10 +49,18 @@ func (h *host) call() {
 	}
 	defer cancel()
 	c.opts = append(c.opts, dibs.WithTTL(c.ttl))
+	if h.recipes && oneIn(2) {
+		c.priority = new(rand.N(3))
+		c.opts = append(c.opts, dibs.WithPriority(*c.priority))
+		c.count("priorities")
+	}
 
 	job := (*call).exclusive
 	if oneIn(3) {
 		job = pick((*call).several, (*call).several, (*call).several, (*call).anyOne, (*call).once, (*call).oncePer, (*call).detach, (*call).useTicket, (*call).breakOne)
+	}
+	if h.recipes && oneIn(3) {
+		job = (*call).heavy
 	}
 	err := job(c, ctx)
 	if err != nil {
@@ -60,8 +70,16 @@ func (h *host) call() {
 }
 
 func (c *call) inAnyMode() {
-	c.terms = pick(c.terms, c.terms, c.terms, terms{mode: dibs.Shared}, terms{mode: dibs.Shared}, terms{dibs.Permit, 2}, terms{dibs.Permit, 2}, terms{dibs.Permit, 3})
+	c.terms = pick(c.terms, c.terms, c.terms, terms{mode: dibs.Shared}, terms{mode: dibs.Shared}, terms{dibs.Permit, 2, 0}, terms{dibs.Permit, 2, 0}, terms{dibs.Permit, 3, 0})
 	c.opts = append(c.opts, c.option())
+}
+
+func (c *call) heavy(ctx context.Context) error {
+	name := pick(c.names...)
+	c.terms = pick(terms{dibs.Permit, 4, rand.N(4)}, terms{dibs.Permit, 4, 2}, terms{dibs.Permit, 3, rand.N(3)})
+	c.mayLapse = c.mayLapse || c.breaks
+	c.count("weights")
+	return c.locks.Do(ctx, name, func(ctx context.Context) error { return c.use(ctx, name) }, append(c.opts, c.option(), dibs.WithWeight(1+c.extra))...)
 }
 
 func (c *call) hold(lease *dibs.Lease) {
@@ -102,16 +120,22 @@ func (c *call) reenter(ctx context.Context, outer *dibs.Lease) {
 }
 
 func (c *call) exclusive(ctx context.Context) error {
-	name, own := pick(c.names...), &waiter{c.began}
-	leave := func() { c.lines[name] = slices.DeleteFunc(c.lines[name], func(w *waiter) bool { return w == own }) }
+	name, own, lines := pick(c.names...), &waiter{c.began, c.process, c.priority}, c.lines
+	if c.priority != nil {
+		lines = c.candidates
+	}
+	leave := func() { lines[name] = slices.DeleteFunc(lines[name], func(w *waiter) bool { return w == own }) }
 	defer leave()
 	if ctx == bg && !c.boundedWait && !c.mayLapse {
-		c.lines[name] = append(c.lines[name], own)
+		lines[name] = append(lines[name], own)
 	}
 	return c.locks.Do(ctx, name, func(ctx context.Context) error {
 		leave()
 		if !c.boundedWait {
 			c.checkOrder(name)
+		}
+		if c.priority != nil && ctx.Err() == nil {
+			c.checkPriority(name)
 		}
 		return c.use(ctx, name)
 	}, c.opts...)
@@ -245,7 +269,7 @@ func (c *call) breakOne(ctx context.Context) error {
 	id := pick(status.Holders...).ID
 	c.count("breaks")
 	c.log("host %d breaks %s", c.on.number, id)
-	c.broken[id] = true
+	c.broken[id], c.broken[driver.ClientOf(id)] = true, true
 	_, err = c.locks.Break(ctx, status.Name, id)
 	return err
 }

@@ -15,23 +15,26 @@ import (
 type judge struct {
 	holds   map[string][]*hold // by name
 	tokens  map[string]int64   // the latest of each name
-	broken  map[string]bool    // holders that an operator has tried to break, by ID
+	broken  map[string]bool    // holders that an operator has tried to break, by ID, and their clients
 	results map[string]string  // of Once
 	periods map[time.Time]bool // those with a success
 	tickets []*ticket
+
+	candidates map[string][]*waiter // those with a priority, by name
 }
 
 func newJudge() judge {
 	return judge{
 		holds: map[string][]*hold{}, tokens: map[string]int64{}, broken: map[string]bool{},
-		results: map[string]string{}, periods: map[time.Time]bool{},
+		results: map[string]string{}, periods: map[time.Time]bool{}, candidates: map[string][]*waiter{},
 	}
 }
 
-// terms is a mode, and the limit of a permit.
+// terms is a mode, and the limit and further weight of a permit.
 type terms struct {
 	mode  dibs.Mode
 	limit int
+	extra int // how many permits it has beyond the first
 }
 
 func (t terms) option() dibs.Option {
@@ -70,7 +73,12 @@ func (w *world) valid(h *hold) bool {
 	if h.lease != nil && h.by.fault != "pause" {
 		h.until = h.lease.ValidUntil()
 	}
-	return time.Now().Before(h.until) && !w.broken[h.id] && !w.exposed(h)
+	return time.Now().Before(h.until) && !w.mayBeBroken(h) && !w.exposed(h)
+}
+
+// mayBeBroken goes by the client for a lease with a weight, which shows only one of its IDs.
+func (w *world) mayBeBroken(h *hold) bool {
+	return w.broken[h.id] || h.extra > 0 && w.broken[driver.ClientOf(h.id)]
 }
 
 // enter checks a lease that a call has just been given.
@@ -94,13 +102,17 @@ func (c *call) enter(lease *dibs.Lease) {
 
 // admit reports whether h is valid, and then checks it against the others that are.
 func (w *world) admit(name string, h *hold) bool {
-	if !time.Now().Before(h.until) || w.broken[h.id] || w.exposed(h) {
+	if !time.Now().Before(h.until) || w.mayBeBroken(h) || w.exposed(h) {
 		return false
 	}
 	all := append(slices.DeleteFunc(w.holds[name], func(other *hold) bool { return !w.valid(other) }), h)
+	total := 0
 	for _, other := range all {
-		if len(all) > 1 && (other.mode != h.mode || h.mode == dibs.Exclusive || h.mode == dibs.Permit && other.limit < len(all)) {
-			w.failf("G1: %s holds %q as %v beside %s as %v, of %d", h.id, name, h.terms, other.id, other.terms, len(all))
+		total += 1 + other.extra
+	}
+	for _, other := range all {
+		if len(all) > 1 && (other.mode != h.mode || h.mode == dibs.Exclusive) || h.mode == dibs.Permit && other.limit < total {
+			w.failf("G1: %s holds %q as %v beside %s as %v, of %d", h.id, name, h.terms, other.id, other.terms, total)
 		}
 	}
 	w.holds[name] = all
@@ -108,13 +120,29 @@ func (w *world) admit(name string, h *hold) bool {
 }
 
 // waiter is a call for an exclusive lock that waits for ever.
-type waiter struct{ since time.Time }
+type waiter struct {
+	since    time.Time
+	by       *process
+	priority *int
+}
 
 // checkOrder is for a call that began then, and has the lock.
 func (c *call) checkOrder(name string) {
 	for _, other := range c.lines[name] {
 		if other.since.Before(c.began) && c.troubledUntil.Before(other.since) && !c.breaks && !c.forgotSince(other.since) {
 			c.failf("G8: a call for %q has overtaken one that came %v earlier", name, c.began.Sub(other.since))
+		}
+	}
+}
+
+// checkPriority is for a call that has a priority and the lock. Another has a second to be seen.
+func (c *call) checkPriority(name string) {
+	for _, other := range c.candidates[name] {
+		seen := other.since.Add(time.Second)
+		first := *other.priority > *c.priority && seen.Before(time.Now()) || *other.priority == *c.priority && seen.Before(c.began)
+		untroubled := other.by.troubledUntil.Before(other.since) && c.troubledUntil.Before(c.began) && !c.forgotSince(other.since.Add(-c.recovery))
+		if first && untroubled && c.memory != nil {
+			c.failf("priority %d has overtaken priority %d, which has waited for %q for %v", *c.priority, *other.priority, name, time.Since(other.since))
 		}
 	}
 }

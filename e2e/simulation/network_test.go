@@ -40,8 +40,9 @@ func send[T any](ctx context.Context, p *process, serve func() T) (reply T, _ er
 	if own, ok := ctx.Deadline(); ok && own.Before(deadline) {
 		deadline = own
 	}
+	dead := p.fault == "crash" // its client is closed, but a process that has crashed sends nothing
 	giveUp := func() (none T, _ error) {
-		if oneIn(3) {
+		if oneIn(3) && !dead {
 			incarnation := len(p.on.forgotAt)
 			time.AfterFunc(upTo(maxLateness), func() {
 				if incarnation == len(p.on.forgotAt) { // or else its connection is gone
@@ -177,6 +178,10 @@ func (l *link) Record(_ context.Context, req driver.Request, value []byte, keep 
 
 func (l *link) Recall(_ context.Context, name string) (driver.Record, error) {
 	return send(bg, l.p, func() driver.Record { return first(l.Driver.Recall(bg, name)) })
+}
+
+func (l *link) Inspect(_ context.Context, name string) (driver.Status, error) {
+	return send(bg, l.p, func() driver.Status { return first(l.Driver.Inspect(bg, name)) })
 }
 
 func (l *link) Break(_ context.Context, name, id string) (bool, error) {

@@ -182,7 +182,10 @@ func simulate(t *testing.T) {
 			cryptotest.SetGlobalRandom(t, seed)
 			synctest.Test(t, func(t *testing.T) {
 				seedRuntime(seed)
-				newWorld(t, o.Counts).run()
+				newWorld(t, o.Counts).run((*host).startCallers)
+				if oneIn(2) && !t.Failed() {
+					runGroup(newWorld(t, o.Counts))
+				}
 			})
 		}) {
 			return

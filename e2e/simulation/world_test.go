@@ -14,6 +14,7 @@ import (
 	"github.com/dibs/dibs/backend/caslock"
 	"github.com/dibs/dibs/internal/core"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/fleet"
 	"github.com/dibs/dibs/internal/store/memstore"
 	"github.com/dibs/dibs/internal/testkit/memcas"
 )
@@ -41,6 +42,7 @@ type world struct {
 	ttl       time.Duration
 	faults    []string
 	breaks    bool
+	recipes   bool // calls have priorities and weights
 	callsLeft int
 	calmFrom  int // the number of calls that are left when faults stop
 	running   sync.WaitGroup
@@ -71,6 +73,9 @@ func newWorld(t *testing.T, counts map[string]int) *world {
 			w.recovery = pick(shortRecovery, longestTTL)
 		}
 	}
+	if w.recipes = oneIn(4); w.recipes {
+		w.callsLeft /= 3
+	}
 	w.calmFrom = w.callsLeft / 4
 	return w
 }
@@ -92,16 +97,15 @@ func (w *world) failf(format string, args ...any) {
 	w.callsLeft = 0
 }
 
-func (w *world) run() {
+// run starts the hosts, gives each its work, and checks the store once they are done.
+func (w *world) run(work func(*host)) {
 	w.log("caslock %v (watch %v, tick %v), rate %v, TTL %v, recovery %v, faults %q", w.values != nil, w.watch, w.tick, w.rate, w.ttl, w.recovery, w.faults)
 	hosts := make([]*host, 2+rand.N(4))
 	for i := range hosts {
 		h := &host{world: w, number: i, latency: pick(0, 2*time.Millisecond, 8*time.Millisecond)}
 		hosts[i] = h
 		h.start()
-		for range 1 + rand.N(5) {
-			w.running.Go(h.work)
-		}
+		work(h)
 		if len(w.faults) > 0 && !oneIn(4) {
 			w.running.Go(h.suffer)
 		}
@@ -126,9 +130,11 @@ func (w *world) wantNoClaims(when string, matter func(dibs.Claim) bool) {
 	inspector := &host{world: w}
 	inspector.start()
 	defer inspector.locks.Close()
-	for status, err := range inspector.locks.List(context.Background(), "") {
-		if err != nil || slices.ContainsFunc(append(status.Holders, status.Waiters...), matter) {
-			w.failf("G9: the store has a claim %s: %+v, %v", when, status, err)
+	for _, prefix := range []string{"", driver.OnceName(fleet.HelperPrefix)} {
+		for status, err := range inspector.locks.List(context.Background(), prefix) {
+			if err != nil || slices.ContainsFunc(append(status.Holders, status.Waiters...), matter) {
+				w.failf("G9: the store has a claim %s: %+v, %v", when, status, err)
+			}
 		}
 	}
 }
@@ -170,6 +176,12 @@ func (h *host) start() {
 		return driver.Attach(caslock.New(values{p}, caslock.WithRecovery(h.recovery)), client)
 	}), dibs.Option(core.WithPID(h.number+1))) // the real one would differ in a replay
 	h.process = p
+}
+
+func (h *host) startCallers() {
+	for range 1 + rand.N(5) {
+		h.running.Go(h.work)
+	}
 }
 
 func (h *host) work() {

@@ -201,24 +201,28 @@ func (l *Lease) Context() context.Context {
 func (l *Lease) ValidUntil() time.Time {
 	e := l.engine
 	e.lock()
-	until := l.claim.life.ValidUntil()
-	for _, part := range l.rest() {
-		until = min(until, part.claim.life.ValidUntil())
-	}
-	if l.released != 0 {
-		until = min(until, l.released)
-	}
+	until := l.validUntil()
 	e.unlock()
 	now := time.Now() // its wall clock may have been set since the epoch
 	return now.Add(until - now.Sub(e.epoch))
+}
+
+func (l *Lease) validUntil() life.Time {
+	until := l.claim.life.ValidUntil()
+	if l.released != 0 {
+		until = min(until, l.released)
+	}
+	for _, part := range l.rest() {
+		until = min(until, part.validUntil())
+	}
+	return until
 }
 
 // Fresh reports whether the lease is valid, and has most of its TTL left.
 func (l *Lease) Fresh() bool {
 	now := l.engine.lock()
 	defer l.engine.unlock()
-	m := &l.claim.life
-	return m.ValidAt(now) && now-m.ConfirmedAt() < m.GrantedTTL()/2
+	return l.claim.life.FreshAt(now)
 }
 
 // Wanted returns a channel that is closed if await returns true. The first call starts await,

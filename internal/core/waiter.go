@@ -142,12 +142,12 @@ func (e *Engine) overtakes(w *waiter) bool {
 	return head.Arrival < w.Arrival && (w.Mode == driver.Exclusive || w.Mode != head.Mode)
 }
 
-// Queued reports whether the client has a place in the store's queue for name.
+// Queued reports whether the client has a place in the store's queue for name, with most of its time left.
 func (e *Engine) Queued(name string) bool {
-	e.lock()
+	now := e.lock()
 	defer e.unlock()
 	l := e.lines[name]
-	return l != nil && l.Head().Caller.claim.life.State() == life.Queued
+	return l != nil && l.Head().Caller.claim.life.FreshAt(now)
 }
 
 // takeClaim parts a waiter from its claim, and returns that.

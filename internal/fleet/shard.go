@@ -12,10 +12,8 @@ import (
 	"github.com/dibs/dibs/internal/store/background"
 )
 
-const (
-	restartPause = time.Second            // of work that has ended by itself
-	outagePause  = 500 * time.Millisecond // of a worker that could not join its queue
-)
+// restartPause is that of work that has ended by itself.
+const restartPause = time.Second
 
 // worker is a goroutine that waits for one shard's lock, and then does its work. It takes the
 // lock once, and a member has at most one for each shard.
@@ -46,9 +44,11 @@ func (w *worker) state(e *core.Engine) (own, reported balance.State) {
 	return balance.Idle, balance.Idle
 }
 
-func (m *member) startWorker(ctx context.Context, shard string) *worker {
-	w := &worker{lock: m.Name + "/" + shard}
-	ctx, w.stop = context.WithCancelCause(ctx)
+// startWorker is given the context of the membership. Its end stops the work, while only w.stop
+// or a loss gives the lock up.
+func (m *member) startWorker(lasting context.Context, shard string) *worker {
+	ctx, stop := context.WithCancelCause(context.WithoutCancel(lasting))
+	w := &worker{lock: m.Name + "/" + shard, stop: stop}
 	m.running.Go(func() {
 		defer background.Notify(m.changed)
 		defer w.done.Store(true)
@@ -56,7 +56,8 @@ func (m *member) startWorker(ctx context.Context, shard string) *worker {
 		outcome, err := m.engine.Hold(ctx, []string{w.lock}, m.Settings, func(ctx context.Context) error {
 			w.lease.Store(core.LeaseIn(ctx, w.lock))
 			background.Notify(m.changed)
-			m.work(ctx, shard)
+			m.work(lasting, ctx, shard)
+			<-ctx.Done()
 			return nil
 		})
 		switch {
@@ -70,11 +71,15 @@ func (m *member) startWorker(ctx context.Context, shard string) *worker {
 	return w
 }
 
-// work keeps the user's function running until ctx ends.
-func (m *member) work(ctx context.Context, shard string) {
-	for ctx.Err() == nil {
+// work keeps the user's function running until either context ends.
+func (m *member) work(lasting, held context.Context, shard string) {
+	ctx, cancel := context.WithCancelCause(held)
+	defer cancel(nil)
+	defer context.AfterFunc(lasting, func() { cancel(context.Cause(lasting)) })()
+	goesOn := func() bool { return ctx.Err() == nil && lasting.Err() == nil }
+	for goesOn() {
 		err := m.Work(ctx, shard)
-		if ctx.Err() == nil {
+		if goesOn() {
 			m.Logger.WarnContext(ctx, "dibs: a shard's work has ended, and will run again", "group", m.Name, "shard", shard, "error", err)
 			background.Sleep(ctx, restartPause)
 		}

@@ -13,8 +13,10 @@ import (
 	"github.com/dibs/dibs/internal/store/background"
 )
 
-// roundPause lets the news of many workers come together in one report.
-const roundPause = 25 * time.Millisecond
+const (
+	roundPause  = 25 * time.Millisecond  // lets the news of many workers come together in one report
+	outagePause = 500 * time.Millisecond // before a store that does not answer is asked again, or given up on
+)
 
 // Group is the arguments of a call of Spread, which package dibs documents.
 type Group struct {
@@ -59,12 +61,31 @@ func Spread(ctx context.Context, e *core.Engine, g Group) error {
 	defer fail(nil)
 	m.fail = fail
 	m.run(lasting)
-	m.membership.leave() // at once, so that the others wait for each shard while its work ends
-	m.running.Wait()
+	m.leave(context.Cause(lasting))
 	if ctx.Err() != nil {
 		return core.ContextError(ctx)
 	}
 	return context.Cause(lasting)
+}
+
+// leave leaves the roster before it lets go of a shard. So the others wait for each shard while
+// its work ends, and none is left free behind a report that says otherwise.
+func (m *member) leave(cause error) {
+	left := make(chan struct{})
+	m.running.Go(func() {
+		defer close(left)
+		m.membership.leave()
+	})
+	select {
+	case <-left:
+	case <-time.After(outagePause):
+	}
+	for _, w := range m.workers {
+		if w != nil {
+			w.stop(cause)
+		}
+	}
+	m.running.Wait()
 }
 
 func (m *member) run(ctx context.Context) {

@@ -85,7 +85,7 @@ func runScripts(t *testing.T, dir string, vars ...string) {
 			return nil
 		},
 		RequireExplicitExec: true,
-		Cmds:                map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "hold": hold, "queued": queued},
+		Cmds:                map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "hold": hold, "queued": queued, "until": until},
 	})
 }
 
@@ -142,4 +142,15 @@ func queued(ts *testscript.TestScript, _ bool, args []string) {
 		}
 	}
 	ts.Fatalf("%s never had %s waiters", args[0], args[1])
+}
+
+// until PATTERN PROGRAM ARGS... repeats a command until its output matches.
+func until(ts *testscript.TestScript, _ bool, args []string) {
+	pattern := regexp.MustCompile("(?m)" + args[0])
+	for giveUp := time.Now().Add(rig.Timeout); time.Now().Before(giveUp); time.Sleep(20 * time.Millisecond) {
+		if ts.Check(ts.Exec(args[1], args[2:]...)); pattern.MatchString(ts.ReadFile("stdout")) {
+			return
+		}
+	}
+	ts.Fatalf("the output never matched %s", args[0])
 }

@@ -29,6 +29,14 @@ func (m *Machine) ConfirmedAt() Time { return m.hold.validUntil - validUntil(0, 
 // ValidAt reports whether the claim surely holds its lock then.
 func (m *Machine) ValidAt(now Time) bool { return m.state == Held && now < m.endsAt() }
 
+// FreshAt reports whether the claim has the lock or a place then, with over half of its time left.
+func (m *Machine) FreshAt(now Time) bool {
+	if m.state == Queued {
+		return now-m.wait.queuedAt < m.PlaceTTL/2
+	}
+	return m.ValidAt(now) && now-m.ConfirmedAt() < m.hold.ttl/2
+}
+
 // ValidUntil returns the end of its validity, as far as it has been renewed.
 func (m *Machine) ValidUntil() Time { return min(m.hold.validUntil, m.hold.holdUntil) }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync/atomic"
 	"time"
 
@@ -55,7 +56,7 @@ func (w *world) enter(c *client, priority int) <-chan attempt {
 // These need shared locks.
 var fleetChecks = checks{
 	"Spread_SurvivesCrashesInTheMiddleOfARebalance": func(w *world) {
-		board, shards, clients := &shardboard.Board{Linger: 100 * time.Millisecond}, shardboard.Shards(0, 6), w.clients(3)
+		board, shards, clients := &shardboard.Board{Linger: 100 * time.Millisecond}, shardboard.Shards(0, 6), w.clients(3, dibs.WithLogger(slog.New(slog.DiscardHandler)))
 		w.join(board, clients[0], "a", shards)
 		w.wantEven(board, 6, "a")
 
@@ -65,9 +66,9 @@ var fleetChecks = checks{
 		w.join(board, clients[2], "c", shards)
 		w.wantEven(board, 6, "a", "c")
 
-		before := clients[1].tap.claimsTurnedAway()
+		before := board.Starts()
 		revive()
-		w.until("it waits for a shard again", func() bool { return clients[1].tap.claimsTurnedAway() > before })
+		w.until("the first shard has moved", func() bool { return board.Starts() > before })
 		revive = w.crash(clients[0])
 		w.wantEven(board, 6, "b", "c")
 		revive()

@@ -47,9 +47,13 @@ scripts=off have no tickets.`,
 	a := &acquisition{}
 	addHoldFlag(cmd, &a.hold)
 	a.addTo(cmd)
+	_ = cmd.Flags().MarkHidden("weight")
 	cmd.Flags().BoolVar(&a.asJSON, "json", false, "print a JSON object, with the token and the deadline")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		a.name = args[0]
+		if a.weight > 1 {
+			return usagef("a ticket stands for one permit, so acquire takes no --weight: use dibs run")
+		}
 		if err := cmp.Or(checkName("name", a.name), checkHoldFlag(cmd, a.hold), a.check()); err != nil {
 			return err
 		}

@@ -21,6 +21,7 @@ type acquireFlags struct {
 	verbose                     bool
 	wait                        duration
 	busyStatus, limit           int
+	weight, priority            int
 	label                       string
 }
 
@@ -33,6 +34,8 @@ func (f *acquireFlags) addTo(cmd *cobra.Command) {
 	f.set.BoolVarP(&f.shared, "shared", "s", false, "hold the lock together with other shared holders")
 	f.set.BoolVarP(&f.exclusive, "exclusive", "x", false, "hold the lock alone (the default)")
 	f.set.IntVar(&f.limit, "limit", 0, "hold one of `N` permits")
+	f.set.IntVar(&f.weight, "weight", 1, "hold `N` of the permits of --limit, all or none")
+	f.set.IntVar(&f.priority, "priority", 0, "go before the waiters whose priority is below `N` (default: none, and wait in order)")
 	f.set.StringVar(&f.label, "label", "", "`TEXT` that ls and show give for this holder (default: the program's name)")
 	f.set.BoolVar(&f.verbose, "verbose", false, "tell of the wait on stderr, and of who is in the way")
 	cmd.DisableFlagsInUseLine = true
@@ -58,6 +61,10 @@ func (f *acquireFlags) check() error {
 		return usagef("give only one of -s, -x and --limit")
 	case f.busyStatus < 0 || f.busyStatus > 255:
 		return usagef("-E is %d, and an exit status is from 0 to 255", f.busyStatus)
+	case f.set.Changed("weight") && !limited:
+		return usagef("--weight is a number of permits, so it needs --limit")
+	case f.set.Changed("weight") && f.limit > 0: // any other limit has an error of its own
+		return checkWeight(f.weight, f.limit)
 	}
 	return nil
 }
@@ -75,7 +82,10 @@ func (f *acquireFlags) options(defaultLabel string) []dibs.ClientOption {
 	case dibs.Shared:
 		opts = append(opts, dibs.WithShared())
 	case dibs.Permit:
-		opts = append(opts, dibs.WithLimit(f.limit))
+		opts = append(opts, dibs.WithLimit(f.limit), dibs.WithWeight(f.weight))
+	}
+	if f.set.Changed("priority") {
+		opts = append(opts, dibs.WithPriority(f.priority))
 	}
 	return opts
 }

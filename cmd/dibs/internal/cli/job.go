@@ -86,7 +86,7 @@ func (j *job) connectAndRun(ctx context.Context, opts []dibs.ClientOption, attem
 // work runs the command under the lease in ctx.
 func (j *job) work(ctx context.Context) error {
 	lease := dibs.FromContext(ctx, j.lockName)
-	return j.execute(lease, holder{id: holderID(lease), token: strconv.FormatInt(lease.Token(), 10)})
+	return j.execute(lease, holder{id: holderID(lease), token: strconv.FormatInt(lease.Token(), 10), weight: weightOf(lease)})
 }
 
 func (j *job) execute(lease supervise.Lease, h holder) error {

@@ -87,7 +87,7 @@ func (t target) showKey(cmd *cobra.Command, asJSON bool) error {
 	var text strings.Builder
 	if asJSON {
 		fmt.Fprintln(&text, jsonLine(keyJSON{
-			newLockJSON(t.Status), running, k.done, k.Remaining.Milliseconds(), append([]byte{}, k.Value...), newRunJSON(k.Success), newRunJSON(k.Failure),
+			t.asJSON(), running, k.done, k.Remaining.Milliseconds(), append([]byte{}, k.Value...), newRunJSON(k.Success), newRunJSON(k.Failure),
 		}))
 	} else {
 		if k.done || !running {
@@ -95,7 +95,7 @@ func (t target) showKey(cmd *cobra.Command, asJSON bool) error {
 		}
 		if running {
 			fmt.Fprintln(&text, safeText(t.Name), "is running")
-			_ = printClaims(&text, t.Holders, t.Waiters)
+			_ = t.printClaims(&text)
 		}
 		k.printResult(&text)
 		printHistory(&text, k.history)

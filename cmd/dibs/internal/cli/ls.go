@@ -79,7 +79,8 @@ func listLocks(ctx context.Context, client *dibs.Client, prefix string, keys boo
 	return func(yield func(dibs.Status, error) bool) {
 		for status, err := range client.List(ctx, onceName(prefix)) {
 			status.Name = strings.TrimPrefix(status.Name, onceName(""))
-			if !strings.HasPrefix(status.Name, historyPrefix) && !yield(status, err) {
+			internal := strings.HasPrefix(status.Name, historyPrefix) || strings.HasPrefix(status.Name, helperPrefix)
+			if !internal && !yield(status, err) {
 				return
 			}
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -16,11 +17,20 @@ import (
 const heldVariable = "DIBS_HELD"
 
 // holder is one entry of heldVariable.
-type holder struct{ id, token string }
+type holder struct {
+	id, token string
+	weight    int
+}
 
 // appendTo adds h to a value of heldVariable. The pid sets apart two commands that re-enter one holder.
 func (h holder) appendTo(held string, pid int) string {
-	return strings.TrimSpace(fmt.Sprintf("%s %s:%s:%d", held, h.id, h.token, pid))
+	return strings.TrimSpace(fmt.Sprintf("%s %s:%s:%d:%d", held, h.id, h.token, pid, h.weight))
+}
+
+func parseHolder(entry string) holder {
+	fields := append(strings.Split(entry, ":"), "", "", "") // an earlier release gives no weight
+	weight, _ := strconv.Atoi(fields[3])
+	return holder{id: fields[0], token: fields[1], weight: max(weight, 1)}
 }
 
 // outerLease is the lease of an enclosing dibs, as the store shows it. It lets a
@@ -56,10 +66,9 @@ func enclosingHolder(ctx context.Context, client *dibs.Client, name string) (hol
 	}
 	status, err := client.Inspect(ctx, name)
 	for _, entry := range enclosing {
-		id, rest, _ := strings.Cut(entry, ":")
-		token, _, _ := strings.Cut(rest, ":")
-		if claim, ok := findHolder(status, id); ok {
-			return holder{id, token}, claim, nil
+		h := parseHolder(entry)
+		if claim, ok := findHolder(status, h.id); ok {
+			return h, claim, nil
 		}
 	}
 	return holder{}, dibs.Claim{}, err

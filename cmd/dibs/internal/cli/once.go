@@ -47,6 +47,7 @@ not fit months or uneven ticks. The command finds its tick in DIBS_PERIOD.`,
 	flags := addRunFlags(cmd)
 	_ = cmd.Flags().MarkHidden("shared")
 	_ = cmd.Flags().MarkHidden("limit")
+	_ = cmd.Flags().MarkHidden("weight")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		given := cmd.Flags().Changed
 		kinds := slices.DeleteFunc([]string{"cron", "every", "for"}, func(name string) bool { return !given(name) })
@@ -60,8 +61,8 @@ not fit months or uneven ticks. The command finds its tick in DIBS_PERIOD.`,
 			return usagef("--for must say how long a success counts, such as --for 24h, or else --cron or --every when the job is due")
 		case given("for") && given("zone"):
 			return usagef("--zone is the clock for --cron and --every, and means nothing with --for")
-		case flags.mode() != dibs.Exclusive:
-			return usagef("once runs alone, so it takes neither -s nor --limit")
+		case flags.mode() != dibs.Exclusive || given("weight"):
+			return usagef("once runs alone, so it takes neither -s nor --limit nor --weight")
 		}
 		var zone *time.Location
 		if given("zone") {

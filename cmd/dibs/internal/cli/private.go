@@ -8,6 +8,7 @@ import (
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/internal/core"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/fleet"
 	"github.com/dibs/dibs/internal/schedule"
 )
 
@@ -18,6 +19,7 @@ import (
 var (
 	checkName   = driver.CheckName
 	checkHold   = core.CheckHold
+	checkWeight = core.CheckWeight
 	checkPool   = core.CheckPool
 	checkPeriod = schedule.CheckLength
 	checkZone   = schedule.CheckZone
@@ -89,6 +91,28 @@ func withNextTick(next time.Time) dibs.Option { return dibs.Option(core.WithNext
 
 // holderID is the lease's ID, as Inspect shows it.
 func holderID(lease *dibs.Lease) string { return (*core.Lease)(lease).ID() }
+
+// weightOf is how many permits the lease has, or 1.
+func weightOf(lease *dibs.Lease) int { return (*core.Lease)(lease).Weight() }
+
+// helperPrefix begins the keys of the locks behind priorities, weights and shards.
+const helperPrefix = fleet.HelperPrefix
+
+// candidatesFor returns those who wait for a lock with a priority, in order. Only the first is in the lock's queue.
+func candidatesFor(ctx context.Context, client *dibs.Client, name string) (all []candidate, _ error) {
+	lobby, err := client.Inspect(ctx, fleet.Lobby(name))
+	var stored driver.Status
+	for _, c := range lobby.Holders {
+		stored.Holders = append(stored.Holders, driver.Entry{Owner: driver.Owner{Host: c.Host, PID: c.PID, Label: c.Label}, Age: c.Age})
+	}
+	for _, c := range fleet.Candidates(stored) {
+		all = append(all, candidate{dibs.Claim{Host: c.Owner.Host, PID: c.Owner.PID, Label: c.Owner.Label, Age: c.Age}, c.Priority})
+	}
+	if driver.Refused(err) { // a user that may use only some names has no priorities
+		return nil, nil
+	}
+	return all, err
+}
 
 // withPID sets the pid that operators see for a client's claims.
 func withPID(pid int) dibs.Option { return dibs.Option(core.WithPID(pid)) }

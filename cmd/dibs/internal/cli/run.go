@@ -25,6 +25,8 @@ finds the name in DIBS_NAME and the fencing token in DIBS_TOKEN.`,
   dibs run -n -E 0 backup restic backup /srv     # skip it if it is running
   dibs run -w 30s migrate -c 'make migrate && make seed'
   dibs run --limit 3 encode ffmpeg -i in.mov out.mp4
+  dibs run --limit 8 --weight 4 gpus ./train.sh  # four of eight permits
+  dibs run --priority 10 deploy ./hotfix.sh      # before those with a lower one
   dibs run db1 --or db2 --or db3 -c 'make test DB=$DIBS_NAME'
   dibs run --resume "$TICKET" ./finish.sh        # see dibs acquire`,
 		ValidArgsFunction: completeName(cobra.ShellCompDirectiveDefault),
@@ -69,6 +71,9 @@ func (j *job) runAny(pool []string, cmdline commandLine) error {
 	if err := checkPool(pool); err != nil {
 		return err
 	}
+	if j.weight > 1 {
+		return usagef("--weight is for the permits of one name, so it does not go with --or")
+	}
 	return j.supervise(cmdline, func(ctx context.Context) error {
 		return j.client.DoAny(ctx, pool, func(ctx context.Context, name string) error {
 			j.name, j.lockName = name, name
@@ -78,8 +83,8 @@ func (j *job) runAny(pool []string, cmdline commandLine) error {
 }
 
 func (j *job) resume(ticket dibs.Ticket, args []string) error {
-	if slices.ContainsFunc([]string{"shared", "exclusive", "limit", "or"}, j.set.Changed) {
-		return usagef("a ticket has its own name and mode, so --resume takes none of -s, -x, --limit and --or")
+	if slices.ContainsFunc([]string{"shared", "exclusive", "limit", "weight", "priority", "or"}, j.set.Changed) {
+		return usagef("a ticket has its own name and mode, and does not wait, so --resume takes none of -s, -x, --limit, --weight, --priority and --or")
 	}
 	if err := checkTicket(ticket); err != nil {
 		return err
@@ -112,6 +117,9 @@ func (j *job) run(ctx context.Context) error {
 	case outer.mode != dibs.Exclusive && outer.mode != j.mode():
 		return fmt.Errorf("%w: an enclosing dibs run holds %q in %s mode, which cannot be re-entered in %s mode",
 			dibs.ErrDeadlock, j.name, outer.mode, j.mode())
+	case outer.mode == dibs.Permit && j.weight > outer.weight:
+		return fmt.Errorf("%w: an enclosing dibs run holds %q with weight %d, which cannot be re-entered with weight %d",
+			dibs.ErrDeadlock, j.name, outer.weight, j.weight)
 	}
 	defer outer.follow()()
 	return j.execute(outer, outer.holder)

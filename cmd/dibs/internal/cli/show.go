@@ -1,8 +1,10 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io"
 
 	"github.com/spf13/cobra"
 
@@ -15,6 +17,19 @@ type target struct {
 	lockName string
 	isKey    bool
 	dibs.Status
+	candidates []candidate // only for show
+}
+
+func (t target) asJSON() lockJSON {
+	lock := newLockJSON(t.Status)
+	for _, c := range t.candidates {
+		lock.Priorities = append(lock.Priorities, candidateJSON{c.priority, c.Host, c.PID, c.Label, c.Age.Milliseconds()})
+	}
+	return lock
+}
+
+func (t target) printClaims(out io.Writer) error {
+	return cmp.Or(printClaims(out, t.Holders, t.Waiters), printCandidates(out, t.candidates))
 }
 
 // withLockArg makes cmd take a lock's name, inspect that lock, and call act with the result.
@@ -76,15 +91,20 @@ func newShow() *cobra.Command {
 }
 
 func (t target) show(cmd *cobra.Command, asJSON bool) (err error) {
+	if len(t.Holders)+len(t.Waiters) > 0 {
+		if t.candidates, err = candidatesFor(cmd.Context(), t.client, t.lockName); err != nil {
+			return err
+		}
+	}
 	switch out := cmd.OutOrStdout(); {
 	case t.isKey:
 		err = t.showKey(cmd, asJSON)
 	case asJSON:
-		_, err = fmt.Fprintln(out, lockAsJSON(t.Status))
+		_, err = fmt.Fprintln(out, jsonLine(t.asJSON()))
 	case len(t.Holders)+len(t.Waiters) == 0:
 		_, err = fmt.Fprintln(out, safeText(t.Name), "is free")
 	default:
-		err = printClaims(out, t.Holders, t.Waiters)
+		err = t.printClaims(out)
 	}
 	return err
 }

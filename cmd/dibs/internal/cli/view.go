@@ -16,6 +16,22 @@ type lockJSON struct {
 	Name    string      `json:"name"`
 	Holders []claimJSON `json:"holders"`
 	Waiters []claimJSON `json:"waiters"`
+
+	Priorities []candidateJSON `json:"priorities,omitempty"`
+}
+
+type candidateJSON struct {
+	Priority int    `json:"priority"`
+	Host     string `json:"host"`
+	PID      int    `json:"pid"`
+	Label    string `json:"label"`
+	AgeMS    int64  `json:"age_ms"`
+}
+
+// candidate is a caller that waits with a priority.
+type candidate struct {
+	dibs.Claim
+	priority int
 }
 
 type claimJSON struct {
@@ -92,6 +108,19 @@ func printClaims(out io.Writer, holders, waiters []dibs.Claim) error {
 	}
 	for i, c := range waiters {
 		row(fmt.Sprintf("waiting #%d", i+1), c)
+	}
+	return table.Flush()
+}
+
+// printCandidates prints those who wait with a priority, if there are any.
+func printCandidates(out io.Writer, all []candidate) error {
+	if len(all) == 0 {
+		return nil
+	}
+	table := newTable(out)
+	fmt.Fprintln(table, "\nPRIORITY\tWAITING\tAGE")
+	for _, c := range all {
+		fmt.Fprintf(table, "%d\t%s\t%s\n", c.priority, formatOwner(c.Claim), formatDuration(c.Age))
 	}
 	return table.Flush()
 }

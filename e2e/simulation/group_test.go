@@ -1,0 +1,183 @@
+package simulation
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/dibs/dibs"
+	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/fleet"
+	"github.com/dibs/dibs/internal/testkit/shardboard"
+)
+
+const (
+	groupTick = 100 * time.Millisecond
+	maxOrphan = 2 * time.Second // how long a shard's lock may be free
+)
+
+func init() { slog.SetDefault(slog.New(slog.DiscardHandler)) } // Spread logs outages
+
+// group is a world in which each host is a member of one group, and comes and goes.
+type group struct {
+	*world
+	lists   [][]string // from which a member picks as it joins
+	members []*member
+	owners  map[string]*member // by shard
+	starts  int
+	over    context.Context
+
+	// A member that leaves during a fault may release its shards and not its report, which then has to expire.
+	staleUntil time.Time
+}
+
+type member struct {
+	*process
+	shards []string
+	since  time.Time
+}
+
+func runGroup(w *world) {
+	shards := 1 + rand.N(pick(4, 40))
+	over, end := context.WithCancel(bg)
+	g := &group{world: w, lists: [][]string{shardboard.Shards(0, shards)}, owners: map[string]*member{}, over: over}
+	if oneIn(3) {
+		g.lists = append(g.lists, shardboard.Shards(rand.N(shards), shards+rand.N(8)))
+	}
+	w.callsLeft, w.calmFrom, w.names = 600, 0, nil // each stands for a tick
+	for _, shard := range slices.Concat(g.lists...) {
+		w.names = append(w.names, shardboard.Group+"/"+shard)
+	}
+	w.running.Go(func() {
+		defer end()
+		g.watch()
+		g.wantSettled()
+	})
+	w.run(func(h *host) {
+		w.running.Go(func() {
+			for over.Err() == nil {
+				g.serve(h)
+				time.Sleep(upTo(4*time.Second) + time.Millisecond)
+			}
+		})
+	})
+}
+
+// serve is one membership.
+func (g *group) serve(h *host) {
+	m := &member{process: h.process, shards: pick(g.lists...), since: time.Now()}
+	ctx, leave := context.WithCancel(g.over)
+	defer leave()
+	gone := func() {
+		g.members = slices.DeleteFunc(g.members, func(other *member) bool { return other == m })
+		if m.troubledUntil.After(time.Now()) && m.fault != "crash" {
+			g.staleUntil = time.Now().Add(driver.MaxPlaceTTL / 2)
+		}
+	}
+	defer gone()
+	defer time.AfterFunc(pick(upTo(30*time.Second), 20*time.Second, time.Hour), func() {
+		if g.callsLeft > 0 {
+			g.log("host %d leaves", h.number)
+			gone()
+			leave()
+		}
+	}).Stop()
+	g.members = append(g.members, m)
+	g.count("members")
+	g.log("host %d joins, with the shards from %s to %s", h.number, m.shards[0], m.shards[len(m.shards)-1])
+	err := m.locks.Spread(ctx, shardboard.Group, m.shards, func(ctx context.Context, shard string) error {
+		c := &call{world: g.world, process: m.process, terms: terms{mode: dibs.Exclusive}, began: m.since, ttl: g.ttl}
+		c.hold(dibs.FromContext(ctx, shardboard.Group+"/"+shard))
+		if ctx.Err() == nil {
+			g.owners[shard] = m
+		}
+		g.starts++
+		<-ctx.Done()
+		g.log("host %d ends its work on %q: %v", h.number, shardboard.Group+"/"+shard, context.Cause(ctx))
+		if errors.Is(context.Cause(ctx), dibs.ErrPreempted) {
+			g.count("shards moved")
+		}
+		if g.owners[shard] == m {
+			delete(g.owners, shard)
+		}
+		time.Sleep(upTo(time.Second))
+		return nil
+	}, dibs.WithTTL(g.ttl))
+	if ctx.Err() == nil && (m.troubledUntil.Before(m.since) || !errors.Is(err, dibs.ErrClosed) && !errors.Is(err, errRefused)) {
+		g.failf("Spread has returned: %v", err)
+	}
+}
+
+// watch fails if a shard's lock stays free, while a member that lists it is well.
+func (g *group) watch() {
+	var store driver.Driver
+	if g.memory != nil { // the times on caslock depend on its clock and its polling
+		store = g.memory.Attach(driver.NopListener(driver.NewClientID()), 0)
+	}
+	for freeSince := map[string]time.Time{}; g.callsLeft > 0; time.Sleep(groupTick) {
+		g.callsLeft--
+		for _, name := range g.names {
+			if store == nil {
+				break
+			}
+			status := first(store.Inspect(bg, name))
+			if len(status.Holders)+len(status.Waiters) > 0 || freeSince[name].IsZero() || g.excused() {
+				freeSince[name] = time.Now()
+			}
+			since := time.Now().Add(-maxOrphan)
+			if !freeSince[name].After(since) && slices.ContainsFunc(g.members, func(m *member) bool { return m.couldTake(name, since) }) {
+				g.failf("the lock %q has been free for %v, and the reports are %q", name, time.Since(freeSince[name]), reportsIn(store))
+			}
+		}
+	}
+}
+
+func reportsIn(store driver.Driver) (labels []string) {
+	for status := range store.List(bg, driver.OnceName(fleet.HelperPrefix)) {
+		for _, holder := range status.Holders {
+			labels = append(labels, fmt.Sprintf("host %d: %s", holder.Owner.PID-1, holder.Owner.Label))
+		}
+	}
+	return labels
+}
+
+func (g *group) excused() bool {
+	return time.Now().Before(g.staleUntil) || g.forgotSince(time.Now().Add(-g.recovery-g.ttl))
+}
+
+func (m *member) couldTake(name string, since time.Time) bool {
+	return m.since.Before(since) && m.troubledUntil.Before(since) && slices.Contains(m.shards, name[len(shardboard.Group)+1:])
+}
+
+// wantSettled is for when faults have stopped, and members stay.
+func (g *group) wantSettled() {
+	time.Sleep(maxLateness + 2*g.ttl + g.recovery + 10*time.Second)
+	starts := g.starts
+	time.Sleep(5 * time.Second)
+	loads := map[*member]int{}
+	for _, m := range g.members {
+		for _, shard := range m.shards {
+			if g.owners[shard] == nil {
+				g.failf("shard %s has no owner in the end", shard)
+			}
+		}
+	}
+	for _, m := range g.owners {
+		loads[m]++
+	}
+	for _, shard := range slices.Sorted(maps.Keys(g.owners)) {
+		for _, m := range g.members {
+			if owner := g.owners[shard]; loads[owner] > loads[m]+1 && slices.Contains(m.shards, shard) {
+				g.failf("host %d has shard %s among %d, and host %d has %d", owner.on.number, shard, loads[owner], m.on.number, loads[m])
+			}
+		}
+	}
+	if g.starts != starts {
+		g.failf("%d shards have moved in a group that nothing disturbs", g.starts-starts)
+	}
+}
