@@ -25,7 +25,7 @@ check: export GOWORK := off
 check: export GOFLAGS := $(shell go env GOFLAGS) $(call compile,all,-N -l)
 check: formatted
 	go vet ./...
-	go test -vet=off -p 4 -parallel 16 ./backend/sqlitelock ./backend/memlock . ./internal/core/... ./internal/driver/... ./internal/store/... ./idempotency ./dibstest
+	go test -vet=off -p 4 -parallel 16 ./backend/sqlitelock ./backend/memlock . ./internal/core/... ./internal/driver/... ./internal/fleet/... ./internal/store/... ./idempotency ./dibstest
 
 # A test with a lease of a second fails if it gets no processor, and a small machine has two cores.
 # So all compiling comes first, and the suites that need both cores have them to themselves.
@@ -144,3 +144,4 @@ bench: servers
 
 bench-go: servers
 	go test -run '^$$' -bench 'Contention|StepDown|StartUp|Fill' -benchtime 10x ./backend/caslock ./backend/kubelock ./backend/natslock ./e2e/mixed
+	go test -run '^$$' -bench . -benchtime 10x -timeout 0 ./e2e/fleets

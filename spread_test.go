@@ -160,6 +160,21 @@ func TestACrashedMembersShardsAreTakenAsTheyExpire(t *testing.T) {
 	})
 }
 
+func TestAnOutageThatCostsOnlyTheMembershipMovesNothing(t *testing.T) {
+	inGroup(t, func(g *group) {
+		g.join(shardboard.Shards(0, 6), "a", "b")
+		g.wantEvenAfter(3*time.Second, 6, "a", "b")
+		g.cut("b", true)
+		time.Sleep(ttl/2 + time.Second)
+		g.cut("b", false)
+		if moves := g.wantEvenAfter(time.Minute, 6, "a", "b"); moves != 0 || g.Starts() > 9 {
+			t.Errorf("work has begun %d times", g.Starts())
+		}
+		g.join(shardboard.Shards(0, 6), "c")
+		g.wantEvenAfter(2*time.Second, 6, "a", "b", "c")
+	})
+}
+
 func TestShardsDoNotWaitForHeirsThatAreFrozen(t *testing.T) {
 	inGroup(t, func(g *group) {
 		g.join(shardboard.Shards(0, 50), someMembers(5)...)

@@ -91,3 +91,30 @@ func TestTheEndOfATestDoesNotWaitForAForgottenLease(t *testing.T) {
 	})
 	want(t, lease.Release(t.Context()), dibs.ErrLost)
 }
+
+func TestAClientThatIsCutOffLosesItsLockToAnother(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, store := t.Context(), dibstest.NewStore(t)
+		cut, other := store.Client(), store.Client()
+		lease, err := cut.Acquire(ctx, "n")
+		want(t, err, nil)
+		store.Cut(cut)
+		want(t, cut.Ping(ctx), dibs.ErrUnavailable)
+		next, err := other.Acquire(ctx, "n")
+		want(t, err, nil)
+		want(t, context.Cause(lease.Context()), dibs.ErrLost)
+
+		store.Heal(cut)
+		done := make(chan error, 1)
+		go func() { done <- cut.Do(ctx, "n", nothing) }()
+		synctest.Wait()
+		store.Cut(cut)
+		want(t, next.Release(ctx), nil)
+		time.Sleep(time.Second)
+		if len(done) > 0 {
+			t.Fatal("a hand-off has reached a client that is cut off")
+		}
+		store.Heal(cut)
+		want(t, <-done, nil)
+	})
+}

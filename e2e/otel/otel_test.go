@@ -96,7 +96,10 @@ func TestWaitsAndHoldsAreCountedAndTimed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		o := observe(t)
 		ctx, request := o.tracer.Start(t.Context(), "request")
-		lease, _ := o.Acquire(ctx, "a")
+		lease, _ := o.Acquire(ctx, "a", dibs.WithLabel("backup"))
+		status, _ := o.Inspect(ctx, "a")
+		h := status.Holders[0]
+		holder := fmt.Sprintf("holder.host=%s,holder.id=%s,holder.label=backup,holder.pid=%d", h.Host, h.ID, h.PID)
 		go func() { _ = o.Do(ctx, "a", sleep(2*time.Second), dibs.WithShared()) }()
 		_, _ = o.Acquire(ctx, "a", dibs.WithWait(3*time.Second))
 		wantLines(t, o.series(),
@@ -115,7 +118,8 @@ func TestWaitsAndHoldsAreCountedAndTimed(t *testing.T) {
 			"dibs.wait.duration{mode=shared,once=false,outcome=acquired} 1 3s",
 			"dibs.hold.duration{mode=shared,once=false,outcome=released} 1 2s")
 		wantLines(t, o.endedSpans(),
-			"dibs.wait{mode=exclusive,name=a,once=false,outcome=busy} 3s Unset",
+			"dibs.wait{"+holder+",mode=exclusive,name=a,once=false,outcome=busy} 3s Unset",
+			"dibs.wait{"+holder+",mode=shared,name=a,once=false,outcome=acquired} 3s Unset",
 			fmt.Sprintf("dibs.hold{mode=exclusive,name=a,once=false,outcome=released,token=%d} 3s Unset", lease.Token()),
 			"dibs.hold{mode=shared,name=a,once=false,outcome=released} 2s Unset")
 		for _, span := range o.spans.Ended() {

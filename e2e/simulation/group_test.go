@@ -3,7 +3,6 @@ package simulation
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"maps"
 	"math/rand/v2"
@@ -32,8 +31,10 @@ type group struct {
 	starts  int
 	over    context.Context
 
-	// A member that leaves during a fault may release its shards and not its report, which then has to expire.
+	// Two reports can outlive their member's claims, and then have to expire: that of a member
+	// that leaves during a fault, and one that arrives after its member has crashed.
 	staleUntil time.Time
+	goneAt     map[string]time.Time // by client
 }
 
 type member struct {
@@ -45,7 +46,7 @@ type member struct {
 func runGroup(w *world) {
 	shards := 1 + rand.N(pick(4, 40))
 	over, end := context.WithCancel(bg)
-	g := &group{world: w, lists: [][]string{shardboard.Shards(0, shards)}, owners: map[string]*member{}, over: over}
+	g := &group{world: w, lists: [][]string{shardboard.Shards(0, shards)}, owners: map[string]*member{}, over: over, goneAt: map[string]time.Time{}}
 	if oneIn(3) {
 		g.lists = append(g.lists, shardboard.Shards(rand.N(shards), shards+rand.N(8)))
 	}
@@ -75,6 +76,7 @@ func (g *group) serve(h *host) {
 	defer leave()
 	gone := func() {
 		g.members = slices.DeleteFunc(g.members, func(other *member) bool { return other == m })
+		g.goneAt[m.id] = time.Now()
 		if m.troubledUntil.After(time.Now()) && m.fault != "crash" {
 			g.staleUntil = time.Now().Add(driver.MaxPlaceTTL / 2)
 		}
@@ -88,6 +90,7 @@ func (g *group) serve(h *host) {
 		}
 	}).Stop()
 	g.members = append(g.members, m)
+	delete(g.goneAt, m.id)
 	g.count("members")
 	g.log("host %d joins, with the shards from %s to %s", h.number, m.shards[0], m.shards[len(m.shards)-1])
 	err := m.locks.Spread(ctx, shardboard.Group, m.shards, func(ctx context.Context, shard string) error {
@@ -121,33 +124,30 @@ func (g *group) watch() {
 	}
 	for freeSince := map[string]time.Time{}; g.callsLeft > 0; time.Sleep(groupTick) {
 		g.callsLeft--
+		if store == nil {
+			continue
+		}
+		var reports []driver.Entry
+		for status := range store.List(bg, driver.OnceName(fleet.HelperPrefix)) {
+			reports = append(reports, status.Holders...)
+		}
+		excused := time.Now().Before(g.staleUntil) || slices.ContainsFunc(reports, g.arrivedLate) || g.forgotSince(time.Now().Add(-g.recovery-g.ttl))
 		for _, name := range g.names {
-			if store == nil {
-				break
-			}
 			status := first(store.Inspect(bg, name))
-			if len(status.Holders)+len(status.Waiters) > 0 || freeSince[name].IsZero() || g.excused() {
+			if len(status.Holders)+len(status.Waiters) > 0 || freeSince[name].IsZero() || excused {
 				freeSince[name] = time.Now()
 			}
 			since := time.Now().Add(-maxOrphan)
 			if !freeSince[name].After(since) && slices.ContainsFunc(g.members, func(m *member) bool { return m.couldTake(name, since) }) {
-				g.failf("the lock %q has been free for %v, and the reports are %q", name, time.Since(freeSince[name]), reportsIn(store))
+				g.failf("the lock %q has been free for %v, and the reports are %v", name, time.Since(freeSince[name]), reports)
 			}
 		}
 	}
 }
 
-func reportsIn(store driver.Driver) (labels []string) {
-	for status := range store.List(bg, driver.OnceName(fleet.HelperPrefix)) {
-		for _, holder := range status.Holders {
-			labels = append(labels, fmt.Sprintf("host %d: %s", holder.Owner.PID-1, holder.Owner.Label))
-		}
-	}
-	return labels
-}
-
-func (g *group) excused() bool {
-	return time.Now().Before(g.staleUntil) || g.forgotSince(time.Now().Add(-g.recovery-g.ttl))
+func (g *group) arrivedLate(report driver.Entry) bool {
+	at, gone := g.goneAt[driver.ClientOf(report.ID)]
+	return gone && report.Age < time.Since(at)
 }
 
 func (m *member) couldTake(name string, since time.Time) bool {

@@ -2,29 +2,21 @@ package fleet
 
 import (
 	"cmp"
-	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
-	"github.com/dibs/dibs/internal/core"
 	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/fleet/balance"
 )
 
-// A report counts shards by their place in the member's list. To read one, others need that list.
-// Mostly it is their own. While it is not, each list is stored as a record under its digest.
-
 const (
 	maxShards = 16_384
 
-	listKeep       = time.Hour
-	listCheckEvery = 10 * time.Second
-	listKind       = 1 // the first byte of its record, as of a result of Once
-	hashBytes      = 8
+	listKind  = 1 // the first byte of its record, as of a result of Once
+	hashBytes = 8
 )
 
 // CheckShards returns an ErrInvalid unless the shards are fit for a group of this name.
@@ -90,80 +82,31 @@ func parseList(record []byte) (l list) {
 	return l
 }
 
-// lists is those that a member knows of, by their digests. Only the member's loop uses it.
-type lists struct {
-	engine *core.Engine
-	terms  core.Terms // the user's
-	own    string
-	known  map[string]list
-
-	union  int              // how many shards they have in all
-	places map[string][]int // of each list's shards among those
-
-	checkAt time.Time // when next to see that its own is stored
+// layout numbers the shards of several lists together.
+type layout struct {
+	size   int              // how many shards they have in all
+	places map[string][]int // by a list's digest: the number of each of its shards
 }
 
-func newLists(e *core.Engine, terms core.Terms, own list) *lists {
-	ls := &lists{engine: e, terms: terms, own: own.digest()}
-	ls.know(map[string]list{ls.own: own})
-	return ls
-}
-
-func (ls *lists) know(known map[string]list) {
-	union := slices.Concat(slices.Collect(maps.Values(known))...)
+func newLayout(lists map[string]list) layout {
+	union := slices.Concat(slices.Collect(maps.Values(lists))...)
 	slices.Sort(union)
 	union = slices.Compact(union)
-	ls.known, ls.union, ls.places = known, len(union), map[string][]int{}
-	for digest, l := range known {
+	all := layout{size: len(union), places: map[string][]int{}}
+	for digest, l := range lists {
 		places := make([]int, len(l))
 		for i, hash := range l {
 			places[i], _ = slices.BinarySearch(union, hash)
 		}
-		ls.places[digest] = places
+		all.places[digest] = places
 	}
+	return all
 }
 
-// exchange learns the lists of these reports, and offers its own if they differ. What fails is
-// tried again at the next call.
-func (ls *lists) exchange(ctx context.Context, reports []report) {
-	inUse := map[string]list{ls.own: ls.known[ls.own]}
-	for _, r := range reports {
-		inUse[r.list] = ls.known[r.list]
-	}
-	if len(inUse) > 1 && !time.Now().Before(ls.checkAt) && ls.offer(ctx) == nil {
-		ls.checkAt = time.Now().Add(listCheckEvery)
-	}
-	for digest, l := range inUse {
-		if l != nil {
-			continue
-		}
-		record, _ := ls.engine.Recall(ctx, helper("list", digest))
-		if inUse[digest] = parseList(record.Value); inUse[digest].digest() != digest {
-			delete(inUse, digest)
-		}
-	}
-	if !maps.EqualFunc(inUse, ls.known, func(list, list) bool { return true }) {
-		ls.know(inUse)
-	}
-}
-
-func (ls *lists) offer(ctx context.Context) error {
-	name := helper("list", ls.own)
-	if record, err := ls.engine.Recall(ctx, name); err != nil || record.Value != nil {
-		return err
-	}
-	s := core.Hidden(helperTerms(ls.terms, driver.Exclusive, ""))
-	s.Wait = 0 // its holder is storing the same
-	_, err := ls.engine.Hold(ctx, []string{name}, s, func(ctx context.Context) error {
-		return core.LeaseIn(ctx, name).Record(ctx, ls.known[ls.own].record(), listKeep, false)
-	})
-	return err
-}
-
-// spread returns a state for each shard of the union, given those for the list with this digest.
-func (ls *lists) spread(digest string, states []balance.State) []balance.State {
-	all := make([]balance.State, ls.union)
-	for i, place := range ls.places[digest] {
+// widen returns a state for every shard, given those for the list with this digest.
+func (l layout) widen(digest string, states []balance.State) []balance.State {
+	all := make([]balance.State, l.size)
+	for i, place := range l.places[digest] {
 		all[place] = states[i]
 	}
 	return all

@@ -19,31 +19,33 @@ type membership struct {
 	terms  core.Terms // the user's
 
 	report   report        // the last that was sent
-	current  []byte        // the runs that pages has
-	failing  bool          // the last report did not reach the store
-	pages    []*core.Lease // none until a report has reached the store
+	pages    []*core.Lease // none unless that has reached the store
 	releases sync.WaitGroup
 }
 
 // publish makes runs the member's report, unless it is that already. A label cannot change, so
-// it takes new claims, and only then releases the old ones.
+// it takes new claims, and only then releases the old ones. It releases those after a failure too:
+// the others would rely on a report that is wrong, while without one they only wait for its shards.
 func (m *membership) publish(ctx context.Context, runs []byte) error {
 	lost := slices.ContainsFunc(m.pages, func(page *core.Lease) bool { return page.Context().Err() != nil })
-	inDoubt := !bytes.Equal(m.report.runs, m.current) // a report that failed may be in the store all the same
-	if m.pages != nil && !lost && !inDoubt && bytes.Equal(runs, m.current) {
+	if m.pages != nil && !lost && bytes.Equal(runs, m.report.runs) {
 		return nil
 	}
+	// The old report is renewed meanwhile, so a request that hangs must not be waited for long.
+	ctx, cancel := context.WithTimeout(ctx, helperTerms(m.terms, driver.Shared, "").TTL/2)
+	defer cancel()
 	m.report.serial, m.report.runs = m.report.serial+1, runs
 	labels := m.report.labels()
 	pages, errs := make([]*core.Lease, len(labels)), make([]error, len(labels))
 	background.Each(len(labels), len(labels), func(i int) {
 		pages[i], errs[i] = m.engine.Acquire(ctx, m.roster, core.Hidden(helperTerms(m.terms, driver.Shared, labels[i])))
 	})
+	m.release(m.pages)
 	err := cmp.Or(errs...)
-	if err == nil {
-		m.current, m.pages, pages = runs, pages, m.pages
+	if m.pages = pages; err != nil {
+		m.release(pages)
+		m.pages = nil
 	}
-	m.release(pages)
 	return err
 }
 

@@ -29,13 +29,13 @@ type view struct {
 }
 
 func (m *member) view(reports []report, own []balance.State) view {
-	v := view{places: m.lists.places[m.lists.own]}
+	v := view{places: m.layout.places[m.membership.report.list]}
 	for _, r := range reports {
-		switch l := m.lists.known[r.list]; {
+		switch places := m.layout.places[r.list]; {
 		case m.isOwn(r):
-			v.self, v.members = len(v.members), append(v.members, m.lists.spread(r.list, own))
-		case l != nil:
-			v.members = append(v.members, m.lists.spread(r.list, r.states(len(l))))
+			v.self, v.members = len(v.members), append(v.members, m.layout.widen(r.list, own))
+		case places != nil:
+			v.members = append(v.members, m.layout.widen(r.list, r.states(len(places))))
 		case len(r.runs) > 0:
 			v.partial = true
 		}
@@ -104,7 +104,6 @@ func (m *member) round(ctx context.Context, reports []report, readAt time.Time) 
 
 	// It reports before it lets go. If it froze in between, the others would count on a claim that is gone.
 	if !m.publish(ctx, encodeRuns(reported)) {
-		background.Sleep(ctx, outagePause)
 		background.Notify(m.changed)
 		return
 	}

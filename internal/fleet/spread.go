@@ -33,6 +33,7 @@ type Group struct {
 type member struct {
 	Group  // with the shards in the order of its list
 	engine *core.Engine
+	id     string
 
 	fail    context.CancelCauseFunc // ends the call
 	changed chan struct{}           // is notified by workers
@@ -40,7 +41,8 @@ type member struct {
 
 	// The rest is the loop's own.
 	membership membership
-	lists      *lists
+	failures   int // to publish, in a row
+	layout     layout
 	workers    []*worker   // by shard; nil for none
 	orphaned   []time.Time // by shard: since when the roster has shown nobody who sees to it
 }
@@ -50,17 +52,17 @@ func Spread(ctx context.Context, e *core.Engine, g Group) error {
 	own, shards := newList(g.Shards)
 	g.Shards = shards
 	m := &member{
-		Group: g, engine: e, changed: make(chan struct{}, 1), lists: newLists(e, g.Settings.Terms, own),
+		Group: g, engine: e, id: driver.NewClientID(), changed: make(chan struct{}, 1),
 		workers: make([]*worker, len(shards)), orphaned: make([]time.Time, len(shards)),
 	}
 	m.membership = membership{
 		engine: e, roster: helper("roster", g.Name), terms: g.Settings.Terms,
-		report: report{member: driver.NewClientID(), list: m.lists.own},
+		report: report{member: m.id, list: own.digest()},
 	}
 	lasting, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	m.fail = fail
-	m.run(lasting)
+	m.run(lasting, own)
 	m.leave(context.Cause(lasting))
 	if ctx.Err() != nil {
 		return core.ContextError(ctx)
@@ -88,13 +90,18 @@ func (m *member) leave(cause error) {
 	m.running.Wait()
 }
 
-func (m *member) run(ctx context.Context) {
-	for failures := 0; !m.publish(ctx, nil); failures++ {
-		if !background.Sleep(ctx, core.BackOff(failures)) {
+func (m *member) run(ctx context.Context, own list) {
+	for !m.publish(ctx, nil) {
+		if ctx.Err() != nil {
 			return
 		}
 	}
-	readings := m.readRoster(ctx)
+	x := &exchange{engine: m.engine, terms: m.Settings.Terms, own: own.digest(), known: map[string]list{own.digest(): own}}
+	m.layout = newLayout(x.known)
+	readings, toExchange, layouts := make(chan []report, 1), make(chan []report, 1), make(chan layout, 1)
+	m.running.Go(func() { m.readRoster(ctx, readings) })
+	m.running.Go(func() { x.run(ctx, toExchange, layouts) })
+
 	var reports []report
 	for background.Sleep(ctx, roundPause) {
 		var readAt time.Time
@@ -102,48 +109,46 @@ func (m *member) run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-m.changed:
-		case roster := <-readings:
-			if latest := reportsIn(roster); slices.ContainsFunc(latest, m.isOwn) { // or else the store has forgotten others too
-				reports, readAt = latest, time.Now()
-				m.lists.exchange(ctx, reports)
-			}
+		case m.layout = <-layouts:
+		case reports = <-readings:
+			readAt = time.Now()
+			replace(toExchange, reports)
 		}
 		m.round(ctx, reports, readAt)
 	}
 }
 
-func (m *member) isOwn(r report) bool { return r.member == m.membership.report.member }
+func (m *member) isOwn(r report) bool { return r.member == m.id }
 
-// readRoster returns a channel that has the roster's latest status.
-func (m *member) readRoster(ctx context.Context) <-chan driver.Status {
-	readings := make(chan driver.Status, 1)
-	m.running.Go(func() {
-		for roster, err := range m.engine.Poll(ctx, m.membership.roster) {
-			if m.succeeded(ctx, err) {
-				select {
-				case <-readings:
-				default:
-				}
-				readings <- roster
-			}
+// readRoster keeps the latest reports in readings.
+func (m *member) readRoster(ctx context.Context, readings chan []report) {
+	for roster, err := range m.engine.Poll(ctx, m.membership.roster) {
+		if reports := reportsIn(roster); m.succeeded(err) && slices.ContainsFunc(reports, m.isOwn) {
+			replace(readings, reports)
+		} else { // its report is due again, and a store that has forgotten that has forgotten others too
+			background.Notify(m.changed)
 		}
-	})
-	return readings
+	}
 }
 
-// publish reports whether runs is now the member's report.
+// publish reports whether runs is now the member's report. After a failure it pauses.
 func (m *member) publish(ctx context.Context, runs []byte) bool {
 	err := m.membership.publish(ctx, runs)
-	if errors.Is(err, driver.ErrUnavailable) && ctx.Err() == nil && !m.membership.failing {
+	if m.succeeded(err) {
+		m.failures = 0
+		return true
+	}
+	if m.failures == 0 && ctx.Err() == nil {
 		m.Logger.WarnContext(ctx, "dibs: cannot reach a group, and keeps trying", "group", m.Name, "error", err)
 	}
-	m.membership.failing = err != nil
-	return m.succeeded(ctx, err)
+	m.failures++
+	background.Sleep(ctx, core.BackOff(m.failures))
+	return false
 }
 
-// succeeded ends the call after any error but an outage.
-func (m *member) succeeded(ctx context.Context, err error) bool {
-	if err != nil && !errors.Is(err, driver.ErrUnavailable) && ctx.Err() == nil {
+// succeeded ends the call after an error that another try would not mend.
+func (m *member) succeeded(err error) bool {
+	if driver.Refused(err) || errors.Is(err, core.ErrClosed) {
 		m.fail(err)
 	}
 	return err == nil
