@@ -25,16 +25,14 @@ func init() { slog.SetDefault(slog.New(slog.DiscardHandler)) } // Spread logs ou
 // group is a world in which each host is a member of one group, and comes and goes.
 type group struct {
 	*world
-	lists   [][]string // from which a member picks as it joins
-	members []*member
-	owners  map[string]*member // by shard
-	starts  int
-	over    context.Context
-
-	// Two reports can outlive their member's claims, and then have to expire: that of a member
-	// that leaves during a fault, and one that arrives after its member has crashed.
-	staleUntil time.Time
-	goneAt     map[string]time.Time // by client
+	lists      [][]string // from which a member picks as it joins
+	members    []*member
+	owners     map[string]*member // by shard
+	starts     int
+	over       context.Context
+	clients    map[string]*process  // of all members so far, by ID
+	expiries   map[string]time.Time // of reports, by ID
+	staleUntil time.Time            // till when a report may outlast its member's claims, as docs/fleets.md allows
 }
 
 type member struct {
@@ -46,7 +44,7 @@ type member struct {
 func runGroup(w *world) {
 	shards := 1 + rand.N(pick(4, 40))
 	over, end := context.WithCancel(bg)
-	g := &group{world: w, lists: [][]string{shardboard.Shards(0, shards)}, owners: map[string]*member{}, over: over, goneAt: map[string]time.Time{}}
+	g := &group{world: w, lists: [][]string{shardboard.Shards(0, shards)}, owners: map[string]*member{}, over: over, clients: map[string]*process{}, expiries: map[string]time.Time{}}
 	if oneIn(3) {
 		g.lists = append(g.lists, shardboard.Shards(rand.N(shards), shards+rand.N(8)))
 	}
@@ -76,9 +74,8 @@ func (g *group) serve(h *host) {
 	defer leave()
 	gone := func() {
 		g.members = slices.DeleteFunc(g.members, func(other *member) bool { return other == m })
-		g.goneAt[m.id] = time.Now()
 		if m.troubledUntil.After(time.Now()) && m.fault != "crash" {
-			g.staleUntil = time.Now().Add(driver.MaxPlaceTTL / 2)
+			g.excuseUntil(time.Now().Add(driver.MaxPlaceTTL / 2)) // it may release its shards and not its report
 		}
 	}
 	defer gone()
@@ -90,7 +87,7 @@ func (g *group) serve(h *host) {
 		}
 	}).Stop()
 	g.members = append(g.members, m)
-	delete(g.goneAt, m.id)
+	g.clients[m.id] = m.process
 	g.count("members")
 	g.log("host %d joins, with the shards from %s to %s", h.number, m.shards[0], m.shards[len(m.shards)-1])
 	err := m.locks.Spread(ctx, shardboard.Group, m.shards, func(ctx context.Context, shard string) error {
@@ -104,6 +101,8 @@ func (g *group) serve(h *host) {
 		g.log("host %d ends its work on %q: %v", h.number, shardboard.Group+"/"+shard, context.Cause(ctx))
 		if errors.Is(context.Cause(ctx), dibs.ErrPreempted) {
 			g.count("shards moved")
+		} else if errors.Is(context.Cause(ctx), errRefused) {
+			gone()
 		}
 		if g.owners[shard] == m {
 			delete(g.owners, shard)
@@ -131,7 +130,10 @@ func (g *group) watch() {
 		for status := range store.List(bg, driver.OnceName(fleet.HelperPrefix)) {
 			reports = append(reports, status.Holders...)
 		}
-		excused := time.Now().Before(g.staleUntil) || slices.ContainsFunc(reports, g.arrivedLate) || g.forgotSince(time.Now().Add(-g.recovery-g.ttl))
+		for _, report := range reports {
+			g.noteExpiry(report)
+		}
+		excused := time.Now().Before(g.staleUntil) || g.forgotSince(time.Now().Add(-g.recovery-g.ttl))
 		for _, name := range g.names {
 			status := first(store.Inspect(bg, name))
 			if len(status.Holders)+len(status.Waiters) > 0 || freeSince[name].IsZero() || excused {
@@ -145,9 +147,19 @@ func (g *group) watch() {
 	}
 }
 
-func (g *group) arrivedLate(report driver.Entry) bool {
-	at, gone := g.goneAt[driver.ClientOf(report.ID)]
-	return gone && report.Age < time.Since(at)
+// noteExpiry excuses a report whose request or renewal has reached the store after its process had ended.
+func (g *group) noteExpiry(report driver.Entry) {
+	expiry, ended := time.Now().Add(report.Remaining), g.clients[driver.ClientOf(report.ID)].endedAt
+	if expiry.After(g.expiries[report.ID]) && !ended.IsZero() && time.Since(ended) > groupTick {
+		g.excuseUntil(expiry)
+	}
+	g.expiries[report.ID] = expiry
+}
+
+func (g *group) excuseUntil(end time.Time) {
+	if end.After(g.staleUntil) {
+		g.staleUntil = end
+	}
 }
 
 func (m *member) couldTake(name string, since time.Time) bool {

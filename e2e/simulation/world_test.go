@@ -157,6 +157,7 @@ type process struct {
 	fault         string
 	troubledUntil time.Time // by when the last fault's effects were over
 	pausedUntil   time.Time
+	endedAt       time.Time // by a crash or by Close
 	lines         map[string][]*waiter
 }
 
@@ -205,7 +206,7 @@ func (h *host) suffer() {
 		h.log("host %d: %s for %v", h.number, p.fault, length)
 		switch p.fault {
 		case "crash", "close":
-			p.troubledUntil = time.Now().Add(24 * time.Hour)
+			p.troubledUntil, p.endedAt = time.Now().Add(24*time.Hour), time.Now()
 			h.running.Go(func() { _ = p.locks.Close() })
 			h.start()
 			continue

@@ -14,8 +14,9 @@ import (
 )
 
 const (
-	roundPause  = 25 * time.Millisecond  // lets the news of many workers come together in one report
-	outagePause = 500 * time.Millisecond // before a store that does not answer is asked again, or given up on
+	roundPause   = 25 * time.Millisecond  // lets the news of many workers come together in one report
+	longestPause = 600 * time.Millisecond // between rounds, so that the report stays true while the roster cannot be read
+	outagePause  = 500 * time.Millisecond // before a store that does not answer is asked again, or given up on
 )
 
 // Group is the arguments of a call of Spread, which package dibs documents.
@@ -109,6 +110,7 @@ func (m *member) run(ctx context.Context, own list) {
 		case <-ctx.Done():
 			return
 		case <-m.changed:
+		case <-time.After(longestPause):
 		case m.layout = <-layouts:
 		case reports = <-readings:
 			readAt = time.Now()
@@ -123,10 +125,9 @@ func (m *member) isOwn(r report) bool { return r.member == m.id }
 // readRoster keeps the latest reports in readings.
 func (m *member) readRoster(ctx context.Context, readings chan []report) {
 	for roster, err := range m.engine.Poll(ctx, m.membership.roster) {
+		// A store that has forgotten this member has forgotten others too.
 		if reports := reportsIn(roster); m.succeeded(err) && slices.ContainsFunc(reports, m.isOwn) {
 			replace(readings, reports)
-		} else { // its report is due again, and a store that has forgotten that has forgotten others too
-			background.Notify(m.changed)
 		}
 	}
 }
