@@ -6,6 +6,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/dibs/dibs/internal/core"
 	"github.com/dibs/dibs/internal/driver"
@@ -20,17 +21,24 @@ type membership struct {
 
 	report   report        // the last that was sent
 	pages    []*core.Lease // none unless that has reached the store
+	sentAt   time.Time
 	releases sync.WaitGroup
+}
+
+// has reports whether runs is the member's report in the store.
+func (m *membership) has(runs []byte) bool {
+	lost := slices.ContainsFunc(m.pages, func(page *core.Lease) bool { return page.Context().Err() != nil })
+	return m.pages != nil && !lost && bytes.Equal(runs, m.report.runs)
 }
 
 // publish makes runs the member's report, unless it is that already. A label cannot change, so
 // it takes new claims, and only then releases the old ones. It releases those after a failure too:
 // the others would rely on a report that is wrong, while without one they only wait for its shards.
 func (m *membership) publish(ctx context.Context, runs []byte) error {
-	lost := slices.ContainsFunc(m.pages, func(page *core.Lease) bool { return page.Context().Err() != nil })
-	if m.pages != nil && !lost && bytes.Equal(runs, m.report.runs) {
+	if m.has(runs) {
 		return nil
 	}
+	defer func() { m.sentAt = time.Now() }()
 	// The old report is renewed meanwhile, so a request that hangs must not be waited for long.
 	ctx, cancel := context.WithTimeout(ctx, helperTerms(m.terms, driver.Shared, "").TTL/2)
 	defer cancel()

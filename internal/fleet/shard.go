@@ -19,6 +19,7 @@ const restartPause = time.Second
 // lock once, and a member has at most one for each shard.
 type worker struct {
 	lock    string
+	reading int // the one after which it began
 	stop    context.CancelCauseFunc
 	stopped bool // only for the member's loop
 	lease   atomic.Pointer[core.Lease]
@@ -48,7 +49,7 @@ func (w *worker) state(e *core.Engine) (own, reported balance.State) {
 // or a loss gives the lock up.
 func (m *member) startWorker(lasting context.Context, shard string) *worker {
 	ctx, stop := context.WithCancelCause(context.WithoutCancel(lasting))
-	w := &worker{lock: m.Name + "/" + shard, stop: stop}
+	w := &worker{lock: m.Name + "/" + shard, stop: stop, reading: m.readings}
 	m.running.Go(func() {
 		defer background.Notify(m.changed)
 		defer w.done.Store(true)

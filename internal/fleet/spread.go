@@ -44,6 +44,8 @@ type member struct {
 	membership membership
 	failures   int // to publish, in a row
 	layout     layout
+	readings   int         // of the roster so far
+	readAt     time.Time   // of the last
 	workers    []*worker   // by shard; nil for none
 	orphaned   []time.Time // by shard: since when the roster has shown nobody who sees to it
 }
@@ -105,7 +107,7 @@ func (m *member) run(ctx context.Context, own list) {
 
 	var reports []report
 	for background.Sleep(ctx, roundPause) {
-		var readAt time.Time
+		fresh := false
 		select {
 		case <-ctx.Done():
 			return
@@ -113,10 +115,10 @@ func (m *member) run(ctx context.Context, own list) {
 		case <-time.After(longestPause):
 		case m.layout = <-layouts:
 		case reports = <-readings:
-			readAt = time.Now()
+			fresh, m.readings, m.readAt = true, m.readings+1, time.Now()
 			replace(toExchange, reports)
 		}
-		m.round(ctx, reports, readAt)
+		m.round(ctx, reports, fresh)
 	}
 }
 
