@@ -103,8 +103,11 @@ func TestAPriorityOrdersPermitsWeightsPoolsAndSeveralNames(t *testing.T) {
 			return c.DoAny(bg, both, func(ctx context.Context, name string) error { return fn(dibs.FromContext(ctx, name).Context()) }, o)
 		},
 		"once": func(c *dibs.Client, fn func(context.Context) error, o dibs.Option) error {
-			_, _ = c.Once(bg, "n", time.Hour, func(ctx context.Context) ([]byte, error) { return nil, errors.Join(fn(ctx), errDown) }, o)
-			return nil
+			_, err := c.Once(bg, "n", time.Hour, func(ctx context.Context) ([]byte, error) { return nil, errors.Join(fn(ctx), errDown) }, o)
+			if errors.Is(err, errDown) { // so that the next caller runs too
+				return nil
+			}
+			return err
 		},
 	} {
 		inBubble(t, func(f fixture) {

@@ -255,7 +255,8 @@ func TestSpreadWaitsThroughAnOutageAtItsStart(t *testing.T) {
 		var w witness
 		c, link := g.client(w.options()...)
 		link.down.Store(true)
-		defer g.Join(c, "a", shardboard.Shards(0, 2))()
+		leave := g.Join(c, "a", shardboard.Shards(0, 2))
+		defer func() { g.want(leave(), context.Canceled) }()
 		time.Sleep(time.Minute)
 		link.down.Store(false)
 		g.wantEvenAfter(time.Second, 2, "a")
