@@ -28,16 +28,16 @@ func (c *Client) Lead(ctx context.Context, name string, fn func(context.Context)
 	if err := checkWork(fn != nil, "name", name); err != nil {
 		return err
 	}
-	if s.Reenter && core.LeaseIn(ctx, name) != nil { // the enclosing holder decides when to give way
-		s.HasPriority = false
-	}
+	outer := core.LeaseIn(ctx, name)
 	for {
 		preempted := false
 		result, err := c.stand(ctx, name, s, func(ctx context.Context) (err error) {
-			if !s.HasPriority {
+			lease := core.LeaseIn(ctx, name)
+			reentered := outer != nil && outer.ID() == lease.ID() && outer.Context().Err() == nil
+			if !s.HasPriority || reentered { // an enclosing holder decides when to give way
 				return fn(ctx)
 			}
-			preempted, err = fleet.RunUntilWanted(ctx, core.LeaseIn(ctx, name), fn)
+			preempted, err = fleet.RunUntilWanted(ctx, lease, fn)
 			return err
 		})
 		if result != core.RanAndLost && !preempted || ctx.Err() != nil {

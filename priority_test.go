@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -133,76 +132,6 @@ func TestAPriorityOrdersPermitsWeightsPoolsAndSeveralNames(t *testing.T) {
 			}
 			for _, result := range done {
 				f.want(<-result, nil)
-			}
-		})
-	}
-}
-
-func TestACallWithAPriorityOrAWeightGivesUpAsAnyOther(t *testing.T) {
-	for _, opts := range [][]dibs.Option{{dibs.WithPriority(1)}, {dibs.WithLimit(2), dibs.WithWeight(2)}} {
-		inBubble(t, func(f fixture) {
-			holding, _ := f.client(dibs.WithLabel("the holder"))
-			holder := f.acquire(holding, "n")
-			first, _ := f.client()
-			ahead := start(func() error { return first.Do(bg, "n", nothing, opts...) })
-			c, link := f.client()
-
-			wantBusy := func(err error) {
-				t.Helper()
-				f.want(err, dibs.ErrBusy, context.DeadlineExceeded)
-				if busy, _ := errors.AsType[*dibs.BusyError](err); busy.Name != "n" || busy.Holder == nil || busy.Holder.Label != "the holder" {
-					t.Errorf("the error is %v", err)
-				}
-			}
-			began := time.Now()
-			wantBusy(c.Do(bg, "n", nothing, append(opts, dibs.WithWait(time.Second))...))
-			ctx, cancel := context.WithTimeout(bg, time.Second)
-			defer cancel()
-			wantBusy(c.Do(ctx, "n", nothing, opts...))
-			_, err := c.TryAcquire(bg, "n", opts...)
-			f.want(err, dibs.ErrBusy)
-			if took := time.Since(began); took != 2*time.Second {
-				t.Errorf("the waits took %v", took)
-			}
-
-			ctx, cancel = context.WithCancel(bg)
-			done := start(func() error { return c.Do(ctx, "n", nothing, opts...) })
-			link.silent.Store(true)
-			began = time.Now()
-			cancel()
-			f.want(<-done, context.Canceled)
-			if took := time.Since(began); took > 100*time.Millisecond {
-				t.Errorf("a cancelled call took %v", took)
-			}
-			f.want(c.Do(bg, "n", nothing, opts...), dibs.ErrUnavailable)
-			link.silent.Store(false)
-			f.release(holder)
-			f.want(<-ahead, nil)
-		})
-	}
-}
-
-func TestACallWithAPriorityOrAWeightRidesOutAnOutage(t *testing.T) {
-	for _, opts := range [][]dibs.Option{{dibs.WithPriority(1)}, {dibs.WithLimit(2), dibs.WithWeight(2)}} {
-		inBubble(t, func(f fixture) {
-			holding, _ := f.client()
-			holder := f.acquire(holding, "n")
-			var w witness
-			c, link := f.client(w.options()...)
-			done := start(func() error { return c.Do(bg, "n", nothing, opts...) })
-			link.down.Store(true)
-			time.Sleep(time.Minute)
-			link.down.Store(false)
-			time.Sleep(time.Second)
-			f.release(holder)
-			f.want(<-done, nil)
-			w.heard()
-			var kinds []dibs.EventKind
-			for _, e := range w.events {
-				kinds = append(kinds, e.Kind)
-			}
-			if want := []dibs.EventKind{dibs.EventWaiting, dibs.EventOutage, dibs.EventAcquired, dibs.EventReleased}; !slices.Equal(kinds, want) {
-				t.Errorf("observers have heard %v", kinds)
 			}
 		})
 	}

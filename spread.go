@@ -24,11 +24,11 @@ import (
 // Spread waits through outages. When ctx ends it waits for every fn, and returns ctx's error.
 // It returns sooner only if the client is closed, or the store refuses a lock.
 //
-// There may be 1 to 16,384 shards, all different. Of the options, Spread takes [WithTTL],
-// [WithLabel] and [WithMaxHold], and ignores the client's other defaults.
+// There may be 1 to 16,384 shards, all different. Of the options, Spread takes [WithTTL]
+// and [WithLabel], and ignores the client's other defaults.
 func (c *Client) Spread(ctx context.Context, group string, shards []string, fn func(ctx context.Context, shard string) error, opts ...Option) error {
 	plain := defaultSettings()
-	plain.TTL, plain.Label, plain.MaxHold, plain.PID = c.defaults.TTL, c.defaults.Label, c.defaults.MaxHold, c.defaults.PID
+	plain.TTL, plain.Label, plain.PID = c.defaults.TTL, c.defaults.Label, c.defaults.PID
 	s, err := apply(plain, opts)
 	if err := cmp.Or(c.unusable, err, checkFunc(fn != nil), checkShardSettings(s), fleet.CheckShards(group, shards)); err != nil {
 		return err
@@ -47,8 +47,8 @@ func checkShardSettings(s core.Settings) error {
 		return driver.Invalidf("the members of a group are equals, so Spread takes no priority")
 	case s.Wait != core.Forever:
 		return driver.Invalidf("Spread lasts as long as its context, so it takes no wait")
-	case !s.Renewed:
-		return driver.Invalidf("Spread renews its locks, so it cannot be without renewal")
+	case !s.Renewed || s.MaxHold != 0:
+		return driver.Invalidf("a member keeps a shard until another is to have it, so Spread takes no longest hold, and cannot be without renewal")
 	}
 	return nil
 }

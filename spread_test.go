@@ -325,6 +325,7 @@ func TestBadShardsAndWeightsAreRefusedByName(t *testing.T) {
 			"cannot be shared":               spread("g", one, dibs.WithShared()),
 			"takes no priority":              spread("g", one, dibs.WithPriority(1)),
 			"takes no wait":                  spread("g", one, dibs.WithWait(time.Second)),
+			"no longest hold":                spread("g", one, dibs.WithMaxHold(time.Hour)),
 			"without renewal":                spread("g", one, dibs.WithoutRenewal()),
 			"2, and there is no limit":       c.Do(bg, "n", nothing, dibs.WithWeight(2)),
 			"1, and there is no limit":       c.Do(bg, "n", nothing, dibs.WithWeight(1), dibs.WithShared()),

@@ -2,6 +2,7 @@ package core
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/dibs/dibs/internal/core/line"
@@ -14,26 +15,28 @@ import (
 // kept the caller too.
 const cleanupTimeout = 100*time.Millisecond - driver.BriefTimeout
 
-// awaitBriefly reports whether done was closed in time. It is for something that a caller does
+// awaitBriefly reports whether all of done were closed in time. It is for something that a caller does
 // not depend on, so it waits for at most timeout, and for less once ctx has ended.
-func awaitBriefly(ctx context.Context, timeout time.Duration, done <-chan struct{}) bool {
+func awaitBriefly(ctx context.Context, timeout time.Duration, done ...<-chan struct{}) bool {
 	if deadline, ok := ctx.Deadline(); ok {
 		timeout = min(timeout-line.Overtime, time.Until(deadline)) + line.Overtime
 	}
 	if timeout <= 0 {
-		return background.Closed(done)
+		return !slices.ContainsFunc(done, func(c <-chan struct{}) bool { return !background.Closed(c) })
 	}
 	end := time.Now().Add(timeout)
 	timer := time.NewTimer(timeout)
 	defer timer.Stop()
-	for ended := ctx.Done(); ; ended = nil {
+	for ended := ctx.Done(); len(done) > 0; {
 		select {
-		case <-done:
-			return true
+		case <-done[0]:
+			done = done[1:]
 		case <-timer.C:
 			return false
 		case <-ended:
+			ended = nil
 			timer.Reset(min(time.Until(end), cleanupTimeout))
 		}
 	}
+	return true
 }

@@ -82,7 +82,7 @@ func (e *Engine) checkTimers(must func(bool, string)) {
 		must((len(cl.leases) > 0) == (cl.life.State() == life.Held), "a claim has leases in the wrong state")
 		for _, l := range cl.leases {
 			must(l.claim == cl && l.token == cl.token && l.released == 0, "a lease and its claim disagree")
-			must(l.ended == nil || errors.Is(l.ended, ErrClosed) || l.Weight() > 1, "a lease has ended, and its claim holds")
+			must(l.ended == nil || errors.Is(l.ended, ErrClosed) || len(l.rest()) > 0, "a lease has ended, and its claim holds")
 		}
 	}
 	must(found.held == e.counts.held && found.overdue == e.counts.overdue, "a claim holds its lock, and has no timer")

@@ -140,15 +140,6 @@ func (r *removal) await(ctx context.Context, timeout time.Duration) bool {
 	return r == nil || awaitBriefly(ctx, timeout, r.done)
 }
 
-// awaitRemovals waits for each, until the store is silent.
-func awaitRemovals(ctx context.Context, removals []*removal) {
-	for _, r := range removals {
-		if !r.await(ctx, line.AnswerTimeout) {
-			return
-		}
-	}
-}
-
 // counts is how many of the engine's claims are in the states that others depend on.
 type counts struct {
 	active   int // may still use the store

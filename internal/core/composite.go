@@ -1,8 +1,10 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/dibs/dibs/internal/core/life"
 	"github.com/dibs/dibs/internal/core/line"
@@ -14,9 +16,15 @@ type composite struct {
 	rest []*Lease // its further permits, of which users' code does not hear
 	lost error    // the first loss of any permit
 
+	asked
+}
+
+// asked is what a lease's call has asked for.
+type asked struct {
+	names       []string
+	weight      int
 	priority    int
 	hasPriority bool
-	names       []string // as its call gave them
 }
 
 // rest returns the lease's further permits.
@@ -27,8 +35,13 @@ func (l *Lease) rest() []*Lease {
 	return l.composite.rest
 }
 
-// Weight returns how many claims the lease has.
-func (l *Lease) Weight() int { return 1 + len(l.rest()) }
+// Weight returns how many permits the lease stands for, or 1.
+func (l *Lease) Weight() int {
+	if l.composite == nil {
+		return 1
+	}
+	return max(l.composite.weight, 1)
+}
 
 // Priority returns the priority with which the lease was taken, if it has one, and the
 // names that its call asked for.
@@ -39,23 +52,21 @@ func (l *Lease) Priority() (priority int, names []string, ok bool) {
 	return 0, nil, false
 }
 
-// takeOver makes l the one lease for those that a recipe has taken. Several permits come one
-// by one, so they are renewed until then, and only from now on have the limits of s.
+// takeOver makes l the one lease for those that a recipe has taken, and gives them the limits on time of s.
 func (l *Lease) takeOver(ctx context.Context, parts []*Lease, names []string, s Settings) {
 	e, first := l.engine, parts[0]
-	if len(parts) > 1 && !s.Renewed {
+	if !s.Renewed {
 		_ = e.await(ctx, &e.upkeep, func(context.Context) error { return e.renew(claimsOf(parts)) }) // or else it ends sooner
 	}
 	now := e.lock()
 	defer e.unlock()
-	l.composite = &composite{priority: s.Priority, hasPriority: s.HasPriority, names: names}
+	l.composite = &composite{asked: asked{names, s.Weight, s.Priority, s.HasPriority}}
 	first.claim.attach(l)
 	first.unlink(now)
 	for _, part := range parts[1:] {
 		l.addPermit(part)
 	}
-	for i := 0; i < len(parts) && len(parts) > 1; i++ {
-		cl := parts[i].claim
+	for _, cl := range claimsOf(parts) {
 		cl.life.MaxHold, cl.life.Renewed = s.MaxHold, s.Renewed
 		e.stepClaim(cl, now, life.Event{Kind: life.Passed}, line.Details{})
 	}
@@ -76,27 +87,47 @@ func (l *Lease) share(held *Lease) {
 	if c == nil {
 		return
 	}
-	l.composite = &composite{priority: c.priority, hasPriority: c.hasPriority, names: c.names}
+	l.composite = &composite{asked: c.asked}
 	for _, other := range c.rest {
-		part := &Lease{engine: l.engine, base: l.base, name: l.name, asked: l.asked}
-		other.claim.attach(part)
-		l.addPermit(part)
+		l.addPermit(other.claim.attachHidden(l))
 	}
 }
 
-// releaseRest ends the lease, and releases its further permits.
-func (l *Lease) releaseRest() {
+// attachHidden returns a further lease on cl for the caller of l, who does not hear of it.
+func (cl *claim) attachHidden(l *Lease) *Lease {
+	part := &Lease{engine: l.engine, base: l.base, name: l.name, asked: l.asked}
+	cl.attach(part)
+	return part
+}
+
+// releasePermits is Release for a lease with further permits. It releases them all side by
+// side, and reports once.
+func (l *Lease) releasePermits() error {
 	e := l.engine
 	now := e.lock()
-	_ = l.validity(now) // so that a loss is the cause
-	l.end(context.Canceled)
-	e.unlock()
-	lost := releaseAll(l.rest())
-	e.lock()
-	defer e.unlock()
-	if first, ok := errors.AsType[*loss](lost); ok && l.released == 0 {
-		l.lose(first)
+	if l.released != 0 {
+		e.unlock()
+		return nil
 	}
+	_ = l.validity(now) // so that a loss is the cause for its contexts
+	parts := append([]*Lease{l.claim.attachHidden(l)}, l.rest()...)
+	l.unlink(now)
+	e.tasks++ // closing waits for the report
+	e.unlock()
+
+	errs := releaseEach(parts)
+	err := cmp.Or(errs...)
+	if i := slices.IndexFunc(errs, func(err error) bool { return lossIn(err) != nil }); i >= 0 {
+		err = errs[i]
+	}
+
+	e.lock()
+	if e.tasks--; l.composite.lost == nil {
+		e.reportRelease(l, err)
+	}
+	e.unlock()
+	e.reporter.awaitDelivery(context.Background(), l.stream, deliveryTimeout)
+	return err
 }
 
 func claimsOf(leases []*Lease) []*claim {

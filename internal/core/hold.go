@@ -127,13 +127,21 @@ func releaseAll(leases []*Lease) error {
 	case 1:
 		return lossIn(leases[0].Release())
 	}
-	losses := make([]error, len(leases))
+	errs := releaseEach(leases)
+	for i, err := range errs {
+		errs[i] = lossIn(err)
+	}
+	return errors.Join(errs...)
+}
+
+func releaseEach(leases []*Lease) []error {
+	errs := make([]error, len(leases))
 	var releases sync.WaitGroup
 	for i, lease := range leases {
-		releases.Go(func() { losses[i] = lossIn(lease.Release()) })
+		releases.Go(func() { errs[i] = lease.Release() })
 	}
 	releases.Wait()
-	return errors.Join(losses...)
+	return errs
 }
 
 func lossIn(err error) error {

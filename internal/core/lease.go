@@ -181,7 +181,12 @@ func (l *Lease) Name() string { return l.name }
 func (l *Lease) ID() string { return l.claim.id }
 
 // Token returns the fencing token.
-func (l *Lease) Token() int64 { return l.token }
+func (l *Lease) Token() int64 {
+	if l.asked == driver.Permit && l.Weight() > 1 { // its claim may be an exclusive one
+		return 0
+	}
+	return l.token
+}
 
 // Context returns a context that ends with the lease.
 func (l *Lease) Context() context.Context {

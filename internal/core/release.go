@@ -19,8 +19,8 @@ const (
 // Release ends the lease, and frees the lock unless another lease has it.
 func (l *Lease) Release() error {
 	e, cl, ctx := l.engine, l.claim, context.Background()
-	if l.Weight() > 1 {
-		l.releaseRest()
+	if len(l.rest()) > 0 {
+		return l.releasePermits()
 	}
 	now := e.lock()
 	if l.released != 0 {
@@ -28,7 +28,7 @@ func (l *Lease) Release() error {
 		return nil
 	}
 	unused := l.unlink(now)
-	err := l.loss()
+	err := cl.lost.orNil()
 	var own *releaseCall
 	var removing *removal
 	switch {
@@ -66,7 +66,8 @@ func (e *Engine) pass(cl *claim, now life.Time) bool {
 	if waiters == nil || waiters.Head().Terms != *cl.terms {
 		return false
 	}
-	passable := cl.lost == nil && cl.terms.Mode == driver.Exclusive && cl.terms.Renewed && !cl.recorded
+	onItsTerms := cl.life.Renewed && cl.life.MaxHold == cl.terms.MaxHold // see takeOver
+	passable := cl.lost == nil && cl.terms.Mode == driver.Exclusive && onItsTerms && !cl.recorded
 	young := cl.token%maxTurns < maxTurns-1 && now-cl.since < maxRun
 	if !passable || !young {
 		return false

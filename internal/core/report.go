@@ -116,7 +116,7 @@ func (e *Engine) report(l *Lease, kind ReportKind, since life.Time, err error) {
 	}
 	r := Report{Kind: kind, Name: l.name, Mode: l.asked, Elapsed: e.now() - since, Err: err}
 	if l.began != 0 {
-		r.Token = l.token
+		r.Token = l.Token()
 	}
 	if kind == Acquired || kind == Failed {
 		r.Holder = l.stream.holder

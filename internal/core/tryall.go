@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/dibs/dibs/internal/core/life"
+	"github.com/dibs/dibs/internal/core/line"
 )
 
 // tryAll tries all names at once, and keeps those before the first that it does not
@@ -41,7 +42,11 @@ func (e *Engine) tryAll(ctx context.Context, names []string, s Settings, start l
 	}
 	e.unlock()
 
-	awaitRemovals(ctx, removals)       // or those locks would seem busy when their turn comes
+	for _, r := range removals { // or those locks would seem busy when their turn comes
+		if !r.await(ctx, line.AnswerTimeout) {
+			break
+		}
+	}
 	until := e.now() + deliveryTimeout // one timeout covers all the leases
 	if len(kept) > 0 {
 		until = e.now() + kept[0].observerBudget()

@@ -39,36 +39,6 @@ func helperTerms(user core.Terms, mode driver.Mode, label string) core.Terms {
 	return core.Terms{Mode: mode, TTL: ttl.Truncate(time.Millisecond), Label: label, PID: user.PID, Renewed: true}
 }
 
-// Take is the engine's core.Recipe.
-func Take(ctx context.Context, c *core.Call) ([]*core.Lease, error) {
-	switch {
-	case c.Settings.HasPriority:
-		me := &contender{call: c, lobby: Lobby(c.Names...)}
-		return c.Persist(ctx, func() ([]*core.Lease, error) { return me.take(ctx) })
-	case c.Settings.Wait == 0:
-		return c.Persist(ctx, func() ([]*core.Lease, error) { return tryLock(ctx, c) })
-	}
-	return c.Persist(ctx, func() ([]*core.Lease, error) { return awaitLock(ctx, c) })
-}
-
-// tryLock makes one attempt for all that the call asks for, and gives no thought to its priority.
-func tryLock(ctx context.Context, c *core.Call) ([]*core.Lease, error) {
-	if c.Settings.Weight > 1 {
-		return tryPermits(ctx, c)
-	}
-	lease, err := c.Try(ctx, c.Settings.Terms, c.Names...)
-	return []*core.Lease{lease}, err
-}
-
-// awaitLock is tryLock, but waits.
-func awaitLock(ctx context.Context, c *core.Call) ([]*core.Lease, error) {
-	if c.Settings.Weight > 1 {
-		return awaitPermits(ctx, c)
-	}
-	lease, err := c.Wait(ctx, c.Settings.Terms, c.Names...)
-	return []*core.Lease{lease}, err
-}
-
 // endOnLoss calls end if the lease ends otherwise than by its release.
 func endOnLoss(lease *core.Lease, end context.CancelCauseFunc) {
 	held := lease.Context()

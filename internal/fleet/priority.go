@@ -25,7 +25,7 @@ type contender struct {
 
 // take is called again after an outage. The contender then keeps its arrival.
 func (me *contender) take(ctx context.Context) ([]*core.Lease, error) {
-	if me.id == "" {
+	if me.entries == 0 {
 		leases, err := me.arrive(ctx)
 		if !errors.Is(err, core.ErrBusy) || me.call.Settings.Wait == 0 {
 			return leases, err
@@ -37,19 +37,16 @@ func (me *contender) take(ctx context.Context) ([]*core.Lease, error) {
 
 // arrive is the first attempt, for which it need not enter the lobby.
 func (me *contender) arrive(ctx context.Context) ([]*core.Lease, error) {
-	c, now := me.call, time.Now()
-	lobby, err := c.Inspect(ctx, me.lobby)
-	if err != nil {
+	me.Priority, me.arrival, me.id = me.call.Settings.Priority, time.Now().UnixMicro(), driver.NewClientID()
+	if err := lookFirst(ctx, me.call, me.lobby, func(lobby driver.Status) bool {
+		for _, earlier := range Candidates(lobby) { // so the clocks decide only between calls that overlap
+			me.arrival = max(me.arrival, earlier.arrival+1)
+		}
+		return me.isBehind(lobby)
+	}); err != nil {
 		return nil, err
 	}
-	me.Priority, me.arrival, me.id = c.Settings.Priority, now.UnixMicro(), driver.NewClientID()
-	for _, earlier := range Candidates(lobby) { // so the clocks decide only between calls that overlap
-		me.arrival = max(me.arrival, earlier.arrival+1)
-	}
-	if me.isBehind(lobby) {
-		return nil, c.Busy()
-	}
-	return tryLock(ctx, c)
+	return tryLock(ctx, me.call)
 }
 
 // await enters the lobby, and stays there until it has the lock.

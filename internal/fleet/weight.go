@@ -21,30 +21,21 @@ const (
 	// maxRaces is how often a single attempt is repeated after others took the room that it saw.
 	maxRaces = 8
 
+	// maxDeadlocks is how often writers may get between a caller's claims, before it becomes a writer too.
+	maxDeadlocks = 3
+
 	// checkAfter spares a caller that soon has its permits the search for a deadlock.
 	checkAfter = 100 * time.Millisecond
 )
 
 var errBlocking = errors.New("its permits keep out a waiter that is ahead of its other claims")
 
-// permitTerms leaves out the call's limits on time, since those must not run out for the first
-// permit while it waits for the last. The engine applies them once it has all.
-func permitTerms(c *core.Call) core.Terms {
-	terms := c.Settings.Terms
-	terms.MaxHold, terms.Renewed = 0, true
-	return terms
-}
-
 // tryPermits needs no gate, since it never waits. It looks before it asks, or permits that it
 // has only for a moment would turn others away.
 func tryPermits(ctx context.Context, c *core.Call) ([]*core.Lease, error) {
 	for races := range maxRaces {
-		status, err := c.Inspect(ctx, c.Names[0])
-		if err != nil {
+		if err := lookFirst(ctx, c, c.Names[0], func(status driver.Status) bool { return !hasRoom(status, c.Settings) }); err != nil {
 			return nil, err
-		}
-		if !hasRoom(status, c.Settings.Weight, c.Settings.Limit) {
-			break
 		}
 		if leases, err := newPermits(c).take(ctx, c.Try); !errors.Is(err, core.ErrBusy) {
 			return leases, err
@@ -55,11 +46,12 @@ func tryPermits(ctx context.Context, c *core.Call) ([]*core.Lease, error) {
 	return nil, c.Busy()
 }
 
-func hasRoom(status driver.Status, weight, limit int) bool {
+func hasRoom(status driver.Status, s core.Settings) bool {
+	limit := s.Limit
 	for _, holder := range status.Holders {
 		limit = min(limit, holder.Limit) // which is 0 in another mode
 	}
-	return len(status.Waiters) == 0 && len(status.Holders)+weight <= limit
+	return len(status.Waiters) == 0 && len(status.Holders)+s.Weight <= limit
 }
 
 func awaitPermits(ctx context.Context, c *core.Call) ([]*core.Lease, error) {
@@ -77,7 +69,7 @@ func awaitPermits(ctx context.Context, c *core.Call) ([]*core.Lease, error) {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	endOnLoss(gate, end)
-	for {
+	for range maxDeadlocks {
 		p := newPermits(c)
 		gathering, stop := cancelOn(ctx, errBlocking, p.awaitDeadlock)
 		leases, err := p.take(gathering, c.Wait)
@@ -85,6 +77,10 @@ func awaitPermits(ctx context.Context, c *core.Call) ([]*core.Lease, error) {
 			return leases, err
 		}
 	}
+	whole := lockTerms(c) // one claim, which no writer can split, and which covers any weight
+	whole.Mode, whole.Limit = driver.Exclusive, 0
+	lease, err := c.Wait(ctx, whole, c.Names...)
+	return []*core.Lease{lease}, err
 }
 
 // permits is one try for all of a call's permits.
@@ -108,7 +104,7 @@ func (p *permits) take(ctx context.Context, ask func(context.Context, core.Terms
 	var claims sync.WaitGroup
 	for range c.Settings.Weight {
 		claims.Go(func() {
-			lease, err := ask(ctx, permitTerms(c), c.Names...)
+			lease, err := ask(ctx, lockTerms(c), c.Names...)
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			switch {
