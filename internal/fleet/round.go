@@ -18,10 +18,6 @@ const (
 	// So a group begins about groupWaits between two readings, and has as many moves under way.
 	groupWaits = 1024
 	minWaits   = 64 // for each member
-
-	// Reports all go to one name, so a member of a larger group sends them less often.
-	reportPausePerMember = 10 * time.Millisecond
-	maxReportPause       = 250 * time.Millisecond
 )
 
 // round is one look at a member's workers.
@@ -36,6 +32,7 @@ type round struct {
 // round brings the member's workers and its report up to date. fresh says that the reports are new.
 func (m *member) round(ctx context.Context, reports []report, fresh bool) {
 	r := m.survey()
+	m.membership.check(r.reported)
 	var leaving []int
 	if reports != nil {
 		v := m.view(reports, r.own)
@@ -47,7 +44,7 @@ func (m *member) round(ctx context.Context, reports []report, fresh bool) {
 		}
 	}
 	runs := encodeRuns(r.reported)
-	tooSoon := !m.membership.has(runs) && time.Since(m.membership.sentAt) < min(time.Duration(len(reports))*reportPausePerMember, maxReportPause)
+	tooSoon := !m.membership.has(runs) && !m.membership.maySend(len(reports))
 	// It reports before it lets go. If it froze in between, the others would count on a claim that is gone.
 	published := !tooSoon && m.publish(ctx, runs)
 	if !published || r.asking { // a worker does not say when it has a place
@@ -68,6 +65,9 @@ func (m *member) survey() *round {
 		if w != nil && w.done.Load() {
 			m.workers[i] = nil
 		}
+		if w := m.workers[i]; w != nil && w.looking.Load() {
+			r.recent++
+		}
 		if r.own[i], r.reported[i] = m.workers[i].state(m.engine); r.own[i] != balance.Waiting {
 			continue
 		}
@@ -84,15 +84,15 @@ func (m *member) survey() *round {
 // orphans for too long, and then for the shards that are to move to it.
 func (m *member) ask(ctx context.Context, r *round, v view, fresh bool) {
 	most := max(groupWaits/len(v.members), minWaits)
-	start := func(i int) {
+	start := func(i int, adopts bool) {
 		if m.workers[i] == nil && r.recent < most {
-			m.workers[i] = m.startWorker(ctx, m.Shards[i])
+			m.workers[i] = m.startWorker(ctx, m.Shards[i], adopts)
 			r.waits, r.recent, r.asking = r.waits+1, r.recent+1, true
 		}
 	}
 	for i := range m.Shards {
 		if !v.partial && v.owns(i) && v.isOrphan(i) {
-			start(i)
+			start(i, false)
 		}
 	}
 	if fresh {
@@ -101,12 +101,12 @@ func (m *member) ask(ctx context.Context, r *round, v view, fresh bool) {
 	first := rand.N(len(m.Shards)) // so that members begin with different ones
 	for n := range m.Shards {
 		if i := (first + n) % len(m.Shards); !m.orphaned[i].IsZero() && m.readAt.Sub(m.orphaned[i]) >= adoptAfter && v.isOrphan(i) {
-			start(i)
+			start(i, true)
 		}
 	}
 	for i := range m.Shards {
 		if r.waits < most && v.owns(i) && !v.isOrphan(i) {
-			start(i)
+			start(i, false)
 		}
 	}
 }

@@ -21,7 +21,8 @@ type worker struct {
 	lock    string
 	reading int // the one after which it began
 	stop    context.CancelCauseFunc
-	stopped bool // only for the member's loop
+	stopped bool        // only for the member's loop
+	looking atomic.Bool // it has not asked for the lock
 	lease   atomic.Pointer[core.Lease]
 	done    atomic.Bool
 }
@@ -29,7 +30,7 @@ type worker struct {
 // state returns what w, which may be nil, is doing, and how much of that others can rely on. They
 // leave a shard alone that is reported as held or waited for, so its lock must not be free.
 func (w *worker) state(e *core.Engine) (own, reported balance.State) {
-	if w == nil || w.stopped {
+	if w == nil || w.stopped || w.looking.Load() {
 		return balance.Idle, balance.Idle
 	}
 	switch lease := w.lease.Load(); {
@@ -46,14 +47,21 @@ func (w *worker) state(e *core.Engine) (own, reported balance.State) {
 }
 
 // startWorker is given the context of the membership. Its end stops the work, while only w.stop
-// or a loss gives the lock up.
-func (m *member) startWorker(lasting context.Context, shard string) *worker {
+// or a loss gives the lock up. A worker that adopts asks only for a lock that is free: many members
+// may adopt one shard, and their places and reports would slow a store that is slow already.
+func (m *member) startWorker(lasting context.Context, shard string, adopts bool) *worker {
 	ctx, stop := context.WithCancelCause(context.WithoutCancel(lasting))
 	w := &worker{lock: m.Name + "/" + shard, stop: stop, reading: m.readings}
+	w.looking.Store(adopts)
 	m.running.Go(func() {
 		defer background.Notify(m.changed)
 		defer w.done.Store(true)
 		defer w.stop(nil)
+		if adopts && !m.isFree(ctx, w.lock) {
+			background.Sleep(ctx, retryPause)
+			return
+		}
+		w.looking.Store(false)
 		outcome, err := m.engine.Hold(ctx, []string{w.lock}, m.Settings, func(ctx context.Context) error {
 			w.lease.Store(core.LeaseIn(ctx, w.lock))
 			background.Notify(m.changed)
@@ -64,12 +72,17 @@ func (m *member) startWorker(lasting context.Context, shard string) *worker {
 		switch {
 		case outcome != core.NotRun || ctx.Err() != nil:
 		case errors.Is(err, driver.ErrUnavailable):
-			background.Sleep(ctx, outagePause)
+			background.Sleep(ctx, retryPause)
 		default:
 			m.fail(err)
 		}
 	})
 	return w
+}
+
+func (m *member) isFree(ctx context.Context, lock string) bool {
+	status, err := m.engine.Inspect(ctx, lock)
+	return err == nil && len(status.Holders)+len(status.Waiters) == 0
 }
 
 // work keeps the user's function running until either context ends.

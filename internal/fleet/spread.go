@@ -16,7 +16,7 @@ import (
 const (
 	roundPause   = 25 * time.Millisecond  // lets the news of many workers come together in one report
 	longestPause = 600 * time.Millisecond // between rounds, so that the report stays true while the roster cannot be read
-	outagePause  = 500 * time.Millisecond // before a store that does not answer is asked again, or given up on
+	retryPause   = 500 * time.Millisecond // before a worker tries again, and before a store that does not answer is given up on
 )
 
 // Group is the arguments of a call of Spread, which package dibs documents.
@@ -83,7 +83,7 @@ func (m *member) leave(cause error) {
 	})
 	select {
 	case <-left:
-	case <-time.After(outagePause):
+	case <-time.After(retryPause):
 	}
 	for _, w := range m.workers {
 		if w != nil {
