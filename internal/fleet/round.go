@@ -16,6 +16,7 @@ const (
 
 	// A wait costs the store a call a second, and many would slow the very reports that end them.
 	// So a group begins about groupWaits between two readings, and has as many moves under way.
+	// A member with twice its part of those takes only locks that are free.
 	groupWaits = 1024
 	minWaits   = 64 // for each member
 )
@@ -35,7 +36,9 @@ func (m *member) round(ctx context.Context, reports []report, fresh bool) {
 	m.membership.check(r.reported)
 	var leaving []int
 	if reports != nil {
+		began := time.Now()
 		v := m.view(reports, r.own)
+		m.planning = time.Since(began)
 		m.ask(ctx, r, v, fresh)
 		for i := range m.Shards {
 			if r.own[i] != balance.Idle && v.givesUp(i) {
@@ -92,7 +95,7 @@ func (m *member) ask(ctx context.Context, r *round, v view, fresh bool) {
 	}
 	for i := range m.Shards {
 		if !v.partial && v.owns(i) && v.isOrphan(i) {
-			start(i, false)
+			start(i, r.waits >= 2*most)
 		}
 	}
 	if fresh {

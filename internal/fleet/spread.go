@@ -42,7 +42,8 @@ type member struct {
 
 	// The rest is the loop's own.
 	membership membership
-	failures   int // to publish, in a row
+	failures   int           // to publish, in a row
+	planning   time.Duration // how long the last plan took: a large group must not take the processor from its work
 	layout     layout
 	readings   int         // of the roster so far
 	readAt     time.Time   // of the last
@@ -106,7 +107,7 @@ func (m *member) run(ctx context.Context, own list) {
 	m.running.Go(func() { x.run(ctx, toExchange, layouts) })
 
 	var reports []report
-	for background.Sleep(ctx, roundPause) {
+	for background.Sleep(ctx, min(max(roundPause, 20*m.planning), maxPause)) {
 		fresh := false
 		select {
 		case <-ctx.Done():
