@@ -24,14 +24,19 @@ type Lease struct {
 	claim  *claim // fixed, like token, before the lease is handed out
 	token  int64
 
-	composite *composite    // fixed too; nil unless a recipe took it
-	wanted    chan struct{} // made on demand
+	composite *composite // fixed too; nil unless a recipe took it
 
-	began, released life.Time       // zero until then
-	ended           error           // the cause for its contexts
-	ctx             context.Context // made on demand
-	cancel          context.CancelCauseFunc
+	began, released life.Time               // zero until then
+	ended           error                   // the cause for its contexts
+	signals         *signals                // made on demand
 	cancelWork      context.CancelCauseFunc // of the function that Hold runs
+}
+
+// signals is how a lease's holder hears of its end, and that it is wanted. Most never ask.
+type signals struct {
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	wanted chan struct{} // made on demand
 }
 
 func (e *Engine) newLease(ctx context.Context, name string, s Settings) Lease {
@@ -166,8 +171,8 @@ func (l *Lease) end(cause error) {
 		return
 	}
 	l.ended = cause
-	if l.cancel != nil {
-		l.cancel(cause)
+	if l.signals != nil {
+		l.signals.cancel(cause)
 	}
 	if l.cancelWork != nil {
 		l.cancelWork(cause)
@@ -193,13 +198,14 @@ func (l *Lease) Context() context.Context {
 	held := newScope(context.WithoutCancel(l.base), l)
 	l.engine.lock()
 	defer l.engine.unlock()
-	if l.ctx == nil {
-		l.ctx, l.cancel = context.WithCancelCause(held)
+	if l.signals == nil {
+		l.signals = &signals{}
+		l.signals.ctx, l.signals.cancel = context.WithCancelCause(held)
 		if l.ended != nil {
-			l.cancel(l.ended)
+			l.signals.cancel(l.ended)
 		}
 	}
-	return l.ctx
+	return l.signals.ctx
 }
 
 // ValidUntil returns the time up to which the lock is surely held.
@@ -236,18 +242,18 @@ func (l *Lease) Wanted(await func(context.Context, *Engine) bool) <-chan struct{
 	e, ctx := l.engine, l.Context()
 	e.lock()
 	defer e.unlock()
-	if l.wanted != nil {
-		return l.wanted
+	if l.signals.wanted != nil {
+		return l.signals.wanted
 	}
-	l.wanted = make(chan struct{})
+	l.signals.wanted = make(chan struct{})
 	if l.ended == nil && !e.closed {
 		e.spawn(func() {
 			if await(ctx, e) {
-				close(l.wanted)
+				close(l.signals.wanted)
 			}
 		})
 	}
-	return l.wanted
+	return l.signals.wanted
 }
 
 // Extend renews the lease now.
