@@ -38,6 +38,9 @@ func TestG12_ReleasesShareAStore(t *testing.T) {
 					}
 					t.Run(s.name+"/made-by-"+release.name, func(t *testing.T) { share(t, s, release, checkout) })
 					t.Run(s.name+"/joined-by-"+release.name, func(t *testing.T) { share(t, s, checkout, release) })
+					if !s.noShared {
+						t.Run(s.name+"/fleet-beside-"+release.name, func(t *testing.T) { checkFleetBeside(t, s, release) })
+					}
 					if s.restart != nil { // on a server of its own, since a restart would hold up the other tests
 						t.Run(s.name+"/recovery-beside-"+release.name, func(t *testing.T) { checkRecoveryWithRelease(t, start(t)[i], checkout, release) })
 					}

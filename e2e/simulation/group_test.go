@@ -147,10 +147,11 @@ func (g *group) watch() {
 	}
 }
 
-// noteExpiry excuses a report whose request or renewal has reached the store after its process had ended.
+// noteExpiry excuses a report whose request or renewal has reached the store after its process had ended, or was cut off.
 func (g *group) noteExpiry(report driver.Entry) {
-	expiry, ended := time.Now().Add(report.Remaining), g.clients[driver.ClientOf(report.ID)].endedAt
-	if expiry.After(g.expiries[report.ID]) && !ended.IsZero() && time.Since(ended) > groupTick {
+	expiry, p := time.Now().Add(report.Remaining), g.clients[driver.ClientOf(report.ID)]
+	silent := slices.Contains([]string{"crash", "close", "outage"}, p.fault) && time.Since(p.faultSince) > groupTick
+	if expiry.After(g.expiries[report.ID]) && silent {
 		g.excuseUntil(expiry)
 	}
 	g.expiries[report.ID] = expiry

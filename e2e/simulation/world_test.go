@@ -155,9 +155,9 @@ type process struct {
 	mutex *sync.Mutex // the client's
 
 	fault         string
+	faultSince    time.Time
 	troubledUntil time.Time // by when the last fault's effects were over
 	pausedUntil   time.Time
-	endedAt       time.Time // by a crash or by Close
 	lines         map[string][]*waiter
 }
 
@@ -201,12 +201,12 @@ func (h *host) suffer() {
 			return
 		}
 		p, length := h.process, upTo(pick(time.Second, 2*h.ttl))
-		p.fault, p.troubledUntil = pick(h.faults...), time.Now().Add(length+2*driver.CallTimeout)
+		p.fault, p.faultSince, p.troubledUntil = pick(h.faults...), time.Now(), time.Now().Add(length+2*driver.CallTimeout)
 		h.count("fault " + p.fault)
 		h.log("host %d: %s for %v", h.number, p.fault, length)
 		switch p.fault {
 		case "crash", "close":
-			p.troubledUntil, p.endedAt = time.Now().Add(24*time.Hour), time.Now()
+			p.troubledUntil = time.Now().Add(24 * time.Hour)
 			h.running.Go(func() { _ = p.locks.Close() })
 			h.start()
 			continue
