@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"maps"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -27,7 +26,7 @@ type group struct {
 	*world
 	lists      [][]string // from which a member picks as it joins
 	members    []*member
-	owners     map[string]*member // by shard
+	owners     map[string][]*member // by shard; several only where G13 allows that
 	starts     int
 	over       context.Context
 	clients    map[string]*process  // of all members so far, by ID
@@ -44,7 +43,7 @@ type member struct {
 func runGroup(w *world) {
 	shards := 1 + rand.N(pick(4, 40))
 	over, end := context.WithCancel(bg)
-	g := &group{world: w, lists: [][]string{shardboard.Shards(0, shards)}, owners: map[string]*member{}, over: over, clients: map[string]*process{}, expiries: map[string]time.Time{}}
+	g := &group{world: w, lists: [][]string{shardboard.Shards(0, shards)}, owners: map[string][]*member{}, over: over, clients: map[string]*process{}, expiries: map[string]time.Time{}}
 	if oneIn(3) {
 		g.lists = append(g.lists, shardboard.Shards(rand.N(shards), shards+rand.N(8)))
 	}
@@ -93,9 +92,7 @@ func (g *group) serve(h *host) {
 	err := m.locks.Spread(ctx, shardboard.Group, m.shards, func(ctx context.Context, shard string) error {
 		c := &call{world: g.world, process: m.process, terms: terms{mode: dibs.Exclusive}, began: m.since, ttl: g.ttl}
 		c.hold(dibs.FromContext(ctx, shardboard.Group+"/"+shard))
-		if ctx.Err() == nil {
-			g.owners[shard] = m
-		}
+		g.owners[shard] = append(g.owners[shard], m)
 		g.starts++
 		<-ctx.Done()
 		g.log("host %d ends its work on %q: %v", h.number, shardboard.Group+"/"+shard, context.Cause(ctx))
@@ -104,9 +101,7 @@ func (g *group) serve(h *host) {
 		} else if errors.Is(context.Cause(ctx), errRefused) {
 			gone()
 		}
-		if g.owners[shard] == m {
-			delete(g.owners, shard)
-		}
+		g.owners[shard] = slices.DeleteFunc(g.owners[shard], func(other *member) bool { return other == m })
 		time.Sleep(upTo(time.Second))
 		return nil
 	}, dibs.WithTTL(g.ttl))
@@ -173,20 +168,17 @@ func (g *group) wantSettled() {
 	starts := g.starts
 	time.Sleep(5 * time.Second)
 	loads := map[*member]int{}
-	for _, m := range g.members {
-		for _, shard := range m.shards {
-			if g.owners[shard] == nil {
-				g.failf("shard %s has no owner in the end", shard)
-			}
+	for _, owners := range g.owners {
+		for _, m := range owners {
+			loads[m]++
 		}
 	}
-	for _, m := range g.owners {
-		loads[m]++
-	}
-	for _, shard := range slices.Sorted(maps.Keys(g.owners)) {
-		for _, m := range g.members {
-			if owner := g.owners[shard]; loads[owner] > loads[m]+1 && slices.Contains(m.shards, shard) {
-				g.failf("host %d has shard %s among %d, and host %d has %d", owner.on.number, shard, loads[owner], m.on.number, loads[m])
+	for _, m := range g.members {
+		for _, shard := range m.shards {
+			if owners := g.owners[shard]; len(owners) != 1 {
+				g.failf("shard %s has %d owners in the end", shard, len(owners))
+			} else if loads[owners[0]] > loads[m]+1 {
+				g.failf("host %d has shard %s among %d, and host %d has %d", owners[0].on.number, shard, loads[owners[0]], m.on.number, loads[m])
 			}
 		}
 	}
