@@ -17,7 +17,8 @@ const lookUpAfter = 100 * time.Millisecond
 
 // Recipe takes a lock with a priority or a weight, by plain calls. It returns a lease for each
 // permit, or an exclusive one for all. It asks for them renewed and without a longest hold, since
-// the call's limits on time count only from its end. When it returns, all its waits have ended, and it has dropped every other lease.
+// the call's limits on time count only from its end. When it returns, all its waits have ended,
+// and it has dropped every other lease.
 type Recipe func(context.Context, *Call) ([]*Lease, error)
 
 func (s Settings) needsRecipe() bool { return s.HasPriority || s.Weight > 1 }
