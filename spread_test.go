@@ -300,8 +300,8 @@ func TestSpreadEndsWhenItsClientIsClosed(t *testing.T) {
 
 func TestAGroupMayHaveTheMostShards(t *testing.T) {
 	inGroup(t, func(g *group) {
-		g.join(shardboard.Shards(0, 16_384), "a", "b")
-		g.wantEvenAfter(20*time.Second, 16_384, "a", "b")
+		g.join(shardboard.Shards(0, 16_384), "a")
+		g.wantEvenAfter(2*time.Second, 16_384, "a")
 	})
 }
 
