@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/go-logr/logr v1.4.4
-	github.com/dibs/dibs v0.0.0-20270101020219-ac6a49cf08a4
+	github.com/dibs/dibs v0.0.0-20270101042103-72e3c13091d4
 	k8s.io/apimachinery v0.32.13
 	k8s.io/client-go v0.32.13
 	k8s.io/klog/v2 v2.130.1

@@ -78,10 +78,10 @@ require (
 	github.com/ncruces/go-strftime v1.1.0 // indirect
 	github.com/netresearch/go-cron v0.19.0
 	github.com/remyoudompheng/bigfft v0.0.0-20230129092748-24d4a6f8daec // indirect
-	github.com/dibs/dibs v0.0.0-20270101020219-ac6a49cf08a4
-	github.com/dibs/dibs/backend/etcdlock v0.0.0-20270101020219-ac6a49cf08a4
-	github.com/dibs/dibs/backend/kubelock v0.0.0-20270101020219-ac6a49cf08a4
-	github.com/dibs/dibs/backend/natslock v0.0.0-20270101020219-ac6a49cf08a4
+	github.com/dibs/dibs v0.0.0-20270101042103-72e3c13091d4
+	github.com/dibs/dibs/backend/etcdlock v0.0.0-20270101042103-72e3c13091d4
+	github.com/dibs/dibs/backend/kubelock v0.0.0-20270101042103-72e3c13091d4
+	github.com/dibs/dibs/backend/natslock v0.0.0-20270101042103-72e3c13091d4
 	github.com/xhit/go-str2duration/v2 v2.2.0
 	go.uber.org/atomic v1.12.0 // indirect
 	golang.org/x/text v0.44.0 // indirect
