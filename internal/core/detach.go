@@ -30,7 +30,7 @@ func (l *Lease) Detach(ctx context.Context, hold time.Duration) (Detached, error
 	if ctx.Err() != nil {
 		return Detached{}, ContextError(ctx)
 	}
-	t := driver.Transfer{Request: e.request(cl), From: cl.id}
+	t := driver.Transfer{Request: e.request(cl), From: cl.id, Turn: int(l.token % maxTurns)}
 	t.ID, t.TTL, t.Renewed, t.Wait = driver.NewID(driver.NewClientID()), hold, false, false
 
 	done := make(chan error, 1)

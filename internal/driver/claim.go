@@ -79,6 +79,9 @@ type Transfer struct {
 	// TakeOver makes it a new grant, with the Request's owner and a new token.
 	// Otherwise the holder keeps its own.
 	TakeOver bool
+
+	// Turn is the turn of the holder's latest token. Only a Transfer from a lease has it.
+	Turn int
 }
 
 // PlaceTTL is how long the claim's place in the queue lasts after a heartbeat.
