@@ -19,21 +19,29 @@ func ExampleLease_Detach() {
 	ticket, _ := lease.Detach(ctx, time.Hour)
 	server.Close()
 
-	// The message is delivered twice.
 	worker := dibs.New(store)
 	defer worker.Close()
-	for range 2 {
+	handle := func() error {
 		lease, err := worker.Resume(ctx, ticket)
-		if errors.Is(err, dibs.ErrLost) {
-			fmt.Println("another worker has had", ticket.Name())
-		} else if err == nil {
-			fmt.Println("finishing", lease.Name())
-			lease.Release(ctx)
+		if errors.Is(err, dibs.ErrLost) && !errors.Is(err, dibs.ErrBusy) { // spent or expired, so the job may be undone
+			lease, err = worker.Acquire(ctx, ticket.Name())
 		}
+		if err != nil {
+			return err // the message will be delivered again
+		}
+		defer lease.Release(ctx)
+		_, err = worker.Once(lease.Context(), ticket.Name(), 24*time.Hour, func(context.Context) ([]byte, error) {
+			fmt.Println("finishing", lease.Name())
+			return nil, nil
+		})
+		return err
 	}
+
+	// The message is delivered twice.
+	fmt.Println(handle(), handle())
 	// Output:
 	// finishing export:7
-	// another worker has had export:7
+	// <nil> <nil>
 }
 
 func ExampleClient_OnceAt() {

@@ -6,8 +6,9 @@ import (
 )
 
 // AcquireAny takes one lock of a pool: the first of names that is free, or else the
-// first that comes free. [Lease.Name] says which. It never re-enters. A pool has 1 to
-// 1,000 different names, and each that another client holds costs a round trip.
+// first that comes free. [Lease.Name] says which. A pool has 1 to 1,000 different
+// names, and each that another client holds costs a round trip. It never re-enters, so a
+// wait is [ErrDeadlock] if the leases that ctx descends from have taken the whole pool.
 //
 // A client's callers that give the same list and options share their attempts, and one
 // place in each name's queue. They are served in order. Observers see a wait for the

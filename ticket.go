@@ -6,11 +6,16 @@ import (
 	"time"
 
 	"github.com/dibs/dibs/internal/core"
+	"github.com/dibs/dibs/internal/driver"
 )
 
 // Ticket stands for a lock that no process holds: see [Lease.Detach]. It is printable,
-// safe in a shell word and in a URL, and says nothing of the store. Whoever has it and
-// can reach the store has the lock, so keep it as you would a password.
+// safe in a shell word and in a URL, and does not tell where the store is. Whoever has it
+// and can reach the store has the lock, so keep it as you would a password.
+//
+// A client of another store refuses it with [ErrInvalid]. A store that has lost all its
+// data looks like another one, unless [Open] reached it by the same address both times.
+// Where a client from [New] cannot tell the two apart, the error matches [ErrLost] too.
 type Ticket string
 
 // Detach ends the lease, but keeps its lock for hold, from 100 ms to 30 days, with
@@ -26,19 +31,23 @@ func (l *Lease) Detach(ctx context.Context, hold time.Duration) (Ticket, error) 
 		return "", err
 	}
 	detached, err := l.core().Detach(ctx, hold.Truncate(time.Millisecond))
-	if detached.ID == "" {
+	if detached == nil {
 		return "", err
 	}
-	return Ticket(detached.Ticket()), err
+	return Ticket(detached.Text()), err
 }
 
 // Resume takes a ticket's lock over, ahead of its queue, as a renewed lease in the
-// mode that it had. An exclusive one has a higher token.
+// mode that it had. An exclusive one has a higher token. It keeps its label, unless the
+// client or the call has one.
 //
 // It spends the ticket: of two workers with the same one, one resumes and the other
-// gets [ErrLost], as for a ticket that has expired or was broken. After
-// [ErrUnavailable] or the end of ctx the ticket may be spent, and the lock is then free
-// within one TTL.
+// gets [ErrLost], as for a ticket that has expired or was broken. That error also
+// matches [ErrBusy] if anyone holds the lock now. Neither says whether the work was done:
+// see [Client.Once]. After [ErrUnavailable] or the end of ctx the ticket may be spent, and
+// the lock is then free within one TTL.
+//
+// A ticket for several locks, which only the dibs command makes, is [ErrInvalid] here.
 func (c *Client) Resume(ctx context.Context, ticket Ticket, opts ...Option) (*Lease, error) {
 	s, err := c.settingsFor(append([]Option{WithRenewal()}, opts...))
 	if err != nil {
@@ -48,8 +57,14 @@ func (c *Client) Resume(ctx context.Context, ticket Ticket, opts ...Option) (*Le
 	if err != nil {
 		return nil, err
 	}
-	lease, err := c.engine.Resume(ctx, detached, s)
-	return (*Lease)(lease), err
+	if len(detached) > 1 {
+		return nil, driver.Invalidf("the ticket is for %d locks, and a lease is for one: resume it with the dibs command", len(detached))
+	}
+	leases, err := c.engine.Resume(ctx, detached, s)
+	if err != nil {
+		return nil, err
+	}
+	return (*Lease)(leases[0]), nil
 }
 
 // ExtendTicket keeps a ticket's lock for at least hold from now. It never shortens the
@@ -60,21 +75,25 @@ func (c *Client) ExtendTicket(ctx context.Context, ticket Ticket, hold time.Dura
 	if err = cmp.Or(c.unusable, err, core.CheckHold(hold)); err != nil {
 		return err
 	}
-	return c.engine.ExtendDetached(ctx, detached, hold.Truncate(time.Millisecond))
+	return c.engine.ExtendTicket(ctx, detached, hold.Truncate(time.Millisecond))
 }
 
 // ReleaseTicket frees a ticket's lock. It returns [ErrLost] if the ticket is spent,
-// expired or broken.
+// expired or broken. If a command is running under the ticket, by dibs run --keep, it waits
+// until that has been ended. So does [Client.Resume].
 func (c *Client) ReleaseTicket(ctx context.Context, ticket Ticket) error {
 	detached, err := core.ParseTicket(string(ticket))
 	if err = cmp.Or(c.unusable, err); err != nil {
 		return err
 	}
-	return c.engine.ReleaseDetached(ctx, detached)
+	return c.engine.ReleaseTicket(ctx, detached)
 }
 
-// Name returns the name of the lock, or "" if the text is no ticket.
+// Name returns the name of the lock, or of the first of several. It is "" if the text is no ticket.
 func (t Ticket) Name() string {
-	detached, _ := core.ParseTicket(string(t))
-	return detached.Name
+	detached, err := core.ParseTicket(string(t))
+	if err != nil {
+		return ""
+	}
+	return detached[0].Name
 }

@@ -221,7 +221,7 @@ func (c *call) detach(ctx context.Context) error {
 	sent, length := time.Now(), 100*time.Millisecond+upTo(2*time.Second)
 	text, err := lease.Detach(ctx, length)
 	if text != "" {
-		t := &ticket{Ticket: text, hold: &hold{terms: c.terms, id: first(core.ParseTicket(string(text))).ID}}
+		t := &ticket{Ticket: text, hold: &hold{terms: c.terms, id: first(core.ParseTicket(string(text)))[0].ID}}
 		c.broken[t.id] = c.broken[t.id] || c.broken[peek.ID(lease)] && c.forgotSince(c.began) // a recovery can undo a break
 		c.tickets = append(c.tickets[max(len(c.tickets)-2, 0):], t)
 		if err == nil && !c.forgotSince(sent) {

@@ -122,7 +122,7 @@ func (g *group) watch() {
 			continue
 		}
 		var reports []driver.Entry
-		for status := range store.List(bg, driver.OnceName(fleet.HelperPrefix)) {
+		for status := range store.List(bg, driver.OnceName(driver.HelperPrefix)) {
 			reports = append(reports, status.Holders...)
 		}
 		for _, report := range reports {

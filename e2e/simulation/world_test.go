@@ -130,7 +130,7 @@ func (w *world) wantNoClaims(when string, matter func(dibs.Claim) bool) {
 	inspector := &host{world: w}
 	inspector.start()
 	defer inspector.locks.Close()
-	for _, prefix := range []string{"", driver.OnceName(fleet.HelperPrefix)} {
+	for _, prefix := range []string{"", driver.OnceName(driver.HelperPrefix)} {
 		for status, err := range inspector.locks.List(context.Background(), prefix) {
 			if err != nil || slices.ContainsFunc(append(status.Holders, status.Waiters...), matter) {
 				w.failf("G9: the store has a claim %s: %+v, %v", when, status, err)

@@ -22,6 +22,8 @@ import (
 	_ "github.com/dibs/dibs/backend/redlock"
 	_ "github.com/dibs/dibs/backend/sqlitelock"
 	_ "github.com/dibs/dibs/backend/zklock"
+	"github.com/dibs/dibs/internal/core"
+	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/testkit/rig"
 )
 
@@ -105,6 +107,7 @@ func (at target) emptied(ctx context.Context) (left []string) {
 		if locks, err := at.open(ctx, nil); err == nil {
 			defer locks.Close()
 			_, _ = locks.Forget(ctx, scheduled)
+			_, _ = locks.Forget(ctx, strings.TrimPrefix(core.IdentityName(), driver.OncePrefix))
 			_, _ = locks.Once(ctx, "visit", keep, func(context.Context) ([]byte, error) { return nil, errOnPurpose })
 			within(2*ttl, func() bool {
 				left = at.residue()

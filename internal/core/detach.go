@@ -1,70 +1,103 @@
 package core
 
 import (
+	"cmp"
 	"context"
+	"sync"
 	"time"
 
 	"github.com/dibs/dibs/internal/core/life"
 	"github.com/dibs/dibs/internal/core/line"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/background"
 )
 
-const ticketGone = "is not held for this ticket: it was spent, has expired, or was broken"
-
-// Detached is a holder that no client has.
-type Detached struct {
-	Name, ID string
-	From     string // the ID that it had as a lease
-	Mode     driver.Mode
-	Limit    int
+// Detach ends the lease, and keeps its lock for hold. The ticket is nil if the lock is surely not kept.
+func (l *Lease) Detach(ctx context.Context, hold time.Duration) (Ticket, error) {
+	e := l.engine
+	e.lock()
+	inWork := l.cancelWork != nil
+	e.unlock()
+	if inWork && e.can.Tickets {
+		return nil, cmp.Or(l.check(), driver.Invalidf("the lease on %q belongs to a function that runs under it: take it with Acquire to detach it", l.name))
+	}
+	return e.DetachAll(ctx, []*Lease{l}, hold, "")
 }
 
-// Detach ends the lease, and keeps its lock for hold. The holder gets a new ID, so
-// that a renewal that arrives late cannot cut that time short. The result is the zero
-// one if the lock is surely not kept.
-func (l *Lease) Detach(ctx context.Context, hold time.Duration) (Detached, error) {
-	e, cl := l.engine, l.claim
+// DetachAll is Detach for all of the leases or none, and for an owner unless that is empty. It also takes
+// those of Hold, whose function then has no lock any more.
+func (e *Engine) DetachAll(ctx context.Context, leases []*Lease, hold time.Duration, owner string) (Ticket, error) {
 	if !e.can.Tickets {
-		return Detached{}, driver.ErrNoTickets
+		return nil, driver.ErrNoTickets
 	}
+	var t Ticket
+	var doubt error
+	here := sync.OnceValue(func() origin { return e.ownOrigin(ctx) })
+	for _, l := range leases {
+		d, err := l.detach(ctx, hold, detachedID(owner, l.name), here)
+		if d.ID == "" {
+			_ = e.ReleaseTicket(context.WithoutCancel(ctx), t)
+			return nil, err
+		}
+		t, doubt = append(t, d), cmp.Or(doubt, err)
+	}
+	return t, doubt
+}
+
+// detach gives the holder a new ID, so that a renewal that arrives late cannot cut its time short.
+func (l *Lease) detach(ctx context.Context, hold time.Duration, id string, here func() origin) (Detached, error) {
+	e, cl := l.engine, l.claim
 	if ctx.Err() != nil {
 		return Detached{}, ContextError(ctx)
 	}
 	t := driver.Transfer{Request: e.request(cl), From: cl.id, Turn: int(l.token % maxTurns)}
-	t.ID, t.TTL, t.Renewed, t.Wait = driver.NewID(driver.NewClientID()), hold, false, false
+	t.ID, t.TTL, t.Renewed, t.Wait = id, hold, false, false
 
-	done := make(chan error, 1)
+	var err error
+	done := make(chan struct{})
 	now := e.lock()
 	if err := l.checkDetachable(now); err != nil {
 		e.unlock()
 		return Detached{}, err
 	}
 	holder, inDoubt := e.holder(cl, now), cl.inDoubt()
-	e.spawn(func() { done <- l.finishDetaching(t, holder, inDoubt) })
-	l.released, cl.leases = now, nil
-	l.end(context.Canceled)
-	e.drive(cl, now, life.Event{Kind: life.Detached})
+	e.spawn(func() {
+		err = l.finishDetaching(t, holder, inDoubt)
+		close(done)
+	})
+	l.abandon(now)
 	e.unlock()
 
-	var err error
+	origin := here() // while the transfer is on its way
 	select {
-	case err = <-done:
+	case <-done:
 	case <-ctx.Done():
-		err = timeoutError(line.ErrSilent, ContextError(ctx))
 	}
+	answered := background.Closed(done)
 	e.reporter.awaitDelivery(ctx, l.stream, deliveryTimeout)
-	if lossIn(err) != nil || driver.Refused(err) {
+	d := Detached{Name: t.Name, ID: t.ID, From: t.From, Mode: t.Mode, Limit: t.Limit, Token: l.token}
+	switch {
+	case !answered:
+		return d, timeoutError(line.ErrSilent, ContextError(ctx))
+	case lossIn(err) != nil || driver.Refused(err):
 		return Detached{}, err
+	case err == nil:
+		d.From, d.origin, d.turn = "", origin, t.Turn
 	}
-	return Detached{Name: t.Name, ID: t.ID, From: t.From, Mode: t.Mode, Limit: t.Limit}, err
+	return d, err
+}
+
+// abandon ends the lease, and leaves its claim in the store.
+func (l *Lease) abandon(now life.Time) {
+	l.released, l.claim.leases = now, nil
+	l.end(context.Canceled)
+	l.engine.drive(l.claim, now, life.Event{Kind: life.Detached})
 }
 
 func (l *Lease) checkDetachable(now life.Time) error {
 	switch err := l.validity(now); {
 	case err != nil:
 		return err
-	case l.cancelWork != nil:
-		return driver.Invalidf("the lease on %q belongs to a function that runs under it: take it with Acquire to detach it", l.name)
 	case l.Weight() > 1:
 		return driver.Invalidf("the lease on %q has a weight, and a ticket stands for one permit", l.name)
 	case len(l.claim.leases) > 1:
@@ -110,56 +143,4 @@ func (e *Engine) sendTransfer(t driver.Transfer) (granted bool, err error) {
 		return err
 	})
 	return granted, err
-}
-
-// releaseFormerID keeps out a Detach that is still on its way, or a ticket that was found dead
-// could come alive with nobody to release it (G9).
-func (e *Engine) releaseFormerID(ctx context.Context, d Detached) error {
-	if !e.can.Tickets {
-		return driver.ErrNoTickets
-	}
-	return e.await(ctx, &e.upkeep, func(ctx context.Context) error {
-		_, err := e.store.Release(ctx, driver.Request{Name: d.Name, ID: d.From, Mode: d.Mode, Limit: d.Limit})
-		return err
-	})
-}
-
-// Resume takes a detached holder's lock over.
-func (e *Engine) Resume(ctx context.Context, d Detached, s Settings) (*Lease, error) {
-	if err := e.releaseFormerID(ctx, d); err != nil {
-		return nil, err
-	}
-	s.Mode, s.Limit, s.single, s.Reenter, s.resumes = d.Mode, d.Limit, true, false, d.ID
-	s.HasPriority, s.Weight = false, 0
-	return e.Acquire(ctx, d.Name, s)
-}
-
-// ExtendDetached keeps a detached holder for at least hold from now.
-func (e *Engine) ExtendDetached(ctx context.Context, d Detached, hold time.Duration) error {
-	_, err := e.transferDetached(ctx, d, d.ID, hold)
-	return err
-}
-
-// ReleaseDetached removes a detached holder. A Release need not be durable, so the
-// holder first becomes one that soon expires by itself.
-func (e *Engine) ReleaseDetached(ctx context.Context, d Detached) error {
-	req, err := e.transferDetached(ctx, d, driver.NewID(e.id), driver.CallTimeout)
-	if err == nil {
-		_, _ = fetch(ctx, e, &e.upkeep, func(ctx context.Context) (bool, error) { return e.store.Release(ctx, req) })
-	}
-	return err
-}
-
-func (e *Engine) transferDetached(ctx context.Context, d Detached, id string, ttl time.Duration) (driver.Request, error) {
-	req := driver.Request{Name: d.Name, ID: id, Mode: d.Mode, Limit: d.Limit, TTL: ttl}
-	if err := e.releaseFormerID(ctx, d); err != nil {
-		return req, err
-	}
-	reply, err := fetch(ctx, e, &e.upkeep, func(ctx context.Context) (driver.Reply, error) {
-		return e.store.Transfer(ctx, driver.Transfer{Request: req, From: d.ID})
-	})
-	if err == nil && !reply.Granted {
-		err = lostError(d.Name, ticketGone)
-	}
-	return req, err
 }

@@ -102,6 +102,12 @@ func New(config Config, attach func(driver.Listener) (driver.Driver, error)) (*E
 	return e, nil
 }
 
+// Capabilities returns those of the engine's store.
+func (e *Engine) Capabilities() driver.Capabilities { return e.can }
+
+// Busy returns the error for a lock whose holder is unknown.
+func (e *Engine) Busy(name string) error { return e.config.Busy(name, nil) }
+
 func (e *Engine) now() life.Time { return time.Since(e.epoch) }
 
 // lock takes the mutex, and returns the time after that.

@@ -12,6 +12,9 @@ import (
 // listener is the engine as a driver.Listener.
 type listener struct{ *Engine }
 
+// EngineOf returns the engine that gave a backend its listener. The command reaches its client's that way.
+func EngineOf(l driver.Listener) *Engine { return l.(listener).Engine }
+
 func (l listener) ID() string { return l.id }
 
 func (l listener) Granted(h driver.HandOff) {

@@ -3,6 +3,7 @@ package core
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/dibs/dibs/internal/core/life"
@@ -35,6 +36,9 @@ type member struct {
 
 // AcquireAny takes the first of names that is free, or else the first to come free.
 func (e *Engine) AcquireAny(ctx context.Context, names []string, s Settings) (*Lease, error) {
+	if s.waits() && e.blocksAll(scopeFor(ctx, s), names, s) {
+		return nil, fmt.Errorf("%w: the caller itself holds every lock of the pool that begins with %q", ErrDeadlock, names[0])
+	}
 	s.Reenter = false
 	if !s.needsRecipe() {
 		return e.acquireAny(ctx, names, s, e.now())

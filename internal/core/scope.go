@@ -88,3 +88,30 @@ func (e *Engine) reenter(s *scope, lease *Lease, asked Settings, now life.Time) 
 	}
 	return false, nil
 }
+
+// blocksAll reports whether the leases in scope keep a caller out of every one of names.
+func (e *Engine) blocksAll(s *scope, names []string, asked Settings) bool {
+	if s == nil || len(names) == 0 {
+		return false
+	}
+	now := e.lock()
+	defer e.unlock()
+	return !slices.ContainsFunc(names, func(name string) bool { return !e.blocks(s, name, asked, now) })
+}
+
+func (e *Engine) blocks(s *scope, name string, asked Settings, now life.Time) bool {
+	permits := map[*claim]bool{}
+	for ; s != nil; s = s.outer {
+		held := s.find(name)
+		if held == nil || held.engine != e || held.ended != nil || !held.usable(now) {
+			continue
+		}
+		if mode := held.claim.terms.Mode; mode == driver.Exclusive || mode != asked.Mode {
+			return true
+		}
+		for _, cl := range append(claimsOf(held.rest()), held.claim) {
+			permits[cl] = true
+		}
+	}
+	return asked.Mode == driver.Permit && len(permits) >= asked.Limit
+}

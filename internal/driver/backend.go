@@ -115,7 +115,10 @@ func Open(ctx context.Context, url string, client Listener, opts OpenOptions) (D
 	}
 	if openers[known] != nil {
 		store, err := openers[known](ctx, known+rest, client, opts)
-		return store, Classify(err)
+		if err != nil {
+			return nil, Classify(err)
+		}
+		return opened{store, addressOf(known + rest)}, nil
 	}
 	family, _, _ := strings.Cut(scheme, "+")
 	if pkg, ok := packageOfScheme[family]; ok && !imported(pkg) {

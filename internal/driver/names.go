@@ -2,8 +2,10 @@ package driver
 
 import (
 	cryptorand "crypto/rand"
+	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
+	"fmt"
 	"math/rand/v2"
 	"strings"
 	"unicode"
@@ -26,6 +28,16 @@ const OncePrefix = "\x1eonce:"
 
 // OnceName is the name under which a Once key is locked and recorded.
 func OnceName(key string) string { return OncePrefix + key }
+
+// HelperPrefix begins the Once key of each lock that dibs takes for itself. Keys are apart from
+// users' lock names on every store.
+const HelperPrefix = "dibs:fleet:"
+
+// HelperName returns the name of a helper lock. The hash keeps it short, whatever texts it is for.
+func HelperName(kind string, texts ...string) string {
+	sum := sha256.Sum256([]byte(strings.Join(texts, "\n")))
+	return OnceName(fmt.Sprintf("%s%s:%x", HelperPrefix, kind, sum[:16]))
+}
 
 // SplitOnce returns the Once key behind a name, or else the name.
 func SplitOnce(name string) (key string, once bool) { return strings.CutPrefix(name, OncePrefix) }

@@ -23,11 +23,11 @@ type Candidate struct {
 }
 
 // Lobby returns the name of the lobby of a lock, or of a pool.
-func Lobby(names ...string) string { return helper("lobby", names...) }
+func Lobby(names ...string) string { return driver.HelperName("lobby", names...) }
 
 // turn is the name of the exclusive lock that the candidate holds while it waits. The next
 // candidate waits for that, and so is woken by the store.
-func (c Candidate) turn() string { return helper("turn", c.id, fmt.Sprint(c.entries)) }
+func (c Candidate) turn() string { return driver.HelperName("turn", c.id, fmt.Sprint(c.entries)) }
 
 func (c Candidate) label(users string) string {
 	label := fmt.Sprintf(candidateLayout+" %s", c.Priority, c.arrival, c.id, c.entries, users)

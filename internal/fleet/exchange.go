@@ -62,7 +62,7 @@ func (x *exchange) fetch(ctx context.Context, reports []report) (_ map[string]li
 		if l != nil {
 			continue
 		}
-		record, _ := x.engine.Recall(ctx, helper("list", digest))
+		record, _ := x.engine.Recall(ctx, driver.HelperName("list", digest))
 		if inUse[digest] = parseList(record.Value); inUse[digest].digest() != digest {
 			delete(inUse, digest)
 		}
@@ -72,7 +72,7 @@ func (x *exchange) fetch(ctx context.Context, reports []report) (_ map[string]li
 
 // offer stores the member's list, unless the store has it.
 func (x *exchange) offer(ctx context.Context) error {
-	name := helper("list", x.own)
+	name := driver.HelperName("list", x.own)
 	if record, err := x.engine.Recall(ctx, name); err != nil || len(record.Value) > 0 {
 		return err
 	}

@@ -8,10 +8,7 @@ package fleet
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
-	"fmt"
-	"strings"
 	"time"
 
 	"github.com/dibs/dibs/internal/core"
@@ -21,15 +18,6 @@ import (
 
 // ErrPreempted is documented in package dibs.
 var ErrPreempted = errors.New("dibs: another caller is to have the lock")
-
-// HelperPrefix begins the Once key of each helper lock. Keys are apart from users' lock names on every store.
-const HelperPrefix = "dibs:fleet:"
-
-// helper returns the name of a helper lock. The hash keeps it short, whatever names it is for.
-func helper(kind string, names ...string) string {
-	sum := sha256.Sum256([]byte(strings.Join(names, "\n")))
-	return driver.OnceName(fmt.Sprintf("%s%s:%x", HelperPrefix, kind, sum[:16]))
-}
 
 // helperTerms are those of a helper lock, for a caller with the terms user. Its TTL is short
 // enough that a crashed caller's helper locks expire before its other claims do. So the others

@@ -26,8 +26,8 @@ func TestFormat1(t *testing.T) {
 	r := report{member: "00112233aabbccdd", serial: 7, list: l.digest(), runs: encodeRuns(states)}
 	c := Candidate{Priority: -3, arrival: 1798761600000000, id: "00112233aabbccdd", entries: 1}
 	for _, pair := range [][2]string{
-		{helper("roster", "orders"), "\x1eonce:dibs:fleet:roster:1c168adb00d208e42f93314529f1fa9c"},
-		{helper("gate", "gpu"), "\x1eonce:dibs:fleet:gate:e3c5ba51dba85ab0c990db5e309f4d7b"},
+		{driver.HelperName("roster", "orders"), "\x1eonce:dibs:fleet:roster:1c168adb00d208e42f93314529f1fa9c"},
+		{driver.HelperName("gate", "gpu"), "\x1eonce:dibs:fleet:gate:e3c5ba51dba85ab0c990db5e309f4d7b"},
 		{Lobby("db1", "db2"), "\x1eonce:dibs:fleet:lobby:e3c09a8e50f59c59b2fc21b0c76e768c"},
 		{c.turn(), "\x1eonce:dibs:fleet:turn:4392872f376aec78cefa5813e26cbeca"},
 		{c.label("hot fix"), "priority1 -3 1798761600000000 00112233aabbccdd 1 hot fix"},

@@ -60,7 +60,7 @@ func Spread(ctx context.Context, e *core.Engine, g Group) error {
 		workers: make([]*worker, len(shards)), orphaned: make([]time.Time, len(shards)),
 	}
 	m.membership = membership{
-		engine: e, roster: helper("roster", g.Name), terms: g.Settings.Terms,
+		engine: e, roster: driver.HelperName("roster", g.Name), terms: g.Settings.Terms,
 		report: report{member: m.id, list: own.digest()},
 	}
 	lasting, fail := context.WithCancelCause(ctx)

@@ -29,7 +29,7 @@ func Take(ctx context.Context, c *core.Call) ([]*core.Lease, error) {
 func probe(ctx context.Context, c *core.Call, renewed bool) error {
 	terms := helperTerms(c.Settings.Terms, driver.Exclusive, "")
 	terms.Renewed = renewed
-	lease, err := c.Try(ctx, terms, helper("probe", c.Names...))
+	lease, err := c.Try(ctx, terms, driver.HelperName("probe", c.Names...))
 	if c.Drop(lease); errors.Is(err, core.ErrBusy) {
 		return nil
 	}

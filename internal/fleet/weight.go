@@ -55,7 +55,7 @@ func hasRoom(status driver.Status, s core.Settings) bool {
 }
 
 func awaitPermits(ctx context.Context, c *core.Call) ([]*core.Lease, error) {
-	gate, err := c.Wait(ctx, helperTerms(c.Settings.Terms, driver.Exclusive, ""), helper("gate", c.Names...))
+	gate, err := c.Wait(ctx, helperTerms(c.Settings.Terms, driver.Exclusive, ""), driver.HelperName("gate", c.Names...))
 	if errors.Is(err, core.ErrBusy) && ctx.Err() == nil { // however short its wait, a call gets an attempt
 		leases, err := tryPermits(ctx, c)
 		if errors.Is(err, core.ErrBusy) {

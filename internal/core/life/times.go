@@ -17,6 +17,9 @@ func validUntil(sent Time, ttl time.Duration) Time {
 	return sent + ttl - ttl/50 - 10*time.Millisecond
 }
 
+// Validity is how much of a TTL can be trusted.
+func Validity(ttl time.Duration) time.Duration { return validUntil(0, ttl) }
+
 // BackOff is the pause after this many failures in a row. jitter, from 0 to 1,
 // keeps clients from all returning to a recovering store together.
 func BackOff(failures int, jitter float64) time.Duration {

@@ -7,6 +7,9 @@ import (
 	"time"
 
 	"github.com/dibs/dibs"
+	"github.com/dibs/dibs/backend/memlock"
+	"github.com/dibs/dibs/internal/core"
+	"github.com/dibs/dibs/internal/driver"
 )
 
 // ticket detaches a lock, and closes the client that took it.
@@ -18,6 +21,13 @@ func (w *world) ticket(name string, hold time.Duration, opts ...dibs.Option) (di
 	w.must(err)
 	w.must(c.Close())
 	return ticket, lease.Token()
+}
+
+// forgetIdentity removes the one record that tickets leave behind.
+func (w *world) forgetIdentity() {
+	w.Helper()
+	key, _ := driver.SplitOnce(core.IdentityName())
+	w.must(errOf(w.client().Forget(w.ctx, key)))
 }
 
 var noTicketChecks = checks{
@@ -46,6 +56,7 @@ var ticketChecks = checks{
 			w.must(w.granted(waiter).Release(w.ctx))
 			w.wantErr(rival.ReleaseTicket(w.ctx, ticket), dibs.ErrLost)
 		}
+		w.forgetIdentity()
 		w.wantNoResidue()
 	},
 
@@ -74,6 +85,31 @@ var ticketChecks = checks{
 		if next := w.granted(waiter).Token(); next <= lease.Token() {
 			w.Fatalf("token %d came after %d", next, lease.Token())
 		}
+	},
+
+	"Ticket_KeepsItsLabelAndTellsAHeldLockFromAFreeOne": func(w *world) {
+		ticket, _ := w.ticket("n", time.Hour, dibs.WithLabel("job 7"))
+		c := w.client()
+		lease, err := c.keep(c.Resume(w.ctx, ticket))
+		w.must(err)
+		if label := w.inspect(c, "n").Holders[0].Label; label != "job 7" {
+			w.Fatalf("the label is %q", label)
+		}
+		w.wantErr(errOf(c.Resume(w.ctx, ticket)), dibs.ErrLost, dibs.ErrBusy)
+		w.must(lease.Release(w.ctx))
+		if _, err := c.Resume(w.ctx, ticket); !errors.Is(err, dibs.ErrLost) || errors.Is(err, dibs.ErrBusy) || errors.Is(err, dibs.ErrInvalid) {
+			w.Fatalf("a free lock gave %v", err)
+		}
+	},
+
+	"Ticket_OfAnotherStoreIsInvalid": func(w *world) {
+		elsewhere := dibs.New(memlock.New())
+		defer elsewhere.Close()
+		lease, err := elsewhere.Acquire(w.ctx, "n")
+		w.must(err)
+		ticket, err := lease.Detach(w.ctx, time.Hour)
+		w.must(err)
+		w.wantErr(w.client().ReleaseTicket(w.ctx, ticket), dibs.ErrInvalid)
 	},
 
 	"Ticket_SurvivesLostReplies": func(w *world) {

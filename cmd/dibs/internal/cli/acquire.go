@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -15,17 +16,18 @@ import (
 
 // ticketJSON is what acquire --json prints.
 type ticketJSON struct {
-	Ticket   dibs.Ticket `json:"ticket"`
-	Name     string      `json:"name"`
-	Token    int64       `json:"token,string"`
-	Deadline time.Time   `json:"deadline"`
+	Ticket   string            `json:"ticket"`
+	Name     string            `json:"name"`
+	Token    int64             `json:"token,string"`
+	Deadline time.Time         `json:"deadline"`
+	Tokens   map[string]string `json:"tokens,omitempty"`
 }
 
 // acquisition is one call of acquire.
 type acquisition struct {
 	acquireFlags
-	name   string
 	hold   duration
+	owner  string
 	asJSON bool
 }
 
@@ -35,32 +37,41 @@ func newAcquire() *cobra.Command {
 		Short: "Take a lock that outlives this call, and print its ticket",
 		Long: `Wait for the lock NAME, keep it for --for, and print a ticket.
 
-Nothing renews the lock. Whoever has the ticket can extend it, release it, or take
-it over with dibs run --resume. ZooKeeper, etcd, Redlock and Redis with
-scripts=off have no tickets.`,
-		Example: `  TICKET=$(dibs acquire --for 30m staging)
+Nothing renews the lock. Whoever has the ticket can extend it, release it, or run
+a command under it with dibs run --resume.
+
+With --owner, you need not keep the ticket: extend and release take the owner and
+the name. If that owner has the lock already, acquire only extends it.
+
+Every store has tickets but ZooKeeper, Redlock, and Redis with scripts=off.`,
+		Example: `  TICKET=$(dibs acquire --for 30m staging --and staging-db)
+  dibs run --resume "$TICKET" --keep ./deploy.sh
   dibs release "$TICKET"
-  dibs acquire --for 3d --label 'frozen until Monday' deploy > freeze.ticket`,
+
+  dibs acquire --owner "$(hostname)" --limit 2 --for 1h reboot
+  dibs release --owner "$(hostname)" --if-held reboot`,
 		Args:              oneArg("the name of one lock"),
 		ValidArgsFunction: completeName(cobra.ShellCompDirectiveNoFileComp),
 	}
 	a := &acquisition{}
+	cmd.Flags().SortFlags = false
 	addHoldFlag(cmd, &a.hold)
+	cmd.Flags().StringVar(&a.owner, "owner", "", "keep the lock for `ID`, such as a host or a pipeline's run; it is also the default label")
 	a.addTo(cmd)
+	a.addNameFlags()
 	_ = cmd.Flags().MarkHidden("weight")
 	cmd.Flags().BoolVar(&a.asJSON, "json", false, "print a JSON object, with the token and the deadline")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		a.name = args[0]
 		if a.weight > 1 {
 			return usagef("a ticket stands for one permit, so acquire takes no --weight: use dibs run")
 		}
-		if err := cmp.Or(checkName("name", a.name), checkHoldFlag(cmd, a.hold), a.check()); err != nil {
+		if err := cmp.Or(a.setNames(args[0]), checkHoldFlag(cmd, a.hold), checkOwnerFlag(cmd, a.owner), a.check()); err != nil {
 			return err
 		}
 		return exitStatus(supervise.MainWithoutCommand(func(ctx context.Context, runner *supervise.Runner) int {
 			err := a.run(ctx, runner)
-			if busy, ok := errors.AsType[*dibs.BusyError](err); ok {
-				err = a.busyError(busy)
+			if isRefusal(err) {
+				err = a.refusalError(err)
 			} else if errors.Is(err, context.Canceled) { // a signal ended the wait, and the signal decides the exit status
 				err = exitStatus(statusFailed)
 			}
@@ -71,51 +82,70 @@ scripts=off have no tickets.`,
 }
 
 func (a *acquisition) run(ctx context.Context, runner *supervise.Runner) error {
-	client, err := a.connect(ctx, openOptions{needTickets: true}, a.options("dibs acquire"))
+	client, err := a.connect(ctx, openOptions{needTickets: true}, a.terms(cmp.Or(a.owner, "dibs acquire"), runner.PID))
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	switch outer, claim, err := enclosingHolder(ctx, client, a.name); {
-	case err != nil:
-		return err
-	case outer.id != "" && (claim.Mode == dibs.Exclusive || claim.Mode != a.mode()):
-		return fmt.Errorf("%w: an enclosing dibs run holds %q", dibs.ErrDeadlock, a.name)
+	stopWaiting := a.showWaiting(ctx, client, runner, "")
+	defer stopWaiting()
+	take := func(ctx context.Context, names []string, work func([]*dibs.Lease) error) error {
+		if err := a.checkNotEnclosed(ctx, client, names); err != nil {
+			return err
+		}
+		return a.take(ctx, client, names, work)
 	}
-	stopWaiting := a.showWaiting(ctx, client, runner, a.name, a.name)
-	lease, err := client.Acquire(ctx, a.name)
+
+	var t ticket
+	hold, keptFrom := time.Duration(a.hold), time.Now()
+	if a.owner != "" {
+		t, err = client.own(ctx, a.owner, distinct(a.names), a.or != nil, hold, func(ctx context.Context, names []string, work func([]*dibs.Lease) error) error {
+			return take(ctx, names, func(leases []*dibs.Lease) error {
+				keptFrom = time.Now()
+				return work(leases)
+			})
+		})
+	} else {
+		err = take(ctx, distinct(a.names), func(leases []*dibs.Lease) (err error) {
+			keptFrom = time.Now()
+			t, err = client.detach(context.WithoutCancel(ctx), leases, hold)
+			return err
+		})
+	}
 	stopWaiting()
-	if err != nil {
+	if t == nil {
 		return err
 	}
-	return a.detach(ctx, client, lease)
+	if printErr := a.print(ctx, client, t, keptFrom.Add(hold)); printErr != nil || err == nil {
+		return printErr
+	}
+	return fmt.Errorf("%w; the lock may be held for the ticket that was printed, so release that", err)
 }
 
-// detach turns the lease into a ticket and prints that. If the ticket cannot be printed it releases the lock,
-// which nobody else could.
-func (a *acquisition) detach(ctx context.Context, client *dibs.Client, lease *dibs.Lease) error {
+// print shows the ticket. If it cannot, it releases a lock that has no owner, which nobody else could.
+func (a *acquisition) print(ctx context.Context, client *connection, t ticket, deadline time.Time) error {
 	uncanceled := context.WithoutCancel(ctx)
-	deadline := time.Now().Add(time.Duration(a.hold)).UTC().Truncate(time.Millisecond)
-	ticket, detachErr := lease.Detach(uncanceled, time.Duration(a.hold))
-	if ticket == "" {
-		_ = lease.Release(uncanceled)
-		return detachErr
-	}
-	if ctx.Err() != nil && client.ReleaseTicket(uncanceled, ticket) == nil {
+	if ctx.Err() != nil && a.owner == "" && client.release(uncanceled, t) == nil {
 		return ctx.Err()
 	}
-	line := string(ticket)
+	line := t.Text()
 	if a.asJSON {
-		line = jsonLine(ticketJSON{ticket, a.name, lease.Token(), deadline})
-	}
-	if _, err := fmt.Fprintln(a.cmd.OutOrStdout(), line); err != nil {
-		if releaseErr := client.ReleaseTicket(uncanceled, ticket); releaseErr != nil {
-			return failf("the ticket could not be printed (%v), and the lock may still be held (%v): see dibs break", err, releaseErr)
+		out := ticketJSON{line, t[0].Name, t[0].Token, deadline.UTC().Truncate(time.Millisecond), nil}
+		if len(t) > 1 {
+			out.Tokens = map[string]string{}
+			for _, d := range t {
+				out.Tokens[d.Name] = strconv.FormatInt(d.Token, 10)
+			}
 		}
-		return failf("the ticket could not be printed, so the lock was released: %v", err)
+		line = jsonLine(out)
 	}
-	if detachErr != nil {
-		return fmt.Errorf("%w; the lock may be held for the ticket that was printed, so release that", detachErr)
+	_, err := fmt.Fprintln(a.cmd.OutOrStdout(), line)
+	if err == nil {
+		return nil
+	} else if a.owner != "" {
+		return failf("the ticket could not be printed, and the lock is held for its owner: %v", err)
+	} else if releaseErr := client.release(uncanceled, t); releaseErr != nil {
+		return failf("the ticket could not be printed (%v), and the lock may still be held (%v): see dibs break", err, releaseErr)
 	}
-	return nil
+	return failf("the ticket could not be printed, so the lock was released: %v", err)
 }

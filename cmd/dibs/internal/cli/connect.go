@@ -22,13 +22,15 @@ var authFailure = sync.OnceValue(func() *regexp.Regexp {
 })
 
 // connect opens the store. A -w also covers the wait for a store that is not up yet, as at boot.
-func (f *acquireFlags) connect(ctx context.Context, openOpts openOptions, opts []dibs.ClientOption) (*dibs.Client, error) {
+func (f *acquireFlags) connect(ctx context.Context, openOpts openOptions, t terms) (*connection, error) {
 	openOpts.OneCaller = true
 	const firstPause, longestPause = 100 * time.Millisecond, 2 * time.Second
 	began := time.Now()
-	var remainingWait dibs.Option // shortens the wait for the lock by the time spent here
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
-		client, err := openStore(ctx, f.cmd, openOpts, append(opts, remainingWait)...)
+		client, err := openStore(ctx, f.cmd, openOpts, f.options(t)...)
+		if err == nil {
+			client.terms = t
+		}
 		left := time.Duration(f.wait) - time.Since(began)
 		retryable := errors.Is(err, dibs.ErrUnavailable) && !authFailure().MatchString(err.Error())
 		if !retryable || left <= 0 || ctx.Err() != nil {
@@ -41,6 +43,6 @@ func (f *acquireFlags) connect(ctx context.Context, openOpts openOptions, opts [
 		if !sleep(ctx, pause) {
 			return nil, ctx.Err()
 		}
-		remainingWait = dibs.WithWait(max(left-pause, time.Millisecond)) // 0 would wait out a recovery
+		t.wait = max(left-pause, time.Millisecond) // 0 would wait out a recovery
 	}
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -12,8 +13,9 @@ import (
 
 const defaultTTL = 15 * time.Second
 
-// acquireFlags are the flags of run, once and acquire that say how to take a lock.
+// acquireFlags are the flags of run, once, hold and acquire that say how to take a lock.
 type acquireFlags struct {
+	nameFlags
 	cmd *cobra.Command
 	set *pflag.FlagSet
 
@@ -69,14 +71,36 @@ func (f *acquireFlags) check() error {
 	return nil
 }
 
-func (f *acquireFlags) options(defaultLabel string) []dibs.ClientOption {
-	label := f.label
+// waits reports whether the call waits for a lock that is busy.
+func (f *acquireFlags) waits() bool { return !f.nonblock && (f.wait > 0 || !f.set.Changed("wait")) }
+
+// terms is how a call takes its locks, in so far as helper locks follow that.
+type terms struct {
+	mode    dibs.Mode
+	label   string
+	pid     int
+	ttl     time.Duration
+	maxHold time.Duration
+	wait    time.Duration // 0 for one attempt, or forever
+}
+
+func (f *acquireFlags) terms(defaultLabel string, pid int) terms {
+	t := terms{mode: f.mode(), label: f.label, pid: pid, ttl: defaultTTL, wait: forever}
 	if !f.set.Changed("label") {
-		label = truncateBytes(oneLine(defaultLabel), maxLabel)
+		t.label = truncateBytes(oneLine(defaultLabel), maxLabel)
 	}
-	opts := []dibs.ClientOption{dibs.WithLabel(label), dibs.WithObserver(recoveryNotice(f.cmd.ErrOrStderr()))}
 	if f.nonblock || f.set.Changed("wait") {
-		opts = append(opts, dibs.WithWait(time.Duration(f.wait)))
+		t.wait = time.Duration(f.wait)
+	}
+	return t
+}
+
+func (f *acquireFlags) options(t terms) []dibs.ClientOption {
+	opts := []dibs.ClientOption{
+		dibs.WithLabel(t.label), withPID(t.pid), dibs.WithTTL(t.ttl), dibs.WithMaxHold(t.maxHold), dibs.WithObserver(recoveryNotice(f.cmd.ErrOrStderr())),
+	}
+	if t.wait != forever {
+		opts = append(opts, dibs.WithWait(t.wait))
 	}
 	switch f.mode() {
 	case dibs.Shared:
@@ -90,15 +114,26 @@ func (f *acquireFlags) options(defaultLabel string) []dibs.ClientOption {
 	return opts
 }
 
-// busyError returns the error for a busy lock, which has the status of -E, or is nil for -E 0.
-func (f *acquireFlags) busyError(busy *dibs.BusyError) error {
-	if f.busyStatus == 0 {
-		return nil
+// refusalError returns the error for a lock that another caller has, which has the status of -E, or is nil for -E 0.
+func (f *acquireFlags) refusalError(err error) error {
+	if busy, ok := errors.AsType[*dibs.BusyError](err); ok {
+		err = busy
 	}
-	return failure{busy, f.busyStatus}
+	if f.busyStatus != 0 {
+		return failure{err, f.busyStatus}
+	}
+	f.verbosef("%s", errorText(err))
+	return nil
 }
 
-// runFlags are the flags that run and once have in common.
+// verbosef prints a line on stderr under --verbose.
+func (f *acquireFlags) verbosef(format string, args ...any) {
+	if f.verbose {
+		f.cmd.PrintErrf("dibs: "+format+"\n", args...)
+	}
+}
+
+// runFlags are the flags that run, once and hold have in common.
 type runFlags struct {
 	acquireFlags
 
@@ -106,13 +141,18 @@ type runFlags struct {
 	shellText           string
 }
 
-func addRunFlags(cmd *cobra.Command) *runFlags {
+func addLeaseFlags(cmd *cobra.Command) *runFlags {
 	f := &runFlags{ttl: duration(defaultTTL)}
 	f.addTo(cmd)
-	f.set.SetInterspersed(false) // what follows the name is the command's
 	f.set.Var(&f.ttl, "ttl", "how long the lock outlives a crash; it does not limit the command")
 	f.set.Var(&f.maxHold, "max-hold", "end the command and give the lock up this long after taking it (default: no limit)")
 	f.set.Var(&f.grace, "grace", "time from TERM to KILL when the lock is being lost (default: a third of the TTL)")
+	return f
+}
+
+func addRunFlags(cmd *cobra.Command) *runFlags {
+	f := addLeaseFlags(cmd)
+	f.set.SetInterspersed(false) // what follows the name is the command's
 	f.set.StringVarP(&f.shellText, "command", "c", "", "run `TEXT` in the shell, in place of COMMAND")
 	f.addFlockFlags(cmd)
 	return f
@@ -125,12 +165,14 @@ func (f *runFlags) check() error {
 	return f.acquireFlags.check()
 }
 
-func (f *runFlags) options(defaultLabel string) []dibs.ClientOption {
-	return append(f.acquireFlags.options(defaultLabel), dibs.WithTTL(time.Duration(f.ttl)), dibs.WithMaxHold(time.Duration(f.maxHold)))
+func (f *runFlags) terms(defaultLabel string, pid int) terms {
+	t := f.acquireFlags.terms(defaultLabel, pid)
+	t.ttl, t.maxHold = time.Duration(f.ttl), time.Duration(f.maxHold)
+	return t
 }
 
-func (f *runFlags) runOptions(lease supervise.Lease, env map[string]string) supervise.RunOptions {
-	opts := supervise.RunOptions{Lease: lease, Env: env, Grace: supervise.DefaultGrace}
+func (f *runFlags) runOptions(lease supervise.Lease) supervise.RunOptions {
+	opts := supervise.RunOptions{Lease: lease, Grace: supervise.DefaultGrace}
 	if f.set.Changed("grace") {
 		opts.Grace = time.Duration(f.grace)
 	}

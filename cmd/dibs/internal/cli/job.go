@@ -1,33 +1,54 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/cmd/dibs/internal/supervise"
 )
 
-// job is one call of run or once.
+// job is one call of run, once or hold.
 type job struct {
 	*runFlags
-	name     string // as the user gave it
-	lockName string // as the store knows it
+	resumeFlags
+	key string // of once, whose lock is names[0]
 
-	program     string
+	// perform does the work, and ending says what it does about a loss.
+	perform func(supervise.RunOptions, []heldLock) (supervise.Outcome, error)
+	ending  string
+
 	began       time.Time // when it began to ask for the lock
-	client      *dibs.Client
+	client      *connection
 	runner      *supervise.Runner
 	stopWaiting func()
 	period      string // for DIBS_PERIOD
-	lost        error  // why the command was ended, if it was for want of the lock
+	lost        error  // why the work was ended, if it was for want of the lock
 }
 
-// supervise runs the job. attempt takes the lock and calls j.work under it. Everything that can be checked
+// heldLock is one of the locks under which a job works.
+type heldLock struct {
+	name  string
+	lease supervise.Lease
+	holder
+}
+
+func locksOf(leases []*dibs.Lease) []heldLock {
+	locks := make([]heldLock, len(leases))
+	for i, lease := range leases {
+		locks[i] = heldLock{lease.Name(), lease, holder{id: holderID(lease), token: strconv.FormatInt(lease.Token(), 10), weight: weightOf(lease)}}
+	}
+	return locks
+}
+
+// supervise runs a command. attempt takes the locks and calls j.execute under them. Everything that can be checked
 // without the lock is checked first.
 func (j *job) supervise(cmdline commandLine, attempt func(context.Context) error) error {
 	if err := j.check(); err != nil {
@@ -41,9 +62,16 @@ func (j *job) supervise(cmdline commandLine, attempt func(context.Context) error
 	if err != nil {
 		return err
 	}
-	status, err := supervise.Main(command, credentials, func(ctx context.Context, runner *supervise.Runner) int {
-		j.runner, j.program, j.began = runner, cmdline.args[0], time.Now()
-		return report(j.cmd, j.finalError(j.connectAndRun(ctx, j.options(cmdline.label), attempt)))
+	j.ending = "so the command was ended"
+	j.perform = func(opts supervise.RunOptions, locks []heldLock) (supervise.Outcome, error) {
+		j.verbosef("executing %s", safeText(cmdline.args[0]))
+		opts.Env = j.environment(locks)
+		return j.runner.Run(opts)
+	}
+	secrets := supervise.Secrets{Credentials: credentials, Ticket: j.ticketText}
+	status, err := supervise.Main(command, secrets, func(ctx context.Context, runner *supervise.Runner) int {
+		j.runner = runner
+		return report(j.cmd, j.finalError(j.connectAndRun(ctx, cmdline.label, attempt)))
 	})
 	if err != nil {
 		return failure{err, status}
@@ -63,80 +91,91 @@ func (j *job) logIn() (credentials string, _ error) {
 	return logIn(j.cmd.Context(), addr.url)
 }
 
-// connectAndRun runs in the renewer. It repeats attempt if the lock came while the supervisor was frozen.
-func (j *job) connectAndRun(ctx context.Context, opts []dibs.ClientOption, attempt func(context.Context) error) (err error) {
+// connectAndRun repeats attempt if the lock came while the supervisor was frozen.
+func (j *job) connectAndRun(ctx context.Context, defaultLabel string, attempt func(context.Context) error) (err error) {
+	j.began = time.Now()
 	var openOpts openOptions
-	openOpts.Credentials = j.runner.Credentials
-	j.client, err = j.connect(ctx, openOpts, append(opts, withPID(j.runner.PID)))
+	openOpts.Credentials = j.runner.Secrets.Credentials
+	j.client, err = j.connect(ctx, openOpts, j.terms(defaultLabel, j.runner.PID))
 	if err != nil {
 		return err
 	}
 	defer j.client.Close()
 	for {
-		j.stopWaiting = j.showWaiting(ctx, j.client, j.runner, j.name, j.lockName)
+		j.stopWaiting = func() {}
+		if !j.resumes() {
+			j.stopWaiting = j.showWaiting(ctx, j.client, j.runner, j.key)
+		}
 		err := attempt(ctx)
 		j.stopWaiting()
 		if !errors.Is(err, supervise.ErrSupervisorFrozen) {
 			return err
+		} else if j.supersede { // it would come back as the latest
+			return fmt.Errorf("%w: %w", dibs.ErrLost, err)
 		}
 		j.runner.AwaitSupervisor()
 	}
 }
 
-// work runs the command under the lease in ctx.
-func (j *job) work(ctx context.Context) error {
-	lease := dibs.FromContext(ctx, j.lockName)
-	return j.execute(lease, holder{id: holderID(lease), token: strconv.FormatInt(lease.Token(), 10), weight: weightOf(lease)})
-}
-
-func (j *job) execute(lease supervise.Lease, h holder) error {
+// execute does the job's work under locks.
+func (j *job) execute(locks []heldLock) error {
 	j.stopWaiting()
 	j.verbosef("getting the lock took %.6f seconds", time.Since(j.began).Seconds())
-	j.verbosef("executing %s", safeText(j.program))
-	env := map[string]string{
-		"DIBS_NAME":  j.name,
-		"DIBS_TOKEN": h.token,
-		heldVariable: h.appendTo(os.Getenv(heldVariable), j.runner.PID),
+	slices.SortFunc(locks, func(a, b heldLock) int { return slices.Index(j.names, a.name) - slices.Index(j.names, b.name) })
+	leases := make([]supervise.Lease, len(locks))
+	for i, lock := range locks {
+		leases[i] = lock.lease
 	}
-	if j.period != "" {
-		env["DIBS_PERIOD"] = j.period
-	}
-	outcome, err := j.runner.Run(j.runOptions(lease, env))
+	outcome, err := j.perform(j.runOptions(supervise.All(leases)), locks)
 	switch {
 	case err != nil:
 		return err
 	case errors.Is(outcome.Lost, dibs.ErrLost):
 		j.lost = outcome.Lost
 	case outcome.Lost != nil:
-		j.lost = fmt.Errorf("%w: %q: %w", dibs.ErrLost, j.name, outcome.Lost)
+		j.lost = fmt.Errorf("%w: %q: %w", dibs.ErrLost, cmp.Or(j.key, locks[0].name), outcome.Lost)
 	case outcome.Status != 0:
 		return exitStatus(outcome.Status)
 	}
 	return j.lost
 }
 
-// verbosef prints a line on stderr under --verbose.
-func (j *job) verbosef(format string, args ...any) {
-	if j.verbose {
-		j.cmd.PrintErrf("dibs: "+format+"\n", args...)
+// environment returns the variables that tell a command of its locks.
+func (j *job) environment(locks []heldLock) map[string]string {
+	held, tokenOf := os.Getenv(heldVariable), map[string]string{}
+	for _, lock := range locks {
+		held, tokenOf[lock.name] = lock.appendTo(held, j.runner.PID), lock.token
 	}
+	var tokens []string
+	for _, name := range j.names {
+		if token, taken := tokenOf[name]; taken {
+			tokens = append(tokens, token)
+		}
+	}
+	env := map[string]string{
+		"DIBS_NAME":   cmp.Or(j.key, locks[0].name),
+		"DIBS_TOKEN":  locks[0].token,
+		"DIBS_TOKENS": strings.Join(tokens, " "),
+		heldVariable:  held,
+	}
+	if j.period != "" {
+		env["DIBS_PERIOD"] = j.period
+	}
+	return env
 }
 
 // finalError picks the one error to report for a run that may have failed in several ways.
 func (j *job) finalError(err error) error {
 	var status exitStatus
-	busy, isBusy := errors.AsType[*dibs.BusyError](err)
 	switch {
 	case j.lost != nil:
-		return fmt.Errorf("%w, so the command was ended", j.lost)
+		return fmt.Errorf("%w, %s", j.lost, j.ending)
 	case errors.Is(err, dibs.ErrLost) && errors.As(err, &status):
-		return fmt.Errorf("%w: %q, by the time that the command exited with status %d", dibs.ErrLost, j.name, int(status))
+		return fmt.Errorf("%w: %q, by the time that the command exited with status %d", dibs.ErrLost, cmp.Or(j.key, j.names[0]), int(status))
 	case errors.Is(err, context.Canceled): // a signal ended the wait, and the signal decides the exit status
 		return exitStatus(statusFailed)
-	case isBusy:
-		if err = j.busyError(busy); err == nil {
-			j.verbosef("%s", errorText(busy))
-		}
+	case isRefusal(err):
+		return j.refusalError(err)
 	}
 	return err
 }

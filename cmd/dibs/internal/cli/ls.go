@@ -72,7 +72,7 @@ func newLs() *cobra.Command {
 }
 
 // listLocks returns the locks, or else the keys of once, that begin with prefix.
-func listLocks(ctx context.Context, client *dibs.Client, prefix string, keys bool) locks {
+func listLocks(ctx context.Context, client *connection, prefix string, keys bool) locks {
 	if !keys {
 		return client.List(ctx, prefix)
 	}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -20,23 +21,58 @@ const heldVariable = "DIBS_HELD"
 type holder struct {
 	id, token string
 	weight    int
+	ttl       time.Duration // of a step, whose ticket may last far longer; otherwise 0
 }
 
 // appendTo adds h to a value of heldVariable. The pid sets apart two commands that re-enter one holder.
 func (h holder) appendTo(held string, pid int) string {
-	return strings.TrimSpace(fmt.Sprintf("%s %s:%s:%d:%d", held, h.id, h.token, pid, h.weight))
+	return strings.TrimSpace(fmt.Sprintf("%s %s:%s:%d:%d:%d", held, h.id, h.token, pid, h.weight, h.ttl.Milliseconds()))
 }
 
 func parseHolder(entry string) holder {
-	fields := append(strings.Split(entry, ":"), "", "", "") // an earlier release gives no weight
+	fields := append(strings.Split(entry, ":"), "", "", "", "") // an earlier release gives fewer
 	weight, _ := strconv.Atoi(fields[3])
-	return holder{id: fields[0], token: fields[1], weight: max(weight, 1)}
+	ttl, _ := strconv.Atoi(fields[4])
+	return holder{id: fields[0], token: fields[1], weight: max(weight, 1), ttl: time.Duration(ttl) * time.Millisecond}
+}
+
+// checkNotInStep refuses to end a ticket from inside one of its own steps, which would wait for that.
+func checkNotInStep(t ticket) error {
+	for _, entry := range strings.Fields(os.Getenv(heldVariable)) {
+		for _, d := range t {
+			if d.ID == parseHolder(entry).id {
+				return fmt.Errorf("%w: an enclosing dibs run --keep works under this ticket for %q", dibs.ErrDeadlock, d.Name)
+			}
+		}
+	}
+	return nil
+}
+
+// checkNotEnclosed is for a call that does not re-enter. It refuses one that could only wait for an enclosing dibs.
+func (f *acquireFlags) checkNotEnclosed(ctx context.Context, client *connection, names []string) error {
+	var blocked []string
+	for _, name := range names {
+		outer, claim, err := enclosingHolder(ctx, client, name)
+		switch {
+		case err != nil:
+			return err
+		case outer.id != "" && (claim.Mode == dibs.Exclusive || claim.Mode != f.mode() || claim.Mode == dibs.Permit && outer.weight >= f.limit):
+			blocked = append(blocked, strconv.Quote(name))
+		case f.or != nil:
+			return nil
+		}
+	}
+	if blocked == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: an enclosing dibs run holds %s", dibs.ErrDeadlock, strings.Join(blocked, " and "))
 }
 
 // outerLease is the lease of an enclosing dibs, as the store shows it. It lets a
 // nested command be ended even if it outlives that dibs or has left its group.
 type outerLease struct {
 	holder
+	name string
 	mode dibs.Mode
 	job  *job
 	ctx  context.Context
@@ -45,21 +81,20 @@ type outerLease struct {
 	validUntil atomic.Pointer[time.Time]
 }
 
-// findOuter returns the enclosing holder of the job's lock, or nil if the store
-// confirms none.
-func (j *job) findOuter(ctx context.Context) (*outerLease, error) {
+// findOuter returns the enclosing holder of a lock, or nil if the store confirms none.
+func (j *job) findOuter(ctx context.Context, name string) (*outerLease, error) {
 	asked := time.Now()
-	h, claim, err := enclosingHolder(ctx, j.client, j.lockName)
+	h, claim, err := enclosingHolder(ctx, j.client, name)
 	if h.id == "" {
 		return nil, err
 	}
-	outer := &outerLease{holder: h, mode: claim.Mode, job: j}
+	outer := &outerLease{holder: h, name: name, mode: claim.Mode, job: j}
 	outer.confirm(asked, claim)
 	return outer, nil
 }
 
 // enclosingHolder returns the entry of heldVariable that holds name at the store, or else the zero holder.
-func enclosingHolder(ctx context.Context, client *dibs.Client, name string) (holder, dibs.Claim, error) {
+func enclosingHolder(ctx context.Context, client *connection, name string) (holder, dibs.Claim, error) {
 	enclosing := strings.Fields(os.Getenv(heldVariable))
 	if len(enclosing) == 0 {
 		return holder{}, dibs.Claim{}, nil
@@ -89,6 +124,9 @@ func (o *outerLease) confirm(asked time.Time, claim dibs.Claim) {
 	if left == 0 { // the store cannot say
 		left = time.Duration(o.job.ttl)
 	}
+	if o.ttl > 0 { // or the grace would be a third of the ticket's time
+		left = min(left, o.ttl)
+	}
 	o.validUntil.Store(new(asked.Add(left - left/50)))
 }
 
@@ -111,14 +149,14 @@ func (o *outerLease) ValidUntil() time.Time { return *o.validUntil.Load() }
 // Extend learns how far the enclosing dibs has renewed the lease.
 func (o *outerLease) Extend(ctx context.Context) error {
 	asked := time.Now()
-	status, err := o.job.client.Inspect(ctx, o.job.lockName)
+	status, err := o.job.client.Inspect(ctx, o.name)
 	if err != nil {
 		return err
 	}
 	if claim, ok := findHolder(status, o.id); ok {
 		o.confirm(asked, claim)
 	} else {
-		o.end(fmt.Errorf("%w: the enclosing dibs run no longer holds %q", dibs.ErrLost, o.job.name))
+		o.end(fmt.Errorf("%w: the enclosing dibs run no longer holds %q", dibs.ErrLost, cmp.Or(o.job.key, o.name)))
 	}
 	return context.Cause(o.ctx)
 }

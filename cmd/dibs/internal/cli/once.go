@@ -70,7 +70,8 @@ not fit months or uneven ticks. The command finds its tick in DIBS_PERIOD.`,
 				return err
 			}
 		}
-		j := &job{runFlags: flags, name: key, lockName: onceName(key)}
+		j := &job{runFlags: flags, key: key}
+		j.names = []string{onceName(key)}
 		switch kinds[0] {
 		case "cron":
 			return j.onceAt(*expression, zone, cmdline)
@@ -111,7 +112,7 @@ func (j *job) onceAt(expression string, zone *time.Location, cmdline commandLine
 		return err
 	}
 	return j.superviseKey(cmdline, " for the tick of "+tick.Start.Format(time.RFC3339), func(ctx context.Context) (bool, error) {
-		return j.client.OnceAt(ctx, j.name, tick.Start, tick.Keep(now), func(ctx context.Context) error {
+		return j.client.OnceAt(ctx, j.key, tick.Start, tick.Keep(now), func(ctx context.Context) error {
 			return j.workFor(ctx, tick.Start)
 		}, withNextTick(tick.End))
 	})
@@ -125,8 +126,15 @@ func (j *job) oncePer(length time.Duration, zone *time.Location, cmdline command
 		return fmt.Errorf("%w: leave out --zone, or %s", err, tryCron)
 	}
 	return j.superviseKey(cmdline, " in this period (if its ticks are uneven or late, use --cron)", func(ctx context.Context) (bool, error) {
-		return j.client.OncePer(ctx, j.name, length, j.workFor, dibs.WithLocation(zone))
+		return j.client.OncePer(ctx, j.key, length, j.workFor, dibs.WithLocation(zone))
 	})
+}
+
+// work runs the command under the key's lease in ctx.
+func (j *job) work(ctx context.Context) error {
+	locks := locksOf([]*dibs.Lease{dibs.FromContext(ctx, j.names[0])})
+	locks[0].name = j.names[0]
+	return j.execute(locks)
 }
 
 // workFor runs the command for a tick, and tells the key's history how it failed.
@@ -160,15 +168,15 @@ func (n historyError) Unwrap() []error { return []error{n.error, n.exit} }
 // superviseKey is supervise for a key. If the key is done, --verbose says so, with when after "is done".
 func (j *job) superviseKey(cmdline commandLine, when string, attempt func(context.Context) (ran bool, _ error)) error {
 	return j.supervise(cmdline, func(ctx context.Context) error {
-		switch outer, err := j.findOuter(ctx); {
+		switch outer, err := j.findOuter(ctx, j.names[0]); {
 		case err != nil:
 			return err
 		case outer != nil:
-			return fmt.Errorf("%w: an enclosing dibs once is running the key %q", dibs.ErrDeadlock, j.name)
+			return fmt.Errorf("%w: an enclosing dibs once is running the key %q", dibs.ErrDeadlock, j.key)
 		}
 		ran, err := attempt(ctx)
 		if !ran && err == nil {
-			j.verbosef("the key %q is done%s, so nothing ran", j.name, when)
+			j.verbosef("the key %q is done%s, so nothing ran", j.key, when)
 		}
 		return err
 	})

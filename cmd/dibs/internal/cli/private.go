@@ -18,6 +18,7 @@ import (
 // The library's own checks, so that bad input fails before a store is opened.
 var (
 	checkName   = driver.CheckName
+	checkText   = driver.CheckText
 	checkHold   = core.CheckHold
 	checkWeight = core.CheckWeight
 	checkPool   = core.CheckPool
@@ -29,11 +30,6 @@ const maxLabel = driver.MaxLabel
 
 func checkPrefix(prefix string) error { return driver.CheckText("prefix", prefix, driver.MaxName) }
 
-func checkTicket(ticket dibs.Ticket) error {
-	_, err := core.ParseTicket(string(ticket))
-	return err
-}
-
 // openOptions says how a command opens its store.
 type openOptions struct {
 	driver.OpenOptions
@@ -43,22 +39,100 @@ type openOptions struct {
 // readOnly is for a command that only reads.
 var readOnly = openOptions{OpenOptions: driver.OpenOptions{ReadOnly: true}}
 
+// connection is a client, with the engine behind it.
+type connection struct {
+	*dibs.Client
+	terms  // zero unless the command takes locks
+	engine *core.Engine
+}
+
 // openClient is dibs.Open with openOptions.
-func openClient(ctx context.Context, url string, openOpts openOptions, opts []dibs.ClientOption) (*dibs.Client, error) {
-	opened := false
+func openClient(ctx context.Context, url string, openOpts openOptions, opts []dibs.ClientOption) (*connection, error) {
+	var engine *core.Engine
 	client := dibs.New(driver.NewBackend(func(listener driver.Listener) (driver.Driver, error) {
 		store, err := driver.Open(ctx, url, listener, openOpts.OpenOptions)
 		if err == nil && openOpts.needTickets && !store.Capabilities().Tickets {
 			_ = store.Close()
 			err = driver.ErrNoTickets
 		}
-		opened = err == nil
+		if err == nil {
+			engine = core.EngineOf(listener)
+		}
 		return store, err
 	}), opts...)
-	if !opened {
+	if engine == nil {
 		return nil, client.Ping(ctx) // every call of an unusable client returns the cause
 	}
-	return client, nil
+	return &connection{Client: client, engine: engine}, nil
+}
+
+const forever = core.Forever
+
+func (c *connection) settings() core.Settings {
+	ttl := c.ttl.Truncate(time.Millisecond)
+	return core.Settings{Wait: c.wait, Terms: core.Terms{Mode: driver.Mode(c.mode), Label: c.label, PID: c.pid, TTL: ttl, MaxHold: c.maxHold, Renewed: true}}
+}
+
+// Tickets, which here can stand for several locks, and can have an owner.
+
+type ticket = core.Ticket
+
+var parseTicket = core.ParseTicket
+
+func (c *connection) detach(ctx context.Context, leases []*dibs.Lease, hold time.Duration) (ticket, error) {
+	return c.engine.DetachAll(ctx, convert(leases, func(l *dibs.Lease) *core.Lease { return (*core.Lease)(l) }), hold, "")
+}
+
+func (c *connection) extend(ctx context.Context, t ticket, hold time.Duration) error {
+	return c.engine.ExtendTicket(ctx, t, hold)
+}
+
+func (c *connection) release(ctx context.Context, t ticket) error {
+	return c.engine.ReleaseTicket(ctx, t)
+}
+
+// resume keeps the ticket's label if label is empty.
+func (c *connection) resume(ctx context.Context, t ticket, label string) ([]*dibs.Lease, error) {
+	s := c.settings()
+	s.Label = label
+	leases, err := c.engine.Resume(ctx, t, s)
+	return convert(leases, func(l *core.Lease) *dibs.Lease { return (*dibs.Lease)(l) }), err
+}
+
+func (c *connection) beginStep(ctx context.Context, d core.Detached) (*core.Step, error) {
+	return c.engine.BeginStep(ctx, d, c.settings())
+}
+
+func (c *connection) ownedBy(ctx context.Context, owner, name string) (ticket, error) {
+	return c.engine.OwnedBy(ctx, owner, name)
+}
+
+// takeFunc calls work under the locks on names.
+type takeFunc func(ctx context.Context, names []string, work func([]*dibs.Lease) error) error
+
+// own makes owner have the locks on names, or one of them, for hold.
+func (c *connection) own(ctx context.Context, owner string, names []string, one bool, hold time.Duration, take takeFunc) (ticket, error) {
+	return fleet.Own(ctx, c.engine, fleet.Ownership{
+		Owner: owner, Names: names, Any: one, Hold: hold, Settings: c.settings(),
+		Take: func(ctx context.Context, names []string, granted func([]*core.Lease) error) error {
+			return take(ctx, names, func(leases []*dibs.Lease) error {
+				return granted(convert(leases, func(l *dibs.Lease) *core.Lease { return (*core.Lease)(l) }))
+			})
+		},
+	})
+}
+
+type supersededError = fleet.SupersededError
+
+func (c *connection) supersede(ctx context.Context, names []string, wait func(ctx context.Context, granted func() error) error) error {
+	return fleet.Supersede(ctx, c.engine, names, c.settings(), wait)
+}
+
+func convert[From, To any](all []From, one func(From) To) (converted []To) {
+	for _, from := range all {
+		converted = append(converted, one(from))
+	}
+	return converted
 }
 
 // onceName is the lock that a run of Once holds.
@@ -95,11 +169,11 @@ func holderID(lease *dibs.Lease) string { return (*core.Lease)(lease).ID() }
 // weightOf is how many permits the lease has, or 1.
 func weightOf(lease *dibs.Lease) int { return (*core.Lease)(lease).Weight() }
 
-// helperPrefix begins the keys of the locks behind priorities, weights and shards.
-const helperPrefix = fleet.HelperPrefix
+// helperPrefix begins the keys of the locks that dibs takes for itself.
+const helperPrefix = driver.HelperPrefix
 
 // candidatesFor returns those who wait for a lock with a priority, in order. Only the first is in the lock's queue.
-func candidatesFor(ctx context.Context, client *dibs.Client, name string) (all []candidate, _ error) {
+func candidatesFor(ctx context.Context, client *connection, name string) (all []candidate, _ error) {
 	lobby, err := client.Inspect(ctx, fleet.Lobby(name))
 	var stored driver.Status
 	for _, c := range lobby.Holders {

@@ -42,15 +42,17 @@ Exit status: 64 usage, 69 store unavailable, 75 busy, 76 lock lost, or else the 
 		SilenceUsage:  true,
 	}
 	root.PersistentFlags().String("url", "", "the store's `URL`, or \"local\" (default $DIBS_URL)")
-	root.AddCommand(newRun(), newOnce(), newAcquire(), newExtend(), newRelease(), newLs(), newShow(), newBreak(), newForget(), newDoctor())
-	for _, cmd := range root.Commands() {
-		cmd.SuggestFor = commonGuesses[cmd.Name()]
-	}
+	cobra.EnableCommandSorting = false
+	addGroup(root, "Work under a lock:", newRun(), newOnce(), newHold())
+	addGroup(root, "Keep a lock across steps or reboots:", newAcquire(), newExtend(), newRelease())
+	addGroup(root, "Look and repair:", newLs(), newShow(), newBreak(), newForget(), newDoctor())
+	root.SetHelpFunc(printHelp)
 	root.SetFlagErrorFunc(suggestFlag)
 
 	// By default, cobra answers a missing or unknown subcommand with help and status 0.
 	root.InitDefaultCompletionCmd()
 	completion, _, _ := root.Find([]string{"completion"})
+	completion.Example = "  source <(dibs completion bash)"
 	completion.RunE = func(*cobra.Command, []string) error { return usagef("name a shell: bash, zsh, fish or powershell") }
 	root.RunE = func(cmd *cobra.Command, _ []string) error {
 		cmd.PrintErr(cmd.UsageString())

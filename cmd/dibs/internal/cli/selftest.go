@@ -21,7 +21,7 @@ const (
 type selfTest struct {
 	addr          address
 	name          string
-	first, second *dibs.Client
+	first, second *connection
 	lease         *dibs.Lease // the lease of whichever client holds the lock
 }
 
@@ -58,7 +58,7 @@ func (t *selfTest) cleanUp(ctx context.Context) {
 	if t.lease != nil {
 		_ = t.lease.Release(ctx)
 	}
-	for _, client := range []*dibs.Client{t.first, t.second} {
+	for _, client := range []*connection{t.first, t.second} {
 		if client != nil {
 			_ = client.Close()
 		}

@@ -13,7 +13,7 @@ import (
 
 // target is the lock that show or break is about.
 type target struct {
-	client   *dibs.Client
+	client   *connection
 	lockName string
 	isKey    bool
 	dibs.Status

@@ -60,7 +60,7 @@ func sqliteURL(path string) string {
 	return (&url.URL{Scheme: "sqlite", Path: path}).String()
 }
 
-func (a address) open(ctx context.Context, openOpts openOptions, opts ...dibs.ClientOption) (*dibs.Client, error) {
+func (a address) open(ctx context.Context, openOpts openOptions, opts ...dibs.ClientOption) (*connection, error) {
 	if a.localPath != "" && openOpts.ReadOnly {
 		openOpts.FolderOptional = true
 	} else if a.localPath != "" {
@@ -72,7 +72,7 @@ func (a address) open(ctx context.Context, openOpts openOptions, opts ...dibs.Cl
 }
 
 // openStore connects, and says so if the store is local by default.
-func openStore(ctx context.Context, cmd *cobra.Command, openOpts openOptions, opts ...dibs.ClientOption) (*dibs.Client, error) {
+func openStore(ctx context.Context, cmd *cobra.Command, openOpts openOptions, opts ...dibs.ClientOption) (*connection, error) {
 	addr, err := resolveStore(cmd)
 	if err != nil {
 		return nil, err

@@ -52,7 +52,7 @@ func escapeUnprintable(text string) string {
 }
 
 // jsonLine encodes value on one line that is safe on a terminal too.
-func jsonLine[T lockJSON | keyJSON | ticketJSON | doctorJSON](value T) string {
+func jsonLine[T lockJSON | keyJSON | ticketJSON | eventJSON | doctorJSON](value T) string {
 	encoded, _ := json.Marshal(value) // these types cannot fail
 	return escapeUnprintable(string(encoded))
 }

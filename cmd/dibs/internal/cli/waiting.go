@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -25,18 +26,17 @@ const (
 )
 
 // showWaiting reports on a wait until stop is called. On a terminal it keeps one line up to date, and erases
-// it at the end. Elsewhere it prints only under --verbose, at growing intervals.
-func (f *acquireFlags) showWaiting(ctx context.Context, client *dibs.Client, runner *supervise.Runner, name, lockName string) (stop func()) {
+// it at the end. Elsewhere it prints only under --verbose, at growing intervals. key is that of once, or empty.
+func (f *acquireFlags) showWaiting(ctx context.Context, client *connection, runner *supervise.Runner, key string) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	start := time.Now()
-	host, _ := os.Hostname()
 	statusLine := func() (line string, stillWaiting bool) {
-		status, err := client.Inspect(ctx, lockName)
-		detail := describeQueue(status, host, runner.PID)
+		name, status, err := f.awaited(ctx, client, runner.PID)
+		detail := describeQueue(status, runner.PID)
 		if err != nil {
 			detail = errorText(err)
 		}
-		return fmt.Sprintf("dibs: waiting %v for %s: %s", time.Since(start).Round(time.Second), safeText(name), detail), ctx.Err() == nil
+		return fmt.Sprintf("dibs: waiting %v for %s: %s", time.Since(start).Round(time.Second), safeText(cmp.Or(key, name)), detail), ctx.Err() == nil
 	}
 	var printer sync.WaitGroup
 	switch {
@@ -55,6 +55,23 @@ func (f *acquireFlags) showWaiting(ctx context.Context, client *dibs.Client, run
 		cancel()
 		printer.Wait()
 	}
+}
+
+// awaited returns the lock to report on: the first name, or under --and the one that is in the way.
+func (f *nameFlags) awaited(ctx context.Context, client *connection, pid int) (name string, status dibs.Status, err error) {
+	for _, name = range slices.Sorted(slices.Values(f.names[:1+len(f.and)])) {
+		status, err = client.Inspect(ctx, name)
+		if !slices.ContainsFunc(status.Holders, func(c dibs.Claim) bool { return isOwn(c, pid) }) {
+			break
+		}
+	}
+	return name, status, err
+}
+
+// isOwn reports whether a claim is that of the process pid on this host.
+func isOwn(c dibs.Claim, pid int) bool {
+	host, _ := os.Hostname()
+	return c.Host == host && c.PID == pid
 }
 
 func redraw(ctx context.Context, runner *supervise.Runner, statusLine func() (string, bool)) {
@@ -101,9 +118,9 @@ func supportsEscapes(file *os.File) bool {
 	return term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" && enableEscapes(file)
 }
 
-func describeQueue(status dibs.Status, host string, pid int) string {
+func describeQueue(status dibs.Status, pid int) string {
 	var parts []string
-	if i := slices.IndexFunc(status.Waiters, func(c dibs.Claim) bool { return c.Host == host && c.PID == pid }); i >= 0 {
+	if i := slices.IndexFunc(status.Waiters, func(c dibs.Claim) bool { return isOwn(c, pid) }); i >= 0 {
 		parts = append(parts, fmt.Sprintf("%d of %d in line", i+1, len(status.Waiters)))
 	}
 	switch holders := status.Holders; len(holders) {

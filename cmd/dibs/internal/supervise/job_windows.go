@@ -19,7 +19,7 @@ const statusInterrupted = 130
 
 // Main runs command under the lock that withLock takes, and returns the exit status. The error is always nil
 // on Windows.
-func Main(command Command, _ string, withLock LockFunc) (int, error) {
+func Main(command Command, _ Secrets, withLock LockFunc) (int, error) {
 	// The console gives Ctrl-C to the command as well, so it needs no passing on.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
@@ -35,9 +35,12 @@ func Main(command Command, _ string, withLock LockFunc) (int, error) {
 // IsSupervisor is false, since Windows needs no second process.
 func IsSupervisor() bool { return false }
 
+// IsRenewer is false likewise.
+func IsRenewer() bool { return false }
+
 // MainWithoutCommand is Main for a call that runs no command.
 func MainWithoutCommand(withLock LockFunc) int {
-	status, _ := Main(Command{}, "", withLock)
+	status, _ := Main(Command{}, Secrets{}, withLock)
 	return status
 }
 
@@ -48,8 +51,8 @@ func interpreter() string { return cmp.Or(os.Getenv("ComSpec"), "cmd.exe") }
 
 // Runner runs the command once the lock is held.
 type Runner struct {
-	PID         int
-	Credentials string // always empty: this process has the console, so the store can prompt for itself
+	PID     int
+	Secrets Secrets // always empty: this process has the console and stdin
 
 	command     Command
 	interrupted func() error
@@ -58,6 +61,9 @@ type Runner struct {
 
 // Foreground reports whether stderr is a console.
 func (r *Runner) Foreground() bool { return term.IsTerminal(int(os.Stderr.Fd())) }
+
+// shield keeps Ctrl-C, which Main catches, from deciding the exit status.
+func (r *Runner) shield() { r.started = true }
 
 // AwaitSupervisor has nothing to wait for: there is one process.
 func (r *Runner) AwaitSupervisor() {}

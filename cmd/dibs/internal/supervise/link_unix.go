@@ -27,7 +27,7 @@ const (
 	msgMayResume
 
 	// From the supervisor.
-	msgHello     // the first, with Secret
+	msgHello     // the first, with Secret and Ticket
 	msgStarted   // with PID
 	msgForking   // the supervisor is forking the monitor; any later message means that it has done so
 	msgForked    // the fork has returned
@@ -41,6 +41,7 @@ type message struct {
 	Kind   kind
 	Env    map[string]string
 	Secret string // the store's credentials
+	Ticket string
 
 	// Left counts from Asked, which is on the supervisor's clock, so a late answer
 	// cannot stretch the lease.

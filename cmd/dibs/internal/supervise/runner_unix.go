@@ -13,15 +13,16 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+	"golang.org/x/term"
 )
 
 // Main runs command under the lock that withLock takes, and returns the exit status. It starts the renewer,
-// which must call Main too: withLock runs only there. The credentials reach it through a pipe, which other
+// which must call Main too: withLock runs only there. The secrets reach it through a pipe, which other
 // processes cannot read. Main returns only errors that withLock has not reported.
-func Main(command Command, credentials string, withLock LockFunc) (int, error) {
+func Main(command Command, secrets Secrets, withLock LockFunc) (int, error) {
 	supervisor, err := strconv.Atoi(os.Getenv(renewerVariable))
 	if err != nil {
-		return runSupervisor(command, credentials)
+		return runSupervisor(command, secrets)
 	}
 	// The supervisor decides what a signal means, even one sent to every process of a service.
 	signal.Ignore(relayedSignals...)
@@ -29,14 +30,18 @@ func Main(command Command, credentials string, withLock LockFunc) (int, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	runner := &Runner{PID: supervisor, program: command.Args[0], link: newLink(os.Stdin, os.Stdout, cancel)}
-	runner.Credentials = (<-runner.link.received).Secret
+	hello := <-runner.link.received
+	runner.Secrets = Secrets{hello.Secret, hello.Ticket}
 	return withLock(ctx, runner), nil
 }
 
 // IsSupervisor reports whether this process is the supervisor, and so leaves the lock to the renewer.
-func IsSupervisor() bool {
+func IsSupervisor() bool { return !IsRenewer() }
+
+// IsRenewer reports whether this process is the renewer.
+func IsRenewer() bool {
 	_, err := strconv.Atoi(os.Getenv(renewerVariable))
-	return err != nil
+	return err == nil
 }
 
 // MainWithoutCommand is Main for a call that runs no command, and so needs no second process.
@@ -72,8 +77,8 @@ func Shell(text string) []string { return []string{cmp.Or(os.Getenv("SHELL"), "/
 
 // Runner runs the command once the lock is held.
 type Runner struct {
-	PID         int    // the supervisor's, which is the process that the user knows as dibs
-	Credentials string // what the supervisor gave to Main
+	PID     int     // the supervisor's, which is the process that the user knows as dibs
+	Secrets Secrets // what the supervisor gave to Main
 
 	program string
 	link    link
@@ -83,6 +88,15 @@ type Runner struct {
 func (r *Runner) Foreground() bool {
 	job, err := unix.Getpgid(r.PID)
 	return err == nil && foregroundOf(unix.Stderr) == job
+}
+
+// shield keeps signals that are meant for the caller from ending or stopping this process. KILL and STOP cannot be ignored, so it
+// also leaves the caller's process group, unless it has to read from the terminal.
+func (r *Runner) shield() {
+	signal.Ignore(relayedSignals...)
+	if !term.IsTerminal(syscall.Stdin) {
+		_ = syscall.Setpgid(0, 0)
+	}
 }
 
 // AwaitSupervisor returns once a frozen supervisor runs again or has died.

@@ -45,6 +45,12 @@ type Lease interface {
 // status. ctx ends when the user gives up waiting.
 type LockFunc func(ctx context.Context, runner *Runner) int
 
+// Secrets is what the supervisor has read for the renewer, which has neither the terminal nor stdin.
+type Secrets struct {
+	Credentials string // for the store
+	Ticket      string
+}
+
 // RunOptions says under which lease and limits the command runs.
 type RunOptions struct {
 	Lease Lease

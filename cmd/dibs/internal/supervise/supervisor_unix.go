@@ -53,7 +53,7 @@ type supervisor struct {
 	startErr      error
 }
 
-func runSupervisor(command Command, credentials string) (int, error) {
+func runSupervisor(command Command, secrets Secrets) (int, error) {
 	runtime.LockOSThread() // the parent-death signal is sent when the thread that forked ends
 	signals := make(chan os.Signal, 64)
 	s := &supervisor{
@@ -66,7 +66,7 @@ func runSupervisor(command Command, credentials string) (int, error) {
 	if err := s.startRenewer(); err != nil {
 		return 126, fmt.Errorf("cannot start the process that renews the lock: %w", err)
 	}
-	s.link.send(message{Kind: msgHello, Secret: credentials})
+	s.link.send(message{Kind: msgHello, Secret: secrets.Credentials, Ticket: secrets.Ticket})
 	for received := s.link.received; received != nil || s.renewer != 0; {
 		select {
 		case sig := <-s.signals:
