@@ -257,3 +257,25 @@ func TestAWaitForAPoolEndsInTimeThoughTheStoreIsSlow(t *testing.T) {
 		wantEnd(ctx, 100*time.Millisecond)
 	})
 }
+
+func TestAWaitForAPoolThatItsCallerHasUsedUpIsADeadlock(t *testing.T) {
+	inBubble(t, func(f fixture) {
+		c, _ := f.client(dibs.WithWait(time.Minute))
+		pool := []string{"a", "b"}
+		within := func(outer dibs.Option, names []string, inner ...dibs.Option) error {
+			return c.DoAll(bg, names, func(ctx context.Context) error {
+				return c.DoAny(ctx, pool, func(context.Context, string) error { return nil }, inner...)
+			}, outer)
+		}
+		exclusive := dibs.Option{}
+		f.want(within(exclusive, pool), dibs.ErrDeadlock)
+		f.want(within(dibs.WithShared(), pool), dibs.ErrDeadlock)
+		f.want(within(dibs.WithLimit(1), pool, dibs.WithLimit(1)), dibs.ErrDeadlock)
+
+		f.want(within(exclusive, pool[:1]), nil)
+		f.want(within(dibs.WithShared(), pool, dibs.WithShared()), nil)
+		f.want(within(dibs.WithLimit(2), pool, dibs.WithLimit(2)), nil)
+		f.want(within(exclusive, pool, dibs.WithWait(0)), dibs.ErrBusy)
+		f.want(within(exclusive, pool, dibs.WithoutReentry()), dibs.ErrBusy)
+	})
+}

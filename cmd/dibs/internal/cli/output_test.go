@@ -22,7 +22,7 @@ func FuzzStoredTextCannotActOnATerminal(f *testing.F) {
 		claims := []dibs.Claim{{ID: text, Mode: dibs.Mode(text), Host: text, Label: text}}
 		status := dibs.Status{Name: text, Holders: claims, Waiters: claims}
 		var out bytes.Buffer
-		out.WriteString(lockAsJSON(status) + errorText(errors.New(text)) + describeQueue(status, "", 0))
+		out.WriteString(lockAsJSON(status) + errorText(errors.New(text)) + describeQueue(status, 0))
 		_ = printClaims(&out, claims, claims)
 		_ = printPage(&out, []dibs.Status{status}, true)
 		_ = printFitted(&out, []dibs.Status{status}, true)
