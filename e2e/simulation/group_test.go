@@ -10,7 +10,6 @@ import (
 
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/internal/driver"
-	"github.com/dibs/dibs/internal/fleet"
 	"github.com/dibs/dibs/internal/testkit/shardboard"
 )
 

@@ -14,7 +14,6 @@ import (
 	"github.com/dibs/dibs/backend/caslock"
 	"github.com/dibs/dibs/internal/core"
 	"github.com/dibs/dibs/internal/driver"
-	"github.com/dibs/dibs/internal/fleet"
 	"github.com/dibs/dibs/internal/store/memstore"
 	"github.com/dibs/dibs/internal/testkit/memcas"
 )
