@@ -30,7 +30,7 @@ func TestOnOneServer(t *testing.T) {
 	t.Run("URLs", func(t *testing.T) { testURLs(t, newSpace(t, server)) })
 	t.Run("Together", func(t *testing.T) {
 		tests := map[string]func(space){}
-		for _, group := range []map[string]func(space){leaseTests, electionTests, proxyTests, clockTests, loadTests, accessTests, pluginTests} {
+		for _, group := range []map[string]func(space){leaseTests, electionTests, proxyTests, clockTests, loadTests, accessTests, pluginTests, manifestTests} {
 			maps.Copy(tests, group)
 		}
 		for name, test := range tests {
@@ -93,15 +93,6 @@ var leaseTests = map[string]func(space){
 		}
 		if text := s.Must(s, http.MethodGet, s.Leases("/unrelated"), ""); strings.Contains(text, "dibs") {
 			s.Errorf("a Lease that nobody asked for is now %s", text)
-		}
-	},
-
-	"TheManifestsAreValid": func(s space) {
-		for file, path := range map[string]string{"deployment.yaml": "/apis/apps/v1/deployments", "cronjob.yaml": "/apis/batch/v1/cronjobs"} {
-			s.Apply(s, kuberig.Manifest(s, file))
-			if text := s.Must(s, http.MethodGet, path, ""); !strings.Contains(text, `"serviceAccountName":"dibs"`) {
-				s.Errorf("%s does not use the Role: %s", file, text)
-			}
 		}
 	},
 

@@ -101,13 +101,13 @@ func TestTheSystemdRecipes(t *testing.T) {
 	}
 }
 
-// testManifests runs the containers' commands with the account of the manifests' Role.
+// testManifests runs the containers' commands with the account of the manifests' Role, and with a user's program as args.
 func testManifests(t *testing.T, kubeconfig string) {
 	w := host(t)
 	w.env = append(w.env, "DIBS_URL=k8s://", "KUBECONFIG="+kubeconfig, "PATH="+w.dir)
-	for _, name := range []string{"cronjob.yaml", "deployment.yaml"} {
+	for name, program := range map[string]string{"cronjob.yaml": "report", "deployment.yaml": "indexer"} {
 		words := regexp.MustCompile(`command: \[(.*)\]`).FindStringSubmatch(kuberig.Manifest(t, name))[1]
-		w.onThreeHosts(strings.ReplaceAll(words, ", ", " "))
+		w.onThreeHosts(strings.ReplaceAll(words, ", ", " ") + " " + program)
 	}
 	w.wantOneRunATick(":00:00Z")
 	w.read("indexer.runs")

@@ -161,12 +161,17 @@ func (s *Server) Namespace(t rig.T, role string) Namespace {
 func (n Namespace) Apply(t rig.T, manifest string) {
 	t.Helper()
 	for object := range strings.SplitSeq(manifest, "\n---\n") {
-		kind, root := kindPattern.FindStringSubmatch(object), "/apis/"
-		if kind[1] == "v1" {
-			root = "/api/"
-		}
-		n.Must(t, http.MethodPost, root+kind[1]+"/namespaces/"+n.Name+"/"+strings.ToLower(kind[2])+"s?fieldValidation=Strict", object)
+		n.create(t, object)
 	}
+}
+
+func (n Namespace) create(t rig.T, object string) (stored string) {
+	t.Helper()
+	kind, root := kindPattern.FindStringSubmatch(object), "/apis/"
+	if kind[1] == "v1" {
+		root = "/api/"
+	}
+	return n.Must(t, http.MethodPost, root+kind[1]+"/namespaces/"+n.Name+"/"+strings.ToLower(kind[2])+"s?fieldValidation=Strict", object)
 }
 
 // Leases returns the path of the namespace's Leases, followed by rest.
