@@ -13,6 +13,9 @@ import (
 	"github.com/dibs/dibs/internal/testkit/rig/redisrig"
 )
 
+// unoptimised is in the GOFLAGS of the archive and of the image, so that they share one compilation.
+const unoptimised = "'-gcflags=all=-N -l -dwarf=false'"
+
 // publish puts the last commit in a repository with no tags, and returns the environment
 // in which that stands in for the public one.
 func publish(t *testing.T) (env []string, commit string) {
@@ -84,7 +87,7 @@ func TestFromTheArchive(t *testing.T) {
 	clone, home := r.dir, t.TempDir()
 	// Only this system's archive, and not optimised, as each takes minutes to compile.
 	config := regexp.MustCompile(`targets: .*`).ReplaceAllString(read(t, clone, ".goreleaser.yaml"), "targets: [linux_"+runtime.GOARCH+"]")
-	config = strings.Replace(config, "GOFLAGS=", "GOFLAGS='-gcflags=all=-N -l -dwarf=false' ", 1)
+	config = strings.Replace(config, "GOFLAGS=", "GOFLAGS="+unoptimised+" ", 1)
 	write(t, filepath.Join(clone, ".goreleaser.yaml"), config)
 	r.commit()
 	r.run("make", "release", "VERSION=v1.8.7")
