@@ -10,7 +10,7 @@ jobs:
     runs-on: ubuntu-latest
     container:
       image: golang:1.26-bookworm # Debian, whose server packages the tests use
-      options: --init # reaps the orphans that the command's tests make
+      options: --init --privileged # to reap the orphans that the command's tests make, and to let buildah mount
     timeout-minutes: 40
     steps:
       - uses: actions/checkout@v4

@@ -34,12 +34,8 @@ func host(t *testing.T) *world {
 
 // recipes returns the code blocks of a language, with their programs in the world's folder.
 func (w *world) recipes(language string) (blocks []string) {
-	page, err := os.ReadFile("../../../docs/recipes.md")
-	if err != nil {
-		w.Fatal(err)
-	}
-	for _, match := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(string(page), -1) {
-		blocks = append(blocks, strings.ReplaceAll(match[1], "/usr/local/bin", w.dir))
+	for _, block := range w.blocks("recipes.md", language) {
+		blocks = append(blocks, strings.ReplaceAll(block, "/usr/local/bin", w.dir))
 	}
 	return blocks
 }
