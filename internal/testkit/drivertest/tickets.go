@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/dibs/dibs"
-	"github.com/dibs/dibs/backend/memlock"
 	"github.com/dibs/dibs/internal/core"
 	"github.com/dibs/dibs/internal/driver"
 )
@@ -103,12 +102,7 @@ var ticketChecks = checks{
 	},
 
 	"Ticket_OfAnotherStoreIsInvalid": func(w *world) {
-		elsewhere := dibs.New(memlock.New())
-		defer elsewhere.Close()
-		lease, err := elsewhere.Acquire(w.ctx, "n")
-		w.must(err)
-		ticket, err := lease.Detach(w.ctx, time.Hour)
-		w.must(err)
+		const ticket = "dibs1.8PR8XTAxMjM0NTY3ODlhYmNkZWYwMTIzNDU2Nzg5YWJjZGVmIDAwMDAwMDAwYTFiMmMzZDRlNWY2MGExYjJjM2Q0ZTA1IGV4Y2x1c2l2ZSAwIG4"
 		w.wantErr(w.client().ReleaseTicket(w.ctx, ticket), dibs.ErrInvalid)
 	},
 
