@@ -66,7 +66,7 @@ func (o Ownership) inTurn(ctx context.Context, e *core.Engine, do func() error) 
 	if err != nil {
 		return err
 	}
-	defer turn.Release()
+	defer func() { _ = turn.Release() }()
 	return do()
 }
 
@@ -88,7 +88,7 @@ func (o Ownership) complete(ctx context.Context, e *core.Engine, inTurn func(con
 			}
 			taken, err := e.DetachAll(context.WithoutCancel(ctx), leases, o.Hold, o.Owner)
 			if taken != nil {
-				whole = append(has, taken...)
+				whole = slices.Concat(has, taken)
 			}
 			return err
 		})

@@ -38,7 +38,7 @@ func Supersede(ctx context.Context, e *core.Engine, names []string, s core.Setti
 	} else if err != nil {
 		return err
 	}
-	defer latest.Release()
+	defer func() { _ = latest.Release() }()
 
 	lost := fmt.Errorf("%w: this call lost its place among those that wait for %q, so it cannot tell whether it is the latest", core.ErrLost, names[0])
 	later := func(status driver.Status) error {

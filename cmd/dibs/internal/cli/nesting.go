@@ -38,7 +38,7 @@ func parseHolder(entry string) holder {
 
 // checkNotInStep refuses to end a ticket from inside one of its own steps, which would wait for that.
 func checkNotInStep(t ticket) error {
-	for _, entry := range strings.Fields(os.Getenv(heldVariable)) {
+	for entry := range strings.FieldsSeq(os.Getenv(heldVariable)) {
 		for _, d := range t {
 			if d.ID == parseHolder(entry).id {
 				return fmt.Errorf("%w: an enclosing dibs run --keep works under this ticket for %q", dibs.ErrDeadlock, d.Name)
