@@ -14,8 +14,9 @@ import (
 // and can reach the store has the lock, so keep it as you would a password.
 //
 // A client of another store refuses it with [ErrInvalid]. A store that has lost all its
-// data looks like another one, unless [Open] reached it by the same address both times.
-// Where a client from [New] cannot tell the two apart, the error matches [ErrLost] too.
+// data looks like another one, unless it is of a kind that has a recovery and [Open] reached
+// it by the same URL both times. On such a store, a client from [New] cannot tell the two
+// apart, and the error matches [ErrLost] too.
 type Ticket string
 
 // Detach ends the lease, but keeps its lock for hold, from 100 ms to 30 days, with

@@ -9,7 +9,9 @@ import { createInterface } from "node:readline";
 import { setImmediate as nextTurn } from "node:timers/promises";
 
 /** The lock could not be taken. dibs has said why on stderr. */
-export class LockError extends Error {}
+export class LockError extends Error {
+  name = this.constructor.name;
+}
 
 /** Someone else has the lock. */
 export class LockBusy extends LockError {}
@@ -20,9 +22,9 @@ export class LockLost extends LockError {}
 /**
  * Waits for the lock, with the flags of dibs hold, and returns what work returns under it.
  *
- * work gets the fencing token as a string, since it is too large for a number. If the lock is lost,
- * signal is aborted, and hold throws LockLost once work has ended. `await check()` throws that too,
- * even just after the event loop was blocked.
+ * work gets the fencing token as a string, since it is too large for a number, and tokens by name.
+ * If the lock is lost, signal is aborted, and hold throws LockLost once work has ended.
+ * `await check()` throws that too, even just after the event loop was blocked.
  */
 export async function hold(name, flags, work) {
   const dibs = spawn("dibs", ["hold", ...flags, "--", name], { stdio: ["pipe", "pipe", "inherit"], detached: true, windowsHide: true });
@@ -64,7 +66,7 @@ export async function hold(name, flags, work) {
   let result;
   try {
     await check();
-    result = await work({ name: held.name, token: held.token, signal: lost.signal, check });
+    result = await work({ name: held.name, token: held.token, tokens: held.tokens ?? { [held.name]: held.token }, signal: lost.signal, check });
     await check();
   } catch (error) {
     throw error?.name === "AbortError" && lost.signal.aborted ? lost.signal.reason : error;

@@ -28,18 +28,22 @@ class LockLost(LockError):
 
 
 class Lock:
-    """token is the fencing token. lost is set when the work has to stop."""
+    """token is the fencing token, and tokens has one for each name of --and. lost is set when the work has to stop."""
 
     def __init__(self, event, output, on_lost):
         self.name, self.token, self.lost = event["name"], int(event["token"]), threading.Event()
+        self.tokens = {name: int(token) for name, token in event.get("tokens", {self.name: self.token}).items()}
+        self._pid = os.getpid()
         self._count_from(event)
-        lines = queue.SimpleQueue()
+        lines = queue.Queue()
         self._released = False
         threading.Thread(target=self._read, args=(output, lines), daemon=True).start()
         threading.Thread(target=self._watch, args=(lines, on_lost), daemon=True).start()
 
     def check(self):
         """Raise LockLost unless the lock is held, even just after this process was frozen."""
+        if os.getpid() != self._pid:
+            raise LockError(f"{self.name}: a forked child does not hear of the lock, so check it in the parent")
         while time.monotonic() >= self._stop_at and not self.lost.wait(0.01):
             pass
         if self.lost.is_set():

@@ -119,7 +119,8 @@ type Driver interface {
 	// so that a request that arrives late cannot remove a later run's.
 	Forget(ctx context.Context, name string) (found bool, err error)
 
-	// Inspect returns the live claims on name and changes nothing.
+	// Inspect returns the live claims on name and changes nothing. For a client that
+	// can take locks, it sees every change that the store has confirmed.
 	Inspect(ctx context.Context, name string) (Status, error)
 
 	// List streams, once each and in any order, the names that are Listed for the

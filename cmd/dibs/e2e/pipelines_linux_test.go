@@ -141,6 +141,7 @@ func gitlab(r *run, recipe []byte) bool {
 	if err := yaml.Unmarshal(recipe, &pipeline); err != nil {
 		r.Error(err)
 	}
+	delete(pipeline.Variables, "DIBS_URL") // a CI/CD variable overrides it
 	env := map[string]string{"CI_PROJECT_PATH": "shop/site", "CI_PIPELINE_ID": r.id}
 	for name, value := range pipeline.Variables {
 		env[name] = os.Expand(value, func(name string) string { return env[name] })

@@ -26,7 +26,7 @@ func (s *Store) Diagnose(ctx context.Context) (findings []driver.Finding) {
 // CheckClock compares the database's clock with this host's.
 func (s Session) CheckClock(ctx context.Context) driver.Finding {
 	return driver.CheckClock(func() (time.Time, error) {
-		m, err := s.meta(ctx)
+		m, err := s.meta(ctx, s.Each)
 		return m.now, err
 	})
 }

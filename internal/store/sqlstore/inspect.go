@@ -15,15 +15,18 @@ import (
 
 const pageSize = 1000
 
-// Inspect implements driver.Driver.
+// Inspect implements driver.Driver. A client that cannot write decides nothing, so a replica may answer it.
 func (s *Store) Inspect(ctx context.Context, name string) (driver.Status, error) {
-	statuses, err := s.statuses(ctx, []string{name})
+	statuses, err := s.statuses(ctx, []string{name}, !s.onlyReads)
+	if fault := s.dialect.fault(err); !s.onlyReads && (fault == ReadOnly || fault == Denied) {
+		statuses, err = s.statuses(ctx, []string{name}, false)
+	}
 	return statuses[0], err
 }
 
 // statuses reads the locks with these sorted names, from one snapshot. It returns a status for
 // each name, even with an error.
-func (s *Store) statuses(ctx context.Context, names []string) ([]driver.Status, error) {
+func (s *Store) statuses(ctx context.Context, names []string, onPrimary bool) ([]driver.Status, error) {
 	var m meta
 	var r row
 	locks := make([]lock, len(names))
@@ -32,10 +35,14 @@ func (s *Store) statuses(ctx context.Context, names []string) ([]driver.Status, 
 		" UNION ALL SELECT " + s.dialect.claimColumns() + " FROM {claims} WHERE name BETWEEN ? AND ?"
 	err := s.query(ctx, func(ctx context.Context, db Session) (err error) {
 		clear(locks)
-		if m, err = db.meta(ctx); err != nil {
+		read := db.Each
+		if onPrimary {
+			read = db.Read
+		}
+		if m, err = db.meta(ctx, read); err != nil {
 			return err
 		}
-		return db.Each(ctx, query, []any{first, last, first, last}, r.dest(), func() {
+		return read(ctx, query, []any{first, last, first, last}, r.dest(), func() {
 			switch i, found := slices.BinarySearch(names, r.name); {
 			case !found:
 			case r.place == inLockTable:
@@ -67,7 +74,7 @@ func (s *Store) query(ctx context.Context, work func(context.Context, Session) e
 func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[driver.Status, error] {
 	// The names of Once begin with a control character, so starting at a space skips them.
 	scan := func(from string) ([]string, string, error) { return s.scan(ctx, prefix, cmp.Or(from, prefix, " ")) }
-	return listing.Stream(pageSize, scan, func(names []string) ([]driver.Status, error) { return s.statuses(ctx, names) })
+	return listing.Stream(pageSize, scan, func(names []string) ([]driver.Status, error) { return s.statuses(ctx, names, false) })
 }
 
 // scan returns a page of names, and where the next begins, if any does.
@@ -82,7 +89,7 @@ func (s *Store) scan(ctx context.Context, prefix, from string) (names []string, 
 			}
 		})
 		if err == nil && len(names) == 0 { // a later format may keep its locks elsewhere
-			_, err = s.pool.meta(ctx)
+			_, err = s.pool.meta(ctx, s.pool.Each)
 		}
 		return err
 	})

@@ -74,9 +74,9 @@ func (s Session) readMeta(ctx context.Context) (m meta, err error) {
 	return m, s.checkMeta(m)
 }
 
-// meta is readMeta for a call that a replica may answer.
-func (s Session) meta(ctx context.Context) (m meta, err error) {
-	if err := s.Get(ctx, "SELECT "+s.dialect.metaColumns()+" FROM {meta}", nil, m.dest()...); err != nil {
+// meta is readMeta for a call that takes no lock. read is Each or Read.
+func (s Session) meta(ctx context.Context, read func(ctx context.Context, query string, args, dest []any, visit func()) error) (m meta, err error) {
+	if err := read(ctx, "SELECT "+s.dialect.metaColumns()+" FROM {meta}", nil, m.dest(), func() {}); err != nil {
 		return m, err
 	}
 	return m, s.checkFormat(m.format)

@@ -36,6 +36,7 @@ type Store struct {
 	client  driver.Listener
 
 	inCommand bool // see driver.OpenOptions.OneCaller
+	onlyReads bool // see driver.OpenOptions.ReadOnly
 
 	ready    atomic.Bool // the tables were seen
 	creating *semaphore.Weighted
@@ -96,7 +97,7 @@ func New(pool Pool, dialect *Dialect, client driver.Listener) *Store {
 // Connect proves that the database answers and has the tables, or else closes s.
 // It is for a pool that the backend opened itself, which s then owns and closes.
 func (s *Store) Connect(ctx context.Context, opts driver.OpenOptions) (driver.Driver, error) {
-	s.inCommand = opts.OneCaller
+	s.inCommand, s.onlyReads = opts.OneCaller, opts.ReadOnly
 	s.conns.single.Store(true)
 	s.conns.Spare = func(ctx context.Context) (*sql.Conn, error) { return Overflow(ctx, s.conns.DB, s.conns.DB.Conn) }
 	s.conns.owned = true

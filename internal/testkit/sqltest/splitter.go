@@ -47,4 +47,11 @@ func BehindSplitter(t *testing.T, s Store) {
 	Together(t, 20, func(i int) error { return client.Do(t.Context(), strconv.Itoa(i), Nothing, dibs.WithWait(0)) })
 	Contend(t, s)
 	manyPermits(t, s)
+
+	// Owners, steps, --supersede and nested commands all decide on what Inspect shows.
+	lease := Hold(t, client, "seen")
+	if status, err := s.Client(t).Inspect(t.Context(), "seen"); err != nil || len(status.Holders) != 1 {
+		t.Fatalf("a lock that is held shows as %+v (%v)", status, err)
+	}
+	Must(t, lease.Release(t.Context()))
 }

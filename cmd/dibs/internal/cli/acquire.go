@@ -56,9 +56,10 @@ Every store has tickets but ZooKeeper, Redlock, and Redis with scripts=off.`,
 	a := &acquisition{}
 	cmd.Flags().SortFlags = false
 	addHoldFlag(cmd, &a.hold)
-	cmd.Flags().StringVar(&a.owner, "owner", "", "keep the lock for `ID`, such as a host or a pipeline's run; it is also the default label")
+	cmd.Flags().StringVar(&a.owner, "owner", "", "keep the lock for `ID`, such as a host or a pipeline's run")
 	a.addTo(cmd)
 	a.addNameFlags()
+	cmd.Flag("label").Usage = "`TEXT` that ls and show give for this holder (default: the owner)"
 	_ = cmd.Flags().MarkHidden("weight")
 	cmd.Flags().BoolVar(&a.asJSON, "json", false, "print a JSON object, with the token and the deadline")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

@@ -101,5 +101,6 @@ func withoutURLs(text string) string { return urlBody.ReplaceAllString(text, ":/
 func errorText(err error) string {
 	text := strings.TrimSuffix(err.Error(), ": "+context.DeadlineExceeded.Error())
 	text = strings.Replace(strings.TrimPrefix(text, "dibs: "), ": dibs: ", ": ", 1)
+	text = strings.Replace(text, "; dibs: ", "; ", 1)
 	return oneLine(text)
 }

@@ -30,7 +30,7 @@ It prints a JSON object on a line for each event: "held" with the fencing token,
 comes grace_ms before that time ends, and the exit status is then 76. Keep a timer
 too, in case dibs itself is frozen or killed.
 
-Once the lock is held, no signal releases it.`,
+Once the lock is held, no signal releases it. After KILL, it expires.`,
 		Example: `  sleep 10 | dibs hold deploy                # prints {"event":"held",...}
   dibs hold -w 30s staging --and staging-db  # until you press Ctrl-D`,
 		ValidArgsFunction: completeName(cobra.ShellCompDirectiveNoFileComp),
@@ -38,6 +38,7 @@ Once the lock is held, no signal releases it.`,
 	j := &job{runFlags: addLeaseFlags(cmd)}
 	j.addNameFlags()
 	j.addResumeFlags()
+	cmd.Flag("label").Usage = "`TEXT` that ls and show give for this holder"
 	cmd.Flag("ttl").Usage = "how long the lock outlives a crash of dibs"
 	cmd.Flag("max-hold").Usage = "give the lock up this long after taking it (default: no limit)"
 	cmd.Flag("grace").Usage = `time from "lost" to the end of the lock (default: a third of the TTL)`

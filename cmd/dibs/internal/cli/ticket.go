@@ -41,7 +41,7 @@ func newExtend() *cobra.Command {
 
 func newRelease() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "release [--if-held] (TICKET | --owner ID NAME...)",
+		Use:   "release (TICKET | --owner ID NAME...) [--if-held]",
 		Short: "Free the lock of a ticket or an owner",
 		Long:  "Free a lock that dibs acquire took. A command that still runs under it, by\ndibs run --keep, is ended first.\n\n" + ticketHelp,
 		Example: `  dibs release "$TICKET"

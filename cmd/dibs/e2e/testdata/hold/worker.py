@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 
-from dibs_hold import LockBusy, LockLost, hold
+from dibs_hold import LockBusy, LockError, LockLost, hold
 
 me, flags = sys.argv[1], sys.argv[2:]
 
@@ -19,6 +19,11 @@ told = threading.Event()
 try:
     with hold("job", *flags, on_lost=told.set) as lock:
         if os.fork() == 0:  # as a pool does; it lasts until the test removes its folder
+            try:
+                lock.check()
+                note("was checked in a child")
+            except LockError:
+                pass
             while os.path.exists("worker.py"):
                 time.sleep(0.2)
             os._exit(0)
