@@ -135,7 +135,7 @@ func exportHolder(holder *driver.Entry) *Claim {
 
 func exportClaim(e driver.Entry) Claim {
 	return Claim{
-		ID: e.ID, Mode: Mode(e.Mode), Limit: e.Limit, Token: e.Token << driver.TurnBits,
+		ID: e.ID, Mode: Mode(e.Mode), Limit: e.Limit, Token: driver.ClientToken(e.Token, e.Turn),
 		Host: e.Owner.Host, PID: e.Owner.PID, Label: e.Owner.Label,
 		Age: e.Age, Remaining: e.Remaining, Foreign: e.Foreign,
 	}

@@ -112,7 +112,7 @@ func (c *acquireCall) end(e *Engine, now life.Time, err error) {
 		event.Kind, d.RoundTrip = failure(err), 0
 		d.Contended = c.claim.life.Waits && errors.Is(err, driver.ErrContended)
 	case reply.Granted:
-		event.Kind, event.Token, event.TTL = life.Granted, reply.Token, reply.TTL
+		event.Kind, event.Token, event.Turn, event.TTL = life.Granted, reply.Token, uint8(reply.Turn), reply.TTL
 	case reply.Recovery > 0:
 		event.Kind, event.RetryIn, d.Err = life.Recovering, reply.Recovery, &driver.RecoveryError{Left: reply.Recovery}
 	default:

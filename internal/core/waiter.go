@@ -124,9 +124,9 @@ func (e *Engine) notifyLine(cl *claim, now life.Time, news life.News, d line.Det
 		news = life.TurnedAway
 	case news == life.Won:
 		if w.line.Head() != w.line.Tail() { // the others may need to name the holder
-			d.Holder = &driver.Entry{ID: cl.id, Mode: w.Mode, Token: cl.life.Token(), Owner: e.request(cl).Owner}
+			d.Holder = &driver.Entry{ID: cl.id, Mode: w.Mode, Token: cl.life.Token(), Turn: cl.life.Turn(), Owner: e.request(cl).Owner}
 		}
-		cl.token, cl.since = cl.life.Token()<<driver.TurnBits, now
+		cl.token, cl.since = driver.ClientToken(cl.life.Token(), cl.life.Turn()), now
 		e.takeClaim(w).attach(w.lease)
 	}
 	e.stepLine(w, now, line.Event{Kind: line.Heard, News: news, Details: d})

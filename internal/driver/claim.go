@@ -19,6 +19,14 @@ const (
 // the turns of one grant. A store's token is therefore below 2^57.
 const TurnBits = 6
 
+// ClientToken is the token that users see for one turn of a store's token.
+func ClientToken(token int64, turn int) int64 { return token<<TurnBits + int64(turn) }
+
+// SplitToken is the inverse of ClientToken.
+func SplitToken(clientToken int64) (token int64, turn int) {
+	return clientToken >> TurnBits, int(clientToken % (1 << TurnBits))
+}
+
 // Owner tells an operator who made a claim. The JSON form is stored.
 type Owner struct {
 	Host  string `json:"host"` // at most MaxLabel bytes of UTF-8
@@ -74,7 +82,10 @@ func (r Request) MayReplace(stored, value []byte) bool {
 // holder that it replaces.
 type Transfer struct {
 	Request
-	From string // the holder's ID. If that is ID too, it is as a replay.
+
+	// From is the holder's ID. If that is ID too, it is as a replay. Otherwise an Acquire
+	// for it that arrives late need not store anything.
+	From string
 
 	// TakeOver makes it a new grant, with the Request's owner and a new token.
 	// Otherwise the holder keeps its own.
@@ -94,6 +105,10 @@ type Reply struct {
 	// Token, for an exclusive grant, is positive and above that of every earlier
 	// grant of the name, even one that was cleaned away. Otherwise it is 0.
 	Token int64
+
+	// Turn is where the grant's turns begin. It is 0, except after a Transfer on a store whose
+	// waiters have their tokens already. Token may then repeat, and the two rise as a pair.
+	Turn int
 
 	// TTL is set by a store that imposes its own in place of the request's.
 	TTL time.Duration
@@ -149,6 +164,7 @@ type Entry struct {
 	Mode      Mode
 	Limit     int
 	Token     int64
+	Turn      int // as in Reply, or in the Transfer from a lease
 	Owner     Owner
 	Age       time.Duration // since the grant, a recovery that put it back, or joining the queue; 0 if unknown
 	Remaining time.Duration // 0 if unknown or unlimited

@@ -29,6 +29,7 @@ type Event struct {
 	Token   int64         // of a Granted or a HandedOff
 	TTL     time.Duration // of a Granted or a Renewed, if the store imposed its own
 	RetryIn time.Duration // of a Busy or a Recovering
+	Turn    uint8         // of a Granted: the first turn of its token
 	Unmoved bool          // of a Busy: the store left the place as it was at PlacedAt
 
 	// Unanswered says that a try of the Acquire that ended may still reach the store.

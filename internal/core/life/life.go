@@ -90,6 +90,7 @@ type hold struct {
 	endsEarly  time.Duration // how much sooner than that it ends
 	holdUntil  Time          // by MaxHold
 	overdue    bool          // a renewal was asked for, and none has succeeded since
+	turn       uint8         // the token's first
 }
 
 // New returns a claim that has asked for nothing yet.
@@ -138,7 +139,7 @@ func (m *Machine) whileWaiting(at Situation, event Event) (effect Effect) {
 		} else if left <= 0 {
 			return Effect{News: TooSlow}
 		}
-		m.win(at, event.Token, w.sent, ttl)
+		m.win(at, event, w.sent, ttl)
 		return Effect{News: Won}
 	case Busy:
 		m.endAcquire(event)
@@ -170,7 +171,7 @@ func (m *Machine) whileWaiting(at Situation, event Event) (effect Effect) {
 		if m.call == acquireRequested {
 			effect.Call = Cancel
 		}
-		m.win(at, w.signal.Token, w.signal.Sent, m.PlaceTTL)
+		m.win(at, w.signal, w.signal.Sent, m.PlaceTTL)
 		return effect
 	}
 	next := w.beatAt
@@ -227,8 +228,9 @@ func (m *Machine) endAcquire(event Event) {
 	}
 }
 
-func (m *Machine) win(at Situation, token int64, sent Time, ttl time.Duration) {
-	m.state, m.call, m.wait, m.hold.token = Held, noCall, nil, token
+func (m *Machine) win(at Situation, grant Event, sent Time, ttl time.Duration) {
+	m.state, m.call, m.wait = Held, noCall, nil
+	m.hold.token, m.hold.turn = grant.Token, grant.Turn
 	m.extend(sent, ttl)
 	m.beginHold(at)
 	m.planHold(at)

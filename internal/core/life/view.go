@@ -20,6 +20,9 @@ func (m *Machine) Calling() bool { return m.call != noCall }
 // Token returns the store's token for the grant.
 func (m *Machine) Token() int64 { return m.hold.token }
 
+// Turn returns the turn of that token at which the grant began.
+func (m *Machine) Turn() int { return int(m.hold.turn) }
+
 // GrantedTTL returns the TTL that the store last gave.
 func (m *Machine) GrantedTTL() time.Duration { return m.hold.ttl }
 

@@ -33,6 +33,7 @@ type Harness struct {
 	NoPermits   bool
 	NoTickets   bool
 	CoarseClock bool // claims outlast their deadlines by what the store's clock may be off
+	KeepsKeys   bool // a transferred holder stays under its first ID's key, so that ID cannot acquire again
 	HTTP1       bool // each call under way has a connection of its own
 	SessionTTL  bool // the server imposes the TTL, and WithoutRenewal is unsupported
 }

@@ -53,6 +53,7 @@ type modelRun struct {
 	change       lockstate.Change
 	claims       []driver.Request // the latest, whether or not they are still stored
 	lastTransfer driver.Transfer
+	formerIDs    []string // of holders that were transferred
 	history      string
 	beatAt       time.Time
 
@@ -160,6 +161,9 @@ func (r *modelRun) withinLag(try func() error) error {
 }
 
 func (r *modelRun) acquire(call string, req driver.Request) error {
+	if r.w.KeepsKeys && slices.Contains(r.formerIDs, req.ID) {
+		return nil
+	}
 	r.note(call, req)
 	want := r.model.Acquire(&r.change, req)
 	var got driver.Reply
@@ -254,6 +258,9 @@ func (r *modelRun) newTransfer() driver.Transfer {
 func (r *modelRun) transfer(t driver.Transfer) error {
 	r.note(fmt.Sprintf("transfer takeOver=%v from %s to", t.TakeOver, t.From[:6]), t.Request)
 	got, err := r.store.Transfer(r.w.ctx, t)
+	if got.Granted && t.From != t.ID {
+		r.formerIDs = append(r.formerIDs, t.From)
+	}
 	return r.compareReplies(got, r.model.Transfer(&r.change, t), err)
 }
 
@@ -261,7 +268,7 @@ func (r *modelRun) compareReplies(got, want driver.Reply, err error) error {
 	if err := agree(got.Granted, want.Granted, err); err != nil || !got.Granted {
 		return err
 	}
-	return r.checkToken(got.Token, want.Token)
+	return r.checkToken(driver.ClientToken(got.Token, got.Turn), want.Token)
 }
 
 // checkToken checks the store's token for the grant that has this number in the model,
@@ -295,7 +302,7 @@ func (r *modelRun) compare() error {
 	}
 	for _, holder := range status.Holders {
 		// Only a lone holder can be exclusive, so the model's first stands for all.
-		if err := r.checkToken(holder.Token, r.model.Holders[0].Token); err != nil {
+		if err := r.checkToken(tokenOf(holder), r.model.Holders[0].Token); err != nil {
 			return err
 		}
 	}
