@@ -24,6 +24,7 @@ type attempt struct {
 
 	queue    queue // as last read
 	revision int64
+	readIn   uint64 // Raft's term
 }
 
 func (s *store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, error) {
@@ -31,6 +32,12 @@ func (s *store) Acquire(ctx context.Context, req driver.Request) (driver.Reply, 
 		a := attempt{store: s, req: req, key: s.keys.claim(req), began: instantOf(time.Now()), known: s.stateOf(req.ID)}
 		if a.known.withdrawn {
 			return driver.Reply{}, mayHaveStored(a.withdraw(ctx))
+		}
+		if a.known.inherited != nil {
+			if reply, err := s.transfer(ctx, driver.Transfer{Request: req, From: req.ID}); reply.Granted || err != nil {
+				return reply, err
+			}
+			a.known = claimState{}
 		}
 		if reply, waits, err := a.heartbeat(ctx); waits || err != nil {
 			return reply, err
@@ -92,11 +99,11 @@ func (a *attempt) ask(ctx context.Context, join bool) error {
 	var ifClaimed []clientv3.Op
 	if join {
 		a.furthest = max(a.furthest, a.place.until)
-		put, _ := putClaim(a.key, a.req, a.began, a.place)
-		ifClaimed = append(ifClaimed, branch(absent(a.key), put, lengthen(a.key, a.req, cmp.Or(a.known.since, a.began), a.place)))
+		put, _ := putClaim(a.key, detailsOf(a.req, a.began), a.place)
+		ifClaimed = append(ifClaimed, branch(absent(a.key), put, lengthen(a.key, detailsOf(a.req, cmp.Or(a.known.since, a.began)), a.place)))
 	}
 	lock := a.keys.lock(a.req.Name)
-	take, _ := putClaim(a.key, a.req, a.began, a.full)
+	take, _ := putClaim(a.key, detailsOf(a.req, a.began), a.full)
 	reads, then := a.queueReads(), ifClaimed
 	if !join || a.place != a.full { // otherwise the key is the same either way, and etcd reads a whole range to compare it
 		then = []clientv3.Op{branch(absent(lock).WithPrefix(), take, ifClaimed...)}
@@ -110,31 +117,43 @@ func (a *attempt) ask(ctx context.Context, join bool) error {
 	if err := a.do(t); err != nil {
 		return err
 	}
+	a.readIn = t.term
 	return a.takeQueue(ctx, t.results[len(t.results)-len(reads):], t.revision)
 }
 
-func putClaim(key string, req driver.Request, since instant, l *etcdLease) (_ clientv3.Op, value string) {
-	value = details{Until: l.until, Since: since, Owner: req.Owner}.encode()
+func detailsOf(req driver.Request, since instant) details {
+	return details{Since: since, unordered: unordered{Owner: req.Owner}}
+}
+
+func putClaim(key string, d details, l *etcdLease) (_ clientv3.Op, value string) {
+	d.Until = l.until
+	value = d.encode()
 	return clientv3.OpPut(key, value, clientv3.WithLease(l.id)), value
 }
 
 // lengthen moves a key that exists to l, unless its own lease lasts longer. So a
 // request that arrives late cannot cut a claim short.
-func lengthen(key string, req driver.Request, since instant, l *etcdLease) clientv3.Op {
-	put, value := putClaim(key, req, since, l)
+func lengthen(key string, d details, l *etcdLease) clientv3.Op {
+	put, value := putClaim(key, d, l)
 	return branch(clientv3.Compare(clientv3.Value(key), "<", value), put)
 }
 
-// refresh lengthens a claim. It succeeds if its key is still the one that st describes.
+// refresh lengthens a claim. It succeeds if the claim still owns the key that st describes.
 func (s *store) refresh(ctx context.Context, req driver.Request, st claimState, l *etcdLease) *txn {
-	key := s.keys.claim(req)
-	return &txn{ctx: ctx, name: req.Name, when: []clientv3.Cmp{createdAt(key, st.created)}, then: []clientv3.Op{lengthen(key, req, st.since, l)}}
+	own, d := s.titleOf(req, st), detailsOf(req, st.since)
+	if from := st.inherited; from != nil {
+		d.Via, d.Token, d.Owner = req.ID, from.token, from.owner
+	}
+	return &txn{ctx: ctx, name: req.Name, when: own.validFor(st.created), then: []clientv3.Op{lengthen(own.key, d, l)}}
 }
 
 var errVanished = errors.New("the claim's key was deleted during the call")
 
 // finish deals with every outcome of ask but a grant that has its full TTL.
 func (a *attempt) finish(ctx context.Context) (_ driver.Reply, err error) {
+	if err := a.clearEndedTickets(ctx); err != nil {
+		return driver.Reply{}, err
+	}
 	_, found := a.queue.find(a.req.ID)
 	// etcd cannot apply the grant rule, so a single attempt that the holders admit joins the queue.
 	joins := !a.req.Wait && (found || a.queue.admits(a.req))
@@ -196,5 +215,6 @@ func (a *attempt) granted(own claim) (driver.Reply, error) {
 	a.used = a.full
 	a.stopWaiting(a.req)
 	a.setState(a.req.ID, a.asHolder(own))
-	return driver.Reply{Granted: true, Token: own.token()}, nil
+	token, turn := own.token()
+	return driver.Reply{Granted: true, Token: token, Turn: turn}, nil
 }

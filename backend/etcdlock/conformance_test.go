@@ -32,7 +32,7 @@ func TestConformanceOnACluster(t *testing.T) {
 
 func conform(t *testing.T, raw *clientv3.Client, backend func(*testing.T, drivertest.Route, string) dibs.Backend) {
 	drivertest.Run(t, drivertest.Harness{
-		Networked: true, NoTickets: true, CoarseClock: true,
+		Networked: true, CoarseClock: true, KeepsKeys: true,
 		NewStore: func(*testing.T) drivertest.Store {
 			prefix := newPrefix()
 			return drivertest.Store{

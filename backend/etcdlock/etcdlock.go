@@ -2,9 +2,8 @@
 // concurrency.Mutex and `etcdctl lock` on the same name.
 //
 // etcd counts in whole seconds, so a lock that is not renewed frees itself up to
-// 2 s after its TTL, and later still if a leader is elected meanwhile. Tickets are
-// unsupported. Taking and releasing locks adds to etcd's history, so the cluster has
-// to compact it.
+// 2 s after its TTL, and later still if a leader is elected meanwhile. Taking and
+// releasing locks adds to etcd's history, so the cluster has to compact it.
 //
 // The package is a module of its own. Importing it registers URLs of the form
 //
@@ -24,8 +23,8 @@ import (
 // Give the client a DialKeepAliveTime, or it goes on using a connection that has
 // fallen silent.
 //
-// To end the results of Once on time after an election, the backend asks the client's
-// endpoints for their time over HTTP. If it gets no answer, they are kept for longer.
+// To end tickets and the results of Once on time after an election, the backend asks the
+// client's endpoints for their time over HTTP. If it gets no answer, they are kept for longer.
 func New(client *clientv3.Client, opts ...Option) dibs.Backend {
 	var c config
 	for _, opt := range opts {

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/dibs/dibs"
@@ -20,11 +21,11 @@ import (
 
 const under = etcdrig.Prefix + "/"
 
-// sampleKey is one of testdata/format1.json, which lists them in the order of their making.
+// sampleKey is one of a file in testdata, which lists them in the order of their making.
 type sampleKey struct{ Key, Value string }
 
-func readSample(t *testing.T) (sample []sampleKey) {
-	text, err := os.ReadFile("testdata/format1.json")
+func readSample(t *testing.T, file string) (sample []sampleKey) {
+	text, err := os.ReadFile("testdata/" + file)
 	must(t, err)
 	must(t, json.Unmarshal(text, &sample))
 	return sample
@@ -36,7 +37,7 @@ func TestFormat1StaysReadable(t *testing.T) {
 	server, raw := setUp(t)
 	lease, err := raw.Grant(t.Context(), 3600)
 	must(t, err)
-	for _, kv := range readSample(t) {
+	for _, kv := range readSample(t, "format1.json") {
 		must(t, errOf(raw.Put(t.Context(), under+kv.Key, kv.Value, clientv3.WithLease(lease.ID))))
 	}
 	locks := open(t, server.URL())
@@ -80,7 +81,7 @@ func TestFormat1IsWhatIsWritten(t *testing.T) {
 		must(t, errOf(d.Acquire(t.Context(), req)))
 		return req
 	}
-	sample := readSample(t)
+	sample := readSample(t, "format1.json")
 	claim("stock:42/eu", "a", driver.Exclusive, 0, driver.Owner{Host: "web-1", PID: 4242, Label: "restock"})
 	claim("stock:42/eu", "b", driver.Shared, 0, driver.Owner{Host: "web-2", PID: 7})
 	claim("stock:42/eu", "c", driver.Permit, 3, driver.Owner{Host: "web-3", PID: 8})
@@ -106,6 +107,50 @@ func TestFormat1IsWhatIsWritten(t *testing.T) {
 	}
 	if !slices.Equal(got, sample) {
 		t.Fatalf("got %q, want %q", got, sample)
+	}
+}
+
+func TestFormat1TicketsStayReadable(t *testing.T) {
+	server, raw := setUp(t)
+	lease, err := raw.Grant(t.Context(), 3600)
+	must(t, err)
+	for _, kv := range readSample(t, "tickets1.json") {
+		must(t, errOf(raw.Put(t.Context(), under+kv.Key, kv.Value, clientv3.WithLease(lease.ID))))
+	}
+	locks := open(t, server.URL())
+	for name, want := range map[string]dibs.Claim{
+		"detached": {ID: sampleID("b"), Mode: dibs.Permit, Limit: 3, Host: "web-1", PID: 4242, Label: "reboot"},
+		"resumed":  {ID: sampleID("d"), Mode: dibs.Exclusive, Token: 257, Host: "web-2", PID: 7},
+	} {
+		got := holderOf(t, locks, name)
+		got.Age, got.Remaining = 0, 0
+		if got != want {
+			t.Errorf("got %+v, want %+v", got, want)
+		}
+	}
+}
+
+func TestFormat1TicketsAreWhatIsWritten(t *testing.T) {
+	server, raw := setUp(t)
+	d, _ := openDriver(t, server.URL())
+	transfer := func(req driver.Request, letter string, takeOver bool) {
+		must(t, errOf(d.Acquire(t.Context(), req)))
+		change := driver.Transfer{Request: req, From: req.ID, TakeOver: takeOver}
+		change.ID, change.Owner = sampleID(letter), driver.Owner{Host: "web-2", PID: 7}
+		must(t, errOf(d.Transfer(t.Context(), change)))
+	}
+	owner := driver.Owner{Host: "web-1", PID: 4242, Label: "reboot"}
+	transfer(driver.Request{Name: "detached", ID: sampleID("a"), Mode: driver.Permit, Limit: 3, Owner: owner, TTL: time.Hour}, "b", false)
+	transfer(driver.Request{Name: "resumed", ID: sampleID("c"), Mode: driver.Exclusive, Owner: owner, TTL: time.Hour}, "d", true)
+
+	stored, err := raw.Get(t.Context(), "", clientv3.WithPrefix())
+	must(t, err)
+	varying := regexp.MustCompile(`\d{13},|"term":\d+`)
+	same := func(kv *mvccpb.KeyValue, want sampleKey) bool {
+		return string(kv.Key) == under+want.Key && varying.ReplaceAllString(string(kv.Value), "N") == varying.ReplaceAllString(want.Value, "N")
+	}
+	if sample := readSample(t, "tickets1.json"); !slices.EqualFunc(stored.Kvs, sample, same) {
+		t.Fatalf("got %v, want %q", stored.Kvs, sample)
 	}
 }
 

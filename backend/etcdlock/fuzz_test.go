@@ -18,6 +18,7 @@ func FuzzURL(f *testing.F) {
 
 func FuzzAnyKeyIsAClaimOrAnExclusiveContender(f *testing.F) {
 	f.Add("dibs1-p3-0123456789abcdef0123456789abcdef", []byte(`{"until":1,"since":2,"host":"h"}`))
+	f.Add("dibs1-x-0123456789abcdef0123456789abcdef", []byte(`{"via":"ffffffffffffffffffffffffffffffff","until":1,"token":65}`))
 	f.Add("694d7", []byte("{\"format\":1,\"claim\":\"a\"}\nvalue"))
 	f.Fuzz(func(t *testing.T, leaf string, value []byte) {
 		kv := &mvccpb.KeyValue{Key: []byte("n/" + leaf), Value: value, CreateRevision: 1}

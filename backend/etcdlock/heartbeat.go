@@ -9,7 +9,7 @@ import (
 )
 
 // heartbeat prolongs a place as a renewal does a hold. Behind a blocker it reads no queue.
-// It reports false unless the claim still waits.
+// It reports false unless the claim still has to wait.
 func (a *attempt) heartbeat(ctx context.Context) (_ driver.Reply, waits bool, _ error) {
 	if a.known.created == 0 || a.known.holds || !a.req.Wait {
 		return driver.Reply{}, false, nil
@@ -35,7 +35,7 @@ func (a *attempt) heartbeat(ctx context.Context) (_ driver.Reply, waits bool, _ 
 	}
 	q := a.keys.queue(t.results[len(t.results)-1].GetResponseRange().Kvs)
 	_, found := q.find(a.req.ID)
-	if _, holds := q.holders().find(a.req.ID); holds || !found {
+	if _, holds := q.holders().find(a.req.ID); holds || !found || len(a.endedTickets(ctx, q, t.term)) > 0 {
 		return driver.Reply{}, false, nil
 	}
 	return driver.Reply{Holder: new(q[0].entry(true)), RetryIn: a.await(a.req, st, q, t.revision)}, true, nil

@@ -6,22 +6,29 @@ import (
 	"sync"
 	"time"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
-
 	"github.com/dibs/dibs/internal/driver"
 )
 
 // holding returns the state of a claim that was granted, or else the zero state. The caller's
-// transaction has to check that the key is still the same.
+// transaction has to check that the claim still owns that key.
 func (s *store) holding(ctx context.Context, req driver.Request) (claimState, error) {
 	if st := s.stateOf(req.ID); st.holds {
 		return st, nil
 	}
 	q, _, err := s.read(ctx, req.Name)
 	if own, holds := q.holders().find(req.ID); holds {
-		return claimState{created: own.CreateRevision, holds: true, since: own.details().Since}, nil
+		return own.asHolder(), nil
 	}
 	return claimState{}, err
+}
+
+func (c claim) asHolder() claimState {
+	d := c.details()
+	st := claimState{created: c.CreateRevision, holds: true, since: d.Since}
+	if c.transferred {
+		st.inherited = &inheritance{key: string(c.Key), token: d.Token, owner: d.Owner}
+	}
+	return st
 }
 
 // Renew bypasses the batcher, so that no other call is ahead of it (G10).
@@ -83,51 +90,4 @@ func (s *store) renew(ctx context.Context, ttl time.Duration, group []int, reqs 
 		}
 	}
 	return timeout
-}
-
-func (s *store) Release(ctx context.Context, req driver.Request) (missing bool, _ error) {
-	s.mu.Lock()
-	s.stopWaiting(req)
-	slotOn := s.claims[req.ID].slotOn
-	delete(s.claims, req.ID)
-	s.mu.Unlock()
-	return call(ctx, s, func(ctx context.Context) (bool, error) {
-		t := &txn{ctx: ctx, name: req.Name, then: []clientv3.Op{clientv3.OpDelete(s.keys.claim(req))}}
-		if req.InDoubt {
-			l, err := s.leases.forRecord(ctx, driver.TombstoneTTL)
-			if err != nil {
-				return false, err
-			}
-			t.then = append(t.then, clientv3.OpPut(s.keys.tombstone(req.ID), "", clientv3.WithLease(l.id)))
-		}
-		if err := s.do(t); err != nil {
-			return false, err
-		}
-		slotOn.freeSlot()
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.kept.byID, req.ID)
-		return t.results[0].GetResponseDeleteRange().Deleted == 0, nil
-	})
-}
-
-func (s *store) Break(ctx context.Context, name, id string) (broken bool, _ error) {
-	return call(ctx, s, func(ctx context.Context) (bool, error) {
-		q, _, err := s.read(ctx, name)
-		if err != nil {
-			return false, driver.NotSent(err)
-		}
-		holder, found := q.holders().find(id)
-		if !found {
-			return false, nil
-		}
-		return s.remove(ctx, name, createdAt(string(holder.Key), holder.CreateRevision))
-	})
-}
-
-// remove deletes the key that the condition names, if the condition is true.
-func (s *store) remove(ctx context.Context, name string, unchanged clientv3.Cmp) (bool, error) {
-	t := &txn{ctx: ctx, name: name, when: []clientv3.Cmp{unchanged}, then: []clientv3.Op{clientv3.OpDelete(string(unchanged.KeyBytes()))}}
-	err := s.do(t)
-	return t.succeeded, err
 }

@@ -25,28 +25,32 @@ func (s *store) remaining(ctx context.Context, lease int64) (time.Duration, erro
 	if lease == 0 {
 		return 0, nil
 	}
-	left, err := withLeader(ctx, func(ctx context.Context) (*clientv3.LeaseTimeToLiveResponse, error) {
-		return s.client.TimeToLive(ctx, clientv3.LeaseID(lease))
-	})
+	left, err := s.timeToLive(ctx, lease)
 	if err != nil {
 		return 0, err
 	}
 	return max(time.Duration(left.TTL)*time.Second, time.Millisecond), nil // 0 would mean unlimited
 }
 
+func (s *store) timeToLive(ctx context.Context, lease int64) (*clientv3.LeaseTimeToLiveResponse, error) {
+	return withLeader(ctx, func(ctx context.Context) (*clientv3.LeaseTimeToLiveResponse, error) {
+		return s.client.TimeToLive(ctx, clientv3.LeaseID(lease))
+	})
+}
+
 func (s *store) Inspect(ctx context.Context, name string) (driver.Status, error) {
 	return call(ctx, s, func(ctx context.Context) (driver.Status, error) {
-		q, _, err := s.read(ctx, name)
+		q, header, err := s.read(ctx, name)
 		if err != nil {
 			return driver.Status{}, err
 		}
-		statuses, err := s.describe(ctx, []string{name}, []queue{q})
+		statuses, err := s.describe(ctx, []string{name}, []queue{q}, header.RaftTerm)
 		return statuses[0], err
 	})
 }
 
-// describe returns a status for each name, even with an error.
-func (s *store) describe(ctx context.Context, names []string, queues []queue) ([]driver.Status, error) {
+// describe returns a status for each name, even with an error. The queues were read in term.
+func (s *store) describe(ctx context.Context, names []string, queues []queue, term uint64) ([]driver.Status, error) {
 	left := map[int64]*time.Duration{}
 	var queries errgroup.Group
 	queries.SetLimit(maxQueries)
@@ -66,8 +70,12 @@ func (s *store) describe(ctx context.Context, names []string, queues []queue) ([
 		status, holders := &statuses[i], len(q.holders())
 		status.Name = names[i]
 		for place, c := range q {
+			byDate := s.leftByDate(ctx, c.date(), term)
+			if byDate <= 0 && holders == len(q) { // a ticket that others wait for is shown until one of them deletes it
+				continue
+			}
 			e := c.entry(place < holders)
-			e.Remaining = *left[c.Lease]
+			e.Remaining = min(*left[c.Lease], max(byDate, time.Millisecond))
 			e.Age = c.details().age(e.Remaining)
 			if place < holders {
 				status.Holders = append(status.Holders, e)
@@ -132,5 +140,5 @@ func (s *store) inspectAll(ctx context.Context, names []string) ([]driver.Status
 			queues[i] = q
 		}
 	}
-	return s.describe(ctx, names, queues)
+	return s.describe(ctx, names, queues, answer.Header.RaftTerm)
 }

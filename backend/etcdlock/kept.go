@@ -21,9 +21,10 @@ type keptClaims struct {
 }
 
 type keptClaim struct {
-	name, key string
-	created   int64 // the revision that made the key, or 0 if none is to be deleted
-	deadline  instant
+	name     string
+	title    title
+	created  int64 // the revision that made the key, or 0 if none is to be deleted
+	deadline instant
 
 	// overdue is set until a deletion is confirmed. One may arrive at any time, so
 	// meanwhile the key must be neither granted nor renewed (G1).
@@ -41,7 +42,7 @@ type keptClaim struct {
 func (s *store) keep(req driver.Request, deadline instant) *keptClaim {
 	k := s.kept.byID[req.ID]
 	if k == nil {
-		k = &keptClaim{name: req.Name, key: s.keys.claim(req)}
+		k = &keptClaim{name: req.Name}
 		s.kept.byID[req.ID] = k
 		s.kept.soonest = min(s.kept.soonest, deadline)
 	}
@@ -61,7 +62,8 @@ func (k *keptClaim) extend(deadline instant) bool {
 
 // leaseFor points k at the key that st describes. It returns the lease to keep alive, or nil if
 // the key has to be moved.
-func (k *keptClaim) leaseFor(st claimState) *etcdLease {
+func (k *keptClaim) leaseFor(own title, st claimState) *etcdLease {
+	k.title = own
 	if k.created != st.created || k.since != st.since {
 		k.created, k.lease = st.created, nil
 	}
@@ -118,12 +120,12 @@ func (a *attempt) asMove(ctx context.Context, acquire func(context.Context) (dri
 // deleteIfOverdue deletes the key of a claim that is overdue. It takes the mutex itself.
 func (s *store) deleteIfOverdue(ctx context.Context, k *keptClaim) error {
 	s.mu.Lock()
-	overdue, created := k.overdue, k.created
+	overdue, own, created := k.overdue, k.title, k.created
 	s.mu.Unlock()
 	if !overdue {
 		return nil
 	}
-	if _, err := s.remove(ctx, k.name, createdAt(k.key, created)); err != nil {
+	if _, err := s.remove(ctx, k.name, own.validFor(created)...); err != nil {
 		return err
 	}
 	s.mu.Lock()

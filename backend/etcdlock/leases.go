@@ -92,6 +92,12 @@ func (ls *leases) forRecord(ctx context.Context, keep time.Duration) (*etcdLease
 	return ls.shareOrGrant(ctx, keep, max(minSpare, keep/1000), max(sharedFor, keep/1000), 1)
 }
 
+// forTransfer returns a lease for one key alone, which can therefore be revoked once that key has left it.
+func (ls *leases) forTransfer(ctx context.Context, ttl time.Duration) (*etcdLease, error) {
+	l := &etcdLease{asked: time.Now(), answered: make(chan struct{})}
+	return l, ls.grant(ctx, l, int64((ttl+drift+time.Second-1)/time.Second))
+}
+
 func (ls *leases) shareOrGrant(ctx context.Context, ttl, spare, maxAge time.Duration, keys int64) (*etcdLease, error) {
 	ttl = min(ttl, clientv3.MaxLeaseTTL*time.Second-spare)
 	seconds := int64((ttl + spare + time.Second - 1) / time.Second)

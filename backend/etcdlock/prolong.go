@@ -43,7 +43,7 @@ func (s *store) prolong(ctx context.Context, ttl time.Duration, renewals []*rene
 			overdue = append(overdue, r)
 			continue
 		}
-		r.lease = r.kept.leaseFor(r.st)
+		r.lease = r.kept.leaseFor(s.titleOf(r.req, r.st), r.st)
 		if r.lease != nil && r.lease.term == s.term.Load() {
 			staying = append(staying, r)
 		} else {
@@ -93,7 +93,7 @@ func (s *store) confirm(ctx context.Context, renewals []*renewal, send func([]*t
 			unsettled = append(unsettled, r)
 			continue
 		}
-		key := s.keys.claim(r.req)
+		key := s.titleOf(r.req, r.st).key // a transfer would have taken it off this lease
 		when := []clientv3.Cmp{createdAt(key, r.st.created), clientv3.Compare(clientv3.LeaseValue(key), "=", r.lease.id)}
 		asking = append(asking, r)
 		txns = append(txns, &txn{ctx: ctx, name: r.req.Name, when: append(when, r.when...), then: r.reads})

@@ -18,23 +18,37 @@ import (
 type claim struct {
 	*mvccpb.KeyValue
 	leaf  string // what follows the lock's name
-	id    string // empty if it is foreign
+	id    string // of the key's present owner, and empty if it is foreign
 	mode  driver.Mode
 	limit int
+
+	transferred bool
 }
 
-// details is a claim's value. Its times are on its client's clock, and mean something
+// details is a claim's value. Until and Since are on its client's clock, and mean something
 // to others only as a difference.
 type details struct {
+	Via   string  `json:"via"`   // the ID that a transfer has given the key to
 	Until instant `json:"until"` // its lease lasts at least until then
 	Since instant `json:"since"`
+	unordered
+}
+
+// unordered is the details that play no part when etcd compares values.
+type unordered struct {
+	Token int64 `json:"token,omitempty"` // a driver.ClientToken, with Via
+	date
 	driver.Owner
 }
 
 // encode pads Until, so that etcd, which compares bytes, can tell which value lasts longer.
 func (d details) encode() string {
-	owner, _ := json.Marshal(d.Owner)
-	return fmt.Sprintf(`{"until":%15d,"since":%d,%s`, d.Until, d.Since, owner[1:])
+	head := "{"
+	if d.Via != "" {
+		head = viaTag + d.Via + `",`
+	}
+	rest, _ := json.Marshal(d.unordered)
+	return fmt.Sprintf(`%s"until":%15d,"since":%d,%s`, head, d.Until, d.Since, rest[1:])
 }
 
 // age is computed from what is left of the claim's lease, which is the only time that etcd tells.
@@ -54,12 +68,16 @@ func (c claim) details() (d details) {
 	return d
 }
 
-// token is the revision that made the key. Exclusive claims are granted in that order (G7).
-func (c claim) token() int64 {
-	if c.id == "" || c.mode != driver.Exclusive {
-		return 0
+// token is the revision that made the key, unless a transfer has stored one. Exclusive claims
+// are granted in that order (G7).
+func (c claim) token() (token int64, turn int) {
+	switch {
+	case c.id == "" || c.mode != driver.Exclusive:
+		return 0, 0
+	case c.transferred:
+		return driver.SplitToken(c.details().Token)
 	}
-	return c.CreateRevision
+	return c.CreateRevision, 0
 }
 
 func (c claim) entry(holds bool) driver.Entry {
@@ -70,7 +88,7 @@ func (c claim) entry(holds bool) driver.Entry {
 	}
 	e := driver.Entry{ID: c.id, Mode: c.mode, Limit: c.limit, Owner: c.details().Owner}
 	if holds {
-		e.Token = c.token()
+		e.Token, e.Turn = c.token()
 	}
 	return e
 }
@@ -85,6 +103,9 @@ func (l layout) queue(kvs []*mvccpb.KeyValue) queue {
 		_, leaf := l.split(string(kv.Key))
 		q[i].KeyValue, q[i].leaf = kv, leaf
 		q[i].id, q[i].mode, q[i].limit = parseLeaf(leaf)
+		if via, ok := parseVia(kv.Value); ok && q[i].id != "" {
+			q[i].id, q[i].transferred = via, true
+		}
 	}
 	slices.SortStableFunc(q, func(a, b claim) int { return cmp.Compare(a.CreateRevision, b.CreateRevision) })
 	return q

@@ -87,12 +87,12 @@ func (s *store) Record(ctx context.Context, req driver.Request, value []byte, ke
 		if err != nil {
 			return false, err
 		}
-		key, holds := s.keys.record(req.Name), createdAt(s.keys.claim(req), st.created)
+		key, holds := s.keys.record(req.Name), s.titleOf(req, st).validFor(st.created)
 		line, _ := json.Marshal(s.newHeader(ctx, req.ID, keep, l))
 		put := clientv3.OpPut(key, string(line)+"\n"+string(value), clientv3.WithLease(l.id))
 		for replaced := int64(0); ; {
 			t := &txn{
-				ctx: ctx, name: req.Name, when: []clientv3.Cmp{holds, unchanged(key, replaced)},
+				ctx: ctx, name: req.Name, when: append([]clientv3.Cmp{unchanged(key, replaced)}, holds...),
 				then: []clientv3.Op{put}, otherwise: []clientv3.Op{clientv3.OpGet(key)},
 			}
 			if len(value) > maxBatchedRecord {

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/dibs/dibs/internal/driver"
@@ -20,7 +21,6 @@ var errClosed = errors.New("the etcd backend is closed")
 
 // store is the driver.Driver.
 type store struct {
-	driver.NoTickets
 	driver.NoRecovery
 
 	client     *clientv3.Client
@@ -47,13 +47,14 @@ type store struct {
 }
 
 // claimState is what this client last learnt of a claim of its own. It mostly saves
-// reads: a holder stays one for as long as its key does.
+// reads: a holder stays one for as long as it owns its key.
 type claimState struct {
 	created      int64 // the revision that made its key
 	holds        bool
 	withdrawn    bool
 	since, until instant
-	slotOn       *etcdLease // the lease whose slot its release frees
+	slotOn       *etcdLease   // the lease whose slot its release frees
+	inherited    *inheritance // nil unless a transfer gave it its key
 }
 
 // newStore returns a store on client. secure is the client's TLS settings, if they are known.
@@ -70,7 +71,7 @@ func newStore(client *clientv3.Client, secure *tls.Config, keys layout, listener
 	return s
 }
 
-func (s *store) Capabilities() driver.Capabilities { return driver.Capabilities{} }
+func (s *store) Capabilities() driver.Capabilities { return driver.Capabilities{Tickets: true} }
 
 func (s *store) stateOf(id string) claimState {
 	s.mu.Lock()
@@ -109,13 +110,13 @@ func (s *store) get(ctx context.Context, key string, opts ...clientv3.OpOption) 
 	return withLeader(ctx, func(ctx context.Context) (*clientv3.GetResponse, error) { return s.client.Get(ctx, key, opts...) })
 }
 
-// read returns the queue for name, and the revision at which it was so.
-func (s *store) read(ctx context.Context, name string) (queue, int64, error) {
+// read returns the queue for name, and the revision and the term in which it was so.
+func (s *store) read(ctx context.Context, name string) (queue, *etcdserverpb.ResponseHeader, error) {
 	got, err := s.get(ctx, s.keys.lock(name), clientv3.WithPrefix())
 	if err != nil {
-		return nil, 0, err
+		return nil, nil, err
 	}
-	return s.keys.queue(got.Kvs), got.Header.Revision, nil
+	return s.keys.queue(got.Kvs), got.Header, nil
 }
 
 func (s *store) Ping(ctx context.Context) error {

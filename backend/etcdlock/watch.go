@@ -118,7 +118,8 @@ func (s *store) signalHolders(w *watch) {
 			delete(w.waiters, c.id)
 			st.holds, st.since = true, instantOf(time.Now())
 			s.claims[c.id] = st
-			s.listener.Granted(driver.HandOff{ID: c.id, Token: c.token(), Sent: sent})
+			token, _ := c.token()
+			s.listener.Granted(driver.HandOff{ID: c.id, Token: token, Sent: sent})
 		}
 	}
 }
@@ -197,10 +198,10 @@ func (s *store) catchUp(ctx context.Context, name string, w *watch, from int64) 
 	s.mu.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, driver.CallTimeout)
 	defer cancel()
-	q, revision, err := s.read(ctx, name)
+	q, header, err := s.read(ctx, name)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	w.adopt(q, revision)
+	w.adopt(q, header.GetRevision())
 	return err
 }
 

@@ -21,7 +21,7 @@ type Capabilities struct {
 }
 
 // ErrNoTickets is the refusal of a store without Capabilities.Tickets.
-var ErrNoTickets = Unsupportedf("this store has no tickets: every store has them but ZooKeeper, etcd, Redlock and Redis without scripts")
+var ErrNoTickets = Unsupportedf("this store has no tickets: every store has them but ZooKeeper, Redlock and Redis without scripts")
 
 // NoTickets is embedded in a Driver without Capabilities.Tickets.
 type NoTickets struct{}
