@@ -44,6 +44,9 @@ func TestG12_ReleasesShareAStore(t *testing.T) {
 					if s.restart != nil { // on a server of its own, since a restart would hold up the other tests
 						t.Run(s.name+"/recovery-beside-"+release.name, func(t *testing.T) { checkRecoveryWithRelease(t, start(t)[i], checkout, release) })
 					}
+					if s.ticketsAreNew {
+						t.Run(s.name+"/tickets-beside-"+release.name, func(t *testing.T) { checkTicketsBeside(t, s, checkout, release) })
+					}
 					if release.isFirst() {
 						t.Run(s.name+"/jobs-beside-"+release.name, func(t *testing.T) { checkJobsWithFirst(t, s, release) })
 					}
@@ -79,7 +82,7 @@ func share(t *testing.T, s store, maker, joiner version) {
 	checks := maps.Clone(lockChecks)
 	if !maker.isFirst() && !joiner.isFirst() {
 		maps.Copy(checks, periodChecks)
-		if !s.noTickets {
+		if !s.noTickets && !s.ticketsAreNew {
 			maps.Copy(checks, ticketChecks)
 		}
 	}

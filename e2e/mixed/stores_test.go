@@ -35,6 +35,7 @@ type store struct {
 
 	unordered, noShared, noPermits, noTickets bool
 	notInFirst                                bool // the first release lacks its backend
+	ticketsAreNew                             bool // no release has tickets on it
 }
 
 func (s store) urlOf(t *testing.T, space string) string {
@@ -85,7 +86,7 @@ var servers = map[string]func(*testing.T) []store{
 		return []store{{name: "root", url: zkrig.Start(t).URL() + "/SPACE", noTickets: true}}
 	},
 	"etcd": func(t *testing.T) []store {
-		return []store{{name: "prefix", url: etcdrig.Start(t).URL() + "/SPACE", noTickets: true, notInFirst: true}}
+		return []store{{name: "prefix", url: etcdrig.Start(t).URL() + "/SPACE", ticketsAreNew: true, notInFirst: true}}
 	},
 	"kubernetes": func(t *testing.T) []store {
 		// An upgrade must not need more rights than an administrator gave the release.
