@@ -202,6 +202,7 @@ func TestAFullDatabaseIsNamedAndLocksCanStillBeKeptAndReleased(t *testing.T) {
 	d, _ := openDriver(t, server.URL())
 	kept := hold(t, d, "kept", time.Hour)
 	awaitKeepAlive(t, d, raw, kept)
+	ticket := detach(t, acquire(t, locks, "detached"), time.Hour)
 	rig.Eventually(t, "doctor reports the alarm", func() error {
 		_, _ = raw.Put(t.Context(), "ballast", strings.Repeat("x", 500_000))
 		if f := findings(t, d)["alarms"]; f.Verdict != driver.Failed || !strings.Contains(f.Detail, "NOSPACE") {
@@ -213,4 +214,6 @@ func TestAFullDatabaseIsNamedAndLocksCanStillBeKeptAndReleased(t *testing.T) {
 	time.Sleep(unshared)
 	wantRenewed(t, d, kept)
 	must(t, holder.Release(t.Context()))
+	wantErr(t, errOf(locks.Resume(t.Context(), ticket)), dibs.ErrUnavailable, "space exceeded")
+	must(t, trueOrError(locks.Break(t.Context(), "detached", holderOf(t, locks, "detached").ID)))
 }

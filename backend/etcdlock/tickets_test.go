@@ -97,7 +97,11 @@ func TestG7_ResumingStopsBelowTheTokenOfTheNextWaiter(t *testing.T) {
 			t.Fatalf("resumption %d after token %d has %d, and shows %d", i+1, first, lease.Token(), shown)
 		}
 	}
-	wantErr(t, errOf(locks.Resume(t.Context(), ticket)), errors.ErrUnsupported, "no token left", "still valid")
+	extra, err := locks.Resume(t.Context(), ticket)
+	if err == nil {
+		must(t, extra.Release(t.Context())) // or Close would wait for it
+	}
+	wantErr(t, err, errors.ErrUnsupported, "no token left", "still valid")
 	must(t, locks.ExtendTicket(t.Context(), ticket, month))
 	if len(handOffs) > 0 || keyOf(t, raw, waiter).CreateRevision<<6 != lease.Token()+1 {
 		t.Fatal("the waiter was let in, or the resumption was refused too soon")
