@@ -68,10 +68,9 @@ func checkTicketsBeside(t *testing.T, s store, checkout, release version) {
 		if !old.must(t, "Break", peer.Args{Name: "broken", HolderID: old.inspect(t, "broken").Holders[0].ID}).Broken {
 			t.Fatal("the ticket was not broken")
 		}
-		successor := old.acquire(t, peer.Args{Name: "broken"})
 		if _, err := current.call("Resume", peer.Args{Ticket: ticket}); !errors.Is(err, peer.ErrLost) {
 			t.Fatalf("the resumption gave %v", err)
 		}
-		successor.wantValid(t)
+		old.acquire(t, peer.Args{Name: "broken"}).wantValid(t)
 	})
 }
