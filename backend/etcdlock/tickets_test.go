@@ -10,6 +10,8 @@ import (
 	"go.etcd.io/etcd/client/v3/concurrency"
 
 	"github.com/dibs/dibs"
+	"github.com/dibs/dibs/internal/core"
+	"github.com/dibs/dibs/internal/driver"
 	"github.com/dibs/dibs/internal/testkit/rig"
 	"github.com/dibs/dibs/internal/testkit/rig/etcdrig"
 )
@@ -178,5 +180,20 @@ func TestG9_ATicketLeavesNoLongLeaseBehind(t *testing.T) {
 		if left.GrantedTTL > 60 && len(left.Keys) == 0 { // the store's identity has a long one too
 			t.Errorf("a lease of %d s is left", left.GrantedTTL)
 		}
+	}
+}
+
+func TestG7_AnOwnerFindsTheTokenOfItsResumedLease(t *testing.T) {
+	server, _ := setUp(t)
+	var engine *core.Engine
+	locks := dibs.New(driver.NewBackend(func(listener driver.Listener) (driver.Driver, error) {
+		engine = core.EngineOf(listener)
+		return driver.Open(t.Context(), server.URL(), listener, driver.OpenOptions{})
+	}))
+	t.Cleanup(func() { _ = locks.Close() })
+	lease := (*core.Lease)(resume(t, locks, detach(t, acquire(t, locks, "n"), time.Hour)))
+	must(t, errOf(engine.DetachAll(t.Context(), []*core.Lease{lease}, time.Hour, "job 7")))
+	if owned, err := engine.OwnedBy(t.Context(), "job 7", "n"); len(owned) != 1 || owned[0].Token != lease.Token() {
+		t.Fatalf("after token %d the owner has %+v, %v", lease.Token(), owned, err)
 	}
 }

@@ -96,7 +96,7 @@ func (d Detached) tokenOf(holder driver.Entry) int64 {
 	if holder.Token == 0 {
 		return 0
 	}
-	return holder.Token<<driver.TurnBits + int64(d.turn)
+	return driver.ClientToken(holder.Token, max(holder.Turn, d.turn))
 }
 
 func (s *Step) keep() {
