@@ -48,7 +48,9 @@ func (l *Lease) Detach(ctx context.Context, hold time.Duration) (Ticket, error) 
 // see [Client.Once]. After [ErrUnavailable] or the end of ctx the ticket may be spent, and
 // the lock is then free within one TTL.
 //
-// A ticket for several locks, which only the dibs command makes, is [ErrInvalid] here.
+// A ticket for several locks, which only the dibs command makes, is [ErrInvalid] here. On etcd,
+// a lock that was resumed some 60 times ahead of one waiter gives [errors.ErrUnsupported]. After
+// either, the ticket is as it was.
 func (c *Client) Resume(ctx context.Context, ticket Ticket, opts ...Option) (*Lease, error) {
 	s, err := c.settingsFor(append([]Option{WithRenewal()}, opts...))
 	if err != nil {

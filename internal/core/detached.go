@@ -21,11 +21,12 @@ func (e *Engine) Resume(ctx context.Context, t Ticket, s Settings) ([]*Lease, er
 	for i, d := range t {
 		lease, err := e.takeOverDetached(ctx, d, s)
 		if err != nil {
-			e.giveUp(ctx, t[:i], leases[:i])
-			if i > 0 {
-				_ = e.ReleaseTicket(ctx, t[i:]) // the ticket is spent, so nobody else would
+			if i == 0 {
+				return nil, err
 			}
-			return nil, err
+			e.giveUp(ctx, t[:i], leases[:i])
+			_ = e.ReleaseTicket(ctx, t[i:]) // the ticket is spent, so nobody else would
+			return nil, fmt.Errorf("%w; the ticket was for several locks, and is now spent for all", err)
 		}
 		leases[i] = lease
 	}
