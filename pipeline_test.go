@@ -62,46 +62,96 @@ func TestAnOwnersCallsThatOverlapTakeOnePermit(t *testing.T) {
 	})
 }
 
+// waitAsLatest does as dibs run --supersede.
+func waitAsLatest(c *dibs.Client, engine *core.Engine) <-chan error {
+	return start(func() error {
+		arrival, err := fleet.Arrive(bg, engine, []string{"n"}, core.Settings{Terms: core.Terms{TTL: ttl}, Wait: core.Forever})
+		if err != nil {
+			return err
+		}
+		return arrival.Wait(bg, func(ctx context.Context, granted func() error) error {
+			return c.Do(ctx, "n", func(context.Context) error { return granted() })
+		})
+	})
+}
+
+func (f fixture) wantSuperseded(err error) {
+	f.Helper()
+	if _, superseded := errors.AsType[*fleet.SupersededError](err); !superseded {
+		f.Errorf("the error is %v", err)
+	}
+}
+
 func TestOnlyTheLatestWaiterGoesOnOnceTheLockIsFree(t *testing.T) {
 	forSeeds(t, func(f fixture, random *rand.Rand) {
 		holder, _ := f.client()
 		lease := f.acquire(holder, "n")
-		results := make([]<-chan error, 2+random.IntN(4))
-		for i := range results {
-			c, engine := f.farClient(random)
-			s := core.Settings{Terms: core.Terms{TTL: ttl}, Wait: core.Forever}
-			results[i] = start(func() error {
-				return fleet.Supersede(bg, engine, []string{"n"}, s, func(ctx context.Context, granted func() error) error {
-					return c.Do(ctx, "n", func(context.Context) error { return granted() })
-				})
-			})
+		var earlier []<-chan error
+		for range 1 + random.IntN(4) {
+			earlier = append(earlier, waitAsLatest(f.farClient(random)))
 			time.Sleep(time.Duration(25+random.IntN(400)) * time.Millisecond) // so that it has reached the store
 		}
+		latest := waitAsLatest(f.farClient(random))
+		time.Sleep(25 * time.Millisecond)
 		f.release(lease)
-		for i, result := range results {
-			err := <-result
-			if _, superseded := errors.AsType[*fleet.SupersededError](err); superseded == (i == len(results)-1) || !superseded && err != nil {
-				f.Errorf("call %d of %d: %v", i+1, len(results), err)
-			}
+		for _, result := range earlier {
+			f.wantSuperseded(<-result)
 		}
+		f.want(<-latest, nil)
 	})
 }
 
-func TestAWaiterThatWasCutOffDoesNotComeBackAsTheLatest(t *testing.T) {
+func TestAWaiterThatWasCutOffKeepsItsArrival(t *testing.T) {
+	for _, overtaken := range []bool{false, true} {
+		inBubble(t, func(f fixture) {
+			c, link := f.client()
+			other, otherLink := f.client()
+			lease := f.acquire(other, "n")
+			result := waitAsLatest(c, core.EngineOf(link.Listener))
+			link.down.Store(true)
+			time.Sleep(time.Hour)
+			f.release(lease)
+			if overtaken {
+				f.want(<-waitAsLatest(other, core.EngineOf(otherLink.Listener)), nil)
+			}
+			link.down.Store(false)
+			if err := <-result; overtaken {
+				f.wantSuperseded(err)
+			} else {
+				f.want(err, nil)
+			}
+		})
+	}
+}
+
+func TestTheLatestWaiterIsStillThatAfterTheStoreForgets(t *testing.T) {
+	withForgetfulStore(t, func(f forgetful) {
+		failOver := f.lagBehind()
+		older, olderLink := f.client()
+		newer, newerLink := f.client()
+		holder, _ := f.client()
+		lease := f.acquire(holder, "n")
+		first := waitAsLatest(older, core.EngineOf(olderLink.Listener))
+		second := waitAsLatest(newer, core.EngineOf(newerLink.Listener))
+		failOver()
+		time.Sleep(2 * recoveryTime)
+		f.release(lease)
+		f.wantSuperseded(<-first)
+		f.want(<-second, nil)
+	})
+}
+
+func TestLocksThatCouldNotAllBeDetachedNorGivenBackHaveATicket(t *testing.T) {
 	inBubble(t, func(f fixture) {
 		c, link := f.client()
-		other, _ := f.client()
-		lease := f.acquire(other, "n")
-		result := start(func() error {
-			s := core.Settings{Terms: core.Terms{TTL: ttl}, Wait: core.Forever}
-			return fleet.Supersede(bg, core.EngineOf(link.Listener), []string{"n"}, s, func(ctx context.Context, granted func() error) error {
-				return c.Do(ctx, "n", func(context.Context) error { return granted() })
-			})
-		})
-		link.down.Store(true)
-		time.Sleep(ttl)
-		link.down.Store(false)
-		f.release(lease)
-		f.want(<-result, dibs.ErrLost)
+		kept, lost := f.acquire(c, "kept"), f.acquire(c, "lost", dibs.WithMaxHold(time.Millisecond))
+		time.Sleep(time.Second)
+		link.repliesToLose.Store(1000)
+		ticket, err := core.EngineOf(link.Listener).DetachAll(bg, []*core.Lease{(*core.Lease)(kept), (*core.Lease)(lost)}, month, "")
+		f.want(err, dibs.ErrLost)
+		if !slices.Equal(ticket.Names(), []string{"kept"}) {
+			f.Errorf("the ticket is for %q", ticket.Names())
+		}
+		_ = lost.Release(bg)
 	})
 }

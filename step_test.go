@@ -52,7 +52,7 @@ func TestG1_ATicketsLockIsNotHandedOnUnderAStep(t *testing.T) {
 	for how, end := range map[string]func(*dibs.Client, dibs.Ticket) error{
 		"released": func(c *dibs.Client, ticket dibs.Ticket) error { return c.ReleaseTicket(bg, ticket) },
 		"resumed": func(c *dibs.Client, ticket dibs.Ticket) error {
-			lease, err := c.Resume(bg, ticket)
+			lease, err := c.Resume(bg, ticket, dibs.WithMaxHold(time.Second), dibs.WithoutRenewal())
 			if err != nil {
 				return err
 			}
@@ -106,13 +106,42 @@ func TestAStepEndsWithinTheRecoveryOfAStoreThatForgotItsTicket(t *testing.T) {
 	withForgetfulStore(t, func(f forgetful) {
 		failOver := f.lagBehind()
 		c, _ := f.client()
-		step, _ := f.step(f.detach(f.acquire(c, "n"), month), ttl)
+		step, _ := f.step(f.detach(f.acquire(c, "n"), month), 10*ttl)
 		failOver()
 		began := time.Now()
 		<-step.Context().Done()
-		if took, grace := time.Since(began), ttl/3; took+grace >= recoveryTime {
-			f.Errorf("it heard after %v", took)
+		if took := time.Since(began); took > recoveryTime/2 || step.ValidUntil().After(began.Add(recoveryTime)) {
+			f.Errorf("it heard after %v, and was valid for %v", took, step.ValidUntil().Sub(began))
 		}
 		f.want(step.End(), dibs.ErrLost)
 	})
+}
+
+func TestAReleaseStopsWaitingForAStepWhenTheStoreIsGone(t *testing.T) {
+	inBubble(t, func(f fixture) {
+		c, link := f.client()
+		ticket := f.detach(f.acquire(c, "n"), month)
+		step, _ := f.step(ticket, ttl)
+		released := start(func() error { return c.ReleaseTicket(bg, ticket) })
+		link.down.Store(true)
+		if time.Sleep(2 * ttl); len(released) == 0 {
+			f.Error("it is still waiting")
+		}
+		link.down.Store(false)
+		f.want(step.End(), dibs.ErrLost)
+	})
+}
+
+func TestAResumedLeaseHasItsLimitsOnTime(t *testing.T) {
+	for _, limit := range []dibs.Option{dibs.WithMaxHold(ttl), dibs.WithoutRenewal()} {
+		inBubble(t, func(f fixture) {
+			c, _ := f.client()
+			lease, err := c.Resume(bg, f.detach(f.acquire(c, "n"), month), limit)
+			f.want(err, nil)
+			time.Sleep(ttl - time.Second)
+			f.want(lease.Context().Err(), nil)
+			time.Sleep(2 * time.Second)
+			f.want(lease.Release(bg), dibs.ErrLost)
+		})
+	}
 }

@@ -52,7 +52,7 @@ func commit(s *redisnode.Session, confirm bool, writes ...command) (bool, error)
 }
 
 func (p plainStore) Capabilities() driver.Capabilities {
-	return driver.Capabilities{NoQueue: true, Recovery: p.RecoveryTime()}
+	return driver.Capabilities{Recovery: p.RecoveryTime()}
 }
 
 func (p plainStore) Acquire(ctx context.Context, req driver.Request) (reply driver.Reply, _ error) {

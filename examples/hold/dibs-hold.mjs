@@ -35,10 +35,8 @@ export async function hold(name, flags, work) {
 
   const lose = (reason) => released || lost.abort(new LockLost(`${name}: ${reason}`));
   const look = async () => {
-    if (performance.now() >= stopAt) {
-      await nextTurn(); // two turns of the event loop read any renewal that is waiting
-      await nextTurn();
-    }
+    await nextTurn(); // two turns of the event loop read any line that is waiting
+    await nextTurn();
     const left = stopAt - performance.now();
     clearTimeout(timer);
     if (left <= 0) lose("dibs did not renew it in time");

@@ -9,7 +9,6 @@
 import contextlib
 import json
 import os
-import queue
 import subprocess
 import threading
 import time
@@ -35,10 +34,8 @@ class Lock:
         self.tokens = {name: int(token) for name, token in event.get("tokens", {self.name: self.token}).items()}
         self._pid = os.getpid()
         self._count_from(event)
-        lines = queue.Queue()
         self._released = False
-        threading.Thread(target=self._read, args=(output, lines), daemon=True).start()
-        threading.Thread(target=self._watch, args=(lines, on_lost), daemon=True).start()
+        threading.Thread(target=self._watch, args=(output, on_lost), daemon=True).start()
 
     def check(self):
         """Raise LockLost unless the lock is held, even just after this process was frozen."""
@@ -53,27 +50,28 @@ class Lock:
         age = max(time.time() * 1000 - event["time_ms"], 0)  # the line may have waited in the pipe
         self._stop_at = time.monotonic() + (event["valid_ms"] - event["grace_ms"] - age) / 1000
 
-    @staticmethod
-    def _read(output, lines):
-        with output:
-            for line in output:
-                lines.put(line)
-        lines.put(b'{"event": "lost", "reason": "dibs has exited"}')
-
-    def _watch(self, lines, on_lost):
+    def _await_loss(self, output):
+        os.set_blocking(output.fileno(), False)
+        unread = b""
         while True:
-            left = self._stop_at - time.monotonic()
-            try:  # after a freeze, a renewal may be waiting to be read
-                event = json.loads(lines.get(timeout=left if left > 0 else 0.05))
-            except queue.Empty:
-                if left > 0:
-                    continue
-                event = {"event": "lost", "reason": "dibs did not renew it in time"}
-            if event["event"] == "lost":
-                break
-            if event["event"] == "renewed":
+            overdue = time.monotonic() >= self._stop_at  # before the read: after a freeze, a renewal may be waiting
+            data = output.read(65536)
+            if data == b"":
+                return "dibs has exited"
+            if data is None:
+                if overdue:
+                    return "dibs did not renew it in time"
+                time.sleep(0.02)
+                continue
+            *lines, unread = (unread + data).split(b"\n")
+            for event in map(json.loads, lines):
+                if event["event"] == "lost":
+                    return event["reason"]
                 self._count_from(event)
-        self._reason = event["reason"]
+
+    def _watch(self, output, on_lost):
+        with output:
+            self._reason = self._await_loss(output)
         tell = on_lost is not None and not self._released
         self.lost.set()
         if tell:
@@ -93,14 +91,13 @@ def hold(name, *flags, on_lost=None):
     If the lock is lost, on_lost is called on another thread, and the block ends with LockLost.
     """
     command = ["dibs", "hold", *flags, "--", name]
-    dibs = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
-    pipe = dibs.stdin.raw
-    _pipes.add(pipe)
+    dibs = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, start_new_session=True)
+    _pipes.add(dibs.stdin)
     lock = None
     try:
         event = json.loads(dibs.stdout.readline() or "{}")
         if event.get("event") != "held":
-            pipe.close()
+            dibs.stdin.close()
             status = dibs.wait()
             raise {75: LockBusy, 76: LockLost}.get(status, LockError)(f"{name}: dibs exited with status {status}")
         lock = Lock(event, dibs.stdout, on_lost)
@@ -114,8 +111,8 @@ def hold(name, *flags, on_lost=None):
         else:
             dibs.terminate()  # that ends a wait
             dibs.stdout.close()
-        _pipes.discard(pipe)
-        pipe.close()
+        _pipes.discard(dibs.stdin)
+        dibs.stdin.close()
         try:
             dibs.wait(timeout)
         except subprocess.TimeoutExpired:  # it is frozen, and the lock will expire

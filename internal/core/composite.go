@@ -66,7 +66,12 @@ func (l *Lease) takeOver(ctx context.Context, parts []*Lease, names []string, s 
 	for _, part := range parts[1:] {
 		l.addPermit(part)
 	}
-	for _, cl := range claimsOf(parts) {
+	e.limit(claimsOf(parts), s, now)
+}
+
+// limit gives claims that hold the limits on time of s, from now.
+func (e *Engine) limit(claims []*claim, s Settings, now life.Time) {
+	for _, cl := range claims {
 		cl.life.MaxHold, cl.life.Renewed = s.MaxHold, s.Renewed
 		e.stepClaim(cl, now, life.Event{Kind: life.Passed}, line.Details{})
 	}

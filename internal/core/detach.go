@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -25,7 +26,7 @@ func (l *Lease) Detach(ctx context.Context, hold time.Duration) (Ticket, error) 
 }
 
 // DetachAll is Detach for all of the leases or none, and for an owner unless that is empty. It also takes
-// those of Hold, whose function then has no lock any more.
+// those of Hold, whose function then has no lock any more. With an error, the ticket is for those that may be kept.
 func (e *Engine) DetachAll(ctx context.Context, leases []*Lease, hold time.Duration, owner string) (Ticket, error) {
 	if !e.can.Tickets {
 		return nil, driver.ErrNoTickets
@@ -36,7 +37,9 @@ func (e *Engine) DetachAll(ctx context.Context, leases []*Lease, hold time.Durat
 	for _, l := range leases {
 		d, err := l.detach(ctx, hold, detachedID(owner, l.name), here)
 		if d.ID == "" {
-			_ = e.ReleaseTicket(context.WithoutCancel(ctx), t)
+			if undone := e.ReleaseTicket(context.WithoutCancel(ctx), t); undone != nil && !errors.Is(undone, ErrLost) {
+				return t, err
+			}
 			return nil, err
 		}
 		t, doubt = append(t, d), cmp.Or(doubt, err)

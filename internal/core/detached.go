@@ -17,24 +17,31 @@ const ticketGone = "is not held for this ticket: it was spent, has expired, or w
 // Resume takes a ticket's locks over, all or none. The leases are in the ticket's order.
 func (e *Engine) Resume(ctx context.Context, t Ticket, s Settings) ([]*Lease, error) {
 	leases := make([]*Lease, len(t))
+	unlimited := s // the limits on time count only once the ticket's steps have ended
+	unlimited.MaxHold, unlimited.Renewed = 0, true
 	// Two workers with one ticket go in the same order, so the first lock decides between them.
 	for i, d := range t {
-		lease, err := e.takeOverDetached(ctx, d, s)
+		lease, err := e.takeOverDetached(ctx, d, unlimited)
 		if err != nil {
 			if i == 0 {
 				return nil, err
 			}
 			e.giveUp(ctx, t[:i], leases[:i])
-			_ = e.ReleaseTicket(ctx, t[i:]) // the ticket is spent, so nobody else would
+			_ = e.ReleaseTicket(context.WithoutCancel(ctx), t[i:]) // the ticket is spent, so nobody else would
 			return nil, fmt.Errorf("%w; the ticket was for several locks, and is now spent for all", err)
 		}
 		leases[i] = lease
 	}
-	for _, d := range t {
-		if err := e.awaitSteps(ctx, d, func() {}); err != nil {
+	for i, d := range t {
+		if err := cmp.Or(e.awaitSteps(ctx, d, func() {}), leases[i].check()); err != nil {
 			e.giveUp(ctx, t, leases)
 			return nil, err
 		}
+	}
+	if unlimited.Terms != s.Terms {
+		now := e.lock()
+		defer e.unlock()
+		e.limit(claimsOf(leases), s, now)
 	}
 	return leases, nil
 }

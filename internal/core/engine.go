@@ -102,8 +102,10 @@ func New(config Config, attach func(driver.Listener) (driver.Driver, error)) (*E
 	return e, nil
 }
 
-// Capabilities returns those of the engine's store.
-func (e *Engine) Capabilities() driver.Capabilities { return e.can }
+// Owner returns how operators would see a claim on these terms.
+func (e *Engine) Owner(t Terms) driver.Owner {
+	return driver.Owner{Host: e.config.Host, PID: t.PID, Label: t.Label}
+}
 
 // Busy returns the error for a lock whose holder is unknown.
 func (e *Engine) Busy(name string) error { return e.config.Busy(name, nil) }

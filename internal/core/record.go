@@ -42,16 +42,24 @@ func (l *Lease) Annotate(name string, keep time.Duration, edit func(record []byt
 	ctx, cancel := context.WithTimeout(context.Background(), driver.CallTimeout)
 	defer cancel()
 	s := Hidden(Terms{Mode: driver.Exclusive, TTL: l.claim.terms.TTL, PID: l.claim.terms.PID, Renewed: true})
+	if err := e.Amend(ctx, name, s, keep, func(record []byte, _ int64) ([]byte, error) { return edit(record) }); err != nil {
+		e.report(l, unannotated, l.began, err)
+	}
+}
+
+// Amend takes the lock on name, and replaces its record with what edit makes of that and of the lock's
+// token. If edit returns nil, the record stays.
+func (e *Engine) Amend(ctx context.Context, name string, s Settings, keep time.Duration, edit func(record []byte, token int64) ([]byte, error)) error {
 	_, err := e.Hold(ctx, []string{name}, s, func(ctx context.Context) error {
 		old, err := e.Recall(ctx, name)
 		if err != nil {
 			return err
 		}
-		value, err := edit(old.Value)
-		if err != nil {
+		own := LeaseIn(ctx, name)
+		value, err := edit(old.Value, own.token)
+		if value == nil || err != nil {
 			return err
 		}
-		own := LeaseIn(ctx, name)
 		req := e.request(own.claim)
 		req.Replaces = true
 		recorded, err := own.sendRecord(req, value, keep)
@@ -60,9 +68,7 @@ func (l *Lease) Annotate(name string, keep time.Duration, edit func(record []byt
 		}
 		return err
 	})
-	if err != nil {
-		e.report(l, unannotated, l.began, err)
-	}
+	return err
 }
 
 // sendRecord also works while the engine is closing, for as long as the store is open.

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -23,18 +24,21 @@ func stepsOf(d Detached) string { return driver.HelperName("steps", d.ID) }
 
 // awaitSteps returns once no step runs under d, which has ended. It calls waiting each time that it finds one.
 func (e *Engine) awaitSteps(ctx context.Context, d Detached, waiting func()) error {
-	for seen := false; ; background.Sleep(ctx, watchInterval/4) {
+	var seen time.Time
+	for ; ; background.Sleep(ctx, watchInterval/4) {
 		status, err := fetch(ctx, e, &e.upkeep, func(ctx context.Context) (driver.Status, error) { return e.store.Inspect(ctx, stepsOf(d)) })
 		switch {
 		case driver.Refused(err): // a user that may use only some names has no steps
 			return nil
-		case err != nil && (!seen || !errors.Is(err, driver.ErrUnavailable) || ctx.Err() != nil):
+		case err != nil && (time.Since(seen) > stepsTimeout || !errors.Is(err, driver.ErrUnavailable) || ctx.Err() != nil):
 			return err
 		case err == nil && len(status.Holders) == 0:
 			return nil
 		}
-		seen = true
-		waiting()
+		if err == nil {
+			seen = time.Now()
+			waiting()
+		}
 	}
 }
 
@@ -45,6 +49,7 @@ type Step struct {
 	engine *Engine
 	helper *Lease
 	ttl    time.Duration
+	trust  time.Duration // how long an extension counts: a store that forgets the ticket grants again after its recovery
 	ctx    context.Context
 	end    context.CancelCauseFunc
 	done   chan struct{} // closed when it has stopped extending
@@ -65,7 +70,7 @@ func (e *Engine) BeginStep(ctx context.Context, d Detached, asked Settings) (*St
 		return nil, err
 	}
 	s := &Step{Detached: d, engine: e, helper: helper, ttl: asked.TTL, done: make(chan struct{})}
-	s.From = ""
+	s.From, s.trust = "", min(s.ttl, cmp.Or(e.can.Recovery, s.ttl))
 	s.ctx, s.end = context.WithCancelCause(context.WithoutCancel(ctx))
 	if err := s.confirm(ctx); err != nil {
 		s.end(err)
@@ -102,9 +107,9 @@ func (d Detached) tokenOf(holder driver.Entry) int64 {
 func (s *Step) keep() {
 	defer close(s.done)
 	for failures := 0; ; {
-		pause := time.Until(s.confirmedAt().Add(s.ttl / 3))
+		pause := time.Until(s.confirmedAt().Add(s.trust / 3))
 		if failures > 0 {
-			pause = min(BackOff(failures-1), s.ttl/10)
+			pause = min(BackOff(failures-1), s.trust/10)
 		}
 		if !background.Sleep(s.ctx, pause) {
 			return
@@ -138,7 +143,7 @@ func (s *Step) confirmedAt() time.Time {
 
 // ValidUntil returns the time up to which the lock is surely held, and its releaser would wait.
 func (s *Step) ValidUntil() time.Time {
-	kept, awaited := s.confirmedAt().Add(life.Validity(s.ttl)), s.helper.ValidUntil()
+	kept, awaited := s.confirmedAt().Add(life.Validity(s.trust)), s.helper.ValidUntil()
 	if awaited.Before(kept) {
 		return awaited
 	}

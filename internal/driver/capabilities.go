@@ -10,7 +10,6 @@ import (
 type Capabilities struct {
 	Tickets bool // it has Transfer, so a lock can outlive its client
 	Brief   bool // its Acquire heeds Request.Brief
-	NoQueue bool // it stores no waiters, so Inspect shows none
 
 	// Recovery is how long a recovery lasts. If it is 0, the driver ignores the store's
 	// mark, and has none of the methods of Recoverer.

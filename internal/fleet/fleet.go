@@ -19,6 +19,9 @@ import (
 // ErrPreempted is documented in package dibs.
 var ErrPreempted = errors.New("dibs: another caller is to have the lock")
 
+// helperTimeout bounds the wait for a helper lock that is held only briefly. It outlasts the holder's crash, and a recovery.
+const helperTimeout = time.Minute
+
 // helperTerms are those of a helper lock, for a caller with the terms user. Its TTL is short
 // enough that a crashed caller's helper locks expire before its other claims do. So the others
 // stop counting on it before its locks come free.

@@ -15,10 +15,7 @@ import (
 // An owner's calls take turns at a helper lock to look at what the owner has, and to detach what they have
 // won. They do not wait for the user's locks there. So of two calls that overlap, only one keeps a permit.
 
-// ownerTimeout bounds the wait for an owner's helper lock, which outlasts its holder's crash and a recovery.
-const ownerTimeout = time.Minute
-
-var errOwned = errors.New("another call has taken a lock for this owner")
+var errOwned = errors.New("another call may have taken a lock for this owner")
 
 // Ownership is a request that an owner have locks for a time.
 type Ownership struct {
@@ -46,52 +43,48 @@ func Own(ctx context.Context, e *core.Engine, o Ownership) (core.Ticket, error) 
 	}
 }
 
-func (o Ownership) try(ctx context.Context, e *core.Engine) (core.Ticket, error) {
-	if o.Wait != 0 {
-		return o.complete(ctx, e, o.inTurn)
-	}
-	// A single attempt must not find the lock busy with another call of its own owner.
-	var t core.Ticket
-	err := o.inTurn(ctx, e, func() (err error) {
-		t, err = o.complete(ctx, e, func(_ context.Context, _ *core.Engine, do func() error) error { return do() })
-		return err
-	})
-	return t, err
-}
-
-func (o Ownership) inTurn(ctx context.Context, e *core.Engine, do func() error) error {
+func (o Ownership) takeTurn(ctx context.Context, e *core.Engine) (*core.Lease, error) {
 	s := core.Hidden(helperTerms(o.Terms, driver.Exclusive, ""))
-	s.Wait = ownerTimeout
-	turn, err := e.Acquire(ctx, driver.HelperName("owner", o.Owner), s)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = turn.Release() }()
-	return do()
+	s.Wait = helperTimeout
+	return e.Acquire(ctx, driver.HelperName("owner", o.Owner), s)
 }
 
-// complete takes the locks that the owner lacks.
-func (o Ownership) complete(ctx context.Context, e *core.Engine, inTurn func(context.Context, *core.Engine, func() error) error) (core.Ticket, error) {
+// try takes the locks that the owner lacks.
+func (o Ownership) try(ctx context.Context, e *core.Engine) (_ core.Ticket, err error) {
+	var turn *core.Lease
+	defer func() {
+		if turn != nil {
+			_ = turn.Release()
+		}
+	}()
+	if o.Wait == 0 { // a single attempt must not find the lock busy with another call of its own owner
+		if turn, err = o.takeTurn(ctx, e); err != nil {
+			return nil, err
+		}
+	}
 	had, missing, err := o.extend(ctx, e)
 	if err != nil || len(missing) == 0 {
 		return had, err
 	}
 	waiting, stop := cancelOn(ctx, errOwned, func(ctx context.Context) bool { return o.awaitOwned(ctx, e, missing) })
 	var whole core.Ticket
-	err = o.Take(waiting, missing, func(leases []*core.Lease) error {
-		return inTurn(ctx, e, func() error {
-			has, still, err := o.extend(ctx, e)
-			if err != nil {
+	err = o.Take(waiting, missing, func(leases []*core.Lease) (err error) {
+		if turn == nil {
+			if turn, err = o.takeTurn(ctx, e); err != nil {
 				return err
-			} else if !slices.Equal(still, missing) {
-				return errOwned
 			}
-			taken, err := e.DetachAll(context.WithoutCancel(ctx), leases, o.Hold, o.Owner)
-			if taken != nil {
-				whole = slices.Concat(has, taken)
-			}
+		}
+		has, still, err := o.extend(ctx, e)
+		if err != nil {
 			return err
-		})
+		} else if !slices.Equal(still, missing) || !time.Now().Before(turn.ValidUntil()) {
+			return errOwned
+		}
+		taken, err := e.DetachAll(context.WithoutCancel(ctx), leases, o.Hold, o.Owner)
+		if taken != nil {
+			whole = slices.Concat(has, taken)
+		}
+		return err
 	})
 	if stop() && whole == nil {
 		return nil, errOwned

@@ -2,16 +2,30 @@ package fleet
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/dibs/dibs/internal/core"
 	"github.com/dibs/dibs/internal/driver"
+	"github.com/dibs/dibs/internal/store/background"
 )
 
-// A caller that may be superseded holds a helper lock while it waits, and leaves as soon as anyone waits
-// for that. So the store's order says which caller is the later one, and no clock does.
+// A caller that may be superseded draws a number, which is the token of a helper lock, and records it as the latest.
+// It keeps that number through freezes and outages, where a place in a queue would be lost, and taken again at the back.
+
+const (
+	latestKeep = 24 * time.Hour
+	latestPoll = 500 * time.Millisecond
+)
+
+// latestRecord is stored. Number has a fixed width, since a record is never replaced by one that sorts earlier.
+type latestRecord struct {
+	Number string `json:"number"`
+	driver.Owner
+}
 
 // SupersededError ends the wait of a caller for whom a later one has come.
 type SupersededError struct {
@@ -23,60 +37,90 @@ func (e *SupersededError) Error() string {
 	return fmt.Sprintf("superseded: a later call waits for %q, from pid %d on %q (%q)", e.Name, e.By.PID, e.By.Host, e.By.Label)
 }
 
-// Supersede calls wait once the earlier callers for the same names have left, and ends its context when a later one comes.
-// wait calls granted when it has its locks, and must let them go if that fails.
-func Supersede(ctx context.Context, e *core.Engine, names []string, s core.Settings, wait func(ctx context.Context, granted func() error) error) error {
-	if e.Capabilities().NoQueue {
-		return driver.Unsupportedf("this store keeps no queue, so it cannot tell which waiter is the latest")
-	}
-	name := driver.HelperName("latest", slices.Compact(slices.Sorted(slices.Values(names)))...)
-	own := core.Hidden(helperTerms(s.Terms, driver.Exclusive, s.Label))
-	own.Wait = s.Wait
-	latest, err := e.Acquire(ctx, name, own)
-	if errors.Is(err, core.ErrBusy) {
-		return e.Busy(names[0])
-	} else if err != nil {
-		return err
-	}
-	defer func() { _ = latest.Release() }()
+// Arrival is a call that has come for some names, and gives way to any that comes later.
+type Arrival struct {
+	engine   *core.Engine
+	name     string // the first of the user's
+	helper   string
+	settings core.Settings
+	own      latestRecord
+}
 
-	lost := fmt.Errorf("%w: this call lost its place among those that wait for %q, so it cannot tell whether it is the latest", core.ErrLost, names[0])
-	later := func(status driver.Status) error {
-		if len(status.Waiters) == 0 {
-			return nil
-		}
-		return &SupersededError{names[0], status.Waiters[len(status.Waiters)-1].Owner}
+// Arrive makes the caller the latest for names, which supersedes all earlier ones.
+func Arrive(ctx context.Context, e *core.Engine, names []string, s core.Settings) (*Arrival, error) {
+	a := &Arrival{
+		engine: e, name: names[0], helper: driver.HelperName("latest", slices.Compact(slices.Sorted(slices.Values(names)))...),
+		settings: core.Hidden(helperTerms(s.Terms, driver.Exclusive, "")), own: latestRecord{Owner: e.Owner(s.Terms)},
 	}
+	a.settings.Wait = s.Wait
+	err := a.confirm(ctx)
+	if errors.Is(err, core.ErrBusy) {
+		err = e.Busy(a.name)
+	}
+	a.settings.Wait = helperTimeout
+	return a, err
+}
+
+// confirm returns a *SupersededError, or else makes sure that the record is the caller's.
+func (a *Arrival) confirm(ctx context.Context) error {
+	return a.engine.Amend(ctx, a.helper, a.settings, latestKeep, func(stored []byte, token int64) ([]byte, error) {
+		if a.own.Number == "" {
+			a.own.Number = fmt.Sprintf("%019d", token)
+		}
+		if own, err := a.compare(stored); own || err != nil {
+			return nil, err
+		}
+		return json.Marshal(a.own)
+	})
+}
+
+func (a *Arrival) compare(stored []byte) (own bool, superseded error) {
+	var latest latestRecord
+	if json.Unmarshal(stored, &latest) == nil && latest.Number > a.own.Number {
+		return false, &SupersededError{a.name, latest.Owner}
+	}
+	return latest.Number == a.own.Number, nil
+}
+
+// Wait calls wait, and ends its context when a later caller comes. wait calls granted when it has its locks, and must let
+// them go if that fails.
+func (a *Arrival) Wait(ctx context.Context, wait func(ctx context.Context, granted func() error) error) error {
 	waiting, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	watching, stopWatching := context.WithCancel(waiting)
 	defer stopWatching()
-	endOnLoss(latest, func(error) { end(lost) })
-	go awaitStatus(watching, e, name, func(status driver.Status) bool {
-		why := later(status)
-		if why != nil {
-			end(why)
+	go func() {
+		if superseded := a.watch(watching); superseded != nil {
+			end(superseded)
 		}
-		return why != nil
-	})
-
+	}()
 	began := false
-	err = wait(waiting, func() error {
+	err := wait(waiting, func() error {
 		stopWatching()
-		status, err := e.Inspect(waiting, name)
-		if err != nil {
-			return err
-		} else if why := later(status); why != nil {
-			return why
-		}
-		if errors.Is(latest.Release(), core.ErrLost) {
-			return lost
-		}
-		began = true
-		return nil
+		err := a.confirm(ctx)
+		began = err == nil
+		return err
 	})
 	if err != nil && !began && ctx.Err() == nil && waiting.Err() != nil {
 		return context.Cause(waiting)
 	}
 	return err
+}
+
+// watch returns a *SupersededError, or nil if ctx ends first. It puts back a record that has expired or was forgotten.
+func (a *Arrival) watch(ctx context.Context) error {
+	for background.Sleep(ctx, latestPoll) {
+		record, err := a.engine.Recall(ctx, a.helper)
+		if err != nil {
+			continue
+		}
+		own, err := a.compare(record.Value)
+		if !own && err == nil {
+			err = a.confirm(ctx)
+		}
+		if superseded, ok := errors.AsType[*SupersededError](err); ok {
+			return superseded
+		}
+	}
+	return nil
 }

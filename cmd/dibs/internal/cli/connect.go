@@ -29,6 +29,7 @@ func (f *acquireFlags) connect(ctx context.Context, openOpts openOptions, t term
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
 		client, err := openStore(ctx, f.cmd, openOpts, f.options(t)...)
 		if err == nil {
+			t.began = time.Now()
 			client.terms = t
 		}
 		left := time.Duration(f.wait) - time.Since(began)

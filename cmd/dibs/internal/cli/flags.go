@@ -82,6 +82,15 @@ type terms struct {
 	ttl     time.Duration
 	maxHold time.Duration
 	wait    time.Duration // 0 for one attempt, or forever
+	began   time.Time     // from when wait counts
+}
+
+// waitLeft never turns a wait into a single attempt, which would wait out a recovery.
+func (t terms) waitLeft() time.Duration {
+	if t.wait == 0 || t.wait == forever {
+		return t.wait
+	}
+	return max(t.wait-time.Since(t.began), time.Millisecond)
 }
 
 func (f *acquireFlags) terms(defaultLabel string, pid int) terms {
@@ -97,10 +106,8 @@ func (f *acquireFlags) terms(defaultLabel string, pid int) terms {
 
 func (f *acquireFlags) options(t terms) []dibs.ClientOption {
 	opts := []dibs.ClientOption{
-		dibs.WithLabel(t.label), withPID(t.pid), dibs.WithTTL(t.ttl), dibs.WithMaxHold(t.maxHold), dibs.WithObserver(recoveryNotice(f.cmd.ErrOrStderr())),
-	}
-	if t.wait != forever {
-		opts = append(opts, dibs.WithWait(t.wait))
+		dibs.WithLabel(t.label), withPID(t.pid), dibs.WithTTL(t.ttl), dibs.WithMaxHold(t.maxHold), dibs.WithWait(t.wait),
+		dibs.WithObserver(recoveryNotice(f.cmd.ErrOrStderr())),
 	}
 	switch f.mode() {
 	case dibs.Shared:
@@ -167,7 +174,10 @@ func (f *runFlags) check() error {
 
 func (f *runFlags) terms(defaultLabel string, pid int) terms {
 	t := f.acquireFlags.terms(defaultLabel, pid)
-	t.ttl, t.maxHold = time.Duration(f.ttl), time.Duration(f.maxHold)
+	t.ttl = time.Duration(f.ttl)
+	if f.and == nil { // or one lock's time would run during the wait for the next; the watchdog keeps the limit too
+		t.maxHold = time.Duration(f.maxHold)
+	}
 	return t
 }
 

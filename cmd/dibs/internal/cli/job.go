@@ -110,8 +110,6 @@ func (j *job) connectAndRun(ctx context.Context, defaultLabel string, attempt fu
 		j.stopWaiting()
 		if !errors.Is(err, supervise.ErrSupervisorFrozen) {
 			return err
-		} else if j.supersede { // it would come back as the latest
-			return fmt.Errorf("%w: %w", dibs.ErrLost, err)
 		}
 		j.runner.AwaitSupervisor()
 	}

@@ -80,22 +80,35 @@ func (f *acquireFlags) take(ctx context.Context, client *connection, names []str
 	if !f.supersede {
 		return f.do(ctx, client, names, work)
 	}
-	began := time.Now()
-	return client.supersede(ctx, f.names, func(ctx context.Context, granted func() error) error {
-		var remainingWait dibs.Option
-		if client.wait != forever {
-			remainingWait = dibs.WithWait(max(client.wait-time.Since(began), time.Millisecond))
-		}
+	return client.untilSuperseded(ctx, f.names, func(ctx context.Context, granted func() error) error {
 		return f.do(ctx, client, names, func(leases []*dibs.Lease) error {
 			if err := granted(); err != nil {
 				return err
 			}
 			return work(leases)
-		}, remainingWait)
+		})
 	})
 }
 
-func (f *nameFlags) do(ctx context.Context, client *connection, names []string, work func([]*dibs.Lease) error, opts ...dibs.Option) error {
+// do begins again if it loses one lock while it waits for another. As any waiter does, it then waits through the outage.
+func (f *nameFlags) do(ctx context.Context, client *connection, names []string, work func([]*dibs.Lease) error) error {
+	for waited := false; ; waited = true {
+		granted := false
+		err := f.doOnce(ctx, client, names, func(leases []*dibs.Lease) error {
+			granted = true
+			return work(leases)
+		})
+		outage := waited && errors.Is(err, dibs.ErrUnavailable) && client.waitLeft() > time.Millisecond
+		if granted || !outage && !errors.Is(err, dibs.ErrLost) {
+			return err
+		} else if !sleep(ctx, min(client.waitLeft(), time.Second)) {
+			return ctx.Err()
+		}
+	}
+}
+
+func (f *nameFlags) doOnce(ctx context.Context, client *connection, names []string, work func([]*dibs.Lease) error) error {
+	wait := dibs.WithWait(client.waitLeft())
 	under := func(ctx context.Context, names ...string) error {
 		leases := make([]*dibs.Lease, len(names))
 		for i, name := range names {
@@ -104,9 +117,9 @@ func (f *nameFlags) do(ctx context.Context, client *connection, names []string, 
 		return work(leases)
 	}
 	if f.or != nil {
-		return client.DoAny(ctx, names, func(ctx context.Context, name string) error { return under(ctx, name) }, opts...)
+		return client.DoAny(ctx, names, func(ctx context.Context, name string) error { return under(ctx, name) }, wait)
 	}
-	return client.DoAll(ctx, names, func(ctx context.Context) error { return under(ctx, names...) }, opts...)
+	return client.DoAll(ctx, names, func(ctx context.Context) error { return under(ctx, names...) }, wait)
 }
 
 // isRefusal reports whether a wait has ended without the lock because of another caller.

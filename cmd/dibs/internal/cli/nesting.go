@@ -21,19 +21,18 @@ const heldVariable = "DIBS_HELD"
 type holder struct {
 	id, token string
 	weight    int
-	ttl       time.Duration // of a step, whose ticket may last far longer; otherwise 0
+	step      bool // id is a ticket's
 }
 
 // appendTo adds h to a value of heldVariable. The pid sets apart two commands that re-enter one holder.
 func (h holder) appendTo(held string, pid int) string {
-	return strings.TrimSpace(fmt.Sprintf("%s %s:%s:%d:%d:%d", held, h.id, h.token, pid, h.weight, h.ttl.Milliseconds()))
+	return strings.TrimSpace(fmt.Sprintf("%s %s:%s:%d:%d:%t", held, h.id, h.token, pid, h.weight, h.step))
 }
 
 func parseHolder(entry string) holder {
 	fields := append(strings.Split(entry, ":"), "", "", "", "") // an earlier release gives fewer
 	weight, _ := strconv.Atoi(fields[3])
-	ttl, _ := strconv.Atoi(fields[4])
-	return holder{id: fields[0], token: fields[1], weight: max(weight, 1), ttl: time.Duration(ttl) * time.Millisecond}
+	return holder{id: fields[0], token: fields[1], weight: max(weight, 1), step: fields[4] == "true"}
 }
 
 // checkNotInStep refuses to end a ticket from inside one of its own steps, which would wait for that.
@@ -72,11 +71,11 @@ func (f *acquireFlags) checkNotEnclosed(ctx context.Context, client *connection,
 // nested command be ended even if it outlives that dibs or has left its group.
 type outerLease struct {
 	holder
-	name string
-	mode dibs.Mode
-	job  *job
-	ctx  context.Context
-	end  context.CancelCauseFunc
+	name  string
+	claim dibs.Claim // as it was first seen
+	job   *job
+	ctx   context.Context
+	end   context.CancelCauseFunc
 
 	validUntil atomic.Pointer[time.Time]
 }
@@ -88,7 +87,7 @@ func (j *job) findOuter(ctx context.Context, name string) (*outerLease, error) {
 	if h.id == "" {
 		return nil, err
 	}
-	outer := &outerLease{holder: h, name: name, mode: claim.Mode, job: j}
+	outer := &outerLease{holder: h, name: name, claim: claim, job: j}
 	outer.confirm(asked, claim)
 	return outer, nil
 }
@@ -123,9 +122,6 @@ func (o *outerLease) confirm(asked time.Time, claim dibs.Claim) {
 	left := claim.Remaining
 	if left == 0 { // the store cannot say
 		left = time.Duration(o.job.ttl)
-	}
-	if o.ttl > 0 { // or the grace would be a third of the ticket's time
-		left = min(left, o.ttl)
 	}
 	o.validUntil.Store(new(asked.Add(left - left/50)))
 }

@@ -44,6 +44,8 @@ type connection struct {
 	*dibs.Client
 	terms  // zero unless the command takes locks
 	engine *core.Engine
+
+	arrival *fleet.Arrival // of a call with --supersede
 }
 
 // openClient is dibs.Open with openOptions.
@@ -70,7 +72,7 @@ const forever = core.Forever
 
 func (c *connection) settings() core.Settings {
 	ttl := c.ttl.Truncate(time.Millisecond)
-	return core.Settings{Wait: c.wait, Terms: core.Terms{Mode: driver.Mode(c.mode), Label: c.label, PID: c.pid, TTL: ttl, MaxHold: c.maxHold, Renewed: true}}
+	return core.Settings{Wait: c.waitLeft(), Terms: core.Terms{Mode: driver.Mode(c.mode), Label: c.label, PID: c.pid, TTL: ttl, MaxHold: c.maxHold, Renewed: true}}
 }
 
 // Tickets, which here can stand for several locks, and can have an owner.
@@ -99,6 +101,11 @@ func (c *connection) resume(ctx context.Context, t ticket, label string) ([]*dib
 	return convert(leases, func(l *core.Lease) *dibs.Lease { return (*dibs.Lease)(l) }), err
 }
 
+// asDetached is for a ticket's holder that Inspect has shown.
+func asDetached(name string, holder dibs.Claim) core.Detached {
+	return core.Detached{Name: name, ID: holder.ID, Mode: driver.Mode(holder.Mode), Limit: holder.Limit}
+}
+
 func (c *connection) beginStep(ctx context.Context, d core.Detached) (*core.Step, error) {
 	return c.engine.BeginStep(ctx, d, c.settings())
 }
@@ -124,8 +131,14 @@ func (c *connection) own(ctx context.Context, owner string, names []string, one 
 
 type supersededError = fleet.SupersededError
 
-func (c *connection) supersede(ctx context.Context, names []string, wait func(ctx context.Context, granted func() error) error) error {
-	return fleet.Supersede(ctx, c.engine, names, c.settings(), wait)
+// untilSuperseded is fleet.Arrival.Wait. A call that has to wait again keeps its arrival.
+func (c *connection) untilSuperseded(ctx context.Context, names []string, wait func(ctx context.Context, granted func() error) error) (err error) {
+	if c.arrival == nil {
+		if c.arrival, err = fleet.Arrive(ctx, c.engine, names, c.settings()); err != nil {
+			return err
+		}
+	}
+	return c.arrival.Wait(ctx, wait)
 }
 
 func convert[From, To any](all []From, one func(From) To) (converted []To) {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"strconv"
-	"time"
 
 	"github.com/dibs/dibs"
 	"github.com/dibs/dibs/cmd/dibs/internal/supervise"
@@ -79,7 +78,7 @@ func (j *job) runStep(ctx context.Context, t ticket) (err error) {
 			return failed
 		}
 		defer func() { err = errors.Join(err, step.End()) }()
-		h := holder{id: step.ID, token: strconv.FormatInt(step.Token, 10), weight: 1, ttl: time.Duration(j.ttl)}
+		h := holder{id: step.ID, token: strconv.FormatInt(step.Token, 10), weight: 1, step: true}
 		locks = append(locks, heldLock{step.Name, step, h})
 	}
 	return j.execute(locks)

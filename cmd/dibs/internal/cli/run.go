@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -56,7 +57,7 @@ DIBS_TOKENS has a token for each name, in the order in which you wrote them.`,
 }
 
 // run does the job's work under its locks. It re-enters those that an enclosing dibs holds.
-func (j *job) run(ctx context.Context) error {
+func (j *job) run(ctx context.Context) (result error) {
 	if j.or != nil {
 		if err := j.checkNotEnclosed(ctx, j.client, j.names); err != nil {
 			return err
@@ -73,12 +74,20 @@ func (j *job) run(ctx context.Context) error {
 		case outer == nil:
 			others = append(others, name)
 			continue
-		case outer.mode != dibs.Exclusive && outer.mode != j.mode():
+		case outer.claim.Mode != dibs.Exclusive && outer.claim.Mode != j.mode():
 			return fmt.Errorf("%w: an enclosing dibs run holds %q in %s mode, which cannot be re-entered in %s mode",
-				dibs.ErrDeadlock, name, outer.mode, j.mode())
-		case outer.mode == dibs.Permit && j.weight > outer.weight:
+				dibs.ErrDeadlock, name, outer.claim.Mode, j.mode())
+		case outer.claim.Mode == dibs.Permit && j.weight > outer.weight:
 			return fmt.Errorf("%w: an enclosing dibs run holds %q with weight %d, which cannot be re-entered with weight %d",
 				dibs.ErrDeadlock, name, outer.weight, j.weight)
+		case outer.step: // it may outlive the enclosing step, so it is a step too
+			step, err := j.client.beginStep(ctx, asDetached(name, outer.claim))
+			if err != nil {
+				return err
+			}
+			defer func() { result = errors.Join(result, step.End()) }()
+			reentered = append(reentered, heldLock{name, step, outer.holder})
+			continue
 		}
 		defer outer.follow()()
 		reentered = append(reentered, heldLock{name, outer, outer.holder})

@@ -13,19 +13,23 @@ type Validity struct {
 const minRenewal = 10 * time.Millisecond
 
 // Hold is Run for work in another process, which it cannot end. It calls tell at once, after each renewal, and where a command
-// would get TERM. It returns when done is closed, or where a command would get KILL. No signal ends it but SIGKILL.
+// would get TERM. It returns when done is closed, or after a loss when the time that it has promised is over. No signal ends it but SIGKILL.
 func (r *Runner) Hold(opts RunOptions, done <-chan struct{}, tell func(Validity)) Outcome {
 	r.shield()
 	w := watchdog{RunOptions: opts, group: otherProcess{}}
-	var told Validity
-	for {
-		pause, _ := w.check(time.Now())
-		if told.Lost == nil && (w.outcome.Lost != nil || w.validUntil.Sub(told.Until) > minRenewal) {
-			told = Validity{w.deadline(), w.grace(), w.outcome.Lost}
-			tell(told)
-		}
-		if !w.killedAt.IsZero() {
+	var promised time.Time
+	for toldLost := false; ; {
+		now := time.Now()
+		pause, _ := w.check(now)
+		switch lost := w.outcome.Lost; {
+		case toldLost && now.After(promised):
 			return w.outcome
+		case !toldLost && lost != nil:
+			toldLost = true
+			tell(Validity{w.deadline(), w.grace(), lost})
+		case !toldLost && w.validUntil.Sub(promised) > minRenewal:
+			promised = w.validUntil
+			tell(Validity{promised, w.grace(), nil})
 		}
 		select {
 		case <-done:
