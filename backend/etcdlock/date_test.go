@@ -2,7 +2,6 @@ package etcdlock_test
 
 import (
 	"regexp"
-	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -60,9 +59,10 @@ func TestG2_ATicketEndsByItsDateOnlyAfterAnElection(t *testing.T) {
 	server.Restart()
 
 	locks = open(t, server.URL())
-	if names := listed(t, locks); !slices.Equal(names, []string{"awaited", "live"}) {
+	if names := listed(t, locks); len(names) != len(tickets) { // so that they can be broken
 		t.Errorf("%q are listed", names)
 	}
+	wantRemaining(t, locks, "resumed", 0)
 	wantRemaining(t, locks, "awaited", 0)
 	wantRemaining(t, locks, "live", 5*time.Minute)
 	if left := holderOf(t, locks, "live").Remaining; left < 5*time.Minute-time.Since(began) {

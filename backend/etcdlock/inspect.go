@@ -71,11 +71,8 @@ func (s *store) describe(ctx context.Context, names []string, queues []queue, te
 		status.Name = names[i]
 		for place, c := range q {
 			byDate := s.leftByDate(ctx, c.date(), term)
-			if byDate <= 0 && holders == len(q) { // a ticket that others wait for is shown until one of them deletes it
-				continue
-			}
 			e := c.entry(place < holders)
-			e.Remaining = min(*left[c.Lease], max(byDate, time.Millisecond))
+			e.Remaining = min(*left[c.Lease], max(byDate, time.Millisecond)) // a ticket past its date keeps Mutex out until it is deleted
 			e.Age = c.details().age(e.Remaining)
 			if place < holders {
 				status.Holders = append(status.Holders, e)

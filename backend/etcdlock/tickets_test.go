@@ -104,7 +104,7 @@ func TestG7_ResumingStopsBelowTheTokenOfTheNextWaiter(t *testing.T) {
 	if err == nil {
 		must(t, extra.Release(t.Context())) // or Close would wait for it
 	}
-	wantErr(t, err, errors.ErrUnsupported, "no token left", "still valid")
+	wantErr(t, err, errors.ErrUnsupported, "no token left")
 	must(t, locks.ExtendTicket(t.Context(), ticket, month))
 	if len(handOffs) > 0 || keyOf(t, raw, waiter).CreateRevision<<6 != lease.Token()+1 {
 		t.Fatal("the waiter was let in, or the resumption was refused too soon")

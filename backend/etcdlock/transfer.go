@@ -3,8 +3,10 @@ package etcdlock
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/dibs/dibs/internal/driver"
@@ -18,7 +20,8 @@ var errChanged = errors.New("the holder's key changed during the transfer")
 type transferTry struct {
 	*store
 	driver.Transfer
-	began instant
+	called time.Time // when the first try began
+	began  instant   // the same
 
 	queue    queue
 	revision int64
@@ -31,8 +34,8 @@ func (s *store) Transfer(ctx context.Context, t driver.Transfer) (driver.Reply, 
 }
 
 func (s *store) transfer(ctx context.Context, t driver.Transfer) (driver.Reply, error) {
-	for {
-		try := transferTry{store: s, Transfer: t, began: instantOf(time.Now())}
+	for called := time.Now(); ; {
+		try := transferTry{store: s, Transfer: t, called: called, began: instantOf(called)}
 		if reply, err := try.run(ctx); !errors.Is(err, errChanged) {
 			return reply, err
 		}
@@ -102,7 +105,7 @@ func (t *transferTry) successor() (details, error) {
 		next.Token++
 		if token, _ := driver.SplitToken(next.Token); token >= t.nextHoldersToken() {
 			return next, driver.Unsupportedf("etcd has no token left for %q below that of its next waiter, so the ticket cannot be resumed "+
-				"while that waiter stays: it is still valid, and can be extended or released", t.Name)
+				"while that waiter stays", t.Name)
 		}
 	}
 	return next, nil
@@ -122,13 +125,17 @@ func (t *transferTry) nextHoldersToken() int64 {
 // extension returns a TTL for a replay that does not shorten the holder's time, or else
 // reports that the holder surely has enough.
 func (t *transferTry) extension(ctx context.Context) (ttl time.Duration, enough bool, _ error) {
+	passed := time.Since(t.called) // or extensions that overlap would each outbid the others for ever
 	lease, err := t.timeToLive(ctx, t.holder.Lease)
 	if err != nil {
 		return 0, false, err
 	}
-	// etcd rounds down, and an old one says "for ever" while it changes leaders.
-	left, d := time.Duration(min(lease.TTL, lease.GrantedTTL))*time.Second, t.holder.date()
-	if left < t.TTL || d.Term != t.readIn {
+	// That call needs no quorum. A replaced leader has never heard of a new lease, and an old release says "for ever" once it knows that it is replaced.
+	if lease.GrantedTTL == 0 || lease.TTL > clientv3.MaxLeaseTTL {
+		return 0, false, errChanged
+	}
+	left, d := time.Duration(min(lease.TTL, lease.GrantedTTL))*time.Second, t.holder.date() // etcd rounds down
+	if passed+left < t.TTL || d.Term != t.readIn {
 		return max(t.TTL, min(left+time.Second, t.leftByDate(ctx, d, t.readIn))), false, nil
 	}
 	// An election adds time to the lease that the date takes away again, so none may have come since.
@@ -159,17 +166,19 @@ func (t *transferTry) write(ctx context.Context, next details, ttl time.Duration
 		then: []clientv3.Op{put}, otherwise: []clientv3.Op{clientv3.OpGet(key)},
 	}
 	if err := t.do(swap); err != nil {
+		if errors.Is(err, driver.ErrNotSent) {
+			t.revoke(l.id)
+		}
 		return err
 	}
-	if swap.succeeded {
-		t.revokeLeftBy(t.holder)
-		return nil
-	}
 	// If something on the way repeated the request, the key is on the lease all the same.
-	if kvs := swap.results[0].GetResponseRange().Kvs; len(kvs) == 0 || kvs[0].Lease != int64(l.id) {
+	onLease := func(kv *mvccpb.KeyValue) bool { return kv.Lease == int64(l.id) }
+	if !swap.succeeded && !slices.ContainsFunc(swap.results[0].GetResponseRange().Kvs, onLease) {
 		t.revoke(l.id)
+		return errChanged
 	}
-	return errChanged
+	t.revokeLeftBy(t.holder)
+	return nil
 }
 
 // granted moves what this client knows of the key from the former ID to the new one.

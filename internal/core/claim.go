@@ -66,7 +66,7 @@ func (e *Engine) request(cl *claim) driver.Request {
 	t := cl.terms
 	return driver.Request{
 		Name: cl.name, ID: cl.id, Mode: t.Mode, Limit: t.Limit, TTL: t.TTL, Wait: cl.life.Waits, Renewed: t.Renewed,
-		Owner: driver.Owner{Host: e.config.Host, PID: t.PID, Label: t.Label},
+		Owner: e.Owner(*t),
 	}
 }
 
