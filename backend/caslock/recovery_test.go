@@ -68,8 +68,8 @@ func TestG9_AnIdleKeyOutlastsOnlyItsTicketsAndRecords(t *testing.T) {
 				must(t, err)
 				keys = append(keys, key)
 			}
-			if len(keys) != step.keys {
-				t.Fatalf("after another %v the keys are %q, want %d", step.after, keys, step.keys)
+			if len(keys) != step.keys+1 {
+				t.Fatalf("after another %v the keys are %q, want the store's identity and %d more", step.after, keys, step.keys)
 			}
 		}
 	})

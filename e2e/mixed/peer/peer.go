@@ -158,10 +158,10 @@ func (p *Peer) Once(args Args, result *Result) (err error) {
 
 func named(err error) error {
 	switch {
-	case errors.Is(err, dibs.ErrBusy):
-		return ErrBusy
 	case errors.Is(err, dibs.ErrLost):
 		return ErrLost
+	case errors.Is(err, dibs.ErrBusy):
+		return ErrBusy
 	}
 	return err
 }
