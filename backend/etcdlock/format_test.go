@@ -31,15 +31,19 @@ func readSample(t *testing.T, file string) (sample []sampleKey) {
 	return sample
 }
 
+func storeSample(t *testing.T, raw *clientv3.Client, file string) {
+	lease, err := raw.Grant(t.Context(), 3600)
+	must(t, err)
+	for _, kv := range readSample(t, file) {
+		must(t, errOf(raw.Put(t.Context(), under+kv.Key, kv.Value, clientv3.WithLease(lease.ID))))
+	}
+}
+
 func sampleID(letter string) string { return "0123456789abcdef" + strings.Repeat(letter, 16) }
 
 func TestFormat1StaysReadable(t *testing.T) {
 	server, raw := setUp(t)
-	lease, err := raw.Grant(t.Context(), 3600)
-	must(t, err)
-	for _, kv := range readSample(t, "format1.json") {
-		must(t, errOf(raw.Put(t.Context(), under+kv.Key, kv.Value, clientv3.WithLease(lease.ID))))
-	}
+	storeSample(t, raw, "format1.json")
 	locks := open(t, server.URL())
 	if names := listed(t, locks); !slices.Equal(names, []string{"stock:42/eu"}) {
 		t.Errorf("%q are listed", names)
@@ -112,11 +116,7 @@ func TestFormat1IsWhatIsWritten(t *testing.T) {
 
 func TestFormat1TicketsStayReadable(t *testing.T) {
 	server, raw := setUp(t)
-	lease, err := raw.Grant(t.Context(), 3600)
-	must(t, err)
-	for _, kv := range readSample(t, "tickets1.json") {
-		must(t, errOf(raw.Put(t.Context(), under+kv.Key, kv.Value, clientv3.WithLease(lease.ID))))
-	}
+	storeSample(t, raw, "tickets1.json")
 	locks := open(t, server.URL())
 	for name, want := range map[string]dibs.Claim{
 		"detached": {ID: sampleID("b"), Mode: dibs.Permit, Limit: 3, Host: "web-1", PID: 4242, Label: "reboot"},

@@ -33,8 +33,9 @@ func (e *Engine) OwnedBy(ctx context.Context, owner, name string) (owned Ticket,
 		return nil, driver.ErrNoTickets
 	}
 	status, err := e.Inspect(ctx, name)
+	prefix := ownerPrefix(owner, name)
 	for _, holder := range status.Holders {
-		if strings.HasPrefix(holder.ID, ownerPrefix(owner, name)) {
+		if strings.HasPrefix(holder.ID, prefix) {
 			d := Detached{Name: name, ID: holder.ID, Mode: holder.Mode, Limit: holder.Limit}
 			d.Token = d.tokenOf(holder)
 			owned = append(owned, d)

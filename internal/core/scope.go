@@ -62,6 +62,14 @@ func LeaseIn(ctx context.Context, name string) *Lease {
 	return nil
 }
 
+// validIn returns the lease on name in s itself, if it is this engine's and still holds.
+func (e *Engine) validIn(s *scope, name string, now life.Time) *Lease {
+	if held := s.find(name); held != nil && held.engine == e && held.ended == nil && held.usable(now) {
+		return held
+	}
+	return nil
+}
+
 // reenter attaches lease to the claim of a valid lease in scope, if there is one. It
 // is the first step of every acquisition, and refuses it if the engine is closed.
 func (e *Engine) reenter(s *scope, lease *Lease, asked Settings, now life.Time) (bool, error) {
@@ -69,8 +77,8 @@ func (e *Engine) reenter(s *scope, lease *Lease, asked Settings, now life.Time) 
 		return false, ErrClosed
 	}
 	for ; s != nil; s = s.outer {
-		held := s.find(lease.name)
-		if held == nil || held.engine != e || held.ended != nil || !held.usable(now) {
+		held := e.validIn(s, lease.name, now)
+		if held == nil {
 			continue
 		}
 		if _, once := driver.SplitOnce(lease.name); once {
@@ -102,8 +110,8 @@ func (e *Engine) blocksAll(s *scope, names []string, asked Settings) bool {
 func (e *Engine) blocks(s *scope, name string, asked Settings, now life.Time) bool {
 	permits := map[*claim]bool{}
 	for ; s != nil; s = s.outer {
-		held := s.find(name)
-		if held == nil || held.engine != e || held.ended != nil || !held.usable(now) {
+		held := e.validIn(s, name, now)
+		if held == nil {
 			continue
 		}
 		if mode := held.claim.terms.Mode; mode == driver.Exclusive || mode != asked.Mode {

@@ -1,5 +1,5 @@
-// Package fleet has the recipes by which many processes share work: priorities, weights and
-// shards. They are made of plain locks, labels and Inspect, so no backend knows of them.
+// Package fleet has the recipes by which many processes share work: priorities, weights, shards,
+// owners and superseding. They are made of plain locks, labels, records and Inspect, so no backend knows of them.
 //
 // Each coordinates its callers on helper locks, which users' code does not see. Those only
 // order and balance. Exclusion always rests on the user's own lock, which callers that know

@@ -68,13 +68,13 @@ func (s Session) checkMeta(m meta) error {
 
 // readMeta reads the meta row from the primary, and fails unless locks can be taken.
 func (s Session) readMeta(ctx context.Context) (m meta, err error) {
-	if err := s.Read(ctx, "SELECT "+s.dialect.metaColumns()+" FROM {meta}", nil, m.dest(), func() {}); err != nil {
+	if m, err = s.meta(ctx, s.Read); err != nil {
 		return m, err
 	}
 	return m, s.checkMeta(m)
 }
 
-// meta is readMeta for a call that takes no lock. read is Each or Read.
+// meta reads the meta row with Each or Read, and checks only its format.
 func (s Session) meta(ctx context.Context, read func(ctx context.Context, query string, args, dest []any, visit func()) error) (m meta, err error) {
 	if err := read(ctx, "SELECT "+s.dialect.metaColumns()+" FROM {meta}", nil, m.dest(), func() {}); err != nil {
 		return m, err

@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strconv"
 	"time"
@@ -70,13 +69,7 @@ Every store has tickets but ZooKeeper, Redlock, and Redis with scripts=off.`,
 			return err
 		}
 		return exitStatus(supervise.MainWithoutCommand(func(ctx context.Context, runner *supervise.Runner) int {
-			err := a.run(ctx, runner)
-			if isRefusal(err) {
-				err = a.refusalError(err)
-			} else if errors.Is(err, context.Canceled) { // a signal ended the wait, and the signal decides the exit status
-				err = exitStatus(statusFailed)
-			}
-			return report(cmd, err)
+			return report(cmd, a.waitError(a.run(ctx, runner)))
 		}))
 	}
 	return cmd
@@ -89,26 +82,22 @@ func (a *acquisition) run(ctx context.Context, runner *supervise.Runner) error {
 	}
 	defer client.Close()
 	stopWaiting := a.showWaiting(ctx, client, runner, "")
-	defer stopWaiting()
+	hold, keptFrom := time.Duration(a.hold), time.Now()
 	take := func(ctx context.Context, names []string, work func([]*dibs.Lease) error) error {
 		if err := a.checkNotEnclosed(ctx, client, names); err != nil {
 			return err
 		}
-		return a.take(ctx, client, names, work)
+		return a.take(ctx, client, names, func(leases []*dibs.Lease) error {
+			keptFrom = time.Now()
+			return work(leases)
+		})
 	}
 
 	var t ticket
-	hold, keptFrom := time.Duration(a.hold), time.Now()
 	if a.owner != "" {
-		t, err = client.own(ctx, a.owner, distinct(a.names), a.or != nil, hold, func(ctx context.Context, names []string, work func([]*dibs.Lease) error) error {
-			return take(ctx, names, func(leases []*dibs.Lease) error {
-				keptFrom = time.Now()
-				return work(leases)
-			})
-		})
+		t, err = client.own(ctx, a.owner, distinct(a.names), a.or != nil, hold, take)
 	} else {
 		err = take(ctx, distinct(a.names), func(leases []*dibs.Lease) (err error) {
-			keptFrom = time.Now()
 			t, err = client.detach(context.WithoutCancel(ctx), leases, hold)
 			return err
 		})

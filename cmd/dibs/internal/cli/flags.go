@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"time"
 
@@ -71,9 +72,6 @@ func (f *acquireFlags) check() error {
 	return nil
 }
 
-// waits reports whether the call waits for a lock that is busy.
-func (f *acquireFlags) waits() bool { return !f.nonblock && (f.wait > 0 || !f.set.Changed("wait")) }
-
 // terms is how a call takes its locks, in so far as helper locks follow that.
 type terms struct {
 	mode    dibs.Mode
@@ -121,8 +119,14 @@ func (f *acquireFlags) options(t terms) []dibs.ClientOption {
 	return opts
 }
 
-// refusalError returns the error for a lock that another caller has, which has the status of -E, or is nil for -E 0.
-func (f *acquireFlags) refusalError(err error) error {
+// waitError gives a wait that ended without the lock its exit status. A refusal has that of -E, or is nil for -E 0.
+func (f *acquireFlags) waitError(err error) error {
+	switch {
+	case errors.Is(err, context.Canceled): // a signal ended the wait, and the signal decides the exit status
+		return exitStatus(statusFailed)
+	case !isRefusal(err):
+		return err
+	}
 	if busy, ok := errors.AsType[*dibs.BusyError](err); ok {
 		err = busy
 	}

@@ -170,10 +170,6 @@ func (j *job) finalError(err error) error {
 		return fmt.Errorf("%w, %s", j.lost, j.ending)
 	case errors.Is(err, dibs.ErrLost) && errors.As(err, &status):
 		return fmt.Errorf("%w: %q, by the time that the command exited with status %d", dibs.ErrLost, cmp.Or(j.key, j.names[0]), int(status))
-	case errors.Is(err, context.Canceled): // a signal ended the wait, and the signal decides the exit status
-		return exitStatus(statusFailed)
-	case isRefusal(err):
-		return j.refusalError(err)
 	}
-	return err
+	return j.waitError(err)
 }

@@ -52,7 +52,7 @@ func (f *acquireFlags) setNames(first string) error {
 		return usagef("--weight is for the permits of one name, so it does not go with --or")
 	case f.supersede && f.nonblock:
 		return usagef("--supersede is for a call that waits, so it does not go with -n")
-	case f.supersede && !f.waits():
+	case f.supersede && f.set.Changed("wait") && f.wait == 0:
 		return usagef("--supersede is for a call that waits, so it does not go with -w 0")
 	case f.or != nil:
 		return checkPool(f.names)

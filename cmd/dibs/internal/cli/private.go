@@ -82,7 +82,7 @@ type ticket = core.Ticket
 var parseTicket = core.ParseTicket
 
 func (c *connection) detach(ctx context.Context, leases []*dibs.Lease, hold time.Duration) (ticket, error) {
-	return c.engine.DetachAll(ctx, convert(leases, func(l *dibs.Lease) *core.Lease { return (*core.Lease)(l) }), hold, "")
+	return c.engine.DetachAll(ctx, coreLeases(leases), hold, "")
 }
 
 func (c *connection) extend(ctx context.Context, t ticket, hold time.Duration) error {
@@ -94,11 +94,14 @@ func (c *connection) release(ctx context.Context, t ticket) error {
 }
 
 // resume keeps the ticket's label if label is empty.
-func (c *connection) resume(ctx context.Context, t ticket, label string) ([]*dibs.Lease, error) {
+func (c *connection) resume(ctx context.Context, t ticket, label string) (leases []*dibs.Lease, _ error) {
 	s := c.settings()
 	s.Label = label
-	leases, err := c.engine.Resume(ctx, t, s)
-	return convert(leases, func(l *core.Lease) *dibs.Lease { return (*dibs.Lease)(l) }), err
+	resumed, err := c.engine.Resume(ctx, t, s)
+	for _, lease := range resumed {
+		leases = append(leases, (*dibs.Lease)(lease))
+	}
+	return leases, err
 }
 
 // asDetached is for a ticket's holder that Inspect has shown.
@@ -123,7 +126,7 @@ func (c *connection) own(ctx context.Context, owner string, names []string, one 
 		Owner: owner, Names: names, Any: one, Hold: hold, Settings: c.settings(),
 		Take: func(ctx context.Context, names []string, granted func([]*core.Lease) error) error {
 			return take(ctx, names, func(leases []*dibs.Lease) error {
-				return granted(convert(leases, func(l *dibs.Lease) *core.Lease { return (*core.Lease)(l) }))
+				return granted(coreLeases(leases))
 			})
 		},
 	})
@@ -141,9 +144,9 @@ func (c *connection) untilSuperseded(ctx context.Context, names []string, wait f
 	return c.arrival.Wait(ctx, wait)
 }
 
-func convert[From, To any](all []From, one func(From) To) (converted []To) {
-	for _, from := range all {
-		converted = append(converted, one(from))
+func coreLeases(leases []*dibs.Lease) (converted []*core.Lease) {
+	for _, lease := range leases {
+		converted = append(converted, (*core.Lease)(lease))
 	}
 	return converted
 }

@@ -70,9 +70,13 @@ func (f *nameFlags) awaited(ctx context.Context, client *connection, pid int) (n
 
 // isOwn reports whether a claim is that of the process pid on this host.
 func isOwn(c dibs.Claim, pid int) bool {
-	host, _ := os.Hostname()
-	return c.Host == host && c.PID == pid
+	return c.PID == pid && c.Host == hostname()
 }
+
+var hostname = sync.OnceValue(func() string {
+	host, _ := os.Hostname()
+	return host
+})
 
 func redraw(ctx context.Context, runner *supervise.Runner, statusLine func() (string, bool)) {
 	drawn := false
