@@ -155,3 +155,21 @@ func TestLocksThatCouldNotAllBeDetachedNorGivenBackHaveATicket(t *testing.T) {
 		_ = lost.Release(bg)
 	})
 }
+
+func TestAWaiterThatWasFrozenForADayCountsItselfSuperseded(t *testing.T) {
+	inBubble(t, func(f fixture) {
+		_, link := f.client()
+		arrive := func() *fleet.Arrival {
+			arrival, err := fleet.Arrive(bg, core.EngineOf(link.Listener), []string{"n"}, core.Settings{Terms: core.Terms{TTL: ttl}, Wait: core.Forever})
+			f.want(err, nil)
+			return arrival
+		}
+		grant := func(_ context.Context, granted func() error) error { return granted() }
+		frozen, later := arrive(), arrive()
+		time.Sleep(23 * time.Hour)
+		f.want(later.Wait(bg, grant), nil)
+		time.Sleep(2 * time.Hour) // the record has expired
+		f.wantSuperseded(frozen.Wait(bg, grant))
+		f.want(later.Wait(bg, grant), nil)
+	})
+}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/dibs/dibs/internal/core"
@@ -30,10 +31,13 @@ type latestRecord struct {
 // SupersededError ends the wait of a caller for whom a later one has come.
 type SupersededError struct {
 	Name string
-	By   driver.Owner
+	By   *driver.Owner // nil if its record may have come and gone unseen
 }
 
 func (e *SupersededError) Error() string {
+	if e.By == nil {
+		return fmt.Sprintf("superseded: this call was out of touch for a day, so a later one may have had %q", e.Name)
+	}
 	return fmt.Sprintf("superseded: a later call waits for %q, from pid %d on %q (%q)", e.Name, e.By.PID, e.By.Host, e.By.Label)
 }
 
@@ -44,6 +48,7 @@ type Arrival struct {
 	helper   string
 	settings core.Settings
 	own      latestRecord
+	seen     atomic.Int64 // when it was last surely the latest, in Unix seconds, which also count a suspended host's sleep
 }
 
 // Arrive makes the caller the latest for names, which supersedes all earlier ones.
@@ -53,6 +58,7 @@ func Arrive(ctx context.Context, e *core.Engine, names []string, s core.Settings
 		settings: core.Hidden(helperTerms(s.Terms, driver.Exclusive, "")), own: latestRecord{Owner: e.Owner(s.Terms)},
 	}
 	a.settings.Wait = s.Wait
+	a.seen.Store(time.Now().Unix())
 	err := a.confirm(ctx)
 	if errors.Is(err, core.ErrBusy) {
 		err = e.Busy(a.name)
@@ -76,10 +82,17 @@ func (a *Arrival) confirm(ctx context.Context) error {
 
 func (a *Arrival) compare(stored []byte) (own bool, superseded error) {
 	var latest latestRecord
-	if json.Unmarshal(stored, &latest) == nil && latest.Number > a.own.Number {
-		return false, &SupersededError{a.name, latest.Owner}
+	now := time.Now()
+	switch err := json.Unmarshal(stored, &latest); {
+	case err == nil && latest.Number > a.own.Number:
+		return false, &SupersededError{a.name, &latest.Owner}
+	case latest.Number == a.own.Number:
+		a.seen.Store(now.Unix())
+		return true, nil
+	case now.Sub(time.Unix(a.seen.Load(), 0)) > latestKeep-helperTimeout:
+		return false, &SupersededError{Name: a.name}
 	}
-	return latest.Number == a.own.Number, nil
+	return false, nil
 }
 
 // Wait calls wait, and ends its context when a later caller comes. wait calls granted when it has its locks, and must let
