@@ -9,7 +9,7 @@ require (
 	github.com/go-zookeeper/zk v1.0.4
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/redis/rueidis v1.0.80
-	github.com/dibs/dibs v0.0.0-20270102095355-54bfec21f830
+	github.com/dibs/dibs v0.0.0-20270102105731-e3826bb070da
 	go.etcd.io/etcd/client/v3 v3.6.18
 	go.uber.org/zap v1.27.0
 	golang.org/x/sync v0.25.0
@@ -43,7 +43,7 @@ require (
 	github.com/mattn/go-isatty v0.0.24 // indirect
 	github.com/ncruces/go-strftime v1.1.0 // indirect
 	github.com/remyoudompheng/bigfft v0.0.0-20230129092748-24d4a6f8daec // indirect
-	github.com/dibs/dibs/backend/etcdlock v0.0.0-20270102095355-54bfec21f830
+	github.com/dibs/dibs/backend/etcdlock v0.0.0-20270102105731-e3826bb070da
 	go.uber.org/atomic v1.12.0 // indirect
 	golang.org/x/sys v0.50.0 // indirect
 	golang.org/x/text v0.44.0 // indirect

@@ -6,8 +6,8 @@ require (
 	github.com/go-zookeeper/zk v1.0.4
 	github.com/nats-io/nats.go v1.56.0
 	github.com/redis/go-redis/v9 v9.24.0
-	github.com/dibs/dibs v0.0.0-20270102095355-54bfec21f830
-	github.com/dibs/dibs/backend/etcdlock v0.0.0-20270102095355-54bfec21f830
+	github.com/dibs/dibs v0.0.0-20270102105731-e3826bb070da
+	github.com/dibs/dibs/backend/etcdlock v0.0.0-20270102105731-e3826bb070da
 	go.etcd.io/etcd/client/v3 v3.6.18
 	go.uber.org/zap v1.27.0
 	k8s.io/client-go v0.32.13
@@ -66,7 +66,7 @@ require (
 	github.com/quic-go/quic-go v0.59.0 // indirect
 	github.com/robfig/cron/v3 v3.0.1 // indirect
 	github.com/rogpeppe/go-internal v1.16.0 // indirect
-	github.com/dibs/dibs/internal/store/awsclient v0.0.0-20270102095355-54bfec21f830 // indirect
+	github.com/dibs/dibs/internal/store/awsclient v0.0.0-20270102105731-e3826bb070da // indirect
 	github.com/spf13/pflag v1.0.9 // indirect
 	github.com/twitchyliquid64/golang-asm v0.15.1 // indirect
 	github.com/ugorji/go/codec v1.3.1 // indirect
@@ -112,10 +112,10 @@ require (
 	github.com/mattn/go-isatty v0.0.24 // indirect
 	github.com/ncruces/go-strftime v1.1.0 // indirect
 	github.com/remyoudompheng/bigfft v0.0.0-20230129092748-24d4a6f8daec // indirect
-	github.com/dibs/dibs/backend/kubelock v0.0.0-20270102095355-54bfec21f830
-	github.com/dibs/dibs/backend/mongolock v0.0.0-20270102095355-54bfec21f830
-	github.com/dibs/dibs/backend/natslock v0.0.0-20270102095355-54bfec21f830
-	github.com/dibs/dibs/backend/s3lock v0.0.0-20270102095355-54bfec21f830
+	github.com/dibs/dibs/backend/kubelock v0.0.0-20270102105731-e3826bb070da
+	github.com/dibs/dibs/backend/mongolock v0.0.0-20270102105731-e3826bb070da
+	github.com/dibs/dibs/backend/natslock v0.0.0-20270102105731-e3826bb070da
+	github.com/dibs/dibs/backend/s3lock v0.0.0-20270102105731-e3826bb070da
 	go.etcd.io/etcd/api/v3 v3.6.18 // indirect
 	go.etcd.io/etcd/client/pkg/v3 v3.6.18 // indirect
 	go.uber.org/atomic v1.12.0 // indirect

@@ -50,4 +50,4 @@ require (
 	modernc.org/memory v1.12.1 // indirect
 )
 
-require github.com/dibs/dibs v0.0.0-20270102095355-54bfec21f830
+require github.com/dibs/dibs v0.0.0-20270102105731-e3826bb070da

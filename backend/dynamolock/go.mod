@@ -6,8 +6,8 @@ require (
 	github.com/aws/aws-sdk-go-v2 v1.49.0
 	github.com/aws/aws-sdk-go-v2/config v1.33.26
 	github.com/aws/aws-sdk-go-v2/service/dynamodb v1.68.0
-	github.com/dibs/dibs v0.0.0-20270102095355-54bfec21f830
-	github.com/dibs/dibs/internal/store/awsclient v0.0.0-20270102095355-54bfec21f830
+	github.com/dibs/dibs v0.0.0-20270102105731-e3826bb070da
+	github.com/dibs/dibs/internal/store/awsclient v0.0.0-20270102105731-e3826bb070da
 )
 
 require (

@@ -3,7 +3,7 @@ module github.com/dibs/dibs/backend/etcdlock
 go 1.26.0
 
 require (
-	github.com/dibs/dibs v0.0.0-20270102095355-54bfec21f830
+	github.com/dibs/dibs v0.0.0-20270102105731-e3826bb070da
 	go.etcd.io/etcd/api/v3 v3.6.18
 	go.etcd.io/etcd/client/v3 v3.6.18
 	go.uber.org/zap v1.27.0

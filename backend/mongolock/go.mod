@@ -3,7 +3,7 @@ module github.com/dibs/dibs/backend/mongolock
 go 1.26.0
 
 require (
-	github.com/dibs/dibs v0.0.0-20270102095355-54bfec21f830
+	github.com/dibs/dibs v0.0.0-20270102105731-e3826bb070da
 	go.mongodb.org/mongo-driver/v2 v2.10.1
 )
 

@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/nats-io/nats.go v1.56.0
 	github.com/nats-io/nkeys v0.4.16
-	github.com/dibs/dibs v0.0.0-20270102095355-54bfec21f830
+	github.com/dibs/dibs v0.0.0-20270102105731-e3826bb070da
 )
 
 require (

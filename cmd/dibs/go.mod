@@ -57,7 +57,7 @@ require (
 	github.com/nats-io/nkeys v0.4.16 // indirect
 	github.com/nats-io/nuid v1.0.1 // indirect
 	github.com/russross/blackfriday/v2 v2.1.0 // indirect
-	github.com/dibs/dibs/internal/store/awsclient v0.0.0-20270102095355-54bfec21f830 // indirect
+	github.com/dibs/dibs/internal/store/awsclient v0.0.0-20270102105731-e3826bb070da // indirect
 	github.com/x448/float16 v0.8.4 // indirect
 	github.com/xdg-go/scram v1.4.0 // indirect
 	github.com/xdg-go/stringprep v1.0.4 // indirect
@@ -103,13 +103,13 @@ require (
 	github.com/ncruces/go-strftime v1.1.0 // indirect
 	github.com/netresearch/go-cron v0.19.0
 	github.com/remyoudompheng/bigfft v0.0.0-20230129092748-24d4a6f8daec // indirect
-	github.com/dibs/dibs v0.0.0-20270102095355-54bfec21f830
-	github.com/dibs/dibs/backend/dynamolock v0.0.0-20270102095355-54bfec21f830
-	github.com/dibs/dibs/backend/etcdlock v0.0.0-20270102095355-54bfec21f830
-	github.com/dibs/dibs/backend/kubelock v0.0.0-20270102095355-54bfec21f830
-	github.com/dibs/dibs/backend/mongolock v0.0.0-20270102095355-54bfec21f830
-	github.com/dibs/dibs/backend/natslock v0.0.0-20270102095355-54bfec21f830
-	github.com/dibs/dibs/backend/s3lock v0.0.0-20270102095355-54bfec21f830
+	github.com/dibs/dibs v0.0.0-20270102105731-e3826bb070da
+	github.com/dibs/dibs/backend/dynamolock v0.0.0-20270102105731-e3826bb070da
+	github.com/dibs/dibs/backend/etcdlock v0.0.0-20270102105731-e3826bb070da
+	github.com/dibs/dibs/backend/kubelock v0.0.0-20270102105731-e3826bb070da
+	github.com/dibs/dibs/backend/mongolock v0.0.0-20270102105731-e3826bb070da
+	github.com/dibs/dibs/backend/natslock v0.0.0-20270102105731-e3826bb070da
+	github.com/dibs/dibs/backend/s3lock v0.0.0-20270102105731-e3826bb070da
 	github.com/xhit/go-str2duration/v2 v2.2.0
 	go.uber.org/atomic v1.12.0 // indirect
 	golang.org/x/text v0.44.0 // indirect
